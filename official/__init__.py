@@ -1,0 +1,7 @@
+"""Reference models for TensorFlow and Keras 3, on one training driver."""
+
+import os
+
+# TensorFlow reads these once, as it loads. A value that is already set wins.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # otherwise off on many x86 processors
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # lower levels still print at start-up

@@ -1,0 +1,54 @@
+"""Installs one top-level package, `official`, with models/ and utils/ inside it."""
+
+from setuptools import find_packages, setup
+
+INSIDE_OFFICIAL = ("models", "utils")
+
+setup(
+    name="reference-zoo",
+    version="0.1.0",
+    description="Reference models for TensorFlow and Keras 3, on one training driver",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=sorted(
+        {
+            name if name.startswith("official") else f"official.{name}"
+            for name in find_packages(include=["official*", "models*", "utils*"])
+        }
+    ),
+    package_dir={"official": "official"} | {f"official.{name}": name for name in INSIDE_OFFICIAL},
+    package_data={"official": ["py.typed"], "official.utils.report": ["*.html"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "filelock>=3.16",
+        "jinja2>=3.1",
+        "keras~=3.16",
+        "matplotlib>=3.8",
+        "numpy>=2.0",
+        "pillow>=11.0",
+        "psutil>=6.0",
+        "pydantic~=2.9",
+        "pyyaml>=6.0",
+        "scikit-learn>=1.5",
+        "tensorboard~=2.22.0",
+        "tensorflow~=2.22.0",
+        "tensorflow-datasets~=4.9.10",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "gpu": ["tensorflow[and-cuda]~=2.22.0"],
+        "compare": ["torch"],
+        "dev": [
+            "build",
+            "hypothesis",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "setuptools",
+            "types-psutil",
+            "types-pyyaml",
+            "types-tqdm",
+        ],
+    },
+)
