@@ -1,0 +1,36 @@
+"""Two small classifiers for 28x28 greyscale images. Both return float32 logits."""
+
+import keras
+from keras import layers
+
+_INPUT_SHAPE = (28, 28, 1)
+
+
+def cnn(num_classes: int = 10) -> keras.Model:
+    """Two convolutions, each with max-pooling, and a wide dense layer with dropout."""
+    return keras.Sequential(
+        [
+            keras.Input(_INPUT_SHAPE),
+            layers.Conv2D(32, 5, padding="same", activation="relu", name="conv1"),
+            layers.MaxPooling2D(),
+            layers.Conv2D(64, 5, padding="same", activation="relu", name="conv2"),
+            layers.MaxPooling2D(),
+            layers.Flatten(),
+            layers.Dense(1024, activation="relu", name="hidden"),
+            layers.Dropout(0.4),
+            layers.Dense(num_classes, dtype="float32", name="dense"),
+        ],
+        name="cnn",
+    )
+
+
+def linear(num_classes: int = 10) -> keras.Model:
+    """Softmax regression on the pixels."""
+    return keras.Sequential(
+        [
+            keras.Input(_INPUT_SHAPE),
+            layers.Flatten(),
+            layers.Dense(num_classes, dtype="float32", name="dense"),
+        ],
+        name="linear",
+    )

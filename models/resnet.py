@@ -1,0 +1,153 @@
+"""Residual networks.
+
+Version 1 follows He et al., "Deep Residual Learning for Image Recognition" (arXiv:1512.03385),
+with a bottleneck's stride on its 3x3 convolution, which is known as v1.5. Version 2 is the
+pre-activation network of "Identity Mappings in Deep Residual Networks" (arXiv:1603.05027).
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import keras
+from keras import layers
+
+from official.models.batch_norm import FusedBatchNorm
+
+DataFormat = Literal["channels_last", "channels_first"]
+HEAD = "dense"
+"""The name of the classifier layer."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    blocks: tuple[int, ...]
+    """Blocks in each stage. A later stage halves the resolution and doubles the width."""
+    width: int
+    version: int = 1
+    bn_momentum: float = 0.997
+
+    def __post_init__(self) -> None:
+        if self.version not in (1, 2):
+            raise ValueError(f"resnet_version must be 1 or 2; got {self.version}")
+
+
+def cifar_architecture(depth: int, **options: Any) -> Architecture:
+    if depth < 8 or depth % 6 != 2:
+        below = max(8, depth - (depth - 2) % 6)
+        raise ValueError(f"resnet_size must be 6n+2, such as {below} or {below + 6}; got {depth}")
+    return Architecture(blocks=((depth - 2) // 6,) * 3, width=16, **options)
+
+
+class ResNet(keras.Model):
+    """Maps channels-last images to float32 logits, whatever layout and precision it computes in."""
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        *,
+        num_classes: int,
+        channels: int = 3,
+        data_format: DataFormat | None = None,
+        dtype: str | None = None,
+    ) -> None:
+        """`dtype` is a Keras policy, such as "mixed_float16"; the default is the global one."""
+        images = keras.Input((None, None, channels), name="images")
+        features = _Body(architecture, data_format or "channels_last", dtype)(images)
+        logits = layers.Dense(num_classes, dtype="float32", name=HEAD)(features)
+        super().__init__(images, logits, name="resnet")
+
+    def __call__(self, inputs: Any, training: bool | None = None, **kwargs: Any) -> Any:
+        """Keras takes `training` by keyword only; Estimator-era code passes it by position."""
+        return super().__call__(inputs, training=training, **kwargs)
+
+    def freeze_body(self) -> None:
+        """Leaves only the head trainable. Batch norm then keeps its statistics too."""
+        for layer in self.layers:
+            layer.trainable = layer.name == HEAD
+
+
+class _Body:
+    """Lays out the layers from images to pooled features."""
+
+    def __init__(self, architecture: Architecture, data_format: str, dtype: str | None) -> None:
+        self.architecture = architecture
+        self.channels_first = data_format == "channels_first"
+        self.dtype = dtype
+        self.spatial = {"data_format": data_format, "dtype": dtype}
+
+    def __call__(self, x: Any) -> Any:
+        architecture = self.architecture
+        if self.channels_first:
+            x = layers.Permute((3, 1, 2), dtype=self.dtype)(x)
+        x = self.stem(x)
+        block = self.block_v1 if architecture.version == 1 else self.block_v2
+        for stage, count in enumerate(architecture.blocks):
+            for index in range(count):
+                name = f"stage{stage + 1}_block{index + 1}"
+                stride = 2 if stage > 0 and index == 0 else 1
+                x = block(x, architecture.width * 2**stage, stride, index == 0, name)
+        if architecture.version == 2:
+            x = self.norm_relu(x, "final_bn")
+        return layers.GlobalAveragePooling2D(**self.spatial)(x)
+
+    def stem(self, x: Any) -> Any:
+        x = self.conv(x, self.architecture.width, 3, 1, "stem_conv")
+        return self.norm_relu(x, "stem_bn") if self.architecture.version == 1 else x
+
+    def branch(self, width: int, stride: int) -> list[tuple[int, int, int]]:
+        """Filters, kernel size and stride of each convolution in a block."""
+        return [(width, 3, stride), (width, 3, 1)]
+
+    def block_v1(self, x: Any, width: int, stride: int, first: bool, name: str) -> Any:
+        branch = self.branch(width, stride)
+        shortcut = x
+        if first:
+            shortcut = self.projection(x, branch[-1][0], stride, name)
+            shortcut = self.norm(shortcut, f"{name}_shortcut_bn")
+        for number, shape in enumerate(branch, 1):
+            norm = self.norm if number == len(branch) else self.norm_relu
+            x = norm(self.conv(x, *shape, f"{name}_conv{number}"), f"{name}_bn{number}")
+        return layers.ReLU(dtype=self.dtype, name=name)(self.add(x, shortcut))
+
+    def block_v2(self, x: Any, width: int, stride: int, first: bool, name: str) -> Any:
+        branch = self.branch(width, stride)
+        shortcut = x
+        for number, shape in enumerate(branch, 1):
+            x = self.norm_relu(x, f"{name}_bn{number}")
+            if first and number == 1:
+                shortcut = self.projection(x, branch[-1][0], stride, name)
+            x = self.conv(x, *shape, f"{name}_conv{number}")
+        return self.add(x, shortcut, name)
+
+    def projection(self, x: Any, filters: int, stride: int, name: str) -> Any:
+        return self.conv(x, filters, 1, stride, f"{name}_shortcut_conv")
+
+    def conv(self, x: Any, filters: int, size: int, stride: int, name: str) -> Any:
+        # With a stride, "same" padding would depend on the input's size.
+        if stride > 1 and size > 1:
+            x = layers.ZeroPadding2D(size // 2, **self.spatial)(x)
+        return layers.Conv2D(
+            filters,
+            size,
+            stride,
+            padding="same" if stride == 1 else "valid",
+            use_bias=False,
+            kernel_initializer=keras.initializers.VarianceScaling(),
+            name=name,
+            **self.spatial,
+        )(x)
+
+    def norm(self, x: Any, name: str) -> Any:
+        return FusedBatchNorm(
+            axis=1 if self.channels_first else -1,
+            momentum=self.architecture.bn_momentum,
+            epsilon=1e-5,
+            dtype=self.dtype,
+            name=name,
+        )(x)
+
+    def norm_relu(self, x: Any, name: str) -> Any:
+        return layers.ReLU(dtype=self.dtype, name=f"{name}_relu")(self.norm(x, name))
+
+    def add(self, x: Any, shortcut: Any, name: str | None = None) -> Any:
+        return layers.Add(dtype=self.dtype, name=name)([x, shortcut])
