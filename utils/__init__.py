@@ -1,0 +1,48 @@
+"""Everything that does not depend on a model. These names are what a recipe is written with."""
+
+from official import _quiet_import  # noqa: F401
+from official.utils.errors import Diverged, InputError, Preempted
+from official.utils.flags.run_settings import RunSettings
+from official.utils.flags.settings import Scope, setting
+from official.utils.training.contract import (
+    EstimatorSpec,
+    ModeKeys,
+    Networks,
+    Optimizers,
+    Serving,
+    Subset,
+    Weighted,
+)
+from official.utils.training.estimator import Estimator
+from official.utils.training.experiment import Experiment
+from official.utils.training.feed import InputContext
+from official.utils.training.hooks import Hook, StepReport
+from official.utils.training.model_fn import model
+from official.utils.training.recipe import Recipe
+from official.utils.training.run_config import RunConfig
+from official.utils.training.warm_start import WarmStart
+
+__all__ = [
+    "Diverged",
+    "Estimator",
+    "EstimatorSpec",
+    "Experiment",
+    "Hook",
+    "InputContext",
+    "InputError",
+    "ModeKeys",
+    "Networks",
+    "Optimizers",
+    "Preempted",
+    "Recipe",
+    "RunConfig",
+    "RunSettings",
+    "Scope",
+    "Serving",
+    "StepReport",
+    "Subset",
+    "WarmStart",
+    "Weighted",
+    "model",
+    "setting",
+]

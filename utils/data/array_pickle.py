@@ -1,0 +1,74 @@
+"""Reads pickles of plain containers and NumPy arrays, and runs no code that a file names."""
+
+import io
+import pickle
+import re
+from typing import Any
+
+import numpy as np
+
+from official.utils.errors import InputError, first_line
+
+
+class _DType:
+    """Stands in for numpy.dtype, so that a file cannot build one that holds objects."""
+
+    def __init__(self, code: str | bytes, *_: Any) -> None:
+        self.code = code.decode() if isinstance(code, bytes) else code
+        if not re.fullmatch(r"[biuf][1248]", self.code):
+            raise pickle.UnpicklingError(f"arrays of type {self.code} are not allowed")
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if state[1] in (">", b">"):
+            self.code = ">" + self.code
+
+
+class _Array:
+    """Stands in for numpy.ndarray while its state is read."""
+
+    def __init__(self, *_: Any) -> None:
+        self.value = np.empty(0)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        _, shape, dtype, fortran, content = state
+        self.value = _from_buffer(content, dtype, shape, "F" if fortran else "C")
+
+
+def _from_buffer(content: bytes, dtype: _DType, shape: tuple[int, ...], order: Any) -> np.ndarray:
+    return np.frombuffer(content, dtype.code).reshape(shape, order=order)
+
+
+def _latin1(text: str, _: str) -> bytes:
+    """How Python 3 writes bytes under protocol 2."""
+    return text.encode("latin-1")
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        allowed = {
+            ("numpy", "dtype"): _DType,
+            ("numpy", "ndarray"): _Array,
+            ("numpy", "_reconstruct"): _Array,
+            ("numpy", "_frombuffer"): _from_buffer,
+            ("_codecs", "encode"): _latin1,
+        }
+        try:
+            return allowed[module.partition(".")[0], name]
+        except KeyError:
+            raise pickle.UnpicklingError(f"{module}.{name} is not allowed") from None
+
+
+def load_dict(content: bytes, source: str) -> dict[str, Any]:
+    """A pickled dict, from Python 2 or 3, with its keys as text."""
+    try:
+        loaded = _Unpickler(io.BytesIO(content), encoding="bytes").load()
+        return {
+            text(key): value.value if isinstance(value, _Array) else value
+            for key, value in loaded.items()
+        }
+    except Exception as error:  # pickle documents no closed set of errors for bad input
+        raise InputError(f"{source}: not a pickled dict of arrays: {first_line(error)}") from None
+
+
+def text(value: Any) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)

@@ -1,0 +1,83 @@
+"""Labelled images that fit in memory, and the pipeline over them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from official.utils.data.order import index_batches
+from official.utils.errors import InputError
+from official.utils.training.feed import InputContext
+
+Preprocess = Callable[[tf.Tensor, tf.Tensor | None], tf.Tensor]
+"""From a batch of uint8 images to features. It gets a seed for each image in training only."""
+
+_SYNTHETIC_POOL = 256
+_SYNTHETIC_TEST = 100
+
+
+@dataclass(frozen=True)
+class Split:
+    images: np.ndarray
+    """uint8, [count, height, width, channels]."""
+    labels: np.ndarray
+    repeated_to: int | None = None
+    """Synthetic data goes round a few images to make an epoch of this size."""
+
+    def __len__(self) -> int:
+        return self.repeated_to or len(self.labels)
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    train: Split
+    test: Split
+    label_names: tuple[str, ...]
+
+    def batches(
+        self,
+        is_training: bool,
+        batch_size: int,
+        preprocess: Preprocess,
+        *,
+        num_epochs: int | None = 1,
+        context: InputContext | None = None,
+        parallel_batches: int | None = None,
+    ) -> tf.data.Dataset:
+        """(features, int32 labels). Each batch is gathered and preprocessed whole."""
+        split = self.train if is_training else self.test
+        with tf.device("CPU:0"):
+            images, labels = tf.constant(split.images), tf.constant(split.labels, tf.int32)
+
+        def load(numbers: tf.Tensor, seeds: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            rows = numbers % len(split.labels)
+            features = preprocess(tf.gather(images, rows), seeds if is_training else None)
+            return features, tf.gather(labels, rows)
+
+        return index_batches(
+            len(split), batch_size, is_training=is_training, num_epochs=num_epochs, context=context
+        ).map(load, num_parallel_calls=parallel_batches)
+
+
+def synthetic(shape: tuple[int, int, int], num_classes: int, train_size: int) -> ImageSet:
+    """Random images with random labels, the same each time."""
+    random = np.random.default_rng(0)
+    images = random.integers(256, size=(_SYNTHETIC_POOL, *shape), dtype=np.uint8)
+    labels = random.integers(num_classes, size=_SYNTHETIC_POOL)
+    test = Split(images[:_SYNTHETIC_TEST], labels[:_SYNTHETIC_TEST])
+    return ImageSet(Split(images, labels, train_size), test, numbered_classes(num_classes))
+
+
+def numbered_classes(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+def require_labels(labels: np.ndarray, num_classes: int, source: str) -> None:
+    if not len(labels):
+        raise InputError(f"{source}: holds no examples")
+    if (wrong := np.flatnonzero((labels < 0) | (labels >= num_classes))).size:
+        raise InputError(
+            f"{source}: example {wrong[0] + 1} has label {labels[wrong[0]]}, "
+            f"but labels go from 0 to {num_classes - 1}"
+        )

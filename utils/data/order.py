@@ -1,0 +1,54 @@
+"""The order of examples, as a function of the seed and the step alone.
+
+So there is no iterator to save, resuming costs the same at any step, and a global batch is the
+same on any number of workers.
+"""
+
+import tensorflow as tf
+
+from official.utils.errors import InputError
+from official.utils.misc.distribution_utils import divide_batch
+from official.utils.training.feed import InputContext
+
+
+def index_batches(
+    size: int,
+    batch_size: int,
+    *,
+    is_training: bool,
+    num_epochs: int | None = 1,
+    context: InputContext | None = None,
+) -> tf.data.Dataset:
+    """Batches of (example numbers, a stateless seed for each example), for a set of `size`.
+
+    Training reshuffles each epoch and leaves out its last, partial batch. It yields `num_epochs`
+    epochs' worth of batches from the context's start step; None is for ever. Evaluation goes
+    through all examples in order.
+    """
+    context = context or InputContext()
+    length = divide_batch(batch_size, context.num_shards, f"{context.num_shards} workers")
+    if not is_training:
+        numbers = tf.data.Dataset.range(context.shard_index, size, context.num_shards)
+        batches = numbers.batch(length).repeat(num_epochs)
+        return batches.map(lambda batch: (batch, tf.zeros([tf.size(batch), 2], tf.int32)))
+
+    steps = size // batch_size
+    if steps == 0:
+        raise InputError(f"batch_size {batch_size} is more than the {size} training examples")
+    mine = slice(context.shard_index * length, (context.shard_index + 1) * length)
+
+    def epoch(number: tf.Tensor) -> tf.data.Dataset:
+        key = tf.stack([tf.constant(context.seed, tf.int64), number])
+        order_key, seeds_key = tf.unstack(tf.random.split(key, 2))
+        # Not index_shuffle: that is no permutation when the last index is 2**16, 2**17 and so on.
+        order = tf.argsort(tf.random.stateless_uniform([size], order_key, dtype=tf.float64))
+        order = tf.reshape(tf.cast(order[: steps * batch_size], tf.int64), [steps, batch_size])
+        seeds = tf.random.stateless_uniform(
+            [steps, batch_size, 2], seeds_key, 0, 2**31 - 1, tf.int32
+        )
+        return tf.data.Dataset.from_tensor_slices((order[:, mine], seeds[:, mine]))
+
+    first_epoch, offset = divmod(context.start_step, steps)
+    batches = tf.data.Dataset.counter(first_epoch).flat_map(epoch).skip(offset)
+    count = tf.data.INFINITE_CARDINALITY if num_epochs is None else num_epochs * steps
+    return batches.take(count).apply(tf.data.experimental.assert_cardinality(count))

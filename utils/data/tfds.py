@@ -1,0 +1,98 @@
+"""TensorFlow Datasets. It is imported on use, and reaches the network only in `download`."""
+
+import contextlib
+import functools
+import io
+import logging
+import os
+import sys
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import tensorflow as tf
+
+from official.utils import files
+from official.utils.data.images import ImageSet, Split, require_labels
+from official.utils.errors import InputError, first_line
+
+_log = logging.getLogger(__name__)
+
+_INFO_FILE = "dataset_info.json"
+_CONNECT_SECONDS, _READ_SECONDS = 4, 60
+
+
+def find(data_dir: str, name: str) -> str | None:
+    """The newest prepared version of `name`, given TFDS's folder, the dataset's or a version's."""
+    for folder in (files.join(data_dir, name), data_dir):
+        versions = [each for each in files.list_dir(folder) if each.replace(".", "").isdecimal()]
+        versions.sort(key=lambda version: [int(part or 0) for part in version.split(".")])
+        for path in (*(files.join(folder, each) for each in reversed(versions)), folder):
+            if files.exists(files.join(path, _INFO_FILE)):
+                return path
+    return None
+
+
+def download(name: str, alternatives: str) -> str:
+    """Prepares a dataset in TFDS's own folder, unless it is there, and returns its path."""
+    tfds = _tfds()
+    builder = tfds.builder(name, try_gcs=False)
+    if builder.is_prepared():
+        return os.fspath(builder.data_dir)
+    _log.info("Downloading %s through TensorFlow Datasets to %s", name, builder.data_dir)
+    # TFDS has no option for either: it would retry for minutes, and wait for ever on each try.
+    downloader = tfds.core.download.downloader
+    timed = functools.partial(downloader._open_url, timeout=(_CONNECT_SECONDS, _READ_SECONDS))
+    try:
+        with (
+            mock.patch.multiple(downloader, MAX_RETRIES=1, _open_url=timed),
+            contextlib.redirect_stdout(io.StringIO()),
+        ):
+            if not sys.stderr.isatty():
+                tfds.disable_progress_bar()
+            config = tfds.download.DownloadConfig(try_download_gcs=False)
+            builder.download_and_prepare(download_config=config)
+    except Exception as error:  # requests, checksums and archives each have errors of their own
+        raise InputError(
+            f"{name} could not be downloaded. {alternatives}. The cause: {first_line(error)}"
+        ) from None
+    return os.fspath(builder.data_dir)
+
+
+def read_images(path: str, shape: tuple[int, int, int], num_classes: int) -> ImageSet:
+    """The train and test splits of the dataset that is prepared in `path`, whole."""
+    tfds = _tfds()
+    try:
+        builder = tfds.builder_from_directory(path)
+        found = (tuple(builder.info.features["image"].shape), builder.info.features["label"].names)
+    except (ValueError, KeyError, TypeError, OSError, AttributeError) as error:
+        raise InputError(
+            f"{path}: not a TFDS set of labelled images: {first_line(error)}"
+        ) from None
+    if found[0] != shape or len(found[1]) != num_classes:
+        raise InputError(
+            f"{path}: holds {builder.name}, with {len(found[1])} classes of {found[0]} images; "
+            f"expected {num_classes} classes of {shape}"
+        )
+
+    def read(split: str) -> Split:
+        try:
+            dataset = builder.as_dataset(
+                split, read_config=tfds.ReadConfig(try_autocache=False), batch_size=1000
+            )
+            batches = [(each["image"].numpy(), each["label"].numpy()) for each in dataset]
+        except (tf.errors.OpError, ValueError) as error:
+            raise InputError(f"{path}: split {split} is unreadable: {first_line(error)}") from None
+        images, labels = (np.concatenate(column) for column in zip(*batches, strict=True))
+        require_labels(labels, num_classes, f"{path}, split {split}")
+        return Split(images, labels)
+
+    return ImageSet(read("train"), read("test"), tuple(found[1]))
+
+
+def _tfds() -> Any:
+    import tensorflow_datasets as tfds
+
+    # Looking a name up among the community datasets would call Cloud Storage and GitHub.
+    tfds.core.visibility.set_availables([tfds.core.visibility.DatasetType.TFDS_PUBLIC])
+    return tfds

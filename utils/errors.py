@@ -1,0 +1,49 @@
+"""The failures that a user can act on. A main prints each as one line and exits with its status."""
+
+
+class ZooError(Exception):
+    exit_status = 1
+
+
+class InputError(ZooError, ValueError):
+    """Bad settings or data. The message names the setting or the file."""
+
+    exit_status = 2
+
+
+class StorageError(ZooError):
+    """The run folder could not be written."""
+
+
+class RunStopped(ZooError):
+    """Training ended early, at `step`."""
+
+    stop_reason: str
+
+    def __init__(self, step: int, message: str) -> None:
+        super().__init__(message)
+        self.step = step
+
+
+class Diverged(RunStopped):
+    stop_reason = "diverged"
+    exit_status = 3
+
+    def __init__(self, step: int, what: str = "the loss") -> None:
+        super().__init__(
+            step, f"diverged: {what} is not finite at step {step}; earlier checkpoints are kept"
+        )
+
+
+class Preempted(RunStopped):
+    stop_reason = "preempted"
+    exit_status = 75  # EX_TEMPFAIL: try again
+
+    def __init__(self, step: int) -> None:
+        super().__init__(step, f"preempted at step {step}; rerun the same command to resume")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:400] if lines else type(error).__name__

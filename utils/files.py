@@ -1,0 +1,94 @@
+"""File access through tf.io.gfile, so that a path may be a URL that TensorFlow supports."""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import tensorflow as tf
+
+from official.utils.errors import InputError, StorageError, first_line
+
+join = tf.io.gfile.join
+exists = tf.io.gfile.exists
+is_dir = tf.io.gfile.isdir
+
+PathLike = str | os.PathLike[str]
+TEMPORARY_SUFFIX = ".tmp"
+
+
+def list_dir(folder: str) -> list[str]:
+    """Sorted entry names; none if there is no such folder."""
+    if not is_dir(folder):
+        return []
+    return sorted(name.rstrip("/") for name in tf.io.gfile.listdir(folder))
+
+
+def remove(path: str) -> None:
+    """Removes a file or a folder, if it is there."""
+    if is_dir(path):
+        tf.io.gfile.rmtree(path)
+    elif exists(path):
+        tf.io.gfile.remove(path)
+
+
+def read_bytes(path: str, *, limit: int = 2**30) -> bytes:
+    """The whole file, which may hold `limit` bytes at most."""
+    try:
+        size = tf.io.gfile.stat(path).length
+        if size > limit:
+            raise InputError(f"{path}: {size:,} bytes is over the limit of {limit:,}")
+        with tf.io.gfile.GFile(path, "rb") as file:
+            return bytes(file.read())
+    except tf.errors.NotFoundError:
+        raise InputError(f"{path}: no such file") from None
+    except tf.errors.OpError as error:
+        raise InputError(f"{path}: cannot be read: {first_line(error)}") from None
+
+
+def read_json(path: str) -> Any:
+    content = read_bytes(path)
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON: {error}") from None
+
+
+@contextmanager
+def writing(path: str) -> Iterator[None]:
+    """Turns a full disk, a missing permission and the like into a StorageError about `path`."""
+    try:
+        yield
+    except (OSError, tf.errors.OpError) as error:
+        raise StorageError(f"cannot write {path}: {first_line(error)}") from error
+
+
+def write_atomically(path: str, content: str | bytes) -> None:
+    """Readers see the old content or the new, whenever this process dies."""
+    temporary = path + TEMPORARY_SUFFIX
+    with writing(path):
+        try:
+            with tf.io.gfile.GFile(temporary, "wb") as file:
+                file.write(content)
+            tf.io.gfile.rename(temporary, path, overwrite=True)
+        finally:
+            remove(temporary)
+
+
+def write_json(path: str, value: Any) -> None:
+    write_atomically(path, to_json(value, indent=2) + "\n")
+
+
+def to_json(value: Any, *, indent: int | None = None) -> str:
+    """Strict JSON, in which a number that is not finite becomes null."""
+
+    def strict(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: strict(inner) for key, inner in item.items()}
+        if isinstance(item, list | tuple):
+            return [strict(inner) for inner in item]
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(strict(value), indent=indent)

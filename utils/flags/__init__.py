@@ -1,0 +1,1 @@
+"""Settings, and the flags and files that set them."""

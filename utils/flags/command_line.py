@@ -1,0 +1,127 @@
+"""absl flags, generated from a settings class when a main runs."""
+
+import dataclasses
+import re
+import textwrap
+import typing
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+from official.utils.errors import InputError
+from official.utils.flags import overrides
+from official.utils.flags.settings import Settings, suggestion
+
+_SOURCES = {
+    "config_file": "A YAML or JSON file of settings. Flags override it.",
+    "params_override": "Settings as `a=1,b=2`, YAML or JSON. They override --config_file.",
+}
+_BOOLEAN_WORDS = {"true", "false", "t", "f", "1", "0"}
+
+
+class _Verbatim(flags.ArgumentParser[Any]):
+    """Leaves conversion to the settings class, so that flags and files get the same errors."""
+
+    def parse(self, argument: Any) -> Any:
+        return None if argument == "None" else argument
+
+
+def define_flags(cls: type[Settings], flag_values: flags.FlagValues = flags.FLAGS) -> None:
+    """Defines a flag for each setting. An alias that is taken, such as absl's -v, is left out."""
+    hints = typing.get_type_hints(cls)
+    defaults = _defaults(cls)
+    for name, about in cls.describe().items():
+        if not about.flag:
+            continue
+        if hints[name] in (bool, bool | None):
+            flags.DEFINE_boolean(name, defaults[name], about.help, flag_values=flag_values)
+        else:
+            serializer: Any = flags.ArgumentSerializer()
+            flags.DEFINE(_Verbatim(), name, defaults[name], about.help, flag_values, serializer)
+        for alias in about.aliases:
+            if alias not in flag_values:
+                flags.DEFINE_alias(alias, name, flag_values=flag_values)
+    for name, help_text in _SOURCES.items():
+        flags.DEFINE_string(name, None, help_text, flag_values=flag_values)
+
+
+def overrides_from_flags(cls: type[Settings], flag_values: flags.FlagValues) -> dict[str, Any]:
+    """--config_file, then --params_override, then the flags that were set."""
+    values: dict[str, Any] = {}
+    if path := flag_values.get_flag_value("config_file", None):
+        values |= _canonical(cls, overrides.read_config_file(path), path)
+    if text := flag_values.get_flag_value("params_override", None):
+        values |= _canonical(cls, overrides.parse_params_override(text), "--params_override")
+    for name, default in _defaults(cls).items():
+        if name in flag_values and (
+            flag_values[name].present or flag_values[name].value != default
+        ):
+            values[name] = flag_values[name].value
+    return values
+
+
+def overrides_from_arguments(cls: type[Settings], arguments: Sequence[str]) -> dict[str, Any]:
+    """Parses a command line, without touching absl's global flags."""
+    flag_values = flags.FlagValues()
+    define_flags(cls, flag_values)
+    try:
+        words = _join_values(flag_values.read_flags_from_files(list(arguments)), flag_values)
+        stray = flag_values(["main", *words])[1:]
+    except flags.UnrecognizedFlagError as error:
+        name = error.flagname
+        if name in cls.refused:
+            raise InputError(f"--{name} is not accepted: {cls.refused[name]}") from None
+        raise InputError(f"unknown flag --{name}{suggestion(name, flag_values)}") from None
+    except flags.Error as error:
+        raise InputError(str(error)) from None
+    if stray:
+        raise InputError(f"unexpected argument {stray[0]!r}; flags start with --")
+    return overrides_from_flags(cls, flag_values)
+
+
+def help_text(cls: type[Settings]) -> str:
+    defaults = _defaults(cls)
+    entries = []
+    for name, about in reversed(cls.describe().items()):
+        if about.flag and name not in cls.refused:
+            default = defaults[name]
+            shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+            names = ", ".join(f"--{each}" for each in (name, *about.aliases))
+            known = f" One of: {', '.join(cls.recipes) or 'none'}." if name == "recipe" else ""
+            entries.append((f"{names} (default: {shown})", about.help + known))
+    entries += [(f"--{name}", text) for name, text in _SOURCES.items()]
+    indent = {"initial_indent": " " * 6, "subsequent_indent": " " * 6}
+    wrapper = textwrap.TextWrapper(width=100, **indent)  # type: ignore[arg-type]
+    return "\n".join(f"  {head}\n{wrapper.fill(text)}" for head, text in sorted(entries))
+
+
+def _defaults(cls: type[Settings]) -> dict[str, Any]:
+    return {
+        field.name: field.default_factory() if callable(field.default_factory) else field.default
+        for field in dataclasses.fields(cls)
+    }
+
+
+def _canonical(cls: type[Settings], values: dict[str, Any], source: str) -> dict[str, Any]:
+    try:
+        return cls.canonical(values)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def _join_values(words: Sequence[str], flag_values: flags.FlagValues) -> list[str]:
+    """Rewrites `--flag False`, which absl reads as true, and `--list a b`, as one word each."""
+    joined: list[str] = []
+    for word in words:
+        match = re.fullmatch(r"--?(\w+)(=.*)?", joined[-1]) if joined else None
+        if match and match[1] in flag_values and not word.startswith("-"):
+            flag, has_value = flag_values[match[1]], match[2] is not None
+            if flag.boolean and not has_value and word.lower() in _BOOLEAN_WORDS:
+                joined[-1] += f"={word}"
+                continue
+            if isinstance(flag.default, tuple):
+                joined[-1] += f",{word}" if has_value else f"={word}"
+                continue
+        joined.append(word)
+    return joined

@@ -1,0 +1,145 @@
+"""Settings are frozen dataclasses that check and convert their fields on construction."""
+
+import dataclasses
+import difflib
+import enum
+import functools
+import os
+import typing
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self
+
+import pydantic
+from pydantic import BeforeValidator, Field
+
+from official.utils.errors import InputError
+
+
+def _to_path(value: Any) -> Any:
+    return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value
+
+
+def _to_items(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+Path = Annotated[str, Field(min_length=1), BeforeValidator(_to_path)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Listed = BeforeValidator(_to_items)
+"""Annotates a tuple that may be written as "a,b" or "a b"."""
+
+
+class Scope(enum.Enum):
+    """What a setting decides, and so whether it may change within one run folder."""
+
+    MODEL = enum.auto()  # the networks and their input: never
+    TRAINING = enum.auto()  # the path that the weights take: for evaluation only
+    FREE = enum.auto()  # length, devices, paths, logs: always
+
+
+@dataclass(frozen=True)
+class About:
+    help: str = ""
+    aliases: tuple[str, ...] = ()
+    scope: Scope = Scope.TRAINING
+    flag: bool = True
+
+
+def setting(
+    default: Any, help: str, *aliases: str, scope: Scope = Scope.TRAINING, flag: bool = True
+) -> Any:
+    """Declares a field. A subclass that only gives it another default keeps the rest.
+
+    `flag=False` is for facts that a recipe fills in from its data.
+    """
+    return dataclasses.field(default=default, metadata={About: About(help, aliases, scope, flag)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Subclasses add fields, and checks that span several fields in `validate`."""
+
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """Named sets of overrides, chosen with --recipe."""
+    refused: ClassVar[Mapping[str, str]] = {}
+    """Names that users may know from elsewhere, each with the reason why it is not accepted."""
+
+    def __post_init__(self) -> None:
+        for name, adapter in _adapters(type(self)).items():
+            value = getattr(self, name)
+            try:
+                converted = adapter.validate_python(value)
+            except pydantic.ValidationError as error:
+                reason = error.errors()[0]["msg"].removeprefix("Input ")
+                raise InputError(f"{name} {reason}; got {value!r:.80}") from None
+            if isinstance(value, bool) and not isinstance(converted, bool):
+                raise InputError(f"{name} should not be true or false; got {value!r}")
+            object.__setattr__(self, name, converted)
+        self.validate()
+
+    def validate(self) -> None:
+        """Raises InputError for values that contradict each other."""
+
+    def __getitem__(self, name: str) -> Any:
+        """Estimator code reads `params["batch_size"]`."""
+        return self.as_dict()[name]
+
+    def as_dict(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def replace(self, **overrides: Any) -> Self:
+        return dataclasses.replace(self, **self.canonical(overrides))
+
+    @classmethod
+    def create(cls, overrides: Mapping[str, Any]) -> Self:
+        """The defaults, then the recipe that `overrides` names, then `overrides`."""
+        values = cls.canonical(overrides)
+        name = values.get("recipe")
+        if name is None:
+            return cls(**values)
+        if not isinstance(name, str) or name not in cls.recipes:
+            raise InputError(f"unknown recipe {name!r}; known: {', '.join(cls.recipes) or 'none'}")
+        return cls(**{**cls.recipes[name], **values})
+
+    @classmethod
+    def canonical(cls, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """`overrides` under the fields' own names. An unknown name is an error."""
+        names = {alias: name for name, about in cls.describe().items() for alias in about.aliases}
+        names |= {name: name for name in cls.describe()}
+        values: dict[str, Any] = {}
+        for key, value in overrides.items():
+            name = names.get(key, key)
+            if name in cls.refused:
+                raise InputError(f"{name} is not accepted: {cls.refused[name]}")
+            if name not in names:
+                raise InputError(f"unknown setting {key!r}{suggestion(str(key), names)}")
+            if values.setdefault(name, value) != value:
+                raise InputError(f"{name} is given twice, as {values[name]!r} and {value!r}")
+        return values
+
+    @classmethod
+    def describe(cls) -> dict[str, About]:
+        described = {field.name: About() for field in dataclasses.fields(cls)}
+        for base in reversed(cls.__mro__):
+            for name, field in vars(base).get("__dataclass_fields__", {}).items():
+                if About in field.metadata:
+                    described[name] = field.metadata[About]
+        return described
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    matches = difflib.get_close_matches(word, list(known), n=1)
+    return f"; did you mean {matches[0]!r}?" if matches else ""
+
+
+@functools.cache
+def _adapters(cls: Any) -> dict[str, pydantic.TypeAdapter[Any]]:
+    hints = typing.get_type_hints(cls, include_extras=True)
+    config = pydantic.ConfigDict(
+        allow_inf_nan=False, arbitrary_types_allowed=True, coerce_numbers_to_str=True
+    )
+    return {
+        field.name: pydantic.TypeAdapter(hints[field.name], config=config)
+        for field in dataclasses.fields(cls)
+    }

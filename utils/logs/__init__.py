@@ -1,0 +1,1 @@
+"""Console output, benchmark logs and the hooks that write them."""

@@ -1,0 +1,71 @@
+"""What a main prints: news on standard output, trouble on standard error, and no tracebacks."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+import tensorflow as tf
+from tqdm import tqdm
+
+from official.utils.errors import ZooError, first_line
+
+_log = logging.getLogger("official")
+
+_LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        trouble = record.levelno >= logging.WARNING
+        stream = sys.stderr if trouble else sys.stdout
+        prefix = f"{record.levelname.lower()}: " if trouble else ""
+        tqdm.write(prefix + record.getMessage(), stream)  # above the progress bar, if there is one
+        stream.flush()
+
+
+@contextmanager
+def program() -> Iterator[None]:
+    """Prints the project's log, and ends the process on a failure that a user can act on."""
+    handler, level, propagate = _Handler(), _log.level, _log.propagate
+    _log.addHandler(handler)
+    _log.setLevel(logging.INFO)
+    _log.propagate = False
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
+        tf.get_logger().setLevel(logging.ERROR)
+        logging.getLogger("absl").setLevel(logging.ERROR)
+    try:
+        yield
+    except ZooError as error:
+        _fail(str(error), error.exit_status)
+    except _LOST_WORKER as error:
+        _fail(f"a worker or a device was lost; restart them all to resume: {first_line(error)}", 1)
+    except KeyboardInterrupt:
+        _fail("interrupted", 130)
+    finally:
+        _log.removeHandler(handler)
+        _log.setLevel(level)
+        _log.propagate = propagate
+
+
+@contextmanager
+def chief_only(is_chief: bool) -> Iterator[None]:
+    """Silences every worker but the chief."""
+    level = _log.level
+    _log.setLevel(level if is_chief else logging.ERROR)
+    try:
+        yield
+    finally:
+        _log.setLevel(level)
+
+
+def warn_prominently(message: str) -> None:
+    rule = "!" * 70
+    _log.warning("%s\n%s\n%s", rule, message, "!" * len("warning: ") + rule)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    _log.error("%s", " ".join(message.splitlines()))
+    raise SystemExit(status) from None

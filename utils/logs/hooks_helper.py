@@ -1,0 +1,71 @@
+"""Hooks by name, for --hooks."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from official.utils.errors import InputError
+from official.utils.logs.hooks import (
+    ExamplesPerSecondHook,
+    LoggingTensorHook,
+    ProfilerHook,
+    Tensors,
+)
+from official.utils.logs.logger import BaseBenchmarkLogger, BenchmarkLogger, get_benchmark_logger
+from official.utils.logs.metric_hook import LoggingMetricHook
+from official.utils.training.hooks import Hook
+
+
+def get_train_hooks(
+    name_list: Iterable[str] | None, use_tpu: bool = False, **kwargs: Any
+) -> list[Hook]:
+    """The named hooks, in any case. Each takes those of `kwargs` that its function below names.
+
+    Hooks run on the host, between calls, so `use_tpu` rules none of them out.
+    """
+    known = {name.lower(): factory for name, factory in HOOKS.items()}
+    hooks = []
+    for name in name_list or ():
+        if name.strip().lower() not in known:
+            raise InputError(f"hooks has the unknown name {name!r}; known: {', '.join(HOOKS)}")
+        hooks.append(known[name.strip().lower()](**kwargs))
+    return hooks
+
+
+def get_logging_tensor_hook(
+    every_n_iter: int = 100, tensors_to_log: Tensors = None, **_: Any
+) -> Hook:
+    return LoggingTensorHook(tensors_to_log, every_n_iter=every_n_iter)
+
+
+def get_logging_metric_hook(
+    tensors_to_log: Tensors = None, every_n_secs: float = 600, **kwargs: Any
+) -> Hook:
+    return LoggingMetricHook(
+        tensors_to_log, metric_logger=_logger(**kwargs), every_n_secs=every_n_secs
+    )
+
+
+def get_profiler_hook(model_dir: str = ".", save_steps: int = 1000, **_: Any) -> Hook:
+    return ProfilerHook(model_dir, save_steps)
+
+
+def get_examples_per_second_hook(
+    every_n_steps: int = 100, warm_steps: int = 5, **kwargs: Any
+) -> Hook:
+    return ExamplesPerSecondHook(_logger(**kwargs), every_n_steps, warm_steps)
+
+
+def _logger(
+    metric_logger: BaseBenchmarkLogger | None = None, benchmark_log_dir: str | None = None, **_: Any
+) -> BaseBenchmarkLogger:
+    if metric_logger:
+        return metric_logger
+    return BenchmarkLogger(benchmark_log_dir) if benchmark_log_dir else get_benchmark_logger()
+
+
+HOOKS: dict[str, Callable[..., Hook]] = {
+    "LoggingTensorHook": get_logging_tensor_hook,
+    "LoggingMetricHook": get_logging_metric_hook,
+    "ProfilerHook": get_profiler_hook,
+    "ExamplesPerSecondHook": get_examples_per_second_hook,
+}

@@ -1,0 +1,136 @@
+"""Benchmark logs in tensorflow/models' formats: metric.log and benchmark_run.log."""
+
+import logging
+import numbers
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import tensorflow as tf
+
+from official.utils import files
+from official.utils.logs import run_info
+
+_log = logging.getLogger(__name__)
+
+METRIC_LOG_FILE_NAME = "metric.log"
+BENCHMARK_RUN_LOG_FILE_NAME = "benchmark_run.log"
+
+
+class BaseBenchmarkLogger:
+    """Logs to the console. What cannot be logged gives a warning, never an error."""
+
+    def log_metric(
+        self,
+        name: str,
+        value: Any,
+        unit: str | None = None,
+        global_step: int | None = None,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(value, numbers.Real):
+            _log.warning("metric %s is not logged: %r is not a number", name, value)
+            return
+        self._write_metric(
+            {
+                "name": name,
+                "value": float(value),
+                "unit": unit,
+                "global_step": None if global_step is None else int(global_step),
+                "timestamp": run_info.timestamp(),
+                "extras": run_info.name_value_pairs(extras or {}),
+            }
+        )
+
+    def log_evaluation_result(self, eval_results: Mapping[str, Any]) -> None:
+        """One line for each key but `global_step`."""
+        if not isinstance(eval_results, Mapping):
+            _log.warning("the evaluation is not logged: %r is not a dict", eval_results)
+            return
+        for name in sorted(eval_results.keys() - {"global_step"}):
+            self.log_metric(name, eval_results[name], global_step=eval_results.get("global_step"))
+
+    log_estimator_evaluation_result = log_evaluation_result
+
+    def log_run_info(
+        self,
+        model_name: str,
+        dataset_name: str | None = None,
+        run_params: Mapping[str, Any] | None = None,
+        test_id: str | None = None,
+    ) -> None:
+        self._write_run(run_info.collect(model_name, dataset_name, run_params or {}, test_id))
+
+    def _write_metric(self, metric: dict[str, Any]) -> None:
+        _log.info("Benchmark metric: %s", files.to_json(metric))
+
+    def _write_run(self, run: dict[str, Any]) -> None:
+        _log.info("Benchmark run: %s", files.to_json(run))
+
+
+class BenchmarkLogger(BaseBenchmarkLogger):
+    """Appends to metric.log and overwrites benchmark_run.log, in a folder that it creates."""
+
+    def __init__(self, logging_dir: files.PathLike) -> None:
+        self._folder = os.fspath(logging_dir)
+        with files.writing(self._folder):
+            tf.io.gfile.makedirs(self._folder)
+
+    def _write_metric(self, metric: dict[str, Any]) -> None:
+        path = files.join(self._folder, METRIC_LOG_FILE_NAME)
+        with files.writing(path), tf.io.gfile.GFile(path, "a") as file:
+            file.write(files.to_json(metric) + "\n")
+
+    def _write_run(self, run: dict[str, Any]) -> None:
+        files.write_json(files.join(self._folder, BENCHMARK_RUN_LOG_FILE_NAME), run)
+
+
+BenchmarkFileLogger = BenchmarkLogger
+
+
+class _RunLogger(BaseBenchmarkLogger):
+    """Writes to several places, and creates no folder before it has something to write."""
+
+    def __init__(self, folders: Sequence[str], *, to_console: bool) -> None:
+        self._folders = folders
+        self._console = [BaseBenchmarkLogger()] if to_console else []
+
+    def _targets(self) -> list[BaseBenchmarkLogger]:
+        return [*map(BenchmarkLogger, self._folders), *self._console]
+
+    def _write_metric(self, metric: dict[str, Any]) -> None:
+        for target in self._targets():
+            target._write_metric(metric)
+
+    def _write_run(self, run: dict[str, Any]) -> None:
+        for target in self._targets():
+            target._write_run(run)
+
+
+def logger_for_run(settings: Any) -> BaseBenchmarkLogger:
+    """The logger that a run's settings, or its absl flags, ask for."""
+    folders = {settings.model_dir, settings.benchmark_log_dir} - {None}
+    to_console = settings.benchmark_logger_type == "BaseBenchmarkLogger"
+    return _RunLogger(sorted(set(map(_normalized, folders))), to_console=to_console)
+
+
+def _normalized(folder: str) -> str:
+    return folder.rstrip("/") if "://" in folder else os.path.abspath(folder)
+
+
+_in_context: list[BaseBenchmarkLogger] = []
+
+
+def get_benchmark_logger() -> BaseBenchmarkLogger:
+    """The logger of the innermost `benchmark_context`, or else one for the console."""
+    return _in_context[-1] if _in_context else BaseBenchmarkLogger()
+
+
+@contextmanager
+def benchmark_context(flag_obj: Any) -> Iterator[None]:
+    _in_context.append(logger_for_run(flag_obj))
+    try:
+        yield
+    finally:
+        _in_context.pop()

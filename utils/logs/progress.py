@@ -1,0 +1,71 @@
+"""Loss, rate and time left: a bar on a terminal, plain lines anywhere else."""
+
+import logging
+import sys
+import time
+
+from tqdm import tqdm
+
+from official.utils.training.hooks import Hook, RunInfo, StepReport
+
+_log = logging.getLogger(__name__)
+
+
+def for_console(every_n_steps: int | None, end_step: int) -> Hook:
+    return ProgressBar(end_step) if sys.stderr.isatty() else ProgressLines(every_n_steps, end_step)
+
+
+class ProgressLines(Hook):
+    def __init__(self, every_n_steps: int | None, end_step: int | None = None) -> None:
+        self.every_n_steps = every_n_steps
+        self._end_step = end_step
+        self._start = (0, 0.0)
+
+    def begin(self, run: RunInfo) -> None:
+        self._start = (run.start_step, time.monotonic())
+
+    def after_step(self, report: StepReport) -> None:
+        if not self.every_n_steps:
+            return
+        if self._end_step is None:
+            _log.info("step %d: %s", report.step, _status(report))
+            return
+        step, started = self._start
+        left = (time.monotonic() - started) / (report.step - step) * (self._end_step - report.step)
+        clock = tqdm.format_interval(left)
+        _log.info("step %d/%d: %s, %s left", report.step, self._end_step, _status(report), clock)
+
+
+class ProgressBar(Hook):
+    every_n_steps = None
+    _SECONDS_BETWEEN_UPDATES = 0.5
+
+    def __init__(self, end_step: int) -> None:
+        self._end_step = end_step
+        self._bar: tqdm | None = None
+        self._updated_at = 0.0
+
+    def after_step(self, report: StepReport) -> None:
+        if time.monotonic() - self._updated_at < self._SECONDS_BETWEEN_UPDATES:
+            return
+        self._updated_at = time.monotonic()
+        if self._bar is None:
+            self._bar = tqdm(
+                total=self._end_step,
+                initial=report.step,
+                leave=False,
+                dynamic_ncols=True,
+                smoothing=0,
+                bar_format="step {n}/{total} |{bar}| {desc}, {remaining} left",
+            )
+        self._bar.set_description_str(_status(report), refresh=False)
+        self._bar.update(report.step - self._bar.n)
+
+    def end(self, report: StepReport | None) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def _status(report: StepReport) -> str:
+    rate = report.pace.examples_per_sec
+    return f"loss {report.values['loss']:.4f}" + (f", {rate:,.1f} examples/s" if rate else "")

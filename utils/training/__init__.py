@@ -1,0 +1,1 @@
+"""The model_fn contract, the Estimator and the driver."""

@@ -1,0 +1,129 @@
+"""A folder of checkpoints, `ckpt-STEP.*`, in TensorFlow's format, with one named tensor a variable.
+
+TensorFlow writes each file under a temporary name, renames the index last and checksums every
+tensor. So a checkpoint that reads without error is whole.
+"""
+
+import logging
+import re
+
+import numpy as np
+import tensorflow as tf
+
+from official.utils import files
+from official.utils.errors import InputError, first_line
+from official.utils.training.state import Values
+
+_log = logging.getLogger(__name__)
+
+FOLDER = "checkpoints"
+BEST_FOLDER = "best"
+OWN_FILE = re.compile(r"(damaged-)?ckpt-\d+\..*|checkpoint(\.tmp.*)?")
+_FINISHED_FILE = re.compile(r"ckpt-(\d+)\.(index|data-\d+-of-\d+)")
+
+
+def read(path: str) -> Values:
+    """Every tensor of the checkpoint with this prefix."""
+    try:
+        reader = tf.train.load_checkpoint(path)
+        names = reader.get_variable_to_shape_map()
+        values = {name: np.asarray(reader.get_tensor(name)) for name in names}
+    except (tf.errors.OpError, IndexError, ValueError, RuntimeError) as error:
+        # Which of these is raised depends on the damage.
+        raise InputError(f"checkpoint {path} cannot be read: {first_line(error)}") from None
+    if "global_step" not in values:
+        raise InputError(f"{path} was not written by this project: it has no global_step")
+    return values
+
+
+def locate(path: str) -> str:
+    """The checkpoint meant by a run folder, a folder of checkpoints, a file of one, or a prefix."""
+    if not files.is_dir(path):
+        return re.sub(r"\.(index|data-\d+-of-\d+)$", "", path)
+    found = Checkpoints(files.join(path, FOLDER)).newest() or Checkpoints(path).newest()
+    if found is None:
+        raise InputError(f"{path} holds no checkpoint")
+    return found
+
+
+class Checkpoints:
+    def __init__(self, folder: str, *, keep: int | None = None) -> None:
+        if re.search(r"[*?\[]", folder):
+            raise InputError(
+                f"{folder}: TensorFlow cannot read checkpoints in a path with * ? or ["
+            )
+        self.folder = folder
+        self._keep = keep
+
+    def path(self, step: int) -> str:
+        return files.join(self.folder, f"ckpt-{step}")
+
+    def steps(self) -> list[int]:
+        """From the file names. The `checkpoint` file is only written, for TensorFlow's tools."""
+        matches = map(_FINISHED_FILE.fullmatch, files.list_dir(self.folder))
+        return sorted({int(match[1]) for match in matches if match})
+
+    def newest(self, *, set_aside: bool = False) -> str | None:
+        """The newest checkpoint that is whole. If there are only damaged ones, that is an error.
+
+        `set_aside` renames the damaged ones, which a run that goes on would take for its own.
+        """
+        steps, damaged = self.steps(), {}
+        while steps:
+            try:
+                read(self.path(steps[-1]))
+                break
+            except InputError as error:
+                damaged[steps.pop()] = error
+        if not steps and not self._only_first_save_was_cut(list(damaged)):
+            raise InputError(
+                f"{damaged[max(damaged)]}; {self.folder} has no older one that is whole. "
+                "Restore it from a backup, or start again with --clean"
+            )
+        for step, fault in damaged.items():
+            _log.warning("%s; falling back to step %d", fault, steps[-1] if steps else 0)
+            for name in self._files(step) if set_aside else ():
+                old, new = (files.join(self.folder, each) for each in (name, f"damaged-{name}"))
+                with files.writing(new):
+                    tf.io.gfile.rename(old, new, overwrite=True)
+        return self.path(steps[-1]) if steps else None
+
+    def save(self, step: int, values: Values) -> None:
+        """Writes a checkpoint, and only then removes those that it makes superfluous."""
+        with files.writing(self.path(step)), tf.device("CPU:0"):
+            tf.io.gfile.makedirs(self.folder)
+            try:
+                tf.raw_ops.SaveV2(
+                    prefix=self.path(step),
+                    tensor_names=list(values),
+                    shape_and_slices=[""] * len(values),
+                    tensors=[tf.convert_to_tensor(value) for value in values.values()],
+                )
+            except tf.errors.OpError:
+                self._remove(self._files(step))
+                raise
+            kept = [each for each in self.steps() if each <= step][-(self._keep or 0) :]
+            listing = [f'model_checkpoint_path: "ckpt-{step}"\n']
+            listing += [f'all_model_checkpoint_paths: "ckpt-{each}"\n' for each in kept]
+            files.write_atomically(files.join(self.folder, "checkpoint"), "".join(listing))
+            self._remove(
+                [
+                    name
+                    for name in self._files(None)
+                    if not (match := _FINISHED_FILE.fullmatch(name)) or int(match[1]) not in kept
+                ]
+            )
+
+    def _only_first_save_was_cut(self, damaged: list[int]) -> bool:
+        """Whether no save has ever finished here, so that starting afresh loses nothing."""
+        finished = files.exists(files.join(self.folder, "checkpoint"))
+        indexed = any(files.exists(f"{self.path(step)}.index") for step in damaged)
+        return not damaged or not (finished or indexed)
+
+    def _files(self, step: int | None) -> list[str]:
+        pattern = r"ckpt-\d+\." if step is None else rf"ckpt-{step}\."
+        return [name for name in files.list_dir(self.folder) if re.match(pattern, name)]
+
+    def _remove(self, names: list[str]) -> None:
+        for name in names:
+            files.remove(files.join(self.folder, name))

@@ -1,0 +1,96 @@
+"""What passes between a recipe and the driver.
+
+There is one rule: `optimizers[k]` minimises `losses[k]` over `networks[k]`. A network without an
+optimizer is frozen.
+"""
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import keras
+import tensorflow as tf
+
+
+class ModeKeys(enum.StrEnum):
+    TRAIN = "train"
+    EVAL = "eval"
+    PREDICT = "infer"
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """Values whose mean is sum(values * weights) / sum(weights), over the whole global batch.
+
+    Both have the batch as their first axis: a loss for each token, say, and the tokens' mask.
+    """
+
+    values: tf.Tensor
+    weights: tf.Tensor
+
+
+@dataclass(frozen=True)
+class Subset:
+    """An optimizer that owns only those variables of its network which `select` accepts."""
+
+    optimizer: keras.Optimizer
+    select: Callable[[keras.Variable], bool]
+
+
+Term: TypeAlias = tf.Tensor | Weighted
+"""A value for each example. Among losses also a scalar: a regulariser, which is counted once."""
+Networks: TypeAlias = Mapping[str, keras.Layer]
+Optimizers: TypeAlias = Mapping[str, keras.Optimizer | Subset | Sequence[keras.Optimizer | Subset]]
+
+
+@dataclass(frozen=True)
+class EstimatorSpec:
+    """What a model_fn returns for one batch."""
+
+    mode: ModeKeys
+    predictions: Mapping[str, tf.Tensor] = field(default_factory=dict)
+    losses: Mapping[str, Term | Sequence[Term]] = field(default_factory=dict)
+    """By network. A loss of several terms is the sum of their means."""
+    metrics: Mapping[str, Term] = field(default_factory=dict)
+    networks: Networks = field(default_factory=dict)
+    """Filled in by @model."""
+    optimizers: Optimizers = field(default_factory=dict)
+    """Filled in by @model when it builds fresh networks for training."""
+
+    def terms(self, name: str) -> Sequence[Term]:
+        loss = self.losses[name]
+        return loss if isinstance(loss, Sequence) else [loss]
+
+    @property
+    def loss(self) -> tf.Tensor | None:
+        """The sum of all losses on this batch, as a scalar."""
+        means = [_mean(term) for name in self.losses for term in self.terms(name)]
+        return tf.add_n(means) if means else None
+
+    @property
+    def eval_metric_ops(self) -> dict[str, tf.Tensor]:
+        """Each metric's mean on this batch."""
+        return {name: _mean(term) for name, term in self.metrics.items()}
+
+
+@dataclass(frozen=True)
+class Serving:
+    """How an exported model gets from what a client sends to the model_fn's features."""
+
+    inputs: tf.TensorSpec | Mapping[str, tf.TensorSpec]
+    """A raw batch. A lone tensor is named `input_tensor`."""
+    preprocess: Callable[[Any], Any] = lambda inputs: inputs
+    """From a raw batch to features."""
+    label_names: Sequence[str] = ()
+    """Turns the prediction `classes` into another, `labels`."""
+    decode: Callable[[tf.Tensor], tf.Tensor] | None = None
+    """From the bytes of a file to one raw example. `python -m official predict` needs it."""
+
+
+def _mean(term: Term) -> tf.Tensor:
+    if not isinstance(term, Weighted):
+        return tf.reduce_mean(tf.cast(term, tf.float32))
+    values = tf.cast(term.values, tf.float32)
+    weights = tf.broadcast_to(tf.cast(term.weights, tf.float32), tf.shape(values))
+    return tf.math.divide_no_nan(tf.reduce_sum(values * weights), tf.reduce_sum(weights))

@@ -1,0 +1,262 @@
+"""The one driver: cycles of training and evaluation, until a reason to stop, and then an export."""
+
+import logging
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from official.utils import files
+from official.utils.errors import Diverged, InputError, RunStopped
+from official.utils.export import saved_model
+from official.utils.flags.run_settings import RunSettings
+from official.utils.flags.settings import Scope
+from official.utils.logs import console, hooks_helper, progress
+from official.utils.logs.logger import logger_for_run
+from official.utils.logs.metric_hook import EvaluationLogHook
+from official.utils.misc.distribution_utils import divide_batch, per_device_batch_size
+from official.utils.training import run_folder, runtime, schedule_report, strategy
+from official.utils.training.estimator import Estimator
+from official.utils.training.experiment import Experiment
+from official.utils.training.history import Evaluation, History
+from official.utils.training.lock import FolderInUse, locked_by_chief
+from official.utils.training.loop import TrainLoop
+from official.utils.training.run_config import RunConfig
+from official.utils.training.warm_start import WarmStart
+
+_log = logging.getLogger(__name__)
+
+S = TypeVar("S", bound=RunSettings)
+Result = dict[str, Any]
+
+
+def run(settings: S, plan: Callable[[S], Experiment]) -> Result:
+    """Runs or resumes an experiment and returns what it writes to result.json.
+
+    `plan` reads the data. It is called once the devices are set up, since it may run ops.
+
+    Raises:
+        InputError: before anything in the run folder has changed.
+        Preempted, Diverged: after result.json is written.
+    """
+    placement = strategy.choose_placement(settings)
+    runtime.tune(settings, placement)
+    config = RunConfig(train_distribute=strategy.create_strategy(settings, placement))
+    driver = _Driver(plan(settings), config, placement.warning)
+    with console.chief_only(driver.cluster.is_chief):
+        return driver.evaluate_only() if settings.eval_only else driver.train_and_evaluate()
+
+
+class _Driver:
+    def __init__(self, experiment: Experiment, config: RunConfig, warning: str | None) -> None:
+        self.experiment = experiment
+        self.settings = settings = experiment.params
+        self.warning = warning
+        replicas = config.train_distribute.num_replicas_in_sync
+        per_device_batch_size(settings.batch_size, replicas)
+        if not settings.eval_only:
+            parts = replicas * settings.gradient_accumulation_steps
+            divide_batch(settings.batch_size, parts, f"{parts} accumulated parts")
+        self.warm_start = experiment.warm_start
+        if self.warm_start is None and (source := settings.pretrained_model_checkpoint_path):
+            self.warm_start = WarmStart(source, reset_head=not settings.eval_only)
+        self.folder = run_folder.RunFolder(settings.model_dir)
+        self.estimator = Estimator(
+            experiment.model_fn, settings.model_dir, config, settings, self.warm_start
+        )
+        self.cluster = self.estimator.cluster
+        self.logger = logger_for_run(settings)
+        self.hooks = [
+            EvaluationLogHook(self.logger),
+            *hooks_helper.get_train_hooks(
+                settings.hooks, model_dir=settings.model_dir, metric_logger=self.logger
+            ),
+        ]
+
+    def train_and_evaluate(self) -> Result:
+        settings, folder, on_chief = self.settings, self.folder, self.cluster.on_chief
+        end = min(settings.total_steps, settings.max_train_steps or settings.total_steps)
+        on_chief(self._require_usable_folders)
+        if on_chief(lambda: settings.clean or not folder.checkpoints.steps()):
+            self.estimator.initialize()  # a bad warm start must fail before --clean takes effect
+        with locked_by_chief(folder.path, self.cluster):
+            on_chief(self._prepare_folder)
+            hooks = [progress.for_console(settings.log_step_count_steps, end), *self.hooks]
+            stopped: RunStopped | None = None
+            with self.estimator.training(self.experiment.train_input_fn, hooks) as loop:
+                start = loop.step
+                history = History(self.experiment, on_chief(lambda: folder.evaluations(start)))
+                if history.covers(start) and (history.stop_reason() or start >= end):
+                    _log.info("This run already finished at step %d; nothing to train.", start)
+                    earlier = on_chief(lambda: folder.read(run_folder.RESULT)) or {}
+                else:
+                    earlier = {}
+                    on_chief(lambda: self._start(start, end))
+                try:
+                    self._cycle(loop, history, end)
+                except RunStopped as error:
+                    stopped = error
+            reason = stopped.stop_reason if stopped else history.stop_reason() or "completed"
+            result = self._result(reason, history)
+            result["examples_per_sec"] = loop.pace().examples_per_sec
+            result["checkpoint_seconds"] = loop.saver.seconds
+            result["train_seconds"] = loop.pace().seconds
+            if isinstance(stopped, Diverged):
+                result |= {"global_step": stopped.step, "weights_sha256": None}
+            result = earlier | {k: v for k, v in result.items() if k not in _kept_from(earlier)}
+            if not stopped:
+                result["export"] = self._export(result, earlier)
+            on_chief(lambda: folder.write(run_folder.RESULT, result))
+        if stopped:
+            raise stopped
+        _log.info("Stopped at step %d: %s. Results are in %s", loop.step, reason, folder.path)
+        return result
+
+    def _cycle(self, loop: TrainLoop, history: History, end: int) -> None:
+        period = self.settings.steps_between_evals
+        while True:
+            due = loop.step >= end or (loop.step > 0 and loop.step % period == 0)
+            if due and not history.covers(loop.step):
+                history.add(self._evaluate())
+                self.cluster.on_chief(lambda: self._record(loop, history))
+            if history.stop_reason() or loop.step >= end:
+                return
+            target = min(end, (loop.step // period + 1) * period)
+            ended_at = None
+            while not loop.run_until(target):
+                if loop.step == ended_at:
+                    raise InputError("the training input holds no batch")
+                ended_at = loop.step
+
+    def evaluate_only(self) -> Result:
+        """Changes no checkpoint, and may run beside the process that is training."""
+        folder, on_chief = self.folder, self.cluster.on_chief
+        on_chief(self._require_usable_folders)
+        if not (self.warm_start or on_chief(folder.checkpoints.steps)):
+            raise InputError(f"eval_only needs a checkpoint, and {folder.path} has none")
+        on_chief(lambda: folder.require_same(self.settings, "", Scope.MODEL))
+        self._warn()
+        evaluation = self._evaluate(self.hooks)
+        result = self._result("completed", History(self.experiment, [evaluation]))
+        result["examples_per_sec"] = None
+        earlier = on_chief(lambda: folder.read(run_folder.RESULT)) or {}
+        if earlier.get("weights_sha256") == result["weights_sha256"]:
+            result = earlier | {key: result[key] for key in ("metrics", "eval_examples")}
+        try:
+            with locked_by_chief(folder.path, self.cluster):
+                on_chief(lambda: folder.record() or self._bind())
+                result["export"] = self._export(result, earlier)
+                on_chief(lambda: folder.write(run_folder.RESULT, result))
+        except FolderInUse as error:
+            _log.warning("%s, so result.json and the export are left to it", error)
+        return result
+
+    def _require_usable_folders(self) -> None:
+        self.folder.require_ours()
+        for name in ("model_dir", "export_dir", "benchmark_log_dir"):
+            path = getattr(self.settings, name)
+            while path and not files.exists(path) and path != os.path.dirname(path):
+                path = os.path.dirname(path)
+            if path and files.exists(path) and not files.is_dir(path):
+                raise InputError(f"{name} cannot be a folder: {path} is a file")
+
+    def _prepare_folder(self) -> None:
+        if self.settings.clean:
+            self.folder.clean()
+        dataset = self.experiment.dataset_name
+        self.folder.require_same(self.settings, dataset, Scope.MODEL, Scope.TRAINING)
+
+    def _start(self, start: int, end: int) -> None:
+        settings, model_fn = self.settings, self.experiment.model_fn
+        self._warn()
+        if start:
+            stored = self.folder.stored_settings(type(settings), Scope.FREE)
+            length = {k: stored[k] for k in ("train_epochs", "train_steps") if k in stored}
+            schedule_report.warn_if_reshaped(model_fn, settings.replace(**length), settings)
+        self._bind()
+        files.remove(self.folder.file(run_folder.RESULT))
+        _log.info(
+            "%s %s from step %d to %d, batch %d, on %d replica%s (%s)",
+            "Resuming" if start else "Training",
+            *(self.experiment.dataset_name, start, end, settings.batch_size),
+            *(self.cluster.replicas, "s" * (self.cluster.replicas > 1)),
+            ", ".join(self.cluster.devices),
+        )
+        schedule_report.log_schedule(model_fn, settings)
+
+    def _bind(self) -> None:
+        settings, dataset = self.settings, self.experiment.dataset_name
+        self.folder.bind(settings, dataset)
+        name = "+".join(self.estimator.networks)
+        self.logger.log_run_info(name, dataset, settings.as_dict(), settings.benchmark_test_id)
+
+    def _warn(self) -> None:
+        if self.warning:
+            console.warn_prominently(self.warning)
+        if self.settings.use_synthetic_data:
+            _log.warning("the data is synthetic: only this run's speed means anything")
+
+    def _evaluate(self, hooks: list[Any] | None = None) -> Evaluation:
+        results = self.estimator.evaluate(
+            self.experiment.eval_input_fn, self.settings.max_eval_steps, hooks
+        )
+        scores = ", ".join(f"{name} {value:.4f}" for name, value in _metrics(results).items())
+        step, count = results["global_step"], results["eval_examples"]
+        _log.info("Evaluation at step %d on %d examples: %s", step, count, scores)
+        return results
+
+    def _record(self, loop: TrainLoop, history: History) -> None:
+        """In this order, so that a kill in between only makes the rerun evaluate again."""
+        loop.saver.wait()
+        if history.best is history.evaluations[-1]:
+            self.folder.best.save(loop.step, self.estimator.state.snapshot())
+        self.folder.write(run_folder.EVALUATIONS, history.evaluations)
+
+    def _result(self, stop_reason: str, history: History) -> Result:
+        last = history.evaluations[-1] if history.evaluations else {}
+        return {
+            "stop_reason": stop_reason,
+            "global_step": self.estimator.state.step,
+            "replicas": self.cluster.replicas,
+            "devices": self.cluster.devices,
+            "metrics": _metrics(last),
+            "eval_examples": last.get("eval_examples", 0),
+            "evaluations": history.evaluations,
+            "best": history.best,
+            "weights_sha256": self.estimator.state.weights_sha256(),
+        }
+
+    def _export(self, result: Result, earlier: Result) -> dict[str, Any]:
+        """Exports the last weights, or the best if patience ran out, unless that is done."""
+        folder, on_chief = self.folder, self.cluster.on_chief
+        to_best = result["stop_reason"] == "patience"
+        step = result["best"]["global_step"] if to_best else result["global_step"]
+        current = earlier.get("weights_sha256") == result["weights_sha256"]
+        exports = on_chief(folder.exports)
+        if current and exports and earlier.get("export", {}).get("global_step") == step:
+            path = exports[-1]
+        else:
+            path = self.estimator.export_saved_model(
+                folder.file(run_folder.EXPORT),
+                checkpoint_path=folder.best.folder if to_best else None,
+            )
+            on_chief(lambda: folder.keep_only_export(path))
+        base = self.settings.export_dir
+        if base and os.path.abspath(base) != os.path.abspath(folder.file(run_folder.EXPORT)):
+            path = on_chief(lambda: saved_model.copy(path, base))
+        _log.info("The SavedModel of step %d is in %s", step, path)
+        return {"path": path, "global_step": step}
+
+
+def _metrics(evaluation: Evaluation) -> dict[str, float]:
+    return {k: v for k, v in evaluation.items() if k not in ("global_step", "eval_examples")}
+
+
+def _kept_from(earlier: Result) -> set[str]:
+    """What only the process that did the training can say."""
+    return earlier.keys() & {
+        "replicas",
+        "devices",
+        "examples_per_sec",
+        "checkpoint_seconds",
+        "train_seconds",
+    }

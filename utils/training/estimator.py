@@ -1,0 +1,260 @@
+"""tf.estimator's contract, on tf.distribute and Keras 3."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official.utils import files
+from official.utils.errors import InputError, Preempted
+from official.utils.export import saved_model
+from official.utils.logs.progress import ProgressLines
+from official.utils.logs.summaries import SummaryHook
+from official.utils.training import checkpoints, signals
+from official.utils.training.cluster import Cluster
+from official.utils.training.contract import ModeKeys, Networks, Serving
+from official.utils.training.feed import Feed, InputFn, takes_context
+from official.utils.training.hooks import Hooks, RunInfo
+from official.utils.training.inference import Inference
+from official.utils.training.lock import locked_by_chief
+from official.utils.training.loop import TrainLoop
+from official.utils.training.model_fn import ModelFn
+from official.utils.training.run_config import RunConfig
+from official.utils.training.saver import Saver
+from official.utils.training.state import TrainState, build_networks, named_weights
+from official.utils.training.train_step import TrainStep
+from official.utils.training.warm_start import WarmStart
+
+_log = logging.getLogger(__name__)
+
+
+class Estimator:
+    """Trains, evaluates and exports a model_fn. Each call starts from the newest checkpoint.
+
+    With several workers, each makes the same calls.
+    """
+
+    def __init__(
+        self,
+        model_fn: ModelFn,
+        model_dir: files.PathLike | None = None,
+        config: RunConfig | None = None,
+        params: Any = None,
+        warm_start_from: WarmStart | files.PathLike | None = None,
+    ) -> None:
+        """`warm_start_from` gives the initial weights, which count until there is a checkpoint."""
+        if not isinstance(model_fn, ModelFn):
+            raise InputError("decorate the model_fn with @model(networks_fn, optimizers_fn)")
+        self.model_fn = model_fn
+        self.params = model_fn.resolve(params)
+        config = (config or RunConfig()).completed_by(self.params)
+        folders = {os.path.expanduser(each) for each in (model_dir, config.model_dir) if each}
+        if len(folders) > 1:
+            raise InputError(f"model_dir is {model_dir}, but RunConfig has {config.model_dir}")
+        self.model_dir = folders.pop() if folders else tempfile.mkdtemp(prefix="official-")
+        self.config = config.replace(model_dir=self.model_dir)
+        if isinstance(warm_start_from, str | os.PathLike):
+            warm_start_from = WarmStart(os.fspath(warm_start_from))
+        self._warm_start = warm_start_from
+        self.cluster = Cluster(config.train_distribute or _one_device())
+        self.feed = Feed(self.cluster, self.config, self.params)
+        self._checkpoints = checkpoints.Checkpoints(
+            files.join(self.model_dir, checkpoints.FOLDER), keep=config.keep_checkpoint_max
+        )
+        self._loop: TrainLoop | None = None
+        self._build()
+
+    @property
+    def networks(self) -> Networks:
+        """The Keras networks, with the weights that the last call left in them."""
+        return self.state.networks
+
+    def latest_checkpoint(self) -> str | None:
+        """The newest checkpoint that is whole."""
+        return self.cluster.on_chief(self._checkpoints.newest)
+
+    def train(
+        self,
+        input_fn: InputFn,
+        hooks: Iterable[Any] | None = None,
+        steps: int | None = None,
+        max_steps: int | None = None,
+    ) -> "Estimator":
+        """Takes `steps` more steps, or goes on to step `max_steps`, or until the input ends.
+
+        Raises:
+            Preempted: on SIGTERM or Ctrl-C, after saving.
+            Diverged: when the loss is not finite, without saving.
+        """
+        if steps is not None and max_steps is not None:
+            raise InputError("give steps or max_steps, not both")
+        for name, value in (("steps", steps), ("max_steps", max_steps)):
+            if value is not None and value <= 0:
+                raise InputError(f"{name} must be positive; got {value}")
+        progress = ProgressLines(self.config.log_step_count_steps)
+        with self.training(input_fn, [progress, *(hooks or ())]) as loop:
+            target = loop.step + steps if steps else max_steps
+            if not loop.run_until(target) and target:
+                _log.warning("the input ended at step %d, before step %d", loop.step, target)
+        return self
+
+    @contextmanager
+    def training(self, input_fn: InputFn, hooks: Iterable[Any] = ()) -> Iterator[TrainLoop]:
+        """A loop that keeps its input and its hooks between evaluations.
+
+        Inside, `evaluate`, `predict` and `export_saved_model` use the weights in training.
+        """
+        cluster, config = self.cluster, self.config
+        all_hooks = Hooks(
+            [SummaryHook(self.model_dir, config.save_summary_steps), *hooks]
+            if cluster.is_chief
+            else []
+        )
+        with locked_by_chief(self.model_dir, cluster), signals.stop_request() as stop_request:
+            path = cluster.on_chief(lambda: self._checkpoints.newest(set_aside=True))
+            if path is None:
+                self.initialize()
+            else:
+                self.state.load(checkpoints.read(path), path)
+                if not takes_context(input_fn):
+                    _log.warning(
+                        "resuming at step %d, but the data order is not exact: an input_fn "
+                        "without a `context` parameter starts afresh",
+                        self.state.step,
+                    )
+            self._is_initial = False
+            self._loop = loop = TrainLoop(
+                state=self.state,
+                train_step=self._train_step,
+                open_input=lambda step: self.feed.training(input_fn, step),
+                saver=Saver(self.state, self._checkpoints, config, writes=cluster.is_chief),
+                hooks=all_hooks,
+                cluster=cluster,
+                config=config,
+                stop_request=stop_request,
+            )
+            try:
+                run = RunInfo(self.model_dir, loop.step, self.networks, cluster.replicas)
+                all_hooks.notify("begin", run)
+                yield loop
+            finally:
+                self._loop = None
+                try:
+                    loop.saver.wait()
+                finally:
+                    all_hooks.notify("end", loop.last_report)
+
+    def evaluate(
+        self,
+        input_fn: InputFn,
+        steps: int | None = None,
+        hooks: Iterable[Any] | None = None,
+        checkpoint_path: files.PathLike | None = None,
+    ) -> dict[str, Any]:
+        """The loss and the metrics, with `global_step` and `eval_examples`.
+
+        Each example counts once, on any number of replicas. `steps` limits the batches.
+        """
+        batches = self.feed.stacked(input_fn, ModeKeys.EVAL)
+        if steps is None and batches.cardinality() == tf.data.INFINITE_CARDINALITY:
+            raise InputError("the evaluation data repeats for ever; give steps or max_eval_steps")
+        loop = self._loop
+        with self._weights_of(checkpoint_path):
+            results = self._inference.evaluate(
+                batches if steps is None else batches.take(steps),
+                interrupted=loop.stop_request.is_set if loop else lambda: False,
+            )
+        if results is None:
+            raise Preempted(self.state.step)
+        results["global_step"] = self.state.step
+        if self.cluster.is_chief:
+            standing = loop.hooks if loop else Hooks([SummaryHook(self.model_dir, None)])
+            for each in (standing, Hooks(hooks or ())):
+                each.notify("after_evaluation", results)
+        return results
+
+    def predict(
+        self,
+        input_fn: InputFn,
+        predict_keys: Iterable[str] | None = None,
+        checkpoint_path: files.PathLike | None = None,
+        yield_single_examples: bool = True,
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """A dict of predictions for each example, or for each batch, in order."""
+        keys = list(predict_keys or ())
+        with self._weights_of(checkpoint_path):
+            for batch in self._inference.predict(self.feed.stacked(input_fn, ModeKeys.PREDICT)):
+                if unknown := [key for key in keys if key not in batch]:
+                    raise InputError(f"no prediction is named {unknown[0]!r}; see {list(batch)}")
+                chosen = {key: batch[key] for key in keys or batch}
+                if yield_single_examples:
+                    rows = zip(*chosen.values(), strict=True)
+                    yield from (dict(zip(chosen, row, strict=True)) for row in rows)
+                else:
+                    yield chosen
+
+    def export_saved_model(
+        self,
+        export_dir_base: files.PathLike,
+        serving: Serving | None = None,
+        checkpoint_path: files.PathLike | None = None,
+    ) -> str:
+        """Writes a SavedModel to a new, numbered folder in `export_dir_base`, and returns that."""
+        if serving is None and self.model_fn.serving_fn:
+            serving = self.model_fn.serving_fn(self.params)
+        chosen = serving or Serving(self.feed.features_spec)
+        if chosen.inputs is None:
+            raise InputError("the input's shape is unknown: give a Serving, or evaluate first")
+
+        def export() -> str:
+            # A copy on one device: a mirrored variable would be stored once for each replica.
+            networks = build_networks(self.model_fn, self.params, self.config)
+            for name, variable in named_weights(networks).items():
+                variable.assign(self.state.weights[name].numpy())
+            base, step = os.fspath(export_dir_base), self.state.step
+            return saved_model.write(base, self.model_fn, self.params, networks, chosen, step)
+
+        with self._weights_of(checkpoint_path):
+            return self.cluster.on_chief(export)
+
+    def _build(self) -> None:
+        model_fn, params, config, cluster = self.model_fn, self.params, self.config, self.cluster
+        self.state = TrainState(model_fn, params, config, cluster.strategy)
+        self._train_step = TrainStep(model_fn, params, config, cluster.strategy, self.state)
+        self._inference = Inference(model_fn, params, cluster, self.networks, xla=config.xla)
+        self._is_initial, self._is_warm = True, False
+
+    def initialize(self) -> None:
+        """Puts the initial weights in place. Other methods do so when there is no checkpoint."""
+        if not self._is_initial:
+            self._build()
+        if self._warm_start and not self._is_warm:
+            self._warm_start.apply(self.state)
+            self._is_warm = True
+
+    @contextmanager
+    def _weights_of(self, checkpoint_path: files.PathLike | None) -> Iterator[None]:
+        if self._loop and checkpoint_path:
+            raise InputError("checkpoint_path would replace the weights in training")
+        if not self._loop:
+            path = checkpoint_path and checkpoints.locate(os.fspath(checkpoint_path))
+            if path := path or self.latest_checkpoint():
+                self.state.load_for_inference(checkpoints.read(path), path)
+                self._is_initial = False
+            else:
+                self.initialize()
+                if not self._warm_start:
+                    _log.warning("%s has no checkpoint; using untrained weights", self.model_dir)
+        with self.state.averaged():
+            yield
+
+
+def _one_device() -> tf.distribute.Strategy:
+    return tf.distribute.OneDeviceStrategy(
+        "GPU:0" if tf.config.list_logical_devices("GPU") else "CPU:0"
+    )

@@ -1,0 +1,53 @@
+"""A run's evaluations. The best score, patience and a reached threshold all follow from them."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from official.utils.errors import InputError
+from official.utils.misc.model_helpers import past_stop_threshold
+from official.utils.training.experiment import Experiment
+
+Evaluation = Mapping[str, Any]
+
+
+class History:
+    def __init__(self, experiment: Experiment, evaluations: list[Evaluation]) -> None:
+        self.evaluations = evaluations
+        self._metric = experiment.metric
+        self._sign = 1 if experiment.higher_is_better else -1
+        self._settings = experiment.params
+
+    def add(self, evaluation: Evaluation) -> None:
+        if self._metric not in evaluation:
+            raise InputError(f"no metric is named {self._metric!r}; there are {list(evaluation)}")
+        self.evaluations.append(evaluation)
+
+    def covers(self, step: int) -> bool:
+        return bool(self.evaluations) and self.evaluations[-1]["global_step"] == step
+
+    @property
+    def best(self) -> Evaluation | None:
+        """The first evaluation with the best score."""
+        return max(self.evaluations, key=self._score, default=None)
+
+    def stop_reason(self) -> str | None:
+        settings, best = self._settings, self.best
+        if best is None:
+            return None
+        threshold = settings.stop_threshold
+        if threshold is not None and past_stop_threshold(
+            self._sign * threshold, self._score(self.evaluations[-1])
+        ):
+            return "threshold"
+        # An evaluation that only a cap brought about does not use up patience.
+        waited = sum(
+            each["global_step"] > best["global_step"]
+            and each["global_step"] % settings.steps_between_evals == 0
+            for each in self.evaluations
+        )
+        return "patience" if settings.patience and waited >= settings.patience else None
+
+    def _score(self, evaluation: Evaluation) -> float:
+        score = evaluation.get(self._metric)
+        return -math.inf if score is None or math.isnan(score) else self._sign * score

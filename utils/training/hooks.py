@@ -1,0 +1,108 @@
+"""How other code watches a run. Logging and profiling are hooks, not branches in the loop."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from official.utils.errors import InputError
+from official.utils.training.contract import Networks
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    model_dir: str
+    start_step: int
+    networks: Networks
+    replicas: int
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Examples and seconds since training reached a steady state. Evaluation is left out."""
+
+    examples: int = 0
+    seconds: float = 0.0
+
+    def __add__(self, other: "Pace") -> "Pace":
+        return Pace(self.examples + other.examples, self.seconds + other.seconds)
+
+    def __sub__(self, other: "Pace") -> "Pace":
+        return Pace(self.examples - other.examples, self.seconds - other.seconds)
+
+    @property
+    def examples_per_sec(self) -> float | None:
+        return self.examples / self.seconds if self.examples > 0 and self.seconds > 0 else None
+
+
+class StepReport:
+    """One finished step. Reading more than `step` makes Python wait for the device."""
+
+    def __init__(
+        self, step: int, tensors: Mapping[str, tf.Tensor], pace: Callable[[], Pace] = Pace
+    ) -> None:
+        self.step = step
+        self._tensors = tensors
+        self._pace = pace
+
+    @functools.cached_property
+    def values(self) -> dict[str, float]:
+        """The loss, learning rate and metrics of this step's global batch."""
+        return {name: float(tensor) for name, tensor in self._tensors.items()}
+
+    @property
+    def pace(self) -> Pace:
+        return self._pace()
+
+
+class Hook:
+    """The protocol. Inheriting is optional, and so is each member. Hooks run on the chief only."""
+
+    every_n_steps: int | None = 1
+    """`after_step` runs at multiples of this; a call of several steps ends there.
+
+    None runs it whenever a call has ended anyway, which suits a hook that goes by the clock.
+    """
+
+    def begin(self, run: RunInfo) -> None:
+        """Before the first step."""
+
+    def after_step(self, report: StepReport) -> None:
+        """After a step at which this hook is due."""
+
+    def after_evaluation(self, results: Mapping[str, float]) -> None:
+        """With what Estimator.evaluate returns."""
+
+    def end(self, report: StepReport | None) -> None:
+        """After the last step, if there was one, however training ended."""
+
+
+class Hooks:
+    def __init__(self, hooks: Iterable[Any]) -> None:
+        self._hooks = list(hooks)
+        events = ("begin", "after_step", "after_evaluation", "end")
+        for hook in self._hooks:
+            if not any(hasattr(hook, event) for event in events):
+                raise InputError(f"{hook!r} is no hook: it has none of {', '.join(events)}")
+        self._stepping = [
+            (hook, getattr(hook, "every_n_steps", 1))
+            for hook in self._hooks
+            if getattr(type(hook), "after_step", None) is not Hook.after_step
+            and hasattr(hook, "after_step")
+        ]
+
+    @property
+    def periods(self) -> list[int]:
+        return [period for _, period in self._stepping if period]
+
+    def after_step(self, report: StepReport) -> None:
+        for hook, period in self._stepping:
+            if not period or report.step % period == 0:
+                hook.after_step(report)
+
+    def notify(self, event: str, argument: Any) -> None:
+        for hook in self._hooks:
+            if hasattr(hook, event):
+                getattr(hook, event)(argument)

@@ -1,0 +1,103 @@
+"""Evaluation and prediction.
+
+Their steps hold no collective, so workers need not keep pace, and their shards may differ in
+length. The workers meet once, at the end.
+"""
+
+import io
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official.utils.errors import InputError
+from official.utils.training.cluster import Cluster
+from official.utils.training.contract import ModeKeys, Networks
+from official.utils.training.feed import Batch
+from official.utils.training.model_fn import ModelFn
+from official.utils.training.totals import totals_of
+
+
+class Inference:
+    def __init__(
+        self, model_fn: ModelFn, params: Any, cluster: Cluster, networks: Networks, *, xla: bool
+    ) -> None:
+        self._model_fn = model_fn
+        self._params = params
+        self._cluster = cluster
+        self._networks = networks
+        self._xla = xla
+        self._evaluate = self._on_each_replica(self._evaluate_batch)
+        self._predict = self._on_each_replica(self._predict_batch)
+
+    def evaluate(
+        self, batches: tf.data.Dataset, interrupted: Callable[[], bool]
+    ) -> dict[str, Any] | None:
+        """The metrics and `eval_examples`, or None if a worker was interrupted."""
+        step = self._evaluate.get_concrete_function(batches.element_spec)
+        totals_spec, rows_spec = step.structured_outputs[0]
+        sums = np.zeros(len(tf.nest.flatten(totals_spec)), np.float64)
+        chunks = []
+        for batch in batches.prefetch(2):
+            if interrupted():
+                break
+            for (totals, rows), mask in zip(step(batch), batch.mask.numpy(), strict=True):
+                sums += tf.stack(tf.nest.flatten(totals)).numpy()
+                chunks.append([row.numpy()[mask > 0] for row in tf.nest.flatten(rows)])
+        if self._cluster.any(interrupted())[0]:
+            return None
+        columns = [np.concatenate(column) for column in zip(*chunks, strict=True)]
+        shards = self._from_all_workers([sums, *columns])
+        totals = tf.nest.pack_sequence_as(totals_spec, list(sum(shard[0] for shard in shards)))
+        if not totals.examples:
+            raise InputError("the evaluation data holds no examples")
+        results: dict[str, Any] = {name: float(mean) for name, mean in totals.means().items()}
+        if self._model_fn.score_fn:
+            parts = zip(*(shard[1:] for shard in shards if len(shard) > 1), strict=True)
+            rows = tf.nest.pack_sequence_as(rows_spec, [np.concatenate(part) for part in parts])
+            scores = self._model_fn.score_fn(*rows, self._params)
+            results |= {name: float(score) for name, score in scores.items()}
+        return results | {"eval_examples": round(totals.examples)}
+
+    def predict(self, batches: tf.data.Dataset) -> Iterator[dict[str, np.ndarray]]:
+        """Batches of predictions, in the order of the input."""
+        step = self._predict.get_concrete_function(batches.element_spec)
+        for batch in batches.prefetch(2):
+            parts, real = step(batch), batch.mask.numpy().reshape(-1) > 0
+            yield {name: np.concatenate([part[name] for part in parts])[real] for name in parts[0]}
+
+    def _evaluate_batch(self, batch: Batch) -> Any:
+        spec = self._model_fn(*batch.arguments, ModeKeys.EVAL, self._params, self._networks)
+        rows = (dict(spec.predictions), batch.labels) if self._model_fn.score_fn else ()
+        return totals_of(spec, batch.mask), rows
+
+    def _predict_batch(self, batch: Batch) -> dict[str, tf.Tensor]:
+        spec = self._model_fn(batch.features, None, ModeKeys.PREDICT, self._params, self._networks)
+        if not spec.predictions:
+            raise InputError("the model_fn returns no predictions")
+        return dict(spec.predictions)
+
+    def _on_each_replica(self, function: Callable[[Batch], Any]) -> Any:
+        strategy = self._cluster.strategy
+        if self._xla:
+            function = tf.function(function, jit_compile=True, autograph=False)
+
+        def run(stacked: Batch) -> Any:
+            batch = self._cluster.per_replica(
+                lambda index: tf.nest.map_structure(lambda tensor: tensor[index], stacked)
+            )
+            return strategy.experimental_local_results(
+                strategy.run(lambda own: function(own), (batch,))
+            )
+
+        return tf.function(run, autograph=False)
+
+    def _from_all_workers(self, arrays: list[np.ndarray]) -> list[list[np.ndarray]]:
+        if self._cluster.size == 1:
+            return [arrays]
+        buffer = io.BytesIO()
+        # Strings come as objects, which NumPy would have to pickle.
+        np.savez(buffer, *(each.astype(bytes) if each.dtype == object else each for each in arrays))
+        messages = self._cluster.gather(buffer.getvalue())
+        return [list(np.load(io.BytesIO(message)).values()) for message in messages]

@@ -1,0 +1,109 @@
+"""The Python loop around the compiled step: hooks, checkpoints and the reasons to stop."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from official.utils.errors import Preempted
+from official.utils.training.cluster import Cluster
+from official.utils.training.hooks import Hooks, Pace, StepReport
+from official.utils.training.run_config import RunConfig
+from official.utils.training.saver import Saver
+from official.utils.training.state import TrainState
+from official.utils.training.train_step import TrainStep
+
+SECONDS_BETWEEN_POLLS = 1.0
+STEPS_BETWEEN_CLUSTER_POLLS = 10
+
+
+class TrainLoop:
+    """Made by `Estimator.training`."""
+
+    def __init__(
+        self,
+        *,
+        state: TrainState,
+        train_step: TrainStep,
+        open_input: Callable[[int], Any],
+        saver: Saver,
+        hooks: Hooks,
+        cluster: Cluster,
+        config: RunConfig,
+        stop_request: threading.Event,
+    ) -> None:
+        self.saver = saver
+        self.hooks = hooks
+        self.stop_request = stop_request
+        self.step = state.step
+        self.last_report: StepReport | None = None
+        self._state = state
+        self._train_step = train_step
+        self._open_input = open_input
+        self._cluster = cluster
+        self._config = config
+        self._iterator: Any = None
+        self._polled_at = time.monotonic()
+        self._pace = Pace()
+        self._since: Pace | None = None
+        self._cluster_period = max(STEPS_BETWEEN_CLUSTER_POLLS, config.iterations_per_loop)
+
+    def run_until(self, target: int | None) -> bool:
+        """Trains to step `target` and saves. False means that the input ended first.
+
+        The next call then starts the input afresh.
+        """
+        self._iterator = self._iterator or self._open_input(self.step)
+        self._since = self._now() if self.last_report else None
+        try:
+            while self._iterator and (target is None or self.step < target):
+                self._advance(target)
+            self.saver.save()
+        finally:
+            self._pace, self._since = self.pace(), None
+        return self._iterator is not None
+
+    def pace(self) -> Pace:
+        return self._pace + (self._now() - self._since if self._since else Pace())
+
+    def _now(self) -> Pace:
+        return Pace(int(self._state.examples.numpy()), time.monotonic())
+
+    def _advance(self, target: int | None) -> None:
+        count = self._steps_to_next_event(target)
+        done, values = self._train_step.run(self._iterator, count)
+        if done < count:
+            self._iterator = None
+        if not done:
+            return
+        self._since = self._since or self._now()  # the first call, which traces, is not timed
+        self.step += done
+        self.last_report = StepReport(self.step, values, self.pace)
+        self.hooks.after_step(self.last_report)
+        stop, overdue = self._poll()
+        period = self._config.save_checkpoints_steps
+        if stop or overdue or (period and self.step % period == 0):
+            self.saver.save()
+        if stop:
+            raise Preempted(self.step)
+
+    def _steps_to_next_event(self, target: int | None) -> int:
+        periods = [*self.hooks.periods, self._config.save_checkpoints_steps]
+        periods += [self._cluster_period] if self._cluster.size > 1 else []
+        distances = [period - self.step % period for period in periods if period]
+        distances += [] if target is None else [target - self.step]
+        return min(self._config.iterations_per_loop, *distances, 2**30)
+
+    def _poll(self) -> list[bool]:
+        """Whether to stop, and whether to save. Waits for the device only now and then.
+
+        Workers must decide alike, so they poll at fixed steps rather than by their clocks.
+        """
+        if self._cluster.size > 1:
+            if self.step % self._cluster_period:
+                return [False, False]
+            self.saver.raise_if_diverged()
+        elif time.monotonic() - self._polled_at >= SECONDS_BETWEEN_POLLS:
+            self._polled_at = time.monotonic()
+            self.saver.raise_if_diverged()
+        return self._cluster.any(self.stop_request.is_set(), self.saver.is_overdue())

@@ -1,0 +1,61 @@
+"""A recipe as a program: from a command line to the driver."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+from absl import flags
+
+from official.utils.flags import command_line
+from official.utils.flags.settings import Scope
+from official.utils.logs import console
+from official.utils.training import driver
+from official.utils.training.driver import Result, S
+from official.utils.training.experiment import Experiment
+from official.utils.training.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Recipe(Generic[S]):
+    """A main module holds one, named `recipe`."""
+
+    settings: type[S]
+    plan: Callable[[S], Experiment]
+    """Reads the data and says what to run."""
+    small: Mapping[str, Any] = field(default_factory=dict)
+    """Overrides under which `python -m official check` is quick and needs no download."""
+
+    def main(self, arguments: Sequence[str] | None = None) -> None:
+        """Parses flags, runs, and turns a failure into one line and an exit status."""
+        arguments = sys.argv[1:] if arguments is None else arguments
+        if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(arguments):
+            about = sys.modules[self.plan.__module__].__doc__ or ""
+            print(f"{about.strip()}\n\nFlags:\n{command_line.help_text(self.settings)}")
+            return
+        with console.program():
+            self.run(command_line.overrides_from_arguments(self.settings, arguments))
+
+    def run(self, settings: S | Mapping[str, Any] | flags.FlagValues) -> Result:
+        """Runs on settings, overrides of the defaults, or parsed absl flags."""
+        return driver.run(self.resolve(settings), self.plan)
+
+    def resolve(self, given: S | Mapping[str, Any] | flags.FlagValues) -> S:
+        """For eval_only, what is not given comes from the run folder rather than the defaults."""
+        if isinstance(given, flags.FlagValues):
+            given = command_line.overrides_from_flags(self.settings, given)
+        if not isinstance(given, Mapping):
+            return given
+        settings = self.settings.create(given)
+        if not settings.eval_only:
+            return settings
+        folder = RunFolder(settings.model_dir)
+        if not folder.checkpoints.steps():
+            return settings
+        stored = folder.stored_settings(self.settings, Scope.MODEL, Scope.TRAINING)
+        data_dir = folder.stored_settings(self.settings, Scope.FREE).get("data_dir")
+        if settings.data_dir:
+            stored.pop("use_synthetic_data", None)
+        elif data_dir:
+            stored["data_dir"] = data_dir
+        return self.settings.create(stored | self.settings.canonical(given))

@@ -1,0 +1,142 @@
+"""A run folder's files, which docs/run-folder.md lists, and the settings that it is bound to."""
+
+import json
+import logging
+import re
+from typing import Any
+
+from official.utils import files
+from official.utils.errors import InputError
+from official.utils.flags.settings import Scope, Settings
+from official.utils.training import checkpoints
+
+_log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+SETTINGS = "settings.json"
+EVALUATIONS = "evaluations.json"
+RESULT = "result.json"
+EXPORT = "export"
+
+_EVENTS = r"events\.out\.tfevents\..*"
+_OWN_ENTRIES = {
+    checkpoints.FOLDER: checkpoints.OWN_FILE.pattern,
+    checkpoints.BEST_FOLDER: checkpoints.OWN_FILE.pattern,
+    EXPORT: r"\d+(\.tmp)?",
+    "eval": _EVENTS,
+    "plugins/profile": r"[\d_]+",
+    "plugins": "(?!)",
+    "": rf"{_EVENTS}|(metric|benchmark_run)\.log|(evaluations|result)\.json(\.tmp)?",
+}
+_NOT_WORTH_MENTIONING = {"clean", "eval_only", "model_dir"}
+
+
+class RunFolder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.checkpoints = checkpoints.Checkpoints(self.file(checkpoints.FOLDER))
+        self.best = checkpoints.Checkpoints(self.file(checkpoints.BEST_FOLDER), keep=1)
+
+    def file(self, name: str) -> str:
+        return files.join(self.path, name)
+
+    def record(self) -> dict[str, Any] | None:
+        """settings.json: `format_version`, `dataset` and `settings`."""
+        record = self.read(SETTINGS)
+        if record is None:
+            return None
+        if not (
+            isinstance(record, dict)
+            and isinstance(record.get("format_version"), int)
+            and isinstance(record.get("settings"), dict)
+        ):
+            raise InputError(f"{self.file(SETTINGS)} was not written by a run; use another folder")
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{self.file(SETTINGS)} has format {record['format_version']}, and this release "
+                f"reads up to {FORMAT_VERSION}; upgrade reference-zoo"
+            )
+        return record
+
+    def read(self, name: str) -> Any:
+        return files.read_json(self.file(name)) if files.exists(self.file(name)) else None
+
+    def write(self, name: str, value: Any) -> None:
+        files.write_json(self.file(name), value)
+
+    def evaluations(self, up_to_step: float) -> list[Any]:
+        """Later ones belong to checkpoints that were lost, and will be made again."""
+        try:
+            return [e for e in self.read(EVALUATIONS) or [] if e["global_step"] <= up_to_step]
+        except (KeyError, TypeError):
+            raise InputError(f"{self.file(EVALUATIONS)} is not a list of evaluations") from None
+
+    def stored_settings(self, cls: type[Settings], *scopes: Scope) -> dict[str, Any]:
+        """The recorded values of those fields of `cls` that have one of these scopes."""
+        record, described = self.record(), cls.describe()
+        return {
+            name: value
+            for name, value in (record["settings"] if record else {}).items()
+            if name in described and described[name].scope in scopes and name not in cls.refused
+        }
+
+    def require_same(self, settings: Settings, dataset: str, *scopes: Scope) -> None:
+        """Refuses settings that would change what the checkpoints mean."""
+        record = self.record()
+        if record is None or not self.checkpoints.steps():
+            return
+        differences = self._differences(settings, *scopes)
+        if Scope.TRAINING in scopes and record.get("dataset") != dataset:
+            differences.insert(0, f"the dataset is {dataset}, was {record.get('dataset')}")
+        if differences:
+            raise InputError(
+                f"{self.path} holds a run with other settings: {'; '.join(differences)}. "
+                "Use another --model_dir, or --clean to start again"
+            )
+
+    def bind(self, settings: Settings, dataset: str) -> None:
+        if changes := self._differences(settings, Scope.FREE):
+            _log.info("Changed since the last start: %s", "; ".join(changes))
+        record = {"format_version": FORMAT_VERSION, "dataset": dataset}
+        self.write(SETTINGS, record | {"settings": settings.as_dict()})
+
+    def require_ours(self) -> None:
+        """Refuses a folder in which a run would overwrite somebody else's files."""
+        if self.record() is None:
+            for name in (RESULT, EVALUATIONS):
+                if files.exists(self.file(name)):
+                    raise InputError(f"{self.file(name)} belongs to no run; use another folder")
+            if exports := self._own_entries(EXPORT):
+                raise InputError(f"{exports[0]} belongs to no run; use another folder")
+
+    def clean(self) -> None:
+        """Removes what a run wrote. The settings go last, so that a clean can be repeated."""
+        with files.writing(self.path):
+            for folder in _OWN_ENTRIES:
+                for path in self._own_entries(folder):
+                    files.remove(path)
+                if folder and files.is_dir(path := self.file(folder)) and not files.list_dir(path):
+                    files.remove(path)
+            files.remove(self.file(SETTINGS))
+
+    def exports(self) -> list[str]:
+        """The finished SavedModels, oldest first."""
+        return [path for path in self._own_entries(EXPORT) if path[-1].isdigit()]
+
+    def keep_only_export(self, kept: str) -> None:
+        with files.writing(self.file(EXPORT)):
+            for path in set(self._own_entries(EXPORT)) - {kept}:
+                files.remove(path)
+
+    def _own_entries(self, folder: str) -> list[str]:
+        path = self.file(folder)
+        names = (name for name in files.list_dir(path) if re.fullmatch(_OWN_ENTRIES[folder], name))
+        return [files.join(path, name) for name in names]
+
+    def _differences(self, settings: Settings, *scopes: Scope) -> list[str]:
+        now = json.loads(files.to_json(settings.as_dict()))
+        return [
+            f"{name} is {now[name]!s:.60}, was {before!s:.60}"
+            for name, before in self.stored_settings(type(settings), *scopes).items()
+            if now[name] != before and name not in _NOT_WORTH_MENTIONING
+        ]

@@ -1,0 +1,40 @@
+"""Learning-rate schedules, as functions of the step."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+class Schedule(keras.optimizers.schedules.LearningRateSchedule):
+    """Lets a Keras optimizer use a plain function of the step, which it gets as a float."""
+
+    def __init__(self, function: Callable[[tf.Tensor], tf.Tensor]) -> None:
+        self._function = function
+
+    def __call__(self, step: Any) -> tf.Tensor:
+        return tf.cast(self._function(tf.cast(step, tf.float64)), tf.float32)
+
+
+def piecewise(boundaries: Sequence[int], rates: Sequence[float]) -> Schedule:
+    """rates[i] up to and including step boundaries[i], and the last rate from then on."""
+    if len(rates) != len(boundaries) + 1:
+        raise ValueError(f"{len(boundaries)} boundaries need {len(boundaries) + 1} rates")
+
+    def rate(step: tf.Tensor) -> tf.Tensor:
+        passed = tf.cast(step > tf.constant(boundaries, tf.float64), tf.int32)
+        return tf.gather(tf.constant(rates, tf.float64), tf.reduce_sum(passed))
+
+    return Schedule(rate)
+
+
+def with_warmup(schedule: Schedule, peak: float, steps: int) -> Schedule:
+    """A straight line from zero to `peak` in place of the schedule's first `steps` steps."""
+    if not steps:
+        return schedule
+    return Schedule(
+        lambda step: tf.where(
+            step < steps, tf.cast(peak * step / steps, tf.float32), schedule(step)
+        )
+    )

@@ -1,0 +1,31 @@
+"""SIGTERM and Ctrl-C, held back until the run can save.
+
+TensorFlow's PreemptionCheckpointHandler is no option: it queries a cloud metadata server.
+"""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+@contextmanager
+def stop_request() -> Iterator[threading.Event]:
+    """An event that either signal sets. A second Ctrl-C interrupts at once."""
+    requested = threading.Event()
+
+    def handle(number: int, _: Any) -> None:
+        if requested.is_set() and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        requested.set()
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handle) for number in _SIGNALS if in_main_thread}
+    try:
+        yield requested
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

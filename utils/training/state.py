@@ -1,0 +1,218 @@
+"""Everything that training changes, as variables with stable names.
+
+tf.train.Checkpoint silently leaves out Keras layers that are held in lists or dicts, so the
+state is collected from each network's own list of variables instead.
+"""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from official.utils.errors import InputError
+from official.utils.training.contract import Networks, Optimizers, Subset
+from official.utils.training.model_fn import ModelFn, precision
+from official.utils.training.run_config import RunConfig
+
+Values = dict[str, np.ndarray]
+FP16_LOSS_SCALE = 128
+
+
+@dataclass(frozen=True)
+class Update:
+    """One optimizer and the variables of network `name` that it owns."""
+
+    name: str
+    optimizer: keras.Optimizer
+    variables: list[keras.Variable]
+
+
+class TrainState:
+    def __init__(
+        self, model_fn: ModelFn, params: Any, config: RunConfig, strategy: tf.distribute.Strategy
+    ) -> None:
+        keras.utils.set_random_seed(config.seed)
+        with strategy.scope():
+            self.networks = build_networks(model_fn, params, config)
+            self.updates = list(_updates(self.networks, model_fn.optimizers_fn(params), config))
+            self.weights = named_weights(self.networks)
+            self.seeds = _unique(
+                variable
+                for network in self.networks.values()
+                for variable in network.variables
+                if variable.name == "seed_generator_state"
+            )
+            self.statistics = _unique(
+                variable
+                for update in self.updates
+                for layer in layers_of(self.networks[update.name])
+                for variable in own_weights(layer)
+                if layer.trainable and not variable.trainable and "float" in variable.dtype
+            )
+            """What layers update by themselves as they train: batch norm's moving statistics."""
+            trained = [variable for update in self.updates for variable in update.variables]
+            changing = {id(variable) for variable in trained + self.statistics}
+            self.averages = {
+                name: tf.Variable(variable.numpy(), trainable=False)
+                for name, variable in self.weights.items()
+                if config.ema_decay and id(variable) in changing
+            }
+            self.global_step, self.examples, self.diverged_at = (
+                tf.Variable(0, dtype=tf.int64, trainable=False) for _ in range(3)
+            )
+        self._saved = {"global_step": self.global_step}
+        self._saved |= {f"networks/{name}": each.value for name, each in self.weights.items()}
+        self._saved |= {f"averages/{name}": each for name, each in self.averages.items()}
+        for index, update in enumerate(self.updates):
+            # A constant rate is a variable too, but it is for params to decide.
+            slots = [each for each in update.optimizer.variables if each.name != "learning_rate"]
+            for name, slot in zip(_stable_names(each.name for each in slots), slots, strict=True):
+                self._saved[f"optimizers/{index}/{name}"] = slot.value
+
+    @property
+    def step(self) -> int:
+        return int(self.global_step.numpy())
+
+    def snapshot(self) -> Values:
+        """A copy of everything that a checkpoint holds. Dropout seeds follow from the step."""
+        return {name: np.asarray(variable.numpy()) for name, variable in self._saved.items()}
+
+    def load(self, values: Values, source: str) -> None:
+        """Restores a snapshot whole, or changes nothing."""
+        _require_match(self._saved, values, source)
+        for name, variable in self._saved.items():
+            variable.assign(values[name])
+        self.diverged_at.assign(0)
+
+    def load_for_inference(self, values: Values, source: str) -> None:
+        """Restores the weights and the step, whatever optimizers wrote the snapshot."""
+        weights = inference_weights(values)
+        _require_match(self.weights, weights, source)
+        self.assign_weights(weights)
+        self.global_step.assign(values["global_step"])
+
+    def assign_weights(self, weights: Values) -> None:
+        for name, value in weights.items():
+            self.weights[name].assign(value)
+            if name in self.averages:
+                self.averages[name].assign(value)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Inside, the networks hold the moving averages of their weights, if there are any."""
+        trained = {name: self.weights[name].numpy() for name in self.averages}
+        try:
+            for name, average in self.averages.items():
+                self.weights[name].assign(average.numpy())
+            yield
+        finally:
+            for name, value in trained.items():
+                self.weights[name].assign(value)
+
+    def weights_sha256(self) -> str:
+        """A digest of the weights that evaluation uses, in the networks' order."""
+        digest = hashlib.sha256()
+        for name, variable in self.weights.items():
+            digest.update(np.asarray(self.averages.get(name, variable).numpy()).tobytes())
+        return digest.hexdigest()
+
+
+def build_networks(model_fn: ModelFn, params: Any, config: RunConfig) -> Networks:
+    with precision(config.dtype):
+        networks = model_fn.networks_fn(params)
+    for name, network in networks.items():
+        if not network.built:
+            raise InputError(f"network {name!r} is not built: give it a keras.Input, or call it")
+        for layer in layers_of(network):
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.synchronized |= config.sync_batch_norm
+                if layer.synchronized and config.xla:
+                    raise InputError(f"xla cannot compile the synchronized layer {layer.name!r}")
+    return networks
+
+
+def named_weights(networks: Networks) -> dict[str, keras.Variable]:
+    """By "network/layer/weight"."""
+    return {
+        f"{network_name}/{name}": variable
+        for network_name, network in networks.items()
+        for name, variable in zip(
+            _stable_names(each.path for each in network.weights), network.weights, strict=True
+        )
+    }
+
+
+def inference_weights(values: Values) -> Values:
+    """A snapshot's weights, or their averages where it has them, named as by `named_weights`."""
+    return {
+        name.removeprefix(prefix): value
+        for prefix in ("networks/", "averages/")
+        for name, value in values.items()
+        if name.startswith(prefix)
+    }
+
+
+def layers_of(network: keras.Layer) -> list[keras.Layer]:
+    """The network and every layer in it. Keras has no public way to reach into custom layers."""
+    return list(network._flatten_layers())
+
+
+def own_weights(layer: keras.Layer) -> list[keras.Variable]:
+    inner = {id(variable) for child in layers_of(layer)[1:] for variable in child.weights}
+    return [variable for variable in layer.weights if id(variable) not in inner]
+
+
+def _stable_names(paths: Iterable[str]) -> Iterator[str]:
+    """Replaces Keras's numbering (dense_7), which depends on what the process built before."""
+    seen: Counter[str] = Counter()
+    for path in paths:
+        name = re.sub(r"_\d+(?=[_/]|$)", "", path)
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name}#{seen[name]}"
+
+
+def _unique(variables: Iterable[keras.Variable]) -> list[keras.Variable]:
+    return list({id(variable): variable for variable in variables}.values())
+
+
+def _updates(networks: Networks, optimizers: Optimizers, config: RunConfig) -> Iterator[Update]:
+    scale = config.loss_scale or (FP16_LOSS_SCALE if config.dtype == "fp16" else 1)
+    for name, entry in optimizers.items():
+        if name not in networks:
+            raise InputError(f"optimizer {name!r} has no network; there are {list(networks)}")
+        for optimizer in entry if isinstance(entry, Sequence) else [entry]:
+            variables = networks[name].trainable_variables
+            if isinstance(optimizer, Subset):
+                variables = list(filter(optimizer.select, variables))
+                optimizer = optimizer.optimizer
+            if not variables:
+                raise InputError(f"an optimizer of network {name!r} has no variable to train")
+            if optimizer.gradient_accumulation_steps:
+                raise InputError("set gradient_accumulation_steps on the run, not the optimizer")
+            if scale != 1 or config.dtype == "fp16":
+                optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=scale)
+            optimizer.build(variables)
+            yield Update(name, optimizer, variables)
+
+
+def _require_match(variables: Mapping[str, Any], values: Values, source: str) -> None:
+    faults = [
+        f"{name} is {values[name].shape} there but {tuple(variable.shape)} here"
+        if name in values
+        else f"{name} is not there"
+        for name, variable in variables.items()
+        if name not in values or values[name].shape != tuple(variable.shape)
+    ]
+    unused = [f"{name} is only there" for name in values if name not in variables]
+    if faults or unused:
+        raise InputError(
+            f"{source} does not fit this model: {len(variables) - len(faults)} variables matched, "
+            f"{len(faults)} missing, {len(unused)} unused; {(faults + unused)[0]}"
+        )

@@ -1,0 +1,88 @@
+"""Losses and metrics as sums and weights, which add up exactly over replicas and batches.
+
+A mean would not: it is NaN on an empty replica, and wrong over batches of unequal size.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from official.utils.errors import InputError
+from official.utils.training.contract import EstimatorSpec, Term, Weighted
+
+
+class Total(NamedTuple):
+    sum: Any
+    weight: Any
+
+    @property
+    def mean(self) -> tf.Tensor:
+        return tf.math.divide_no_nan(self.sum, self.weight)
+
+
+class Totals(NamedTuple):
+    examples: Any
+    losses: dict[str, tuple[Total, ...]]
+    metrics: dict[str, Total]
+
+    def means(self) -> dict[str, tf.Tensor]:
+        """`loss`, then `NAME_loss` if there are several, then the metrics."""
+        losses = {
+            f"{name}_loss": tf.add_n([term.mean for term in terms])
+            for name, terms in self.losses.items()
+        }
+        means = {"loss": tf.add_n(list(losses.values()))} if losses else {}
+        means |= losses if len(losses) > 1 else {}
+        return means | {name: total.mean for name, total in self.metrics.items()}
+
+
+def totals_of(spec: EstimatorSpec, mask: tf.Tensor) -> Totals:
+    """Sums over the rows of a batch where `mask` is 1. The other rows are padding."""
+    for name, term in spec.metrics.items():
+        if not isinstance(term, Weighted) and tf.convert_to_tensor(term).shape.rank == 0:
+            raise InputError(f"metric {name!r} is a scalar; return a value for each example")
+    return Totals(
+        examples=tf.reduce_sum(mask),
+        losses={
+            name: tuple(_total(term, mask) for term in spec.terms(name)) for name in spec.losses
+        },
+        metrics={name: _total(term, mask) for name, term in spec.metrics.items()},
+    )
+
+
+def loss_weights(spec: EstimatorSpec, mask: tf.Tensor) -> dict[str, tf.Tensor]:
+    """The weight of each `Weighted` loss term. That of any other term is the example count."""
+    return {
+        _key(name, index): _total(term, mask).weight
+        for name in spec.losses
+        for index, term in enumerate(spec.terms(name))
+        if isinstance(term, Weighted)
+    }
+
+
+def share_of_loss(
+    totals: Totals, name: str, examples: tf.Tensor, weights: Mapping[str, tf.Tensor]
+) -> tf.Tensor:
+    """What `totals` add to the loss of a global batch with these `examples` and `weights`."""
+    return tf.add_n(
+        [
+            tf.math.divide_no_nan(term.sum, weights.get(_key(name, index), examples))
+            for index, term in enumerate(totals.losses[name])
+        ]
+    )
+
+
+def _key(name: str, index: int) -> str:
+    return f"{name}/{index}"
+
+
+def _total(term: Term, mask: tf.Tensor) -> Total:
+    values = tf.cast(term.values if isinstance(term, Weighted) else term, tf.float32)
+    inner_axes = list(range(1, values.shape.rank))
+    if isinstance(term, Weighted):
+        weights = tf.broadcast_to(tf.cast(term.weights, tf.float32), tf.shape(values))
+        sums, weights = (tf.reduce_sum(each, inner_axes) for each in (values * weights, weights))
+        return Total(tf.reduce_sum(sums * mask), tf.reduce_sum(weights * mask))
+    # A scalar stands for the same value at every example, so its mean is itself.
+    return Total(tf.reduce_sum(tf.reduce_mean(values, inner_axes) * mask), tf.reduce_sum(mask))
