@@ -1,0 +1,3 @@
+"""MNIST recipes."""
+
+from official import _quiet_import  # noqa: F401

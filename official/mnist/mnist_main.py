@@ -1,0 +1,115 @@
+"""A convolutional network, or softmax regression, on MNIST.
+
+    python -m official.mnist.mnist_main --model cnn --data_dir DIR
+
+DIR holds the four IDX files, plain or gzipped, or is a TFDS folder. Without it, TFDS downloads
+MNIST.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import keras
+import tensorflow as tf
+from pydantic import PositiveFloat, PositiveInt
+
+from official.models import mnist as architectures
+from official.utils import (
+    EstimatorSpec,
+    Experiment,
+    InputContext,
+    ModeKeys,
+    Networks,
+    Optimizers,
+    Recipe,
+    RunSettings,
+    Scope,
+    Serving,
+    model,
+    setting,
+)
+from official.utils.data import images, mnist, transforms
+from official.utils.files import PathLike
+from official.utils.flags.settings import Path
+from official.utils.training.classification import classifier_spec
+
+_LEARNING_RATES = {"cnn": 1e-3, "linear": 5e-3}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MnistSettings(RunSettings):
+    model: Literal["cnn", "linear"] = setting("cnn", "cnn or linear.", scope=Scope.MODEL)
+    learning_rate: PositiveFloat | None = setting(
+        None, "Adam's first rate, which decays as a cosine. Unset: 0.001, or 0.005 for linear."
+    )
+    model_dir: Path = "runs/mnist"
+    batch_size: PositiveInt = 100
+    train_epochs: PositiveInt | PositiveFloat = 2
+    num_train_examples: PositiveInt | None = mnist.NUM_TRAIN_IMAGES
+
+
+def preprocess(batch: tf.Tensor, seeds: tf.Tensor | None = None) -> tf.Tensor:
+    return tf.cast(batch, tf.float32) / 255
+
+
+def networks(params: MnistSettings) -> Networks:
+    return {"mnist": architectures.cnn() if params.model == "cnn" else architectures.linear()}
+
+
+def optimizers(params: MnistSettings) -> Optimizers:
+    rate = params.learning_rate or _LEARNING_RATES[params.model]
+    schedule = keras.optimizers.schedules.CosineDecay(rate, params.total_steps)
+    return {"mnist": keras.optimizers.Adam(schedule)}
+
+
+def serving(params: MnistSettings) -> Serving:
+    names = images.numbered_classes(mnist.NUM_CLASSES)
+    return transforms.fixed_size_serving(mnist.SHAPE, preprocess, names)
+
+
+@model(networks, optimizers, settings=MnistSettings, serving_fn=serving)
+def mnist_model_fn(
+    features: tf.Tensor,
+    labels: tf.Tensor | None,
+    mode: ModeKeys,
+    params: MnistSettings,
+    networks: Networks,
+) -> EstimatorSpec:
+    logits = networks["mnist"](features, training=mode == ModeKeys.TRAIN)
+    return classifier_spec(mode, logits, labels, network="mnist")
+
+
+def input_fn(
+    is_training: bool,
+    data_dir: PathLike | None,
+    batch_size: int,
+    num_epochs: int | None = 1,
+    context: InputContext | None = None,
+) -> tf.data.Dataset:
+    return mnist.load(data_dir).batches(
+        is_training, batch_size, preprocess, num_epochs=num_epochs, context=context
+    )
+
+
+def plan(settings: MnistSettings) -> Experiment:
+    if settings.use_synthetic_data:
+        data = images.synthetic(mnist.SHAPE, mnist.NUM_CLASSES, mnist.NUM_TRAIN_IMAGES)
+    else:
+        data = mnist.load(settings.data_dir)
+    batches = partial(data.batches, batch_size=settings.batch_size, preprocess=preprocess)
+    return Experiment(
+        model_fn=mnist_model_fn,
+        params=settings.replace(num_train_examples=len(data.train)),
+        train_input_fn=partial(batches, True, num_epochs=None),
+        eval_input_fn=partial(batches, False),
+        dataset_name="MNIST",
+        eval_examples=len(data.test),
+        raw_examples=data.test.images[:3],
+    )
+
+
+recipe = Recipe(MnistSettings, plan, small={"use_synthetic_data": True, "batch_size": 16})
+
+if __name__ == "__main__":
+    recipe.main()

@@ -1,0 +1,3 @@
+"""ResNet recipes."""
+
+from official import _quiet_import  # noqa: F401

@@ -1,0 +1,267 @@
+"""ResNet on CIFAR-10, with the recipe of tensorflow/models r1.13.
+
+    python -m official.resnet.cifar10_main --num_gpus 2 --data_dir DIR
+
+DIR is the binary or the Python version, their parent, the downloaded .tar.gz, or a TFDS folder.
+Without it, TFDS downloads CIFAR-10. The defaults train ResNet-56 for 182 epochs, for which
+tensorflow/models published 92.6% to 93.8%. A shorter run keeps the schedule's shape.
+"""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import tensorflow as tf
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from official.models.resnet import DataFormat, ResNet, cifar_architecture
+from official.resnet import resnet_run_loop
+from official.resnet.settings import DecayPoints, Depth, ResNetSettings
+from official.utils import (
+    EstimatorSpec,
+    Experiment,
+    InputContext,
+    InputError,
+    ModeKeys,
+    Networks,
+    Optimizers,
+    Recipe,
+    Serving,
+    files,
+    model,
+)
+from official.utils.data import cifar10, images, transforms
+from official.utils.flags import command_line
+from official.utils.flags.settings import Path
+from official.utils.training.optimizers import Momentum
+from official.utils.training.schedules import piecewise
+
+HEIGHT, WIDTH, NUM_CHANNELS = cifar10.SHAPE
+DEFAULT_IMAGE_SIZE = HEIGHT
+NUM_CLASSES = len(cifar10.LABEL_NAMES)
+NUM_IMAGES = cifar10.NUM_IMAGES
+DATASET_NAME = "CIFAR-10"
+_HEIGHT, _WIDTH, _NUM_CHANNELS = HEIGHT, WIDTH, NUM_CHANNELS  # their names before r1.13
+_NUM_CLASSES, _NUM_IMAGES = NUM_CLASSES, NUM_IMAGES
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cifar10Settings(ResNetSettings):
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "r1.8": {
+            "resnet_size": 32,
+            "resnet_version": 2,
+            "train_epochs": 250,
+            "decay_points": (100 / 250, 150 / 250, 200 / 250),
+        }
+    }
+    refused: ClassVar[Mapping[str, str]] = {
+        **ResNetSettings.refused,
+        "image_bytes_as_serving_input": "the export's predict_bytes signature takes image files",
+    }
+
+    model_dir: Path = "runs/cifar10"
+    resnet_size: Depth = 56
+    batch_size: PositiveInt = 128
+    train_epochs: PositiveInt | PositiveFloat = 182
+    epochs_between_evals: PositiveInt | PositiveFloat = 10
+    weight_decay: NonNegativeFloat = 2e-4
+    decay_points: DecayPoints = (91 / 182, 136 / 182, 1.0)
+    num_train_examples: PositiveInt | None = NUM_IMAGES["train"]
+    label_names: tuple[str, ...] = cifar10.LABEL_NAMES
+
+    def validate(self) -> None:
+        super().validate()
+        try:
+            cifar_architecture(self.resnet_size)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+
+
+class Cifar10Model(ResNet):
+    """`model(images, training)` gives logits."""
+
+    def __init__(
+        self,
+        resnet_size: int,
+        data_format: DataFormat | None = None,
+        num_classes: int = NUM_CLASSES,
+        resnet_version: int = 2,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(
+            cifar_architecture(resnet_size, version=resnet_version),
+            num_classes=num_classes,
+            data_format=data_format,
+            dtype=resnet_run_loop.keras_policy(dtype),
+        )
+
+
+def preprocess(batch: tf.Tensor, seeds: tf.Tensor | None = None) -> tf.Tensor:
+    """Pad by 4, crop and flip if there are seeds; then standardise each image."""
+    if seeds is not None:
+        batch = transforms.shift_and_flip(batch, seeds, pad=4, flip=True)
+    return transforms.standardize(batch)
+
+
+def networks(params: Cifar10Settings) -> Networks:
+    architecture = cifar_architecture(
+        params.resnet_size, version=params.resnet_version, bn_momentum=params.bn_momentum
+    )
+    network = ResNet(
+        architecture, num_classes=len(params.label_names), data_format=params.data_format
+    )
+    return resnet_run_loop.as_networks(network, params)
+
+
+def optimizers(params: Cifar10Settings) -> Optimizers:
+    rate = 0.1 * params.batch_size / 128
+    boundaries = [int(point * params.total_steps) for point in params.decay_points]
+    schedule = piecewise(boundaries, [rate / 10**n for n in range(len(boundaries) + 1)])
+    return {resnet_run_loop.NETWORK: Momentum(schedule, params.momentum)}
+
+
+def serving(params: Cifar10Settings) -> Serving:
+    return transforms.fixed_size_serving(cifar10.SHAPE, preprocess, params.label_names)
+
+
+@model(networks, optimizers, settings=Cifar10Settings, serving_fn=serving)
+def cifar10_model_fn(
+    features: tf.Tensor,
+    labels: tf.Tensor | None,
+    mode: ModeKeys,
+    params: Cifar10Settings,
+    networks: Networks,
+) -> EstimatorSpec:
+    """Unlike on ImageNet, weight decay takes in batch norm too."""
+    return resnet_run_loop.resnet_spec(
+        tf.reshape(features, [-1, *cifar10.SHAPE]),
+        labels,
+        mode,
+        networks[resnet_run_loop.NETWORK],
+        weight_decay=params.weight_decay,
+        decays=lambda path: True,
+    )
+
+
+def input_fn(
+    is_training: bool,
+    data_dir: files.PathLike | None,
+    batch_size: int,
+    num_epochs: int | None = 1,
+    dtype: tf.DType = tf.float32,
+    datasets_num_private_threads: int | None = None,
+    num_parallel_batches: int = 1,
+    parse_record_fn: Callable[..., Any] | None = None,
+    context: InputContext | None = None,
+) -> tf.data.Dataset:
+    """Batches of standardised channels-last images, and their labels.
+
+    `parse_record_fn(raw_record, is_training, dtype)` replaces the preprocessing. It gets each
+    example as a record of the binary version, whichever version `data_dir` holds.
+    """
+    batches = partial(cifar10.load(data_dir).batches, num_epochs=num_epochs, context=context)
+    if parse_record_fn in (None, parse_record):
+        dataset = batches(
+            is_training,
+            batch_size,
+            lambda batch, seeds: tf.cast(preprocess(batch, seeds), dtype),
+            parallel_batches=num_parallel_batches,
+        )
+    else:
+        dataset = batches(is_training, batch_size, lambda batch, _: batch)
+        length = dataset.element_spec[1].shape[0]
+        records = dataset.map(cifar10.to_records).unbatch()
+        dataset = records.map(
+            lambda record: parse_record_fn(record, is_training, dtype),
+            num_parallel_calls=num_parallel_batches,
+        ).batch(length or batch_size, drop_remainder=bool(length))
+    return resnet_run_loop.with_threads(dataset, datasets_num_private_threads)
+
+
+def get_synth_input_fn(dtype: tf.DType = tf.float32) -> Callable[..., tf.data.Dataset]:
+    """An input_fn of random images, which reads no data_dir."""
+
+    def synthetic_input_fn(
+        is_training: bool,
+        data_dir: Any,
+        batch_size: int,
+        num_epochs: int | None = 1,
+        context: InputContext | None = None,
+    ) -> tf.data.Dataset:
+        return _synthetic().batches(
+            is_training,
+            batch_size,
+            lambda batch, seeds: tf.cast(preprocess(batch, seeds), dtype),
+            num_epochs=num_epochs,
+            context=context,
+        )
+
+    return synthetic_input_fn
+
+
+def get_filenames(is_training: bool, data_dir: files.PathLike) -> list[str]:
+    """The files of the binary version."""
+    folder, suffix = cifar10.find_batches(os.fspath(data_dir)) or ("", "")
+    if not suffix:
+        raise InputError(f"{data_dir} does not hold CIFAR-10's binary version")
+    names = cifar10.TRAIN_FILES if is_training else [cifar10.TEST_FILE]
+    return [files.join(folder, name + suffix) for name in names]
+
+
+def parse_record(
+    raw_record: tf.Tensor, is_training: bool, dtype: tf.DType = tf.float32
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """One record of the binary version, as a preprocessed image and its label."""
+    record = tf.io.decode_raw(raw_record, tf.uint8)
+    image = tf.transpose(tf.reshape(record[1:], [NUM_CHANNELS, HEIGHT, WIDTH]), [1, 2, 0])
+    return tf.cast(preprocess_image(image, is_training), dtype), tf.cast(record[0], tf.int32)
+
+
+def preprocess_image(image: tf.Tensor, is_training: bool) -> tf.Tensor:
+    seeds = tf.random.uniform([1, 2], maxval=2**31 - 1, dtype=tf.int32) if is_training else None
+    return preprocess(tf.ensure_shape(image, cifar10.SHAPE)[None], seeds)[0]
+
+
+def _synthetic() -> images.ImageSet:
+    return images.synthetic(cifar10.SHAPE, NUM_CLASSES, NUM_IMAGES["train"])
+
+
+def plan(settings: Cifar10Settings) -> Experiment:
+    data = _synthetic() if settings.use_synthetic_data else cifar10.load(settings.data_dir)
+    batches = partial(
+        data.batches,
+        batch_size=settings.batch_size,
+        preprocess=preprocess,
+        parallel_batches=settings.num_parallel_calls,
+    )
+    return Experiment(
+        model_fn=cifar10_model_fn,
+        params=settings.replace(num_train_examples=len(data.train)),
+        train_input_fn=partial(batches, True, num_epochs=None),
+        eval_input_fn=partial(batches, False),
+        dataset_name=DATASET_NAME,
+        eval_examples=len(data.test),
+        raw_examples=data.test.images[:3],
+    )
+
+
+recipe = Recipe(
+    Cifar10Settings, plan, small={"resnet_size": 8, "batch_size": 8, "use_synthetic_data": True}
+)
+
+
+def define_cifar_flags() -> None:
+    """Defines the flags in absl's global FLAGS, for a main of your own."""
+    command_line.define_flags(Cifar10Settings)
+
+
+def run_cifar(flags_obj: Any) -> dict[str, Any]:
+    """Runs on parsed flags, settings or a dict of overrides. Returns the last evaluation."""
+    return resnet_run_loop.last_evaluation(recipe.run(flags_obj))
+
+
+if __name__ == "__main__":
+    recipe.main()
