@@ -1,0 +1,29 @@
+"""python -m official COMMAND [ARGUMENTS]"""
+
+import argparse
+import importlib
+
+COMMANDS = {
+    "check": ("official.utils.check.command", "verify a recipe at small size"),
+    "predict": ("official.utils.export.predict", "classify files with a run's exported model"),
+    "report": ("official.utils.report.command", "write one HTML page that compares runs"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m official",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog="commands:\n" + "\n".join(f"  {k:9}{about}" for k, (_, about) in COMMANDS.items()),
+    )
+    parser.add_argument("command", choices=COMMANDS)
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see COMMAND --help")
+    options = parser.parse_args()
+    # Only now, since these load TensorFlow.
+    command = importlib.import_module(COMMANDS[options.command][0])
+    with importlib.import_module("official.utils.logs.console").program():
+        command.main(options.arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""`python -m official check`: the faults that a recipe can have without failing."""

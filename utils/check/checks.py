@@ -1,0 +1,242 @@
+"""The checks. Each returns what it measured, or raises Failure with what to do about it."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from official.utils.check.subject import STEPS, Subject
+from official.utils.errors import first_line
+from official.utils.export.saved_model import INPUT_NAME
+from official.utils.training.contract import EstimatorSpec, ModeKeys, Weighted
+from official.utils.training.feed import InputContext, takes_context, wanted
+from official.utils.training.state import layers_of
+
+_OVERFIT_STEPS = 20
+
+
+class Failure(Exception):
+    """The recipe is at fault."""
+
+
+class Inapplicable(Exception):
+    """The check cannot judge this recipe."""
+
+
+def loss_falls(subject: Subject) -> str:
+    """Each loss alone, with the other networks held still, since a GAN's losses fight."""
+    model_fn, findings = subject.experiment.model_fn, []
+    for name in model_fn.optimizers_fn(subject.experiment.params):
+
+        def only(params: Any, name: str = name) -> Any:
+            return {name: model_fn.optimizers_fn(params)[name]}
+
+        estimator = subject.estimator(model_fn=model_fn.with_optimizers(only))
+        iterator, losses = estimator.feed.training(subject.one_batch, 0), []
+        for _ in range(_OVERFIT_STEPS):
+            estimator.state.global_step.assign(0)  # the same dropout mask each time
+            values = estimator.train_step.run(iterator, 1)[1]
+            losses.append(float(values.get(f"{name}_loss", values["loss"])))
+        first, last = losses[0], float(np.min(losses[-5:]))
+        findings.append(f"{name}: {first:.4g} to {last:.4g}")
+        if not last < first - 1e-3 * abs(first):
+            raise Failure(
+                f"In {_OVERFIT_STEPS} steps on one batch, the loss went from {first:.4g} to "
+                f"{last:.4g} for {name!r}. Look at the learning rate (zero, far too high, or "
+                "warming up for longer than this) and at the sign of the loss."
+            )
+    return ", ".join(findings)
+
+
+def gradients_reach_everything(subject: Subject) -> str:
+    estimator, unreached, count = subject.trained, [], 0
+    for update in estimator.state.updates:
+        with tf.GradientTape() as tape:
+            spec = estimator.model_fn(
+                *subject.batch.arguments, ModeKeys.TRAIN, estimator.params, estimator.networks
+            )
+            # Weight decay reaches every variable, and would hide one that the data does not.
+            terms = spec.terms(update.name)
+            of_data = [each for each in terms if isinstance(each, Weighted) or each.shape.rank]
+            loss = EstimatorSpec(spec.mode, losses={update.name: of_data or terms}).loss
+        count += len(update.variables)
+        gradients = tape.gradient(loss, update.variables)
+        for variable, gradient in zip(update.variables, gradients, strict=True):
+            if gradient is None or not np.any(tf.convert_to_tensor(gradient)):
+                unreached.append(variable.path)
+    if unreached:
+        raise Failure(
+            f"No gradient reaches {len(unreached)} of {count} variables: "
+            f"{', '.join(unreached[:5])}. Look for a layer that is never called, a "
+            "stop_gradient, or an op without a gradient; or freeze them on purpose."
+        )
+    return f"{count} variables"
+
+
+def replicas_agree(subject: Subject) -> str:
+    """One step of plain SGD at rate 1 shows the gradient; Adam would amplify rounding."""
+    model_fn = subject.experiment.model_fn
+    plain = model_fn.with_optimizers(
+        lambda params: {name: keras.optimizers.SGD(1.0) for name in model_fn.optimizers_fn(params)}
+    )
+    steps, random_layers = [], []
+    for replicas in (1, 2):
+        estimator = subject.estimator(
+            replicas=replicas, model_fn=plain, sync_batch_norm=True, xla=False
+        )
+        for layer in itertools.chain(*map(layers_of, estimator.networks.values())):
+            if isinstance(layer, keras.layers.Dropout):
+                layer.rate = 0.0
+            elif isinstance(getattr(layer, "seed_generator", None), keras.random.SeedGenerator):
+                random_layers.append(layer.name)
+        variables = [each for update in estimator.state.updates for each in update.variables]
+        before = _flat(variables)
+        estimator.train_step.run(estimator.feed.training(subject.one_batch, 0), 1)
+        steps.append(_flat(variables) - before)
+    error = float(np.linalg.norm(steps[0] - steps[1]) / max(np.linalg.norm(steps[0]), 1e-30))
+    if error < 1e-2:
+        return f"gradients differ by {error:.0e} of their norm"
+    if random_layers:
+        raise Inapplicable(f"{random_layers[0]} draws other random numbers on each replica")
+    raise Failure(
+        f"With dropout off and batch norm synchronized, the gradients of one and two replicas "
+        f"differ by {error:.0%}. The model_fn sees only its replica's examples: return a loss for "
+        "each, rather than a sum or anything else that mixes them, and draw noise in the input_fn."
+    )
+
+
+def resume_is_exact(subject: Subject) -> str:
+    input_fn = subject.experiment.train_input_fn
+    first_half = subject.estimator().train(input_fn, steps=STEPS // 2)
+    resumed = subject.estimator(model_dir=first_half.model_dir).train(input_fn, max_steps=STEPS)
+    unbroken = subject.trained.train(input_fn, max_steps=STEPS)  # only reloads its checkpoint
+    if resumed.state.weights_sha256() == unbroken.state.weights_sha256():
+        return f"identical weights after {STEPS} steps"
+    if not takes_context(input_fn):
+        raise Failure(
+            "A resumed run ends in other weights. The training input_fn has no `context` "
+            "parameter, so its data starts again. A lambda hides one: use functools.partial."
+        )
+    raise Failure(
+        "A resumed run ends in other weights. The input must depend on context.seed and "
+        "context.start_step alone, and the model's randomness on a keras.random.SeedGenerator "
+        "in a layer. Look for tf.random.uniform and the like, and for state outside the networks."
+    )
+
+
+def evaluation_counts_everything(subject: Subject) -> str:
+    input_fn, expected = subject.experiment.eval_input_fn, subject.experiment.eval_examples
+    one = subject.trained.evaluate(input_fn)
+    counted = one["eval_examples"]
+    if expected not in (None, counted):
+        raise Failure(
+            f"Evaluation counted {counted} of {expected} examples. Look for drop_remainder, "
+            "repeat or a filter in the evaluation input."
+        )
+    if expected is None and _drops_remainder(subject):
+        raise Failure(
+            "Every evaluation batch has one size, so the last examples may be dropped. Remove "
+            "drop_remainder, or state the set's size as Experiment.eval_examples."
+        )
+    if takes_context(input_fn) and (sharded := _count_in_two_shards(subject)) != counted:
+        raise Failure(
+            f"Two workers would evaluate {sharded} examples rather than {counted}. The input_fn "
+            "takes `context`, so it must keep to context.shard_index of context.num_shards."
+        )
+    two = subject.estimator(replicas=2, model_dir=subject.trained.model_dir).evaluate(input_fn)
+    for name, value in one.items():
+        if not math.isclose(value, two[name], rel_tol=1e-3, abs_tol=1e-5):
+            raise Failure(
+                f"{name} is {value:.5g} on one replica and {two[name]:.5g} on two. Return values "
+                "for each example, and call the networks with training=False in evaluation."
+            )
+    return f"{counted} examples, the same scores on two replicas"
+
+
+def export_equals_predict(subject: Subject) -> str:
+    experiment, estimator = subject.experiment, subject.trained
+    raw = experiment.raw_examples
+    if raw is None and experiment.model_fn.serving_fn:
+        raise Inapplicable("Experiment.raw_examples is not given")
+    if raw is None:
+        batches = estimator.feed.stacked(experiment.eval_input_fn, ModeKeys.PREDICT).unbatch()
+        raw = next(iter(batches)).features
+    inputs = raw if isinstance(raw, dict) else {INPUT_NAME: raw}
+    count = len(next(iter(inputs.values())))
+    expected = list(itertools.islice(estimator.predict(experiment.eval_input_fn), count))
+    model = tf.saved_model.load(estimator.export_saved_model(f"{subject.scratch}/export"))
+    for size in (1, count):
+        served = model.signatures["predict"](
+            **{k: tf.constant(v[:size]) for k, v in inputs.items()}
+        )
+        for name in expected[0]:
+            wanted_values = np.array([each[name] for each in expected[:size]])
+            if not np.allclose(served[name], wanted_values, rtol=1e-3, atol=1e-5):
+                raise Failure(
+                    f"The export's {name!r} differs from predict's, on a batch of {size}. "
+                    "Serving.preprocess must do what the evaluation input does, and the model_fn "
+                    "must call its networks with training=False."
+                )
+    return f"on batches of 1 and {count}"
+
+
+def step_compiles(subject: Subject) -> str:
+    if not all(
+        spec.shape.is_fully_defined() for spec in tf.nest.flatten(subject.batches.element_spec)
+    ):
+        raise Failure(
+            "The training batches have no static shape, which a TPU needs. Batch with "
+            "drop_remainder=True and pad to a fixed length."
+        )
+    step = tf.function(subject.trained.train_step.step, jit_compile=True, autograph=False)
+    try:
+        compiler_ir = step.experimental_get_compiler_ir(subject.batch)
+        is_dynamic = "<=" in compiler_ir("hlo")
+        compiler_ir("optimized_hlo")
+    except (ValueError, tf.errors.OpError) as error:
+        raise Failure(
+            f"XLA refuses the step: {first_line(error)} Move string ops and tf.py_function into "
+            "the input_fn."
+        ) from None
+    if is_dynamic:
+        raise Failure(
+            "A shape in the step depends on the data, as after boolean_mask, unique or where. "
+            "Keep the shape and multiply by a mask, with Weighted."
+        )
+    return "with static shapes"
+
+
+CHECKS: dict[str, Callable[[Subject], str]] = {
+    "the loss falls on one batch": loss_falls,
+    "every variable gets a gradient": gradients_reach_everything,
+    "one replica equals two": replicas_agree,
+    "resumed equals unbroken": resume_is_exact,
+    "evaluation counts every example": evaluation_counts_everything,
+    "the export equals predict": export_equals_predict,
+    "the step compiles under XLA": step_compiles,
+}
+
+
+def _flat(variables: list[keras.Variable]) -> np.ndarray:
+    return np.concatenate([variable.numpy().ravel() for variable in variables])
+
+
+def _drops_remainder(subject: Subject) -> bool:
+    batches = subject.trained.feed.stacked(subject.experiment.eval_input_fn, ModeKeys.EVAL)
+    return bool(batches.element_spec.mask.shape.is_fully_defined())
+
+
+def _count_in_two_shards(subject: Subject) -> int:
+    input_fn, params = subject.experiment.eval_input_fn, subject.experiment.params
+    shards = (
+        input_fn(
+            **wanted(input_fn, mode=ModeKeys.EVAL, params=params),
+            context=InputContext(params.seed, 0, index, 2),
+        )
+        for index in range(2)
+    )
+    return sum(len(tf.nest.flatten(batch)[0]) for shard in shards for batch in shard)

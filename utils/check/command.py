@@ -1,0 +1,83 @@
+"""Verifies a recipe at small size. Flags after MODULE are the recipe's own."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+import tempfile
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from official.utils.check.checks import CHECKS, Failure, Inapplicable
+from official.utils.check.subject import Subject
+from official.utils.errors import InputError, ZooError, first_line
+from official.utils.flags import command_line
+from official.utils.training import strategy
+from official.utils.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: str
+    """pass, FAIL or skip."""
+    detail: str
+
+
+def check(recipe: Recipe[Any], overrides: Mapping[str, Any] | None = None) -> Iterator[Finding]:
+    """Runs every check, in scratch folders. One that fails does not stop the others."""
+    overrides = dict(overrides or {})
+    small = dict(recipe.small)
+    if "data_dir" in overrides:
+        small.pop("use_synthetic_data", None)
+    strategy.use_logical_cpus(2)
+    experiment = recipe.plan(recipe.settings.create(small | overrides))
+    with tempfile.TemporaryDirectory() as scratch:
+        subject = Subject(experiment, scratch)
+        for name, function in CHECKS.items():
+            try:
+                yield Finding(name, "pass", function(subject))
+            except Inapplicable as reason:
+                yield Finding(name, "skip", str(reason))
+            except (Failure, ZooError) as failure:
+                yield Finding(name, "FAIL", str(failure))
+            except Exception as error:  # whatever the recipe's own code raises
+                yield Finding(name, "FAIL", f"{type(error).__name__}: {first_line(error)}")
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(prog="python -m official check", description=__doc__)
+    parser.add_argument("module", help="a module with a `recipe`, by name or as a .py file")
+    parser.add_argument("flags", nargs=argparse.REMAINDER)
+    options = parser.parse_args(arguments)
+    recipe = _load(options.module)
+    overrides = command_line.overrides_from_arguments(recipe.settings, options.flags)
+    logging.getLogger("official").setLevel(logging.ERROR)
+    width, failures = max(map(len, CHECKS)), []
+    for finding in check(recipe, overrides):
+        failed = finding.status == "FAIL"
+        failures += [finding] * failed
+        detail = "see below" if failed else finding.detail
+        print(f"{finding.status}  {finding.check:{width}}  {detail}", flush=True)
+    for finding in failures:
+        explanation = textwrap.indent(textwrap.fill(finding.detail, 96), "  ")
+        print(f"\n{finding.check}:\n{explanation}")
+    if failures:
+        raise SystemExit(1)
+
+
+def _load(module: str) -> Recipe[Any]:
+    name = module
+    if module.endswith(".py"):
+        folder, name = os.path.split(os.path.abspath(module.removesuffix(".py")))
+        sys.path.insert(0, folder)
+    try:
+        recipe = getattr(importlib.import_module(name), "recipe", None)
+    except ImportError as error:
+        raise InputError(f"{module} cannot be imported: {error}") from None
+    if not isinstance(recipe, Recipe):
+        raise InputError(f"{module} has no `recipe = Recipe(settings, plan)`")
+    return recipe

@@ -1,0 +1,62 @@
+"""The recipe under test, and the small runs of it that the checks share."""
+
+import functools
+import tempfile
+from typing import Any
+
+import tensorflow as tf
+
+from official.utils.training.contract import ModeKeys
+from official.utils.training.estimator import Estimator
+from official.utils.training.experiment import Experiment
+from official.utils.training.feed import Batch, InputFn
+from official.utils.training.model_fn import ModelFn
+from official.utils.training.run_config import RunConfig
+
+STEPS = 4
+
+
+class Subject:
+    def __init__(self, experiment: Experiment, scratch: str) -> None:
+        self.experiment = experiment
+        self.scratch = scratch
+
+    def estimator(
+        self,
+        *,
+        replicas: int = 1,
+        model_fn: ModelFn | None = None,
+        model_dir: str | None = None,
+        **overrides: Any,
+    ) -> Estimator:
+        """On the CPU, whose results can be repeated bit for bit."""
+        strategy = tf.distribute.OneDeviceStrategy("CPU:0")
+        if replicas > 1:
+            devices = [f"CPU:{index}" for index in range(replicas)]
+            strategy = tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
+        return Estimator(
+            model_fn or self.experiment.model_fn,
+            model_dir or tempfile.mkdtemp(dir=self.scratch),
+            RunConfig(train_distribute=strategy),
+            self.experiment.params.replace(**overrides),
+        )
+
+    @functools.cached_property
+    def trained(self) -> Estimator:
+        """After a few steps, so that a scale that starts at zero blocks no gradient."""
+        return self.estimator().train(self.experiment.train_input_fn, steps=STEPS)
+
+    @functools.cached_property
+    def batches(self) -> tf.data.Dataset:
+        return self.trained.feed.stacked(self.experiment.train_input_fn, ModeKeys.TRAIN).unbatch()
+
+    @functools.cached_property
+    def batch(self) -> Batch:
+        return next(iter(self.batches))
+
+    @property
+    def one_batch(self) -> InputFn:
+        """The first training batch, for ever."""
+        features, labels = self.batch.arguments
+        element = (features,) if labels is None else (features, labels)
+        return lambda: tf.data.Dataset.from_tensors(element).repeat()
