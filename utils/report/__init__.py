@@ -1,0 +1,1 @@
+"""`python -m official report`: runs side by side on one HTML page."""

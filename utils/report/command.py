@@ -1,0 +1,17 @@
+"""Writes one self-contained HTML page: curves, throughput, and the settings that differ."""
+
+import argparse
+from collections.abc import Sequence
+
+from official.utils import files
+from official.utils.report import page, runs
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(prog="python -m official report", description=__doc__)
+    parser.add_argument("run_dirs", nargs="+")
+    parser.add_argument("-o", "--output", default="report.html", help="default: report.html")
+    options = parser.parse_args(arguments)
+    html = page.render([runs.read_run(path) for path in options.run_dirs])
+    files.write_atomically(options.output, html)
+    print(f"Wrote {options.output}")

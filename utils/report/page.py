@@ -1,0 +1,71 @@
+"""Draws the page. It holds no script and refers to no other file."""
+
+import base64
+import io
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from official.utils.report.runs import Curves, Run
+
+_DASHES = ("solid", "dashed", "dotted")
+_PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
+
+
+def render(runs: Sequence[Run]) -> str:
+    source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    template = jinja2.Environment(autoescape=True).from_string(source)
+    names = sorted({name for run in runs for name in run.settings} - {"model_dir"})
+    rows = {name: [_shown(run.settings.get(name)) for run in runs] for name in names}
+    return template.render(
+        runs=runs,
+        styles=[_style(index) for index in range(len(runs))],
+        metrics=sorted({name for run in runs for name in run.result.get("metrics", {})}),
+        sections={
+            "Evaluation": _charts([run.evaluation for run in runs]),
+            "Training": _charts([run.training for run in runs]),
+        },
+        differing={name: row for name, row in rows.items() if len(set(row)) > 1},
+        shared={name: row[0] for name, row in rows.items() if len(set(row)) == 1},
+    )
+
+
+def _style(index: int) -> dict[str, str]:
+    lap, place = divmod(index, len(_PALETTE))
+    return {"color": _PALETTE[place], "linestyle": _DASHES[lap % len(_DASHES)]}
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        more = f", … ({len(value)} in all)" if len(value) > 20 else ""
+        return ", ".join(map(_shown, value[:20])) + more
+    return "unset" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _charts(curves: Sequence[Curves]) -> dict[str, str]:
+    names = sorted({name for each in curves for name in each})
+    return {name: _chart([each.get(name, {}) for each in curves]) for name in names}
+
+
+def _chart(lines: Sequence[dict[int, float]]) -> str:
+    """An SVG image, as a data URL."""
+    with matplotlib.rc_context({"font.size": 9, "svg.fonttype": "none"}):
+        figure = Figure(figsize=(4.4, 2.6), layout="constrained")
+        axes = figure.subplots()
+        for index, line in enumerate(lines):
+            steps = sorted(line)
+            marker = "o" if len(steps) < 40 else ""
+            values = [line[step] for step in steps]
+            axes.plot(steps, values, marker=marker, markersize=3, **_style(index))  # type: ignore[arg-type]
+        axes.set_xlabel("step")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.grid(color="#e6e6e6")
+        axes.spines[["top", "right"]].set_visible(False)
+        image = io.BytesIO()
+        figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

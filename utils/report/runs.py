@@ -1,0 +1,55 @@
+"""Reads what a report shows from a run folder, finished or not."""
+
+import contextlib
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from official.utils import files
+from official.utils.errors import InputError
+from official.utils.training.run_folder import RESULT, RunFolder
+
+Curves = dict[str, dict[int, float]]
+"""For each name, the value at each step."""
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    dataset: str
+    settings: dict[str, Any]
+    result: dict[str, Any]
+    """Empty while the run goes on, or if it was killed."""
+    training: Curves
+    evaluation: Curves
+
+
+def read_run(path: str) -> Run:
+    folder = RunFolder(path)
+    record = folder.record()
+    if record is None:
+        raise InputError(f"{path} is not a run folder: it has no settings.json")
+    result = folder.read(RESULT) or {}
+    evaluation: Curves = defaultdict(dict)
+    for each in folder.evaluations(math.inf) or result.get("evaluations", []):
+        for name in sorted(each.keys() - {"global_step", "eval_examples"}):
+            evaluation[name][each["global_step"]] = math.nan if each[name] is None else each[name]
+    dataset = record.get("dataset", "")
+    return Run(path, dataset, record["settings"], result, _training_curves(path), dict(evaluation))
+
+
+def _training_curves(path: str) -> Curves:
+    """Where a resumed run went over steps again, the later file wins."""
+    curves: Curves = defaultdict(dict)
+    for name in files.list_dir(path):
+        if name.startswith("events.out.tfevents."):
+            with contextlib.suppress(tf.errors.DataLossError):  # cut short by a kill
+                for record in tf.data.TFRecordDataset(files.join(path, name)):
+                    event = tf.compat.v1.Event.FromString(record.numpy())
+                    for value in event.summary.value:
+                        if value.metadata.plugin_data.plugin_name == "scalars":
+                            curves[value.tag][event.step] = float(tf.make_ndarray(value.tensor))
+    return dict(curves)
