@@ -130,7 +130,7 @@ class Estimator:
             self._is_initial = False
             self._loop = loop = TrainLoop(
                 state=self.state,
-                train_step=self._train_step,
+                train_step=self.train_step,
                 open_input=lambda step: self.feed.training(input_fn, step),
                 saver=Saver(self.state, self._checkpoints, config, writes=cluster.is_chief),
                 hooks=all_hooks,
@@ -225,7 +225,7 @@ class Estimator:
     def _build(self) -> None:
         model_fn, params, config, cluster = self.model_fn, self.params, self.config, self.cluster
         self.state = TrainState(model_fn, params, config, cluster.strategy)
-        self._train_step = TrainStep(model_fn, params, config, cluster.strategy, self.state)
+        self.train_step = TrainStep(model_fn, params, config, cluster.strategy, self.state)
         self._inference = Inference(model_fn, params, cluster, self.networks, xla=config.xla)
         self._is_initial, self._is_warm = True, False
 

@@ -70,7 +70,11 @@ class Feed:
     def training(self, input_fn: InputFn, start_step: int) -> tf.distribute.DistributedIterator:
         stacked = self.stacked(input_fn, ModeKeys.TRAIN, start_step)
         single = stacked.unbatch().prefetch(2 * self._cluster.local_replicas)
-        return iter(self._cluster.strategy.distribute_datasets_from_function(lambda _: single))
+        # On CPUs there is nothing to copy, and TensorFlow's copier undoes the allocator's tuning.
+        on_cpu = self._cluster.devices[0].startswith("CPU")
+        options = tf.distribute.InputOptions(experimental_fetch_to_device=not on_cpu)
+        strategy = self._cluster.strategy
+        return iter(strategy.distribute_datasets_from_function(lambda _: single, options))
 
     def stacked(self, input_fn: InputFn, mode: ModeKeys, start_step: int = 0) -> tf.data.Dataset:
         """Batches whose first axis runs over this worker's replicas.
@@ -100,6 +104,9 @@ class Feed:
             or self._config.datasets_num_private_threads
             or os.cpu_count()
         )
+        # The autotuner's thread can miss its cancellation on a busy machine, and closing the
+        # iterator then blocks until it next wakes. Without it, AUTOTUNE means the whole pool.
+        options.autotune.enabled = bool(dataset.options().autotune.enabled)
         stacked = dataset.map(lambda *element: split(element)).with_options(options)
         self.features_spec = tf.nest.map_structure(
             lambda spec: tf.TensorSpec([None, *spec.shape[2:]], spec.dtype),

@@ -1,0 +1,34 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from official.utils.training.strategy import use_logical_cpus
+
+use_logical_cpus(4)
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("hub") and os.environ.get("ZOO_HUB") != "1":
+        pytest.skip("downloads a model from the Hugging Face hub; set ZOO_HUB=1")
+
+
+@pytest.fixture(autouse=True)
+def log(caplog):
+    caplog.set_level(logging.INFO, logger="official")
+    return caplog
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    def find(name):
+        path = Path(os.environ.get("ZOO_DATA", ""), name)
+        if "ZOO_DATA" not in os.environ or not path.is_dir():
+            pytest.skip(f"needs the real data in $ZOO_DATA/{name}")
+        return path
+
+    return find

@@ -1,0 +1,79 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from official.models.batch_norm import FusedBatchNorm
+from official.models.resnet import ResNet, cifar_architecture
+from tests import toy
+
+IMAGES = np.random.default_rng(0).normal(3, 2, size=(4, 8, 8, 3)).astype(np.float32)
+
+
+def trainable_parameters(network):
+    return sum(np.prod(variable.shape) for variable in network.trainable_variables)
+
+
+@pytest.mark.parametrize(
+    ("depth", "version", "count"),
+    [
+        *[(20, 1, 272_762), (20, 2, 272_538), (32, 1, 467_194), (32, 2, 466_970)],
+        *[(56, 1, 856_058), (56, 2, 855_834), (110, 1, 1_731_002), (110, 2, 1_730_778)],
+    ],
+)
+def test_cifar_parameter_counts_are_upstreams(depth, version, count):
+    network = ResNet(cifar_architecture(depth, version=version), num_classes=10)
+    assert trainable_parameters(network) == count
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_layout_and_precision_leave_the_logits_alone(version):
+    architecture = cifar_architecture(8, version=version)
+    plain = ResNet(architecture, num_classes=10)
+    for options, tolerance in (
+        ({"data_format": "channels_first"}, 1e-4),
+        ({"dtype": "mixed_float16"}, 0.03),
+        ({"dtype": "mixed_bfloat16"}, 0.2),
+    ):
+        other = ResNet(architecture, num_classes=10, **options)
+        other.set_weights(plain.get_weights())
+        logits = tf.function(other, autograph=False)(IMAGES, True)
+        assert logits.dtype == tf.float32
+        np.testing.assert_allclose(logits, plain(IMAGES, True), atol=tolerance)
+
+
+def test_fused_batch_norm_equals_keras_and_uses_the_fused_op():
+    fused, stock = FusedBatchNorm(), keras.layers.BatchNormalization()
+    np.testing.assert_allclose(
+        fused(IMAGES, training=True), stock(IMAGES, training=True), atol=1e-5
+    )
+    stock.set_weights(fused.get_weights()[:4])
+    np.testing.assert_allclose(fused(IMAGES), stock(IMAGES), atol=1e-5)
+    traced = tf.function(lambda: fused(IMAGES, training=True)).get_concrete_function()
+    assert "FusedBatchNormV3" in {op.type for op in traced.graph.get_operations()}
+
+
+def test_statistics_are_fresh_after_a_few_steps_and_slow_after_many():
+    layer = FusedBatchNorm(momentum=0.997)
+    for _ in range(5):
+        layer(IMAGES, training=True)
+    mean = IMAGES.mean(axis=(0, 1, 2))
+    np.testing.assert_allclose(layer.moving_mean, mean, rtol=1e-3)
+    layer.updates.assign(10_000)
+    before = layer.moving_mean.numpy()
+    layer(IMAGES + 100, training=True)
+    np.testing.assert_allclose(layer.moving_mean - before, 0.3, rtol=1e-3)
+
+
+def test_synchronized_statistics_are_those_of_the_whole_batch():
+    alone, strategy = FusedBatchNorm(), toy.mirrored(2)
+    expected = alone(IMAGES, training=True)
+    with strategy.scope():
+        shared = FusedBatchNorm(synchronized=True)
+        shared.build(IMAGES.shape)
+    halves = strategy.experimental_distribute_values_from_function(
+        lambda context: tf.constant(np.split(IMAGES, 2)[context.replica_id_in_sync_group])
+    )
+    found = tf.function(lambda: strategy.run(lambda x: shared(x, training=True), (halves,)))()
+    np.testing.assert_allclose(strategy.gather(found, 0), expected, atol=1e-5)
+    np.testing.assert_allclose(shared.moving_variance, alone.moving_variance, rtol=1e-5)

@@ -1,0 +1,110 @@
+"""The package as users get it, in a folder that has its own utils.py and models.py."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tests.helpers import ROOT, finish, python, write_cifar, write_mnist
+
+PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
+OFFLINE = ("--no-deps", "--no-index", "--no-build-isolation")
+
+IMPORTS = """
+import os, sys
+from absl import flags
+flags.DEFINE_string("data_dir", None, "The researcher's own.")
+import official
+assert "tensorflow" not in sys.modules
+import official.utils, tensorflow as tf
+known, entries = set(flags.FLAGS), os.listdir()
+from official.mnist import mnist_main
+from official.resnet import cifar10_main, digits_main
+import models, utils
+assert models.MINE and utils.MINE and "site" in official.__file__
+assert (set(flags.FLAGS), os.listdir()) == (known, entries)
+tf.config.threading.set_inter_op_parallelism_threads(2)  # fails once a device is in use
+"""
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """The working tree, as a git repository of its own."""
+    folder = tmp_path_factory.mktemp("source")
+    for name in ("official", "models", "utils"):
+        ignored = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=ignored)
+    for name in ("setup.py", "pyproject.toml", "LICENSE"):
+        shutil.copy(ROOT / name, folder)
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+    for command in (("init",), ("add", "."), (*identity, "commit", "-m", "Test")):
+        subprocess.run(["git", *command], cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def site(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    finish(python("-m", "build", "--wheel", "--no-isolation", "-o", source / "dist", source))
+    finish(python(*PIP, "install", *OFFLINE, "--target", folder, *source.glob("dist/*.whl")))
+    return folder
+
+
+@pytest.fixture
+def user(site, tmp_path):
+    for name in ("utils.py", "models.py"):
+        (tmp_path / name).write_text("MINE = True\n")
+    env = {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": "1"}
+    return lambda *arguments, status=0: finish(python(*arguments, cwd=tmp_path, env=env), status)
+
+
+def test_a_git_url_installs_what_the_wheel_does(source, site, tmp_path):
+    finish(python(*PIP, "install", *OFFLINE, "--target", tmp_path, f"git+{source.as_uri()}"))
+
+    def contents(root):
+        paths = (path for path in (root / "official").rglob("*.*") if path.suffix != ".pyc")
+        return {path.relative_to(root): path.read_bytes() for path in paths}
+
+    assert contents(tmp_path) == contents(site)
+    assert [path.name for path in site.iterdir() if "dist-info" not in path.name] == ["official"]
+
+
+def test_the_first_command_reaches_its_threshold_quietly_and_reports(user, tmp_path):
+    out, err = user("-m", "official.resnet.digits_main")
+    result = json.loads((tmp_path / "runs/digits/result.json").read_text())
+    assert (result["stop_reason"], result["eval_examples"]) == ("threshold", 360)
+    assert result["metrics"]["accuracy"] >= 0.97
+    assert err == "" and "on 360 examples" in out and "\r" not in out
+    assert (tmp_path / result["export"]["path"] / "saved_model.pb").exists()
+    user("-m", "official", "report", "runs/digits")
+    assert "threshold" in (tmp_path / "report.html").read_text()
+
+
+def test_bad_data_is_one_line_and_exit_2(user, tmp_path):
+    write_mnist(tmp_path / "data")
+    (tmp_path / "data/t10k-images-idx3-ubyte").write_bytes(b"<html>")
+    out, err = user("-m", "official.mnist.mnist_main", "--dd=data", "--num_gpus=2", status=2)
+    assert (out, err) == ("", "error: data/t10k-images-idx3-ubyte: not an IDX file of images\n")
+    assert not (tmp_path / "runs").exists()
+
+
+def test_imports_have_no_side_effects_and_the_documented_example_runs(user, tmp_path):
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1]
+    example = example.replace("128", "8").replace("steps=100", "steps=2")
+    names = f"data_dir, model_dir, export_dir = {str(write_cifar(tmp_path))!r}, 'run', 'served'\n"
+    out, _ = user("-c", IMPORTS + names + example)
+    assert "'global_step': 2" in out
+    assert list(tmp_path.glob("served/*/saved_model.pb"))
+
+
+def test_upstreams_way_of_writing_a_main(user, tmp_path):
+    program = (
+        "from absl import app, flags\n"
+        "from official.resnet import cifar10_main\n"
+        "cifar10_main.define_cifar_flags()\n"
+        "app.run(lambda _: print(cifar10_main.run_cifar(flags.FLAGS)))\n"
+    )
+    out, _ = user("-c", program, "--synth", "--rs=8", "--bs=4", "--mts=1")
+    assert "'global_step': 1" in out

@@ -1,0 +1,145 @@
+"""Each check must catch the fault that it is for, and every recipe of ours must pass them all."""
+
+import dataclasses
+import importlib
+from functools import partial
+
+import keras
+import pytest
+import tensorflow as tf
+
+from official.utils import EstimatorSpec, InputError, Serving, model
+from official.utils.check import checks, command
+from official.utils.check.subject import Subject
+from tests import toy
+from tests.helpers import ROOT
+
+MAINS = sorted(
+    ".".join(path.relative_to(ROOT).with_suffix("").parts)
+    for path in ROOT.glob("official/*/*.py")
+    if "\nrecipe = Recipe(" in path.read_text()
+)
+
+
+@pytest.mark.parametrize("module", MAINS)
+def test_our_recipes_pass(module):
+    findings = list(command.check(importlib.import_module(module).recipe))
+    assert [each for each in findings if each.status != "pass"] == []
+    assert len(findings) == 7
+
+
+def with_loss(change):
+    @toy.model_fn.wrap
+    def model_fn(features, labels, mode, params, networks):
+        spec = toy.model_fn(features, labels, mode, params, networks)
+        losses = {"net": change(spec.terms("net")[0])} if spec.losses else {}
+        return EstimatorSpec(mode, spec.predictions, losses, spec.metrics)
+
+    return {"model_fn": model_fn}
+
+
+def with_features(change):
+    @toy.model_fn.wrap
+    def model_fn(features, *rest):
+        return toy.model_fn(change(features), *rest)
+
+    return {"model_fn": model_fn}
+
+
+def with_blocked_gradient():
+    def networks(_):
+        blocker = keras.layers.Lambda(tf.stop_gradient)
+        lost = keras.layers.Dense(4, name="lost")
+        return {"net": keras.Sequential([keras.Input((4,)), lost, blocker, keras.layers.Dense(3)])}
+
+    return {"model_fn": model(networks, toy.optimizers, settings=toy.ToySettings)(toy.model_fn)}
+
+
+def with_serving(preprocess):
+    def serving(_):
+        return Serving(tf.TensorSpec([None, 4]), preprocess)
+
+    fn = model(toy.networks, toy.optimizers, settings=toy.ToySettings, serving_fn=serving)
+    return {"model_fn": fn(toy.model_fn), "raw_examples": toy.examples(toy.EVAL_SIZE)[0][:3]}
+
+
+def dropping():
+    return toy.eval_input().rebatch(16, drop_remainder=True)
+
+
+BROKEN = {
+    "zero rate": (
+        checks.loss_falls,
+        {"params": toy.ToySettings(learning_rate=0, dropout=0.5)},
+        "learning rate",
+    ),
+    "stop_gradient": (checks.gradients_reach_everything, with_blocked_gradient(), "lost/kernel"),
+    "summed loss": (checks.replicas_agree, with_loss(tf.reduce_sum), "differ by 50%"),
+    "hidden context": (
+        checks.resume_is_exact,
+        {"train_input_fn": lambda: toy.train_input()},
+        "lambda",
+    ),
+    "stateful noise": (
+        checks.resume_is_exact,
+        with_features(lambda x: x + tf.random.normal(tf.shape(x))),
+        "SeedGenerator",
+    ),
+    "dropped tail": (checks.evaluation_counts_everything, {"eval_input_fn": dropping}, "48 of 50"),
+    "dropped tail of unknown size": (
+        checks.evaluation_counts_everything,
+        {"eval_input_fn": dropping, "eval_examples": None},
+        "may be dropped",
+    ),
+    "unsharded": (
+        checks.evaluation_counts_everything,
+        {"eval_input_fn": lambda context: toy.eval_input()},
+        "would evaluate 100",
+    ),
+    "batch statistics": (
+        checks.evaluation_counts_everything,
+        with_features(lambda x: x - tf.reduce_mean(x, 0)),
+        "on two",
+    ),
+    "skewed serving": (checks.export_equals_predict, with_serving(lambda x: x / 2), "differs"),
+    "string op": (
+        checks.step_compiles,
+        with_features(lambda x: tf.strings.to_number(tf.strings.as_string(x))),
+        "XLA refuses",
+    ),
+    "boolean_mask": (
+        checks.step_compiles,
+        with_loss(lambda loss: tf.reduce_mean(tf.boolean_mask(loss, loss > 1))),
+        "depends on the data",
+    ),
+    "ragged batches": (
+        checks.step_compiles,
+        {"train_input_fn": partial(toy.eval_input, 16)},
+        "no static shape",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_a_broken_recipe_is_caught(tmp_path, fault):
+    check, changes, message = BROKEN[fault]
+    experiment = dataclasses.replace(toy.plan(toy.ToySettings()), **changes)
+    with pytest.raises(checks.Failure, match=message):
+        check(Subject(experiment, str(tmp_path)))
+
+
+def test_the_command_prints_a_table_explains_and_fails(capsys):
+    with pytest.raises(SystemExit, match="1"):
+        command.main(["tests.toy", "--learning_rate=0", "--dropout=0.2", "--batch_norm"])
+    table, explanation = capsys.readouterr().out.split("\n\n")
+    assert [line[:4] for line in table.splitlines()] == ["FAIL"] + ["pass"] * 6
+    assert "Look at the learning rate" in " ".join(explanation.split())
+
+
+def test_a_module_without_a_recipe_is_named(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "no_recipe.py").write_text("")
+    with pytest.raises(InputError, match="no_recipe.py has no `recipe"):
+        command.main([str(tmp_path / "no_recipe.py")])
+    with pytest.raises(InputError, match="cannot be imported"):
+        command.main(["no.such.module"])

@@ -1,0 +1,97 @@
+"""Two real worker processes, on loopback."""
+
+import json
+import signal
+import socket
+
+import numpy as np
+import pytest
+
+from official.utils.training import checkpoints
+from tests import toy
+from tests.helpers import finish, python
+
+SETTINGS = {"batch_norm": True, "sync_batch_norm": True, "clip": 0.5, "decay": True}
+SETTINGS |= {"train_steps": 300, "steps_per_eval": 100, "learning_rate": 0.01}
+SETTINGS |= {"save_checkpoints_steps": 20, "log_step_count_steps": 10}
+
+
+def free_port_pair():
+    while True:
+        with socket.socket() as first, socket.socket() as second:
+            first.bind(("127.0.0.1", 0))
+            port = first.getsockname()[1]
+            try:
+                second.bind(("127.0.0.1", port + 1))
+            except OSError:
+                continue
+            return port
+
+
+def start(folder, *, slurm=False):
+    port = free_port_pair()
+    workers = [f"127.0.0.1:{port + index}" for index in range(2)]
+
+    def environment(index):
+        if slurm:
+            variables = {"STEP_NUM_TASKS": 2, "STEP_TASKS_PER_NODE": 2, "PROCID": index}
+            variables["STEP_NODELIST"] = "127.0.0.1"
+            return {f"SLURM_{name}": str(value) for name, value in variables.items()}
+        task = {"type": "worker", "index": index}
+        return {"TF_CONFIG": json.dumps({"cluster": {"worker": workers}, "task": task})}
+
+    flags = [f"--{name}={value}" for name, value in (SETTINGS | {"slurm_port": port}).items()]
+    return [python("-m", "tests.toy", "--md", folder, *flags, env=environment(i)) for i in range(2)]
+
+
+def wait_for_step(process, step):
+    assert any(line.startswith(f"step {step}/") for line in process.stdout), process.stderr.read()
+
+
+def result_of(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workers")
+    return folder, [finish(process) for process in start(folder)]
+
+
+def test_two_workers_match_one_process(unbroken, tmp_path):
+    alone, together = toy.run(tmp_path, **SETTINGS), result_of(unbroken[0])
+    assert (together["replicas"], together["eval_examples"]) == (2, 50)
+    assert together["metrics"] == pytest.approx(alone["metrics"], abs=1e-5)
+    one, two = (checkpoints.read(checkpoints.locate(str(each))) for each in (tmp_path, unbroken[0]))
+    difference = max(np.abs(one[name] - two[name]).max() for name in one)
+    print(f"largest difference: {difference:.1e}")
+    assert difference < 1e-5
+
+
+def test_only_the_chief_speaks_and_writes(unbroken):
+    folder, (chief, other) = unbroken
+    assert "on 50 examples" in chief[0]
+    assert other == ("", "")
+    assert len(list(folder.glob("events.out.*"))) == 1
+    assert (folder / "metric.log").read_text().count('"accuracy"') == 3
+
+
+def test_a_signal_and_then_a_kill_end_in_the_unbroken_weights(unbroken, tmp_path):
+    chief, other = start(tmp_path)
+    wait_for_step(chief, 30)
+    other.send_signal(signal.SIGTERM)
+    messages = [finish(process, status=75)[1] for process in (chief, other)]
+    stopped = result_of(tmp_path)
+    assert stopped["stop_reason"] == "preempted"
+    assert all(f"preempted at step {stopped['global_step']};" in each for each in messages)
+
+    chief, other = start(tmp_path)
+    wait_for_step(chief, stopped["global_step"] + 50)
+    other.kill()
+    finish(other, status=-signal.SIGKILL)
+    assert "restart them all" in finish(chief, status=1)[1]
+
+    outputs = [finish(process) for process in start(tmp_path, slurm=True)]
+    assert "Resuming" in outputs[0][0]
+    for key in ("weights_sha256", "evaluations", "replicas"):
+        assert result_of(tmp_path)[key] == result_of(unbroken[0])[key]
