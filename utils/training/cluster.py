@@ -31,6 +31,14 @@ class Cluster:
         specs = map(tf.DeviceSpec.from_string, self.strategy.extended.worker_devices)
         return [f"{spec.device_type}:{spec.device_index or 0}" for spec in specs]
 
+    @property
+    def on_cpu(self) -> bool:
+        return self.devices[0].startswith("CPU")
+
+    def unstack(self, stacked: Any) -> Any:
+        """Gives each of this worker's replicas its row of every tensor."""
+        return self.per_replica(lambda row: tf.nest.map_structure(lambda each: each[row], stacked))
+
     def per_replica(self, value_fn: Callable[[int], Any]) -> Any:
         """`value_fn(i)` for the i-th replica of this worker, as an argument for strategy.run."""
         return self.strategy.experimental_distribute_values_from_function(

@@ -225,7 +225,7 @@ class Estimator:
     def _build(self) -> None:
         model_fn, params, config, cluster = self.model_fn, self.params, self.config, self.cluster
         self.state = TrainState(model_fn, params, config, cluster.strategy)
-        self.train_step = TrainStep(model_fn, params, config, cluster.strategy, self.state)
+        self.train_step = TrainStep(model_fn, params, config, cluster, self.state)
         self._inference = Inference(model_fn, params, cluster, self.networks, xla=config.xla)
         self._is_initial, self._is_warm = True, False
 

@@ -67,14 +67,17 @@ class Feed:
         self.features_spec: Any = None
         """The features of the last input, for an export that is given no other description."""
 
-    def training(self, input_fn: InputFn, start_step: int) -> tf.distribute.DistributedIterator:
-        stacked = self.stacked(input_fn, ModeKeys.TRAIN, start_step)
-        single = stacked.unbatch().prefetch(2 * self._cluster.local_replicas)
-        # On CPUs there is nothing to copy, and TensorFlow's copier undoes the allocator's tuning.
-        on_cpu = self._cluster.devices[0].startswith("CPU")
-        options = tf.distribute.InputOptions(experimental_fetch_to_device=not on_cpu)
+    def training(self, input_fn: InputFn, start_step: int) -> Any:
+        """An iterator: of stacked batches on CPUs, or else of batches that are on their devices.
+
+        On CPUs there is nothing to copy, and a distributed iterator does harm: it resets the
+        allocator's thresholds, and starts an autotuner of its own.
+        """
+        stacked = self.stacked(input_fn, ModeKeys.TRAIN, start_step).prefetch(2)
+        if self._cluster.on_cpu:
+            return iter(stacked)
         strategy = self._cluster.strategy
-        return iter(strategy.distribute_datasets_from_function(lambda _: single, options))
+        return iter(strategy.distribute_datasets_from_function(lambda _: stacked.unbatch()))
 
     def stacked(self, input_fn: InputFn, mode: ModeKeys, start_step: int = 0) -> tf.data.Dataset:
         """Batches whose first axis runs over this worker's replicas.

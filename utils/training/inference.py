@@ -84,9 +84,7 @@ class Inference:
             function = tf.function(function, jit_compile=True, autograph=False)
 
         def run(stacked: Batch) -> Any:
-            batch = self._cluster.per_replica(
-                lambda index: tf.nest.map_structure(lambda tensor: tensor[index], stacked)
-            )
+            batch = self._cluster.unstack(stacked)
             return strategy.experimental_local_results(
                 strategy.run(lambda own: function(own), (batch,))
             )

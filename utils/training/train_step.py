@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from official.utils.errors import InputError
+from official.utils.training.cluster import Cluster
 from official.utils.training.contract import EstimatorSpec, ModeKeys
 from official.utils.training.feed import Batch
 from official.utils.training.model_fn import ModelFn
@@ -28,15 +29,18 @@ class TrainStep:
         model_fn: ModelFn,
         params: Any,
         config: RunConfig,
-        strategy: tf.distribute.Strategy,
+        cluster: Cluster,
         state: TrainState,
     ) -> None:
         self._model_fn = model_fn
         self._params = params
         self._config = config
-        self._strategy = strategy
+        self._strategy = cluster.strategy
         self._state = state
-        self._one = tf.function(self.step, autograph=False)
+        self._one = tf.function(
+            lambda batch: self.step(cluster.unstack(batch) if cluster.on_cpu else batch),
+            autograph=False,
+        )
         self._many = tf.function(self._loop, autograph=False)
         self._spec: Any = None
         self._traced: Any = None

@@ -107,7 +107,7 @@ def test_slurm_variables_give_the_cluster(monkeypatch):
     "config",
     [
         "{not json",
-        "[]",
+        json.dumps({"cluster": "localhost"}),
         json.dumps({"cluster": {"worker": ["a:1"], "ps": ["b:1"]}}),
         json.dumps({"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 2}}),
     ],

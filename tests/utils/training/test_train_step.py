@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 from official.utils import EstimatorSpec, InputError, ModeKeys, Subset, Weighted, model
+from official.utils.training.cluster import Cluster
 from official.utils.training.strategy import use_logical_cpus
 from tests import toy
 
@@ -59,6 +60,15 @@ def reference(tmp_path_factory):
 def test_weights_agree_with_one_replica_under_decay_and_clipping(tmp_path, reference, options):
     weights = toy.weights(trained(tmp_path, clip=0.1, **options))
     np.testing.assert_allclose(weights, reference, atol=1e-5)
+
+
+@pytest.mark.parametrize(("replicas", "iterations"), [(1, 1), (2, 3)])
+def test_the_input_path_of_accelerators_agrees(
+    tmp_path, reference, monkeypatch, replicas, iterations
+):
+    monkeypatch.setattr(Cluster, "on_cpu", False)
+    estimator = trained(tmp_path, replicas, clip=0.1, iterations_per_loop=iterations)
+    np.testing.assert_allclose(toy.weights(estimator), reference, atol=1e-5)
 
 
 def test_gradients_are_averaged_over_the_global_batch(tmp_path):
