@@ -16,6 +16,14 @@ from official.models.batch_norm import FusedBatchNorm
 DataFormat = Literal["channels_last", "channels_first"]
 HEAD = "dense"
 """The name of the classifier layer."""
+IMAGENET_BLOCKS = {
+    18: (2, 2, 2, 2),
+    34: (3, 4, 6, 3),
+    50: (3, 4, 6, 3),
+    101: (3, 4, 23, 3),
+    152: (3, 8, 36, 3),
+    200: (3, 24, 36, 3),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +33,19 @@ class Architecture:
     width: int
     version: int = 1
     bn_momentum: float = 0.997
+    bottleneck: bool = False
+    large_images: bool = False
+    """Whether the stem reduces the resolution to a quarter."""
+    resnet_d: bool = False
+    """A stem of three 3x3 convolutions, and shortcuts that average-pool (arXiv:1812.01187)."""
+    torch_layout: bool = False
+    """As in PyTorch's ResNets: the max-pool pads both sides, and only a new shape is projected."""
 
     def __post_init__(self) -> None:
         if self.version not in (1, 2):
             raise ValueError(f"resnet_version must be 1 or 2; got {self.version}")
+        if self.torch_layout and self.version != 1:
+            raise ValueError("torch_layout, as of a Hugging Face ResNet, needs resnet_version 1")
 
 
 def cifar_architecture(depth: int, **options: Any) -> Architecture:
@@ -36,6 +53,18 @@ def cifar_architecture(depth: int, **options: Any) -> Architecture:
         below = max(8, depth - (depth - 2) % 6)
         raise ValueError(f"resnet_size must be 6n+2, such as {below} or {below + 6}; got {depth}")
     return Architecture(blocks=((depth - 2) // 6,) * 3, width=16, **options)
+
+
+def imagenet_architecture(depth: int, **options: Any) -> Architecture:
+    if depth not in IMAGENET_BLOCKS:
+        raise ValueError(f"resnet_size must be one of {list(IMAGENET_BLOCKS)}; got {depth}")
+    return Architecture(
+        blocks=IMAGENET_BLOCKS[depth],
+        width=64,
+        bottleneck=depth >= 50,
+        large_images=True,
+        **options,
+    )
 
 
 class ResNet(keras.Model):
@@ -85,23 +114,40 @@ class _Body:
             for index in range(count):
                 name = f"stage{stage + 1}_block{index + 1}"
                 stride = 2 if stage > 0 and index == 0 else 1
-                x = block(x, architecture.width * 2**stage, stride, index == 0, name)
+                reshapes = stage > 0 or architecture.bottleneck
+                projects = index == 0 and (reshapes or not architecture.torch_layout)
+                x = block(x, architecture.width * 2**stage, stride, projects, name)
         if architecture.version == 2:
             x = self.norm_relu(x, "final_bn")
         return layers.GlobalAveragePooling2D(**self.spatial)(x)
 
     def stem(self, x: Any) -> Any:
-        x = self.conv(x, self.architecture.width, 3, 1, "stem_conv")
-        return self.norm_relu(x, "stem_bn") if self.architecture.version == 1 else x
+        architecture, width = self.architecture, self.architecture.width
+        size, stride = (7, 2) if architecture.large_images else (3, 1)
+        if architecture.resnet_d:
+            for name in ("a", "b"):
+                x = self.conv(x, width // 2, 3, stride, f"stem_conv_{name}")
+                x, size, stride = self.norm_relu(x, f"stem_bn_{name}"), 3, 1
+        x = self.conv(x, width, size, stride, "stem_conv")
+        if architecture.version == 1:
+            x = self.norm_relu(x, "stem_bn")
+        if not architecture.large_images:
+            return x
+        if architecture.torch_layout:  # after a ReLU, zeros pad as well as minus infinity
+            x = layers.ZeroPadding2D(1, **self.spatial)(x)
+        padding = "valid" if architecture.torch_layout else "same"
+        return layers.MaxPooling2D(3, 2, padding, **self.spatial)(x)
 
     def branch(self, width: int, stride: int) -> list[tuple[int, int, int]]:
         """Filters, kernel size and stride of each convolution in a block."""
+        if self.architecture.bottleneck:
+            return [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
         return [(width, 3, stride), (width, 3, 1)]
 
-    def block_v1(self, x: Any, width: int, stride: int, first: bool, name: str) -> Any:
+    def block_v1(self, x: Any, width: int, stride: int, projects: bool, name: str) -> Any:
         branch = self.branch(width, stride)
         shortcut = x
-        if first:
+        if projects:
             shortcut = self.projection(x, branch[-1][0], stride, name)
             shortcut = self.norm(shortcut, f"{name}_shortcut_bn")
         for number, shape in enumerate(branch, 1):
@@ -109,17 +155,19 @@ class _Body:
             x = norm(self.conv(x, *shape, f"{name}_conv{number}"), f"{name}_bn{number}")
         return layers.ReLU(dtype=self.dtype, name=name)(self.add(x, shortcut))
 
-    def block_v2(self, x: Any, width: int, stride: int, first: bool, name: str) -> Any:
+    def block_v2(self, x: Any, width: int, stride: int, projects: bool, name: str) -> Any:
         branch = self.branch(width, stride)
         shortcut = x
         for number, shape in enumerate(branch, 1):
             x = self.norm_relu(x, f"{name}_bn{number}")
-            if first and number == 1:
+            if projects and number == 1:
                 shortcut = self.projection(x, branch[-1][0], stride, name)
             x = self.conv(x, *shape, f"{name}_conv{number}")
         return self.add(x, shortcut, name)
 
     def projection(self, x: Any, filters: int, stride: int, name: str) -> Any:
+        if self.architecture.resnet_d and stride > 1:
+            x, stride = layers.AveragePooling2D(stride, stride, "same", **self.spatial)(x), 1
         return self.conv(x, filters, 1, stride, f"{name}_shortcut_conv")
 
     def conv(self, x: Any, filters: int, size: int, stride: int, name: str) -> Any:

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from official.models.batch_norm import FusedBatchNorm
-from official.models.resnet import ResNet, cifar_architecture
+from official.models.resnet import ResNet, cifar_architecture, imagenet_architecture
 from tests import toy
 
 IMAGES = np.random.default_rng(0).normal(3, 2, size=(4, 8, 8, 3)).astype(np.float32)
@@ -24,6 +24,30 @@ def trainable_parameters(network):
 def test_cifar_parameter_counts_are_upstreams(depth, version, count):
     network = ResNet(cifar_architecture(depth, version=version), num_classes=10)
     assert trainable_parameters(network) == count
+
+
+@pytest.mark.parametrize(
+    ("depth", "options", "count"),
+    [
+        (18, {}, 11_694_249),
+        (18, {"version": 2}, 11_692_329),
+        (50, {}, 25_559_081),
+        (50, {"version": 2}, 25_551_401),
+        (101, {}, 44_551_209),
+        (101, {"version": 2}, 44_543_529),
+        (18, {"torch_layout": True}, 11_689_512 + 513),  # torchvision's, and one class more
+        (50, {"resnet_d": True}, 25_559_081 - 9408 + 864 + 9216 + 18_432 + 128),  # the stems
+    ],
+)
+def test_imagenet_parameter_counts_are_upstreams(depth, options, count):
+    network = ResNet(imagenet_architecture(depth, **options), num_classes=1001)
+    assert trainable_parameters(network) == count
+
+
+def test_resnet_d_shortcuts_pool_and_fit_odd_sizes():
+    network = ResNet(imagenet_architecture(18, resnet_d=True), num_classes=2)
+    assert sum(isinstance(each, keras.layers.AveragePooling2D) for each in network.layers) == 3
+    assert network(np.ones((1, 37, 50, 3), np.float32)).shape == (1, 2)
 
 
 @pytest.mark.parametrize("version", [1, 2])
