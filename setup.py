@@ -21,14 +21,17 @@ setup(
     install_requires=[
         "absl-py>=2.1",
         "filelock>=3.16",
+        "huggingface-hub>=0.30",
         "jinja2>=3.1",
         "keras~=3.16",
         "matplotlib>=3.8",
+        "mlperf-logging~=4.1",
         "numpy>=2.0",
         "pillow>=11.0",
         "psutil>=6.0",
         "pydantic~=2.9",
         "pyyaml>=6.0",
+        "safetensors>=0.5",
         "scikit-learn>=1.5",
         "tensorboard~=2.22.0",
         "tensorflow~=2.22.0",
@@ -37,7 +40,7 @@ setup(
     ],
     extras_require={
         "gpu": ["tensorflow[and-cuda]~=2.22.0"],
-        "compare": ["torch"],
+        "compare": ["torch", "transformers"],
         "dev": [
             "build",
             "hypothesis",

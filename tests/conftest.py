@@ -17,6 +17,14 @@ def pytest_runtest_setup(item):
         pytest.skip("downloads a model from the Hugging Face hub; set ZOO_HUB=1")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Our cache starts empty; the hub's stays where it is."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "huggingface")
+    os.environ.setdefault("HF_HOME", str(default))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def log(caplog):
     caplog.set_level(logging.INFO, logger="official")

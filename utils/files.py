@@ -77,6 +77,11 @@ def write_atomically(path: str, content: str | bytes) -> None:
             remove(temporary)
 
 
+def append(path: str, text: str) -> None:
+    with writing(path), tf.io.gfile.GFile(path, "a") as file:
+        file.write(text)
+
+
 def write_json(path: str, value: Any) -> None:
     write_atomically(path, to_json(value, indent=2) + "\n")
 

@@ -5,7 +5,9 @@ import functools
 import io
 import logging
 import os
+import re
 import sys
+from collections.abc import Sequence
 from typing import Any
 from unittest import mock
 
@@ -33,10 +35,49 @@ def find(data_dir: str, name: str) -> str | None:
     return None
 
 
+def locate(name: str, data_dir: str | None) -> str:
+    """The prepared dataset `name[/config][:version]`. Only with no `data_dir` is it downloaded."""
+    if not re.fullmatch(r"\w+(/[\w.-]+)?(:[\d.*]+)?", name):  # namespaces fetch and run code
+        raise InputError(f"dataset tfds:{name} is not a plain TFDS name")
+    if data_dir is None:
+        return download(name, "Prepare it with TFDS, and give its folder as --data_dir")
+    if found := find(data_dir, name.replace(":", "/")):
+        return found
+    builder = _builder(name, data_dir)  # it knows the default config
+    if not builder.is_prepared():
+        raise InputError(f"{name} is not prepared in {data_dir}; omit --data_dir to download it")
+    return os.fspath(builder.data_dir)
+
+
+def record_files(path: str, splits: Sequence[str]) -> tuple[list[str], str, str, tuple[str, ...]]:
+    """The shards of the first of `splits` that exists, the image and label keys, the classes."""
+    tfds = _tfds()
+    try:
+        info = tfds.builder_from_directory(path).info
+        image, label = info.supervised_keys or ("image", "label")
+        is_image = isinstance(info.features[image], tfds.features.Image)
+        classes = tuple(info.features[label].names)
+    except (ValueError, KeyError, TypeError, OSError, AttributeError) as error:
+        raise InputError(
+            f"{path}: not a TFDS set of labelled images: {first_line(error)}"
+        ) from None
+    if not is_image or info.file_format not in (None, tfds.core.FileFormat.TFRECORD):
+        raise InputError(f"{path}: not a TFDS set of labelled images in the TFRecord format")
+    split = next((name for name in splits if name in info.splits), None)
+    if split is None:
+        raise InputError(f"{path}: has no {' or '.join(splits)} split, only {list(info.splits)}")
+    shards = [files.join(path, name) for name in info.splits[split].filenames]
+    if missing := [shard for shard in shards if not files.exists(shard)]:
+        raise InputError(f"{missing[0]}: no such shard")
+    if len(set(classes)) < len(classes):
+        classes = tuple(f"{name} ({number})" for number, name in enumerate(classes))
+    return shards, image, label, classes
+
+
 def download(name: str, alternatives: str) -> str:
     """Prepares a dataset in TFDS's own folder, unless it is there, and returns its path."""
     tfds = _tfds()
-    builder = tfds.builder(name, try_gcs=False)
+    builder = _builder(name, None)
     if builder.is_prepared():
         return os.fspath(builder.data_dir)
     _log.info("Downloading %s through TensorFlow Datasets to %s", name, builder.data_dir)
@@ -88,6 +129,13 @@ def read_images(path: str, shape: tuple[int, int, int], num_classes: int) -> Ima
         return Split(images, labels)
 
     return ImageSet(read("train"), read("test"), tuple(found[1]))
+
+
+def _builder(name: str, data_dir: str | None) -> Any:
+    try:
+        return _tfds().builder(name, data_dir=data_dir, try_gcs=False)
+    except (ValueError, AssertionError) as error:
+        raise InputError(f"TFDS cannot give {name}: {first_line(error)}") from None
 
 
 def _tfds() -> Any:

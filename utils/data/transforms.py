@@ -5,6 +5,10 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from official.utils.training.contract import Serving
+from official.utils.training.feed import InputContext
+
+JPEG_METHOD = "INTEGER_ACCURATE"
+"""What Pillow uses. TensorFlow's default is less exact, and hardly faster."""
 
 
 def shift_and_flip(images: tf.Tensor, seeds: tf.Tensor, *, pad: int, flip: bool) -> tf.Tensor:
@@ -29,8 +33,12 @@ def standardize(images: tf.Tensor) -> tf.Tensor:
 
 
 def decode_image(content: tf.Tensor, channels: int) -> tf.Tensor:
-    """A JPEG, PNG, GIF or BMP file, whatever its name says, as uint8 grey or RGB."""
-    image = tf.io.decode_image(content, channels=3, expand_animations=False)
+    """A JPEG, PNG, GIF, BMP or WebP file, whatever its name says, as uint8 grey or RGB."""
+    image = tf.cond(
+        tf.io.is_jpeg(content),
+        lambda: tf.io.decode_jpeg(content, channels=3, dct_method=JPEG_METHOD),
+        lambda: tf.io.decode_image(content, channels=3, expand_animations=False),
+    )
     image = tf.ensure_shape(image, [None, None, 3])
     return tf.image.rgb_to_grayscale(image) if channels == 1 else image
 
@@ -45,3 +53,33 @@ def fixed_size_serving(
         return tf.saturate_cast(tf.round(image), tf.uint8)
 
     return Serving(tf.TensorSpec([None, *shape], tf.uint8), preprocess, names, decode)
+
+
+def mixup(
+    batches: tf.data.Dataset, num_classes: int, context: InputContext, *, reverse: bool = False
+) -> tf.data.Dataset:
+    """Blends each example with another of its batch (Zhang et al., arXiv:1710.09412).
+
+    Each has its own share, from Beta(0.2, 0.2). The labels become distributions. The partners are
+    the batch shuffled, or reversed.
+    """
+
+    def mix(step: tf.Tensor, batch: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        images, targets = batch[0], tf.one_hot(batch[1], num_classes)
+        size = images.shape[0] or tf.shape(images)[0]
+        key = tf.stack(
+            [tf.constant(context.seed + 2**32 * (1 + context.shard_index), tf.int64), step]
+        )
+        share_key, order_key = tf.unstack(tf.random.split(key, 2))
+        draws = tf.random.stateless_gamma([2, size], share_key, 0.2, dtype=tf.float64)
+        share = tf.cast(draws[0] / (draws[0] + draws[1]), tf.float32)[:, None]
+        shuffled = tf.argsort(tf.random.stateless_uniform([size], order_key))
+        partners = tf.range(size)[::-1] if reverse else tf.reshape(shuffled, [size])
+
+        def blend(values: tf.Tensor, share: tf.Tensor) -> tf.Tensor:
+            share = tf.cast(share, values.dtype)
+            return share * values + (1 - share) * tf.gather(values, partners)
+
+        return blend(images, share[..., None, None]), blend(targets, share)
+
+    return batches.enumerate(context.start_step).map(mix)

@@ -59,6 +59,17 @@ def takes_context(input_fn: InputFn) -> bool:
     return bool(wanted(input_fn, context=None))
 
 
+def without_autotuner(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Unless the dataset asks for it. AUTOTUNE then means the whole thread pool.
+
+    On a busy machine the autotuner's thread can miss its cancellation, and closing the iterator
+    then blocks until that thread next wakes.
+    """
+    options = tf.data.Options()
+    options.autotune.enabled = bool(dataset.options().autotune.enabled)
+    return dataset.with_options(options)
+
+
 class Feed:
     def __init__(self, cluster: Cluster, config: RunConfig, params: Any) -> None:
         self._cluster = cluster
@@ -107,10 +118,8 @@ class Feed:
             or self._config.datasets_num_private_threads
             or os.cpu_count()
         )
-        # The autotuner's thread can miss its cancellation on a busy machine, and closing the
-        # iterator then blocks until it next wakes. Without it, AUTOTUNE means the whole pool.
-        options.autotune.enabled = bool(dataset.options().autotune.enabled)
-        stacked = dataset.map(lambda *element: split(element)).with_options(options)
+        stacked = dataset.map(lambda *element: split(element))
+        stacked = without_autotuner(stacked).with_options(options)
         self.features_spec = tf.nest.map_structure(
             lambda spec: tf.TensorSpec([None, *spec.shape[2:]], spec.dtype),
             stacked.element_spec.features,

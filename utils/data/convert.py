@@ -1,0 +1,70 @@
+"""Writes class folders as TFRecord shards in tensorflow/models' ImageNet format."""
+
+import argparse
+import logging
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from official.utils import files
+from official.utils.data import folders, labels, records, sources
+from official.utils.data.encoded import EncodedSplit
+from official.utils.errors import InputError
+from official.utils.training.feed import without_autotuner
+
+_log = logging.getLogger(__name__)
+
+
+def convert(
+    source: str, target: str, *, images_per_shard: int = 1250, skip_unreadable: bool = False
+) -> None:
+    """The images' bytes are copied as they are. Training images are shuffled across the shards."""
+    if images_per_shard < 1:
+        raise InputError(f"images_per_shard must be positive; got {images_per_shard}")
+    if files.list_dir(target):
+        raise InputError(f"{target} is not empty")
+    splits = {
+        name: folders.read_split(folder).checked(skip_unreadable=skip_unreadable)
+        for name in ("train", "validation")
+        if (folder := folders.find_split(source, name == "train"))
+    }
+    if not splits:
+        raise InputError(f"{source} has no train, val or validation folder")
+    first = next(iter(splits.values()))
+    splits = {k: labels.with_classes(v, first.class_ids, first.origin) for k, v in splits.items()}
+    with files.writing(target):
+        tf.io.gfile.makedirs(target)
+        listing = "".join(f"{class_id}\t{class_id}\n" for class_id in first.class_ids)
+        files.write_atomically(files.join(target, sources.SHARD_CLASSES_FILE), listing)
+        for name, split in splits.items():
+            numbers = split.numbers
+            if name == "train":
+                numbers = np.random.default_rng(0).permutation(numbers)
+            count = math.ceil(len(split) / images_per_shard)
+            for index, part in enumerate(np.array_split(numbers, count)):
+                _write_shard(files.join(target, f"{name}-{index:05d}-of-{count:05d}"), split, part)
+            _log.info("Wrote %d %s images to %d shards in %s", len(split), name, count, target)
+
+
+def _write_shard(path: str, split: EncodedSplit, numbers: np.ndarray) -> None:
+    images = tf.data.Dataset.from_tensor_slices(numbers).map(split.read, num_parallel_calls=8)
+    with tf.io.TFRecordWriter(path + files.TEMPORARY_SUFFIX) as writer:
+        for content, label, _ in without_autotuner(images).as_numpy_iterator():
+            example = tf.train.Example()
+            feature = example.features.feature
+            feature[records.IMAGE_KEY].bytes_list.value.append(content)
+            feature[records.LABEL_KEY].int64_list.value.append(label + 1)
+            feature["image/class/synset"].bytes_list.value.append(split.class_ids[label].encode())
+            writer.write(example.SerializeToString())
+    tf.io.gfile.rename(path + files.TEMPORARY_SUFFIX, path)
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(prog="python -m official convert", description=__doc__)
+    parser.add_argument("source", help="holds train/, and val/ or validation/")
+    parser.add_argument("target", help="a new or empty folder")
+    parser.add_argument("--images_per_shard", type=int, default=1250, help="default: 1250")
+    parser.add_argument("--skip_unreadable_images", action="store_true", dest="skip_unreadable")
+    convert(**vars(parser.parse_args(arguments)))

@@ -1,0 +1,159 @@
+"""Labelled images that stay on disk, encoded, and are read one at a time by number."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import tensorflow as tf
+
+from official.utils.data import cache, transforms
+from official.utils.data.order import index_batches
+from official.utils.errors import InputError
+from official.utils.training.feed import InputContext, without_autotuner
+
+_log = logging.getLogger(__name__)
+
+_UNREADABLE = np.iinfo(np.int64).min
+
+
+class Encoded(NamedTuple):
+    content: tf.Tensor
+    label: tf.Tensor
+    """int64."""
+    boxes: tf.Tensor
+    """[count, 4]: ymin, xmin, ymax, xmax, as fractions."""
+
+
+def no_boxes() -> tf.Tensor:
+    return tf.zeros([0, 4])
+
+
+@dataclass(frozen=True)
+class EncodedSplit:
+    origin: str
+    """Where the split is, for messages."""
+    numbers: np.ndarray
+    """Which of the source's images the split holds."""
+    read: Callable[[tf.Tensor], Encoded]
+    """One image, by number. It runs inside the input pipeline."""
+    describe: Callable[[int], str]
+    """Where an image is, for messages."""
+    class_ids: tuple[str, ...]
+    """What each label stands for."""
+    fingerprint: str | None
+    """Changes with the files. None for a source that needs no checking."""
+    background_is_empty: bool = False
+    """Whether label 0 is a placeholder that no image has."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def checked(self, *, skip_unreadable: bool) -> Self:
+        """Decodes every image once, so that none can fail in the middle of a run.
+
+        The outcome is cached until the files change.
+        """
+        if self.fingerprint is None:
+            return self
+        labels = cache.array(f"labels-{self.fingerprint}", self._labels_of_readable_images)
+        unreadable = self.numbers[labels == _UNREADABLE]
+        if len(unreadable):
+            first, count = self.describe(unreadable[0]), f"{len(unreadable)} of {len(self)}"
+            if not skip_unreadable or len(unreadable) == len(self):
+                raise InputError(
+                    f"{first}: not a whole JPEG, PNG, GIF, BMP or WebP image ({count} are "
+                    "unreadable). Repair or remove it, or give --skip_unreadable_images"
+                )
+            _log.warning("skipping %s images, which are unreadable, such as %s", count, first)
+        lowest = int(self.background_is_empty)
+        wrong = (labels != _UNREADABLE) & ((labels < lowest) | (labels >= len(self.class_ids)))
+        if wrong.any():
+            raise InputError(
+                f"{self.describe(self.numbers[wrong][0])}: has label {labels[wrong][0]}, "
+                f"but labels go from {lowest} to {len(self.class_ids) - 1}"
+            )
+        return replace(self, numbers=self.numbers[labels != _UNREADABLE])
+
+    def relabelled(self, class_ids: tuple[str, ...], new_labels: Iterable[int]) -> Self:
+        """`new_labels[label]` replaces each label."""
+        table = tf.constant(list(new_labels), tf.int64)
+
+        def read(number: tf.Tensor) -> Encoded:
+            example = self.read(number)
+            return example._replace(label=tf.gather(table, example.label))
+
+        return replace(self, read=read, class_ids=class_ids, background_is_empty=False)
+
+    def batches(
+        self,
+        is_training: bool,
+        batch_size: int,
+        preprocess: Callable[[Encoded, tf.Tensor | None], tf.Tensor],
+        *,
+        num_epochs: int | None = 1,
+        context: InputContext | None = None,
+        parallel_calls: int | None = None,
+    ) -> tf.data.Dataset:
+        """(features, int32 labels). `preprocess` gets a seed in training only."""
+        numbers = tf.constant(self.numbers, tf.int64)
+
+        def load(index: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            example = self.read(tf.gather(numbers, index))
+            features = preprocess(example, seed if is_training else None)
+            return features, tf.cast(example.label, tf.int32)
+
+        order = index_batches(
+            len(self), batch_size, is_training=is_training, num_epochs=num_epochs, context=context
+        )
+        length = batch_size // (context.num_shards if context else 1)
+        examples = order.unbatch().map(load, num_parallel_calls=parallel_calls or _threads())
+        return examples.batch(length, drop_remainder=is_training)
+
+    def _labels_of_readable_images(self) -> np.ndarray:
+        _log.info("Checking the %d images of %s, once", len(self), self.origin)
+        numbers = tf.constant(self.numbers, tf.int64)
+
+        def decode(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            example = self.read(tf.gather(numbers, index))
+            return index, example.label, tf.size(transforms.decode_image(example.content, 3))
+
+        labels = np.full(len(self), _UNREADABLE)
+        decoded = tf.data.Dataset.range(len(self)).map(decode, num_parallel_calls=_threads())
+        for indices, found, _ in without_autotuner(decoded.ignore_errors().batch(1024)):
+            labels[indices.numpy()] = found.numpy()
+        return labels
+
+
+def fingerprint(paths: Iterable[str]) -> str:
+    """A digest of the files' names, sizes and times."""
+    digest = hashlib.sha256()
+    for path in paths:
+        try:
+            status = tf.io.gfile.stat(path)
+            facts = (status.length, status.mtime_nsec)
+        except tf.errors.OpError:  # a broken link, which checking will name
+            facts = (-1, -1)
+        digest.update(ascii((os.path.abspath(path), facts)).encode())
+    return digest.hexdigest()
+
+
+def synthetic(size: int, class_ids: tuple[str, ...]) -> EncodedSplit:
+    """One image of noise, under every label in turn."""
+    noise = np.random.default_rng(0).integers(256, size=(256, 256, 3), dtype=np.uint8)
+    content = tf.io.encode_jpeg(noise, quality=50)
+    return EncodedSplit(
+        "the synthetic data",
+        np.arange(size),
+        lambda number: Encoded(content, number % len(class_ids), no_boxes()),
+        str,
+        class_ids,
+        None,
+    )
+
+
+def _threads() -> int:
+    return 2 * (os.cpu_count() or 1)  # more than the cores, since some wait for the disk

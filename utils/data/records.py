@@ -1,0 +1,89 @@
+"""Images in TFRecord shards, read in any order through an index of where each record starts."""
+
+import re
+import struct
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from official.utils import files
+from official.utils.data import cache, encoded
+from official.utils.data.encoded import Encoded, EncodedSplit
+from official.utils.errors import InputError
+
+BOX_KEYS = [f"image/object/bbox/{side}" for side in ("ymin", "xmin", "ymax", "xmax")]
+IMAGE_KEY, LABEL_KEY = "image/encoded", "image/class/label"
+_FRAME_BYTES = 16  # a length, its checksum, and the record's checksum
+
+
+def find_shards(folder: str, prefix: str) -> list[str]:
+    """`prefix-00000-of-01024` and the rest. A set with a gap is an error."""
+    pattern = re.compile(rf"({prefix})-(\d+)-of-(\d+)")
+    matches = [match for name in files.list_dir(folder) if (match := pattern.fullmatch(name))]
+    if not matches:
+        return []
+    stem, digits, count = matches[0][1], len(matches[0][2]), matches[0][3]
+    expected = {f"{stem}-{n:0{digits}d}-of-{count}" for n in range(min(int(count), 10**6))}
+    found = {match[0] for match in matches}
+    if missing := expected - found:
+        raise InputError(f"{files.join(folder, min(missing))}: no such shard")
+    if extra := found - expected:
+        raise InputError(f"{files.join(folder, min(extra))}: belongs to another set of shards")
+    return [files.join(folder, name) for name in sorted(found)]
+
+
+def parse_example(record: tf.Tensor, image: str = IMAGE_KEY, label: str = LABEL_KEY) -> Encoded:
+    """A tf.train.Example, by default with tensorflow/models' keys."""
+    features = {key: tf.io.VarLenFeature(tf.float32) for key in BOX_KEYS}
+    features |= {image: tf.io.FixedLenFeature([], tf.string)}
+    features |= {label: tf.io.FixedLenFeature([], tf.int64)}
+    parsed = tf.io.parse_single_example(record, features)
+    boxes = tf.stack([parsed[key].values for key in BOX_KEYS], axis=1)
+    return Encoded(parsed[image], parsed[label], tf.clip_by_value(boxes, 0, 1))
+
+
+def read_split(
+    shards: Sequence[str],
+    class_ids: tuple[str, ...],
+    parse: Callable[[tf.Tensor], Encoded] = parse_example,
+) -> EncodedSplit:
+    fingerprint = encoded.fingerprint(shards)
+    index = cache.array(f"offsets-{fingerprint}", lambda: _index(shards))
+    if not len(index):
+        raise InputError(f"{shards[0]}: the shards hold no records")
+    paths, places = tf.constant(shards), tf.constant(index)
+
+    def read(number: tf.Tensor) -> Encoded:
+        shard, offset = tf.unstack(tf.gather(places, number))
+        # Only the raw op can start at an offset. It verifies the record's checksum too.
+        variant = tf.raw_ops.TFRecordDatasetV2(
+            filenames=tf.gather(paths, shard),
+            compression_type="",
+            buffer_size=0,
+            byte_offsets=offset,
+        )
+        records = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+        return parse(records.take(1).get_single_element())
+
+    def describe(number: int) -> str:
+        shard = index[number, 0]
+        return f"{shards[shard]}, record {number - np.searchsorted(index[:, 0], shard) + 1}"
+
+    origin = re.sub(r"-\d+-of-\d+$", "-*", shards[0])
+    return EncodedSplit(origin, np.arange(len(index)), read, describe, class_ids, fingerprint)
+
+
+def _index(shards: Sequence[str]) -> np.ndarray:
+    """The shard and the offset of each record, from the records' headers alone."""
+    places = []
+    for shard, path in enumerate(shards):
+        size, offset = tf.io.gfile.stat(path).length, 0
+        with tf.io.gfile.GFile(path, "rb") as file:
+            while offset + _FRAME_BYTES <= size:
+                places.append((shard, offset))
+                file.seek(offset)
+                offset += _FRAME_BYTES + struct.unpack("<Q", file.read(8))[0]
+        if offset != size:
+            raise InputError(f"{path}: truncated, compressed, or not a TFRecord file")
+    return np.array(places, np.int64).reshape(-1, 2)
