@@ -35,12 +35,14 @@ def write(
     module.predict = _signature(
         lambda inputs: outputs(serving.preprocess(inputs if named else inputs[INPUT_NAME])), specs
     )
-    signatures = {"serving_default": module.predict, "predict": module.predict}
+    signatures = {}
     if serving.decode:
         signatures[FILE_SIGNATURE] = module.predict_bytes = _signature(
             lambda inputs: outputs(_features_of_files(inputs[INPUT_NAME], serving)),
             {INPUT_NAME: tf.TensorSpec([None], tf.string)},
         )
+    main = module.predict_bytes if serving.files_by_default else module.predict
+    signatures |= {"serving_default": main, "predict": main}
     return _new_version(base, lambda path: tf.saved_model.save(module, path, signatures))
 
 

@@ -70,8 +70,8 @@ def overrides_from_arguments(cls: type[Settings], arguments: Sequence[str]) -> d
         stray = flag_values(["main", *words])[1:]
     except flags.UnrecognizedFlagError as error:
         name = error.flagname
-        if name in cls.refused:
-            raise InputError(f"--{name} is not accepted: {cls.refused[name]}") from None
+        if reason := cls.refused.get(name) or cls.moot.get(name):
+            raise InputError(f"--{name} is not accepted: {reason}") from None
         raise InputError(f"unknown flag --{name}{suggestion(name, flag_values)}") from None
     except flags.Error as error:
         raise InputError(str(error)) from None

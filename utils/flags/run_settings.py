@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from official.utils.errors import InputError
 from official.utils.flags.settings import Listed, Path, Scope, Settings, setting
@@ -80,7 +87,7 @@ class DeviceSettings(Settings):
 class StepSettings(Settings):
     """How a step is computed. `RunConfig` has the same fields."""
 
-    dtype: DType = setting("fp32", "fp32, or mixed precision: fp16 or bf16.", "dt")
+    dtype: DType = setting("fp32", "fp32, or mixed precision: fp16 or bf16.", "dt", "precision")
     loss_scale: PositiveFloat | None = setting(
         None, "First loss scale; it halves on overflow. Unset: 128 for fp16, else none.", "ls"
     )
@@ -128,6 +135,16 @@ class LogSettings(Settings):
         None, "A second folder for metric.log and benchmark_run.log.", "bld"
     )
     benchmark_test_id: str | None = free(None, "A name for benchmark_run.log.", "bti")
+    mlperf_log: Path | None = free(None, "Write an MLPerf log to this file.")
+    mlperf_division: Literal["open", "closed"] = free("open", "The log's division: open or closed.")
+    mlperf_org: str = free("unnamed", "The log's submitting organisation.")
+    mlperf_platform: str | None = free(
+        None, "The log's system name. Unset: replicas and processor."
+    )
+    mlperf_status: Literal["cloud", "onprem", "preview", "research"] = free(
+        "research", "The log's system status: cloud, onprem, preview or research."
+    )
+    mlperf_cache_cleared: bool = free(False, "Log that you dropped the page cache before the run.")
 
 
 _BIGQUERY_FLAGS = ("data_set", "run_table", "run_status_table", "metric_table")
@@ -147,7 +164,9 @@ class RunSettings(LogSettings, CadenceSettings, StepSettings, DeviceSettings):
     data_dir: Path | None = free(None, "Where the data is.", "dd")
     use_synthetic_data: bool = setting(False, "Train on random data, to measure speed.", "synth")
     seed: Seed = setting(0, "Seeds the weights, the data order, augmentation and dropout.")
-    batch_size: PositiveInt = setting(32, "Examples in a step, over all replicas.", "bs")
+    batch_size: PositiveInt = setting(
+        32, "Examples in a step, over all replicas.", "bs", "train_batch_size"
+    )
     train_epochs: PositiveInt | PositiveFloat = free(
         1, "The run's length, which the learning-rate schedule follows.", "te"
     )
@@ -156,6 +175,7 @@ class RunSettings(LogSettings, CadenceSettings, StepSettings, DeviceSettings):
         None, "Stop at this step, without changing the schedule.", "mts"
     )
     epochs_between_evals: PositiveInt | PositiveFloat = free(1, "Evaluate this often.", "ebe")
+    eval_offset_epochs: NonNegativeFloat = free(0.0, "Shift the evaluations by this much.")
     steps_per_eval: PositiveInt | None = free(None, "Replaces epochs_between_evals.")
     max_eval_steps: PositiveInt | None = free(None, "Evaluate on this many batches at most.")
     eval_only: bool = free(False, "Evaluate the newest checkpoint and train nothing.")
@@ -172,6 +192,8 @@ class RunSettings(LogSettings, CadenceSettings, StepSettings, DeviceSettings):
         super().validate()
         if self.clean and self.eval_only:
             raise InputError("clean would remove the checkpoint that eval_only is to evaluate")
+        if self.mlperf_log and self.eval_only:
+            raise InputError("mlperf_log times training, and eval_only does none")
 
     @property
     def steps_per_epoch(self) -> int:
@@ -185,8 +207,20 @@ class RunSettings(LogSettings, CadenceSettings, StepSettings, DeviceSettings):
         return self.train_steps or self._in_steps(self.train_epochs)
 
     @property
+    def last_step(self) -> int:
+        return min(self.total_steps, self.max_train_steps or self.total_steps)
+
+    @property
     def steps_between_evals(self) -> int:
         return self.steps_per_eval or self._in_steps(self.epochs_between_evals)
+
+    def next_evaluation(self, step: int) -> int:
+        """The first step after `step` at which the cadence calls for an evaluation."""
+        offset = self._in_steps(self.eval_offset_epochs) if self.eval_offset_epochs else 0
+        return step + 1 + (offset - step - 1) % self.steps_between_evals
+
+    def evaluates_at(self, step: int) -> bool:
+        return step > 0 and self.next_evaluation(step - 1) == step
 
     def _in_steps(self, epochs: float) -> int:
         return max(1, round(epochs * self.steps_per_epoch))

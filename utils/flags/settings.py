@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import enum
 import functools
+import logging
 import os
 import typing
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,8 @@ import pydantic
 from pydantic import BeforeValidator, Field
 
 from official.utils.errors import InputError
+
+_log = logging.getLogger(__name__)
 
 
 def _to_path(value: Any) -> Any:
@@ -64,6 +67,8 @@ class Settings:
     """Named sets of overrides, chosen with --recipe."""
     refused: ClassVar[Mapping[str, str]] = {}
     """Names that users may know from elsewhere, each with the reason why it is not accepted."""
+    moot: ClassVar[Mapping[str, str]] = {}
+    """Keys of others' config files that change no result here. Each gives a warning."""
 
     def __post_init__(self) -> None:
         for name, adapter in _adapters(type(self)).items():
@@ -112,6 +117,9 @@ class Settings:
             name = names.get(key, key)
             if name in cls.refused:
                 raise InputError(f"{name} is not accepted: {cls.refused[name]}")
+            if name in cls.moot:
+                _log.warning("%s has no effect: %s", name, cls.moot[name])
+                continue
             if name not in names:
                 raise InputError(f"unknown setting {key!r}{suggestion(str(key), names)}")
             if values.setdefault(name, value) != value:

@@ -78,9 +78,7 @@ class BenchmarkLogger(BaseBenchmarkLogger):
             tf.io.gfile.makedirs(self._folder)
 
     def _write_metric(self, metric: dict[str, Any]) -> None:
-        path = files.join(self._folder, METRIC_LOG_FILE_NAME)
-        with files.writing(path), tf.io.gfile.GFile(path, "a") as file:
-            file.write(files.to_json(metric) + "\n")
+        files.append(files.join(self._folder, METRIC_LOG_FILE_NAME), files.to_json(metric) + "\n")
 
     def _write_run(self, run: dict[str, Any]) -> None:
         files.write_json(files.join(self._folder, BENCHMARK_RUN_LOG_FILE_NAME), run)

@@ -86,6 +86,8 @@ class Serving:
     """Turns the prediction `classes` into another, `labels`."""
     decode: Callable[[tf.Tensor], tf.Tensor] | None = None
     """From the bytes of a file to one raw example. `python -m official predict` needs it."""
+    files_by_default: bool = False
+    """Whether the main signatures take files too, rather than `inputs`."""
 
 
 def _mean(term: Term) -> tf.Tensor:

@@ -14,6 +14,7 @@ from official.utils.logs import console, hooks_helper, progress
 from official.utils.logs.logger import logger_for_run
 from official.utils.logs.metric_hook import EvaluationLogHook
 from official.utils.misc.distribution_utils import divide_batch, per_device_batch_size
+from official.utils.mlperf import log as mlperf
 from official.utils.training import run_folder, runtime, schedule_report, strategy
 from official.utils.training.estimator import Estimator
 from official.utils.training.experiment import Experiment
@@ -41,7 +42,10 @@ def run(settings: S, plan: Callable[[S], Experiment]) -> Result:
     placement = strategy.choose_placement(settings)
     runtime.tune(settings, placement)
     config = RunConfig(train_distribute=strategy.create_strategy(settings, placement))
+    started_ms = mlperf.now_ms()
     driver = _Driver(plan(settings), config, placement.warning)
+    if settings.mlperf_log:
+        driver.hooks.append(_mlperf_hook(driver.experiment, started_ms))
     with console.chief_only(driver.cluster.is_chief):
         return driver.evaluate_only() if settings.eval_only else driver.train_and_evaluate()
 
@@ -74,7 +78,7 @@ class _Driver:
 
     def train_and_evaluate(self) -> Result:
         settings, folder, on_chief = self.settings, self.folder, self.cluster.on_chief
-        end = min(settings.total_steps, settings.max_train_steps or settings.total_steps)
+        end = settings.last_step
         on_chief(self._require_usable_folders)
         if on_chief(lambda: settings.clean or not folder.checkpoints.steps()):
             self.estimator.initialize()  # a bad warm start must fail before --clean takes effect
@@ -112,15 +116,14 @@ class _Driver:
         return result
 
     def _cycle(self, loop: TrainLoop, history: History, end: int) -> None:
-        period = self.settings.steps_between_evals
         while True:
-            due = loop.step >= end or (loop.step > 0 and loop.step % period == 0)
+            due = loop.step >= end or self.settings.evaluates_at(loop.step)
             if due and not history.covers(loop.step):
                 history.add(self._evaluate())
                 self.cluster.on_chief(lambda: self._record(loop, history))
             if history.stop_reason() or loop.step >= end:
                 return
-            target = min(end, (loop.step // period + 1) * period)
+            target = min(end, self.settings.next_evaluation(loop.step))
             ended_at = None
             while not loop.run_until(target):
                 if loop.step == ended_at:
@@ -245,6 +248,17 @@ class _Driver:
             path = on_chief(lambda: saved_model.copy(path, base))
         _log.info("The SavedModel of step %d is in %s", step, path)
         return {"path": path, "global_step": step}
+
+
+def _mlperf_hook(experiment: Experiment, started_ms: int) -> mlperf.MlperfHook:
+    return mlperf.MlperfHook(
+        experiment.params,
+        experiment.mlperf or mlperf.Benchmark(name=experiment.dataset_name.lower()),
+        dataset=experiment.dataset_name,
+        metric=experiment.metric,
+        higher_is_better=experiment.higher_is_better,
+        started_ms=started_ms,
+    )
 
 
 def _metrics(evaluation: Evaluation) -> dict[str, float]:

@@ -164,7 +164,11 @@ class Estimator:
         if steps is None and batches.cardinality() == tf.data.INFINITE_CARDINALITY:
             raise InputError("the evaluation data repeats for ever; give steps or max_eval_steps")
         loop = self._loop
+        standing = loop.hooks if loop else Hooks([SummaryHook(self.model_dir, None)])
+        listeners = [standing, Hooks(hooks or ())] if self.cluster.is_chief else []
         with self._weights_of(checkpoint_path):
+            for each in listeners:
+                each.notify("before_evaluation", self.state.step)
             results = self._inference.evaluate(
                 batches if steps is None else batches.take(steps),
                 interrupted=loop.stop_request.is_set if loop else lambda: False,
@@ -172,10 +176,8 @@ class Estimator:
         if results is None:
             raise Preempted(self.state.step)
         results["global_step"] = self.state.step
-        if self.cluster.is_chief:
-            standing = loop.hooks if loop else Hooks([SummaryHook(self.model_dir, None)])
-            for each in (standing, Hooks(hooks or ())):
-                each.notify("after_evaluation", results)
+        for each in listeners:
+            each.notify("after_evaluation", results)
         return results
 
     def predict(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from official.utils.flags.run_settings import RunSettings
+from official.utils.mlperf.log import Benchmark
 from official.utils.training.feed import InputFn
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.warm_start import WarmStart
@@ -27,3 +28,5 @@ class Experiment:
     """The size of the evaluation set, which `check` compares with what was counted."""
     raw_examples: Any = None
     """The first evaluation examples as a client would send them, which `check` sends."""
+    mlperf: Benchmark | None = None
+    """Unset: --mlperf_log names the benchmark after the dataset."""

@@ -42,8 +42,7 @@ class History:
             return "threshold"
         # An evaluation that only a cap brought about does not use up patience.
         waited = sum(
-            each["global_step"] > best["global_step"]
-            and each["global_step"] % settings.steps_between_evals == 0
+            each["global_step"] > best["global_step"] and settings.evaluates_at(each["global_step"])
             for each in self.evaluations
         )
         return "patience" if settings.patience and waited >= settings.patience else None

@@ -72,6 +72,9 @@ class Hook:
     def after_step(self, report: StepReport) -> None:
         """After a step at which this hook is due."""
 
+    def before_evaluation(self, step: int) -> None:
+        """Before Estimator.evaluate reads its first batch."""
+
     def after_evaluation(self, results: Mapping[str, float]) -> None:
         """With what Estimator.evaluate returns."""
 
@@ -82,7 +85,7 @@ class Hook:
 class Hooks:
     def __init__(self, hooks: Iterable[Any]) -> None:
         self._hooks = list(hooks)
-        events = ("begin", "after_step", "after_evaluation", "end")
+        events = ("begin", "after_step", "before_evaluation", "after_evaluation", "end")
         for hook in self._hooks:
             if not any(hasattr(hook, event) for event in events):
                 raise InputError(f"{hook!r} is no hook: it has none of {', '.join(events)}")

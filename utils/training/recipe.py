@@ -25,6 +25,8 @@ class Recipe(Generic[S]):
     """Reads the data and says what to run."""
     small: Mapping[str, Any] = field(default_factory=dict)
     """Overrides under which `python -m official check` is quick and needs no download."""
+    implied: Callable[[S], Mapping[str, Any]] = lambda settings: {}
+    """Defaults that follow from other settings, such as a pretrained model's architecture."""
 
     def main(self, arguments: Sequence[str] | None = None) -> None:
         """Parses flags, runs, and turns a failure into one line and an exit status."""
@@ -46,16 +48,16 @@ class Recipe(Generic[S]):
             given = command_line.overrides_from_flags(self.settings, given)
         if not isinstance(given, Mapping):
             return given
+        given = self.settings.canonical(given)
         settings = self.settings.create(given)
-        if not settings.eval_only:
-            return settings
+        return self.settings.create({**self.implied(settings), **self._stored(settings), **given})
+
+    def _stored(self, settings: S) -> dict[str, Any]:
         folder = RunFolder(settings.model_dir)
-        if not folder.checkpoints.steps():
-            return settings
+        if not (settings.eval_only and folder.checkpoints.steps()):
+            return {}
         stored = folder.stored_settings(self.settings, Scope.MODEL, Scope.TRAINING)
         data_dir = folder.stored_settings(self.settings, Scope.FREE).get("data_dir")
-        if settings.data_dir:
-            stored.pop("use_synthetic_data", None)
-        elif data_dir:
-            stored["data_dir"] = data_dir
-        return self.settings.create(stored | self.settings.canonical(given))
+        if settings.data_dir:  # other data, so nothing that was said of the old data holds
+            return {k: v for k, v in stored.items() if k not in ("use_synthetic_data", "dataset")}
+        return stored | ({"data_dir": data_dir} if data_dir else {})

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 from typing import Any
 
@@ -29,6 +30,15 @@ _OWN_ENTRIES = {
     "": rf"{_EVENTS}|(metric|benchmark_run)\.log|(evaluations|result)\.json(\.tmp)?",
 }
 _NOT_WORTH_MENTIONING = {"clean", "eval_only", "model_dir"}
+
+
+def settings_beside(path: str) -> dict[str, Any]:
+    """The settings of the run that a folder or a checkpoint belongs to; none if there is no run."""
+    for _ in range(3):
+        if files.exists(files.join(path, SETTINGS)) and (record := RunFolder(path).record()):
+            return dict(record["settings"])
+        path = os.path.dirname(path.rstrip("/"))
+    return {}
 
 
 class RunFolder:

@@ -1,5 +1,6 @@
 """Learning-rate schedules, as functions of the step."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,6 +26,26 @@ def piecewise(boundaries: Sequence[int], rates: Sequence[float]) -> Schedule:
     def rate(step: tf.Tensor) -> tf.Tensor:
         passed = tf.cast(step > tf.constant(boundaries, tf.float64), tf.int32)
         return tf.gather(tf.constant(rates, tf.float64), tf.reduce_sum(passed))
+
+    return Schedule(rate)
+
+
+def cosine(peak: float, total_steps: int, alpha: float) -> Schedule:
+    """Half a cosine wave from `peak` down to `alpha * peak`."""
+
+    def rate(step: tf.Tensor) -> tf.Tensor:
+        wave = (1 + tf.cos(math.pi * tf.minimum(step / total_steps, 1))) / 2
+        return peak * (alpha + (1 - alpha) * wave)
+
+    return Schedule(rate)
+
+
+def polynomial(peak: float, end: float, start_step: int, end_step: int, power: float) -> Schedule:
+    """From `peak` at `start_step` down to `end` at `end_step`."""
+
+    def rate(step: tf.Tensor) -> tf.Tensor:
+        left = tf.clip_by_value((end_step - step) / max(1, end_step - start_step), 0, 1)
+        return end + (peak - end) * left**power
 
     return Schedule(rate)
 

@@ -1,0 +1,129 @@
+import json
+import math
+import re
+from unittest import mock
+
+import pytest
+
+from official.resnet import imagenet_main
+from official.utils import Diverged, InputError
+from official.utils.errors import ZooError
+from official.utils.mlperf import score
+from tests import toy
+from tests.helpers import python
+from tests.images import write_folders
+
+
+def events(path, key):
+    lines = (json.loads(line.removeprefix(":::MLLOG ")) for line in path.read_text().splitlines())
+    return [line for line in lines if line["key"] == key]
+
+
+def values(path, key):
+    return [event["value"] for event in events(path, key)]
+
+
+def status(path):
+    (stop,) = events(path, "run_stop")
+    return stop["metadata"]["status"]
+
+
+def complaints(path):
+    """The real compliance checker's exit status, and what it objects to."""
+    module = "mlperf_logging.compliance_checker"
+    process = python("-m", module, "--usage=training", "--ruleset=4.0.0", path, cwd=path.parent)
+    output = "".join(process.communicate(timeout=120))
+    return process.returncode, set(re.findall(r"Failed checks: (.*)", output)), output
+
+
+@pytest.fixture(scope="module")
+def resnet_log(tmp_path_factory):
+    data_dir = write_folders(tmp_path_factory.mktemp("images"), val=3)
+    for path in data_dir.glob("val/green/*"):  # no network can now be right about everything
+        (data_dir / "val/red" / f"green-{path.name}").write_bytes(path.read_bytes())
+
+    def run(**options):
+        folder = tmp_path_factory.mktemp("run")
+        settings = {"recipe": "mlperf", "resnet_size": 18, "image_size": 32, "batch_size": 16}
+        settings |= {"data_dir": data_dir, "model_dir": folder, "mlperf_log": folder / "log.txt"}
+        imagenet_main.recipe.run(settings | options)
+        return folder / "log.txt"
+
+    return run
+
+
+def test_an_open_division_log_passes_the_checker(resnet_log):
+    path = resnet_log(mlperf_division="open", train_epochs=7)
+    code, _, output = complaints(path)
+    assert code == 0, output
+    assert (values(path, "train_samples"), values(path, "eval_samples")) == ([18], [9])
+    assert [each["metadata"]["epoch_num"] for each in events(path, "eval_accuracy")] == [2, 6, 7]
+    blocks = [each["metadata"] for each in events(path, "block_start")]
+    assert [(b["first_epoch_num"], b["epoch_count"]) for b in blocks] == [(1, 2), (3, 4), (7, 1)]
+    assert status(path) == "aborted"
+
+
+@pytest.mark.parametrize("lars", [False, True])
+def test_a_closed_division_log_fails_on_its_accuracy_alone(resnet_log, log, lars):
+    path = resnet_log(enable_lars=lars, max_train_steps=1)
+    code, failed, output = complaints(path)
+    assert code == 1 and len(failed) == 1 and "0.7590" in failed.pop(), output
+    assert values(path, "opt_name") == ["lars" if lars else "sgd"]
+    assert "not a closed-division result: resnet_size is 18, not 50" in log.text
+
+
+def test_success_needs_the_target_and_the_rules(tmp_path):
+    def run(name, **options):
+        path = tmp_path / "logs" / name
+        toy.run(tmp_path / name, mlperf_log=path, train_epochs=3, **options)
+        return path
+
+    reached = run("reached", stop_threshold=0.1, max_eval_steps=2)
+    assert (status(reached), values(reached, "eval_samples")) == ("success", [32])
+    assert 0 < score.minutes_to_train(str(reached)) < 5
+    assert status(run("missed", stop_threshold=1.1)) == "aborted"
+    assert status(run("closed", stop_threshold=0.1, mlperf_division="closed")) == "aborted"
+    with pytest.raises(Diverged):
+        run("diverged", poison_step=1)
+    assert score.minutes_to_train(str(tmp_path / "logs/diverged")) == math.inf
+
+
+def test_a_resumed_run_leaves_the_log_alone(tmp_path, log):
+    path = tmp_path / "log.txt"
+    toy.run(tmp_path, mlperf_log=path)
+    before = path.read_text()
+    toy.run(tmp_path, mlperf_log=path, train_epochs=2, stop_threshold=0)
+    assert path.read_text() == before and "no valid MLPerf time" in log.text
+
+
+def test_the_score_drops_both_ends_and_forgives_one_miss():
+    assert score.score([5, 1, 3, 100, 4]) == 4
+    assert score.score([5, 1, 3, math.inf, 4]) == 4
+    assert score.score([5, 1, math.inf, math.inf, 4]) is None
+
+
+def test_the_command_runs_each_seed_once(tmp_path, capsys):
+    def in_this_process(command, check):
+        toy.recipe.main(command[3:])
+        return mock.Mock(returncode=0)
+
+    def run(folder, threshold):
+        score.main(["--runs=3", f"--output_dir={folder}", "tests.toy", f"--st={threshold}"])
+
+    with mock.patch.object(score, "subprocess") as processes:
+        processes.run.side_effect = in_this_process
+        run(tmp_path, 0.01)
+        run(tmp_path, 0.01)
+        assert processes.run.call_count == 3
+        with pytest.raises(InputError, match="another command"):
+            run(tmp_path, 0.02)
+        with pytest.raises(ZooError, match="no score"):
+            run(tmp_path / "missed", 2)
+    assert [values(tmp_path / f"result_{seed}.txt", "seed") for seed in (1, 2, 3)] == [
+        [1],
+        [2],
+        [3],
+    ]
+    summary = json.loads((tmp_path / "score.json").read_text())
+    assert summary["score"] == sorted(summary["minutes"])[1]
+    assert f"Score: {summary['score']:.3f} minutes" in capsys.readouterr().out

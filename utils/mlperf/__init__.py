@@ -1,0 +1,1 @@
+"""MLPerf Training logs, and the score of several runs."""

@@ -1,0 +1,170 @@
+"""Writes a run's MLPerf log. Every count in it is measured, and a miss is never a success."""
+
+import logging
+import os
+import platform
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+from mlperf_logging.mllog.mllog import MLLogger
+
+from official.utils import files
+from official.utils.flags.run_settings import RunSettings
+from official.utils.training.hooks import Hook, RunInfo, StepReport
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark:
+    """What a recipe knows of the MLPerf benchmark that it implements."""
+
+    name: str
+    target: float | None = None
+    eval_examples: int | None = None
+    hyperparameters: Callable[[int], Mapping[str, Any]] = lambda replicas: {}
+    """The optimizer's keys, for a number of replicas."""
+    deviations: Sequence[str] = ("this recipe is no MLPerf benchmark",)
+    """Why this run is not one of the closed division."""
+
+
+def now_ms() -> int:
+    return round(time.time() * 1000)
+
+
+class MlperfHook(Hook):
+    """The clock starts at `started_ms`, before any data was touched.
+
+    So reading, building and compiling are all timed, though the rules would excuse the last two.
+    """
+
+    every_n_steps = None
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        benchmark: Benchmark,
+        *,
+        dataset: str,
+        metric: str,
+        higher_is_better: bool,
+        started_ms: int,
+    ) -> None:
+        self._settings = settings
+        self._path = settings.mlperf_log or ""
+        self._benchmark = benchmark
+        self._dataset = dataset
+        self._metric = metric
+        self._sign = 1 if higher_is_better else -1
+        self._started_ms = started_ms
+        self._closed = settings.mlperf_division == "closed"
+        self._target = settings.stop_threshold
+        if self._closed and benchmark.target is not None:
+            self._target = benchmark.target
+        self._deviations = list(benchmark.deviations) if self._closed else []
+        if settings.use_synthetic_data:
+            self._deviations.append("the data is synthetic")
+        self._logger: MLLogger | None = None
+        self._block_start = self._unlogged_block_ms = 0
+        self._counted = False
+
+    def begin(self, run: RunInfo) -> None:
+        if run.start_step:
+            _log.warning(
+                "a resumed run has no valid MLPerf time, so %s is left as it is", self._path
+            )
+            return
+        settings = self._settings
+        if self._closed and self._deviations:
+            _log.warning("not a closed-division result: %s", "; ".join(self._deviations))
+        with files.writing(self._path):
+            tf.io.gfile.makedirs(os.path.dirname(self._path) or ".")
+        files.write_atomically(self._path, "")
+        sink = logging.Logger("mlperf")
+        sink.addHandler(_Appender(self._path))
+        self._logger = logger = MLLogger(sink, root_dir=os.path.dirname(__file__))
+        at_start = {"time_ms": self._started_ms}
+        logger.event("cache_clear", settings.mlperf_cache_cleared, **at_start)
+        logger.start("init_start", **at_start)
+        logger.end("init_stop", **at_start)
+        logger.start("run_start", **at_start)
+        facts = {
+            "submission_benchmark": self._benchmark.name,
+            "submission_division": settings.mlperf_division,
+            "submission_org": settings.mlperf_org,
+            "submission_platform": settings.mlperf_platform
+            or f"{run.replicas}x{platform.machine()}",
+            "submission_status": settings.mlperf_status,
+            "dataset": self._dataset,
+            "quality_target": self._target,
+            "seed": settings.seed,
+            "global_batch_size": settings.batch_size,
+            "gradient_accumulation_steps": settings.gradient_accumulation_steps,
+            "train_samples": settings.num_train_examples,
+        }
+        for key, value in (facts | dict(self._benchmark.hyperparameters(run.replicas))).items():
+            logger.event(key, value)
+        self._start_block(0)
+
+    def before_evaluation(self, step: int) -> None:
+        if self._logger:
+            first = self._epochs(self._block_start) + 1
+            self._logger.end("block_stop", metadata={"first_epoch_num": first})
+            self._logger.start("eval_start", metadata={"epoch_num": self._epochs(step)})
+
+    def after_evaluation(self, results: Mapping[str, float]) -> None:
+        if not self._logger:
+            return
+        step, score = int(results["global_step"]), results[self._metric]
+        count, expected = results["eval_examples"], self._benchmark.eval_examples
+        if not self._counted:
+            self._counted = True
+            self._logger.event("eval_samples", count)
+            if self._closed and expected not in (None, count):
+                self._deviations.append(f"{count} examples were evaluated, not {expected}")
+        epoch = {"epoch_num": self._epochs(step)}
+        self._logger.end("eval_stop", metadata=epoch)
+        self._logger.event("eval_accuracy", score, metadata=epoch)
+        if self._target is not None and self._sign * score >= self._sign * self._target:
+            self._stop("aborted" if self._deviations else "success")
+        else:
+            self._start_block(step)
+
+    def after_step(self, report: StepReport) -> None:
+        """A block is logged once it has a step, since only then is it sure to happen."""
+        if self._logger and self._unlogged_block_ms:
+            start, settings = self._block_start, self._settings
+            count = self._epochs(min(settings.next_evaluation(start), settings.last_step) - start)
+            metadata = {"first_epoch_num": self._epochs(start) + 1, "epoch_count": count}
+            self._logger.start("block_start", metadata=metadata, time_ms=self._unlogged_block_ms)
+            self._unlogged_block_ms = 0
+
+    def end(self, report: StepReport | None) -> None:
+        self._stop("aborted")
+
+    def _start_block(self, step: int) -> None:
+        self._block_start, self._unlogged_block_ms = step, now_ms()
+
+    def _stop(self, status: str) -> None:
+        if self._logger:
+            reasons = {"deviations": self._deviations} if self._deviations else {}
+            self._logger.end("run_stop", metadata={"status": status} | reasons)
+            self._logger = None
+
+    def _epochs(self, steps: int) -> float:
+        whole, rest = divmod(steps, self._settings.steps_per_epoch)
+        return steps / self._settings.steps_per_epoch if rest else whole
+
+
+class _Appender(logging.Handler):
+    """Unlike logging's own handlers, it takes URLs, and does not hide a failed write."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._path = path
+
+    def emit(self, record: logging.LogRecord) -> None:
+        files.append(self._path, record.getMessage() + "\n")
