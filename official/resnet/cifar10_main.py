@@ -17,7 +17,8 @@ import tensorflow as tf
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from official.models.resnet import DataFormat, ResNet, cifar_architecture
-from official.resnet import resnet_run_loop
+from official.resnet import mlperf_rules, resnet_run_loop
+from official.resnet.optimization import NETWORK, optimizers
 from official.resnet.settings import DecayPoints, Depth, ResNetSettings
 from official.utils import (
     EstimatorSpec,
@@ -26,7 +27,6 @@ from official.utils import (
     InputError,
     ModeKeys,
     Networks,
-    Optimizers,
     Recipe,
     Serving,
     files,
@@ -35,8 +35,6 @@ from official.utils import (
 from official.utils.data import cifar10, images, transforms
 from official.utils.flags import command_line
 from official.utils.flags.settings import Path
-from official.utils.training.optimizers import Momentum
-from official.utils.training.schedules import piecewise
 
 HEIGHT, WIDTH, NUM_CHANNELS = cifar10.SHAPE
 DEFAULT_IMAGE_SIZE = HEIGHT
@@ -72,13 +70,6 @@ class Cifar10Settings(ResNetSettings):
     num_train_examples: PositiveInt | None = NUM_IMAGES["train"]
     label_names: tuple[str, ...] = cifar10.LABEL_NAMES
 
-    def validate(self) -> None:
-        super().validate()
-        try:
-            cifar_architecture(self.resnet_size)
-        except ValueError as error:
-            raise InputError(str(error)) from None
-
 
 class Cifar10Model(ResNet):
     """`model(images, training)` gives logits."""
@@ -106,28 +97,11 @@ def preprocess(batch: tf.Tensor, seeds: tf.Tensor | None = None) -> tf.Tensor:
     return transforms.standardize(batch)
 
 
-def networks(params: Cifar10Settings) -> Networks:
-    architecture = cifar_architecture(
-        params.resnet_size, version=params.resnet_version, bn_momentum=params.bn_momentum
-    )
-    network = ResNet(
-        architecture, num_classes=len(params.label_names), data_format=params.data_format
-    )
-    return resnet_run_loop.as_networks(network, params)
-
-
-def optimizers(params: Cifar10Settings) -> Optimizers:
-    rate = 0.1 * params.batch_size / 128
-    boundaries = [int(point * params.total_steps) for point in params.decay_points]
-    schedule = piecewise(boundaries, [rate / 10**n for n in range(len(boundaries) + 1)])
-    return {resnet_run_loop.NETWORK: Momentum(schedule, params.momentum)}
-
-
 def serving(params: Cifar10Settings) -> Serving:
     return transforms.fixed_size_serving(cifar10.SHAPE, preprocess, params.label_names)
 
 
-@model(networks, optimizers, settings=Cifar10Settings, serving_fn=serving)
+@model(resnet_run_loop.networks, optimizers, settings=Cifar10Settings, serving_fn=serving)
 def cifar10_model_fn(
     features: tf.Tensor,
     labels: tf.Tensor | None,
@@ -140,9 +114,10 @@ def cifar10_model_fn(
         tf.reshape(features, [-1, *cifar10.SHAPE]),
         labels,
         mode,
-        networks[resnet_run_loop.NETWORK],
-        weight_decay=params.weight_decay,
+        networks[NETWORK],
+        weight_decay=params.l2_in_loss,
         decays=lambda path: True,
+        label_smoothing=params.label_smoothing,
     )
 
 
@@ -156,19 +131,18 @@ def input_fn(
     num_parallel_batches: int = 1,
     parse_record_fn: Callable[..., Any] | None = None,
     context: InputContext | None = None,
+    params: Any = None,
 ) -> tf.data.Dataset:
     """Batches of standardised channels-last images, and their labels.
 
+    The Estimator passes `params`, which decide on mixup.
     `parse_record_fn(raw_record, is_training, dtype)` replaces the preprocessing. It gets each
     example as a record of the binary version, whichever version `data_dir` holds.
     """
     batches = partial(cifar10.load(data_dir).batches, num_epochs=num_epochs, context=context)
     if parse_record_fn in (None, parse_record):
         dataset = batches(
-            is_training,
-            batch_size,
-            lambda batch, seeds: tf.cast(preprocess(batch, seeds), dtype),
-            parallel_batches=num_parallel_batches,
+            is_training, batch_size, preprocess, parallel_batches=num_parallel_batches
         )
     else:
         dataset = batches(is_training, batch_size, lambda batch, _: batch)
@@ -178,6 +152,9 @@ def input_fn(
             lambda record: parse_record_fn(record, is_training, dtype),
             num_parallel_calls=num_parallel_batches,
         ).batch(length or batch_size, drop_remainder=bool(length))
+    if is_training:
+        dataset = resnet_run_loop.mixed(dataset, cifar10_model_fn.resolve(params), context)
+    dataset = dataset.map(lambda images, labels: (tf.cast(images, dtype), labels))
     return resnet_run_loop.with_threads(dataset, datasets_num_private_threads)
 
 
@@ -231,17 +208,21 @@ def _synthetic() -> images.ImageSet:
 
 def plan(settings: Cifar10Settings) -> Experiment:
     data = _synthetic() if settings.use_synthetic_data else cifar10.load(settings.data_dir)
+    params = settings.replace(num_train_examples=len(data.train))
     batches = partial(
-        data.batches,
-        batch_size=settings.batch_size,
-        preprocess=preprocess,
-        parallel_batches=settings.num_parallel_calls,
+        data.batches, preprocess=preprocess, parallel_batches=params.num_parallel_calls
     )
+
+    def train_input_fn(context: InputContext) -> tf.data.Dataset:
+        plain = batches(True, params.batch_size, num_epochs=None, context=context)
+        return resnet_run_loop.mixed(plain, params, context)
+
     return Experiment(
         model_fn=cifar10_model_fn,
-        params=settings.replace(num_train_examples=len(data.train)),
-        train_input_fn=partial(batches, True, num_epochs=None),
-        eval_input_fn=partial(batches, False),
+        params=params,
+        train_input_fn=train_input_fn,
+        eval_input_fn=partial(batches, False, params.eval_batch),
+        mlperf=mlperf_rules.benchmark(params),
         dataset_name=DATASET_NAME,
         eval_examples=len(data.test),
         raw_examples=data.test.images[:3],

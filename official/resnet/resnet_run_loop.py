@@ -10,8 +10,18 @@ import tensorflow as tf
 from absl import flags
 
 from official.models.resnet import ResNet
+from official.resnet.optimization import NETWORK
 from official.resnet.settings import ResNetSettings
-from official.utils import EstimatorSpec, Experiment, InputError, ModeKeys, Networks, Recipe
+from official.utils import (
+    EstimatorSpec,
+    Experiment,
+    InputContext,
+    InputError,
+    ModeKeys,
+    Networks,
+    Recipe,
+)
+from official.utils.data import transforms
 from official.utils.flags import command_line
 from official.utils.flags.run_settings import StepSettings
 from official.utils.training.classification import classifier_spec
@@ -20,7 +30,6 @@ from official.utils.training.model_fn import POLICIES, ModelFn
 from official.utils.training.optimizers import Momentum
 from official.utils.training.schedules import Schedule, piecewise, with_warmup
 
-NETWORK = "resnet"
 _WARMUP_EPOCHS = 5
 
 
@@ -47,10 +56,21 @@ def is_not_batch_norm(path: str) -> bool:
     return not path.endswith(("/gamma", "/beta"))
 
 
-def as_networks(network: ResNet, params: ResNetSettings) -> Networks:
+def networks(params: ResNetSettings) -> Networks:
+    network = ResNet(
+        params.architecture, num_classes=len(params.label_names), data_format=params.data_format
+    )
     if params.fine_tune:
         network.freeze_body()
     return {NETWORK: network}
+
+
+def mixed(batches: tf.data.Dataset, params: Any, context: InputContext | None) -> tf.data.Dataset:
+    """Training batches, with mixup if `params` are settings that ask for it."""
+    if not getattr(params, "mix_up", False):
+        return batches
+    classes, reverse = len(params.label_names), params.mx_mode == 1
+    return transforms.mixup(batches, classes, context or InputContext(), reverse=reverse)
 
 
 def keras_policy(dtype: Any) -> str | None:
@@ -75,15 +95,16 @@ def resnet_main(
         flags_obj: parsed flags, settings, or a dict of overrides.
         model_function: a function decorated with @model.
         input_function: takes `is_training`, `data_dir` and `batch_size`, and may take
-            `num_epochs` and `context`. One epoch of it gives the length of an epoch.
+            `num_epochs`, `params` and `context`. One epoch of it gives the length of an epoch.
         dataset_name: for the logs.
         shape: one image's, which the input is checked against.
     """
 
     def plan(settings: ResNetSettings) -> Experiment:
         def bound(is_training: bool, num_epochs: int) -> InputFn:
-            given = {"data_dir": settings.data_dir, "batch_size": settings.batch_size}
-            epochs = wanted(input_function, num_epochs=num_epochs)
+            batch_size = settings.batch_size if is_training else settings.eval_batch
+            given = {"data_dir": settings.data_dir, "batch_size": batch_size}
+            epochs = wanted(input_function, num_epochs=num_epochs, params=settings)
             return partial(input_function, is_training=is_training, **given, **epochs)
 
         epoch = bound(not settings.eval_only, 1)()
@@ -177,8 +198,15 @@ def process_record_dataset(
     dtype: tf.DType = tf.float32,
     datasets_num_private_threads: int | None = None,
     num_parallel_batches: int = 1,
+    context: InputContext | None = None,
 ) -> tf.data.Dataset:
-    """Shuffles, parses and batches raw records. Its order does not survive a restart."""
+    """Shuffles, parses and batches raw records. Its order does not survive a restart.
+
+    With `context`, it keeps to this worker's share.
+    """
+    if context:
+        dataset = dataset.shard(context.num_shards, context.shard_index)
+        batch_size //= context.num_shards
     if is_training:
         dataset = dataset.shuffle(shuffle_buffer)
     parse = partial(parse_record_fn, **wanted(parse_record_fn, dtype=dtype))

@@ -21,7 +21,7 @@ assert "tensorflow" not in sys.modules
 import official.utils, tensorflow as tf
 known, entries = set(flags.FLAGS), os.listdir()
 from official.mnist import mnist_main
-from official.resnet import cifar10_main, digits_main
+from official.resnet import cifar10_main, digits_main, imagenet_main
 import models, utils
 assert models.MINE and utils.MINE and "site" in official.__file__
 assert (set(flags.FLAGS), os.listdir()) == (known, entries)

@@ -1,0 +1,121 @@
+"""The ImageNet recipe's data, with labels that mean what the network's outputs mean."""
+
+import logging
+from dataclasses import dataclass
+
+from official.resnet import hub
+from official.resnet.imagenet_settings import NUM_IMAGES, ImagenetSettings
+from official.utils import InputError, files
+from official.utils.data import encoded, labels, sources
+from official.utils.data.encoded import EncodedSplit
+from official.utils.training.run_folder import settings_beside
+
+_log = logging.getLogger(__name__)
+
+_SYNSET_LISTS = ("synset_words.txt", "LOC_synset_mapping.txt")
+_SYNTHETIC_EVAL_IMAGES = 20
+
+
+@dataclass(frozen=True)
+class Data:
+    train: EncodedSplit | None
+    """None for eval_only."""
+    validation: EncodedSplit
+    label_names: tuple[str, ...]
+
+
+def load(settings: ImagenetSettings) -> Data:
+    """Training takes its classes from the data. Evaluation alone takes them from the weights."""
+    validation = _split(settings, is_training=False)
+    listed = labels.read_labels_file(settings.labels_file) if settings.labels_file else {}
+    if settings.eval_only:
+        classes = _classes_of_head(settings, validation, listed)
+        owner = settings.labels_file or "the trained head"
+        return Data(None, labels.with_classes(validation, [*classes], owner), (*classes.values(),))
+
+    train = _split(settings, is_training=True)
+    class_ids = train.class_ids
+    if train.background_is_empty and settings.num_label_classes == len(class_ids) - 1:
+        class_ids = class_ids[1:]
+    if settings.num_label_classes not in (None, len(class_ids)):
+        raise InputError(
+            f"num_label_classes is {settings.num_label_classes}, "
+            f"but {train.origin} has {len(class_ids)} classes"
+        )
+    if len(class_ids) < 2:
+        raise InputError(f"{train.origin} has only one class")
+    classes = _named(dict(zip(class_ids, class_ids, strict=True)), listed, settings.labels_file)
+    train, validation = (
+        labels.with_classes(split, [*classes], train.origin) for split in (train, validation)
+    )
+    _log.info(
+        "%d training and %d validation images of %d classes",
+        *map(len, (train, validation, classes)),
+    )
+    return Data(train, validation, (*classes.values(),))
+
+
+def _split(settings: ImagenetSettings, *, is_training: bool) -> EncodedSplit:
+    if settings.use_synthetic_data:
+        count = settings.num_label_classes
+        class_ids = labels.numbered(count) if count else labels.UNNAMED_IMAGENET
+        size = NUM_IMAGES["train"] if is_training else _SYNTHETIC_EVAL_IMAGES
+        return encoded.synthetic(size, settings.class_ids or class_ids)
+    split = sources.open_split(settings.data_dir, settings.dataset, is_training)
+    return split.checked(skip_unreadable=settings.skip_unreadable_images)
+
+
+def _classes_of_head(
+    settings: ImagenetSettings, validation: EncodedSplit, listed: dict[str, str]
+) -> dict[str, str]:
+    """The names of the classes that the evaluated weights tell apart, by id, in order."""
+    source, path = settings.pretrained_model_checkpoint_path, settings.labels_file
+    stored = settings.as_dict() if settings.class_ids or not source else settings_beside(source)
+    if stored.get("class_ids"):
+        classes = dict(zip(stored["class_ids"], stored["label_names"], strict=True))
+    elif source and hub.is_hub_model(source):
+        names = hub.label_names(source)
+        by_name = set(validation.class_ids) <= set(names) and len(set(names)) == len(names)
+        ids = names if by_name else labels.numbered(len(names))
+        classes = dict(zip(ids, names, strict=True))
+    else:
+        classes = dict(zip(validation.class_ids, validation.class_ids, strict=True))
+    if labels.are_numbered(classes) and not listed:
+        path = _synset_list_beside(settings.data_dir)
+        listed = labels.read_labels_file(path) if path else {}
+    classes = _named(classes, listed, path)
+    whole = len(set(validation.class_ids) - {labels.BACKGROUND}) == labels.IMAGENET_CLASSES
+    if labels.are_numbered(classes) and not (whole or settings.use_synthetic_data):
+        raise InputError(
+            f"the weights do not say which output is class {validation.class_ids[-1]!r}; give "
+            "--labels_file, with a line for each output that starts with its class's folder name"
+        )
+    return classes
+
+
+def _named(classes: dict[str, str], listed: dict[str, str], path: str | None) -> dict[str, str]:
+    """Applies a labels file: by position to classes that are only numbered, or else by id."""
+    if not listed:
+        return classes
+    real = [class_id for class_id in classes if class_id != labels.BACKGROUND]
+    if labels.are_numbered(classes) and len(listed) in (len(real), len(classes)):
+        background = [] if len(listed) == len(classes) else [(labels.BACKGROUND,) * 2]
+        pairs = zip([*background, *listed.items()], classes.values(), strict=True)
+        return {  # a line with only an id keeps the name that the weights came with
+            class_id: old if name == class_id and not old.startswith("#") else name
+            for (class_id, name), old in pairs
+        }
+    if unlisted := [class_id for class_id in real if class_id not in listed]:
+        raise InputError(
+            f"{path}: its {len(listed)} lines do not cover the {len(real)} classes, "
+            f"such as {unlisted[0]!r}"
+        )
+    return {class_id: listed.get(class_id, name) for class_id, name in classes.items()}
+
+
+def _synset_list_beside(data_dir: str | None) -> str | None:
+    for path in (files.join(data_dir, name) for name in _SYNSET_LISTS if data_dir):
+        if files.exists(path):
+            _log.info("Matching the classes to the outputs through %s", path)
+            return path
+    return None

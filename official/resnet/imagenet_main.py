@@ -1,0 +1,259 @@
+"""ResNet on ImageNet, or on images of your own, with the recipe of tensorflow/models r1.13.
+
+    python -m official.resnet.imagenet_main --num_gpus 8 --batch_size 1024 --data_dir DIR
+    python -m official.resnet.imagenet_main --data_dir DIR --fine_tune --train_epochs 2 \\
+        --pretrained_model_checkpoint_path microsoft/resnet-50
+
+DIR holds train/ and val/ with a folder for each class, or TFRecord shards. The defaults train
+ResNet-50 v1.5 for 90 epochs, for which tensorflow/models published 76.53% top-1.
+"""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from official.models.resnet import DataFormat, ResNet, imagenet_architecture
+from official.resnet import hub, imagenet_data, mlperf_rules, resnet_run_loop
+from official.resnet.imagenet_preprocessing import Preprocessing
+from official.resnet.imagenet_settings import NUM_IMAGES, ImagenetSettings
+from official.resnet.optimization import NETWORK, optimizers
+from official.utils import (
+    EstimatorSpec,
+    Experiment,
+    InputContext,
+    InputError,
+    ModeKeys,
+    Networks,
+    Recipe,
+    Scope,
+    Serving,
+    WarmStart,
+    files,
+    model,
+)
+from official.utils.data import encoded, labels, records, sources, transforms
+from official.utils.flags import command_line
+from official.utils.training.run_folder import RunFolder, settings_beside
+
+DEFAULT_IMAGE_SIZE = 224
+NUM_CHANNELS = 3
+NUM_CLASSES = len(labels.UNNAMED_IMAGENET)
+DATASET_NAME = "ImageNet"
+_DEFAULT_IMAGE_SIZE, _NUM_CHANNELS = DEFAULT_IMAGE_SIZE, NUM_CHANNELS  # their names before r1.13
+_NUM_CLASSES, _NUM_IMAGES = NUM_CLASSES, NUM_IMAGES
+
+
+class ImagenetModel(ResNet):
+    """`model(images, training)` gives logits."""
+
+    def __init__(
+        self,
+        resnet_size: int,
+        data_format: DataFormat | None = None,
+        num_classes: int = NUM_CLASSES,
+        resnet_version: int = 2,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(
+            imagenet_architecture(resnet_size, version=resnet_version),
+            num_classes=num_classes,
+            data_format=data_format,
+            dtype=resnet_run_loop.keras_policy(dtype),
+        )
+
+
+def serving(params: ImagenetSettings) -> Serving:
+    """Takes uint8 images of any one size, or files."""
+    return Serving(
+        tf.TensorSpec([None, None, None, NUM_CHANNELS], tf.uint8),
+        params.preprocessing.centre,
+        params.label_names,
+        partial(transforms.decode_image, channels=NUM_CHANNELS),
+        files_by_default=params.image_bytes_as_serving_input,
+    )
+
+
+@model(resnet_run_loop.networks, optimizers, settings=ImagenetSettings, serving_fn=serving)
+def imagenet_model_fn(
+    features: tf.Tensor,
+    labels: tf.Tensor | None,
+    mode: ModeKeys,
+    params: ImagenetSettings,
+    networks: Networks,
+) -> EstimatorSpec:
+    return resnet_run_loop.resnet_spec(
+        features,
+        labels,
+        mode,
+        networks[NETWORK],
+        weight_decay=params.l2_in_loss,
+        decays=resnet_run_loop.is_not_batch_norm,
+        label_smoothing=params.label_smoothing,
+    )
+
+
+def input_fn(
+    is_training: bool,
+    data_dir: files.PathLike,
+    batch_size: int,
+    num_epochs: int | None = 1,
+    dtype: tf.DType = tf.float32,
+    datasets_num_private_threads: int | None = None,
+    num_parallel_batches: int = 1,
+    parse_record_fn: Callable[..., Any] | None = None,
+    context: InputContext | None = None,
+    params: Any = None,
+) -> tf.data.Dataset:
+    """Batches of channels-last images and their labels, from shards or class folders.
+
+    The Estimator passes `params`, which decide the image size and the preprocessing.
+    `parse_record_fn(raw_record, is_training, dtype)` replaces those, for shards; the order then
+    does not survive a restart.
+    """
+    data_dir = os.fspath(data_dir)
+    if parse_record_fn not in (None, parse_record):
+        shards = tf.data.Dataset.from_tensor_slices(get_filenames(is_training, data_dir))
+        shards = shards.shuffle(len(shards), seed=0) if is_training else shards
+        return resnet_run_loop.process_record_dataset(
+            shards.interleave(tf.data.TFRecordDataset, cycle_length=10 if is_training else 1),
+            *(is_training, batch_size, 10_000, parse_record_fn or parse_record, num_epochs, dtype),
+            *(datasets_num_private_threads, num_parallel_batches, context),
+        )
+    settings = imagenet_model_fn.resolve(params)
+    split = sources.open_split(data_dir, settings.dataset, is_training)
+    split = split.checked(skip_unreadable=settings.skip_unreadable_images)
+    if class_ids := settings.class_ids or sources.training_classes(data_dir):
+        split = labels.with_classes(split, class_ids, "the training data")
+    dataset = _batches(split, is_training, batch_size, settings, num_epochs, context)
+    return resnet_run_loop.with_threads(
+        dataset.map(lambda images, targets: (tf.cast(images, dtype), targets)),
+        datasets_num_private_threads,
+    )
+
+
+def get_synth_input_fn(dtype: tf.DType = tf.float32) -> Callable[..., tf.data.Dataset]:
+    """An input_fn of noise, which reads no data_dir."""
+
+    def synthetic_input_fn(
+        is_training: bool,
+        data_dir: Any,
+        batch_size: int,
+        num_epochs: int | None = 1,
+        context: InputContext | None = None,
+    ) -> tf.data.Dataset:
+        size = NUM_IMAGES["train"] if is_training else batch_size
+        split = encoded.synthetic(size, labels.UNNAMED_IMAGENET)
+        dataset = _batches(split, is_training, batch_size, ImagenetSettings(), num_epochs, context)
+        return dataset.map(lambda images, targets: (tf.cast(images, dtype), targets))
+
+    return synthetic_input_fn
+
+
+def get_filenames(is_training: bool, data_dir: files.PathLike) -> list[str]:
+    split = "train" if is_training else "validation"
+    if shards := records.find_shards(os.fspath(data_dir), split):
+        return shards
+    raise InputError(f"{data_dir} has no {split}-*-of-* shards")
+
+
+def parse_record(
+    raw_record: tf.Tensor, is_training: bool, dtype: tf.DType = tf.float32
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """One record of a shard, as a preprocessed image and its label."""
+    example = records.parse_example(raw_record)
+    seed = tf.random.uniform([2], maxval=2**31 - 1, dtype=tf.int32) if is_training else None
+    return tf.cast(Preprocessing()(example, seed), dtype), tf.cast(example.label, tf.int32)
+
+
+def _batches(
+    split: encoded.EncodedSplit,
+    is_training: bool,
+    batch_size: int,
+    settings: ImagenetSettings,
+    num_epochs: int | None = 1,
+    context: InputContext | None = None,
+) -> tf.data.Dataset:
+    dataset = split.batches(
+        is_training,
+        batch_size,
+        settings.preprocessing,
+        num_epochs=num_epochs,
+        context=context,
+        parallel_calls=settings.num_parallel_calls,
+    )
+    return resnet_run_loop.mixed(dataset, settings, context) if is_training else dataset
+
+
+def implied(settings: ImagenetSettings) -> Mapping[str, Any]:
+    """Pretrained weights bring their architecture and preprocessing with them."""
+    source = settings.pretrained_model_checkpoint_path
+    if source is None:
+        return {}
+    if RunFolder(settings.model_dir).checkpoints.steps() and not settings.clean:
+        stored = settings_beside(settings.model_dir)  # a resumed run needs the source no longer
+    elif hub.is_hub_model(source):
+        return hub.settings_of(source)
+    else:
+        stored = settings_beside(source)
+    return {
+        name: stored[name]
+        for name, about in settings.describe().items()
+        if name in stored and about.scope == Scope.MODEL and about.flag
+    }
+
+
+def plan(settings: ImagenetSettings) -> Experiment:
+    data = imagenet_data.load(settings)
+    params = settings.replace(class_ids=data.validation.class_ids, label_names=data.label_names)
+    if data.train:
+        params = params.replace(num_train_examples=len(data.train))
+    warm_start, source = None, params.pretrained_model_checkpoint_path
+    if source and hub.is_hub_model(source):
+        warm_start = WarmStart(source, not params.eval_only, partial(hub.weights, source))
+    train, validation = data.train or data.validation, data.validation
+    first = validation.read(tf.constant(validation.numbers[0]))
+    return Experiment(
+        model_fn=imagenet_model_fn,
+        params=params,
+        train_input_fn=partial(_batches, train, True, params.batch_size, params, None),
+        eval_input_fn=partial(_batches, validation, False, params.eval_batch, params),
+        dataset_name=params.dataset
+        or (DATASET_NAME if len(data.label_names) in (1000, 1001) else "images"),
+        warm_start=warm_start,
+        eval_examples=len(validation),
+        raw_examples=first.content[None]
+        if params.image_bytes_as_serving_input
+        else transforms.decode_image(first.content, NUM_CHANNELS)[None],
+        mlperf=mlperf_rules.benchmark(params),
+    )
+
+
+recipe = Recipe(
+    ImagenetSettings,
+    plan,
+    implied=implied,
+    small={
+        "resnet_size": 18,
+        "image_size": 40,
+        "batch_size": 8,
+        "train_steps": 100,
+        "use_synthetic_data": True,
+    },
+)
+
+
+def define_imagenet_flags() -> None:
+    """Defines the flags in absl's global FLAGS, for a main of your own."""
+    command_line.define_flags(ImagenetSettings)
+
+
+def run_imagenet(flags_obj: Any) -> dict[str, Any]:
+    """Runs on parsed flags, settings or a dict of overrides. Returns the last evaluation."""
+    return resnet_run_loop.last_evaluation(recipe.run(flags_obj))
+
+
+if __name__ == "__main__":
+    recipe.main()

@@ -1,0 +1,82 @@
+"""From an encoded image of any size to the network's input."""
+
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from official.utils.data import transforms
+from official.utils.data.encoded import Encoded
+
+CHANNEL_MEANS = (123.68, 116.78, 103.94)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The defaults are those of tensorflow/models."""
+
+    size: int = 224
+    crop_fraction: float = 0.875
+    """Evaluation resizes the short side to size / crop_fraction, and takes the centre."""
+    resize: str = "bilinear"
+    """Or pil_bilinear or pil_bicubic, which antialias and round as Pillow does."""
+    mean: tuple[float, ...] = CHANNEL_MEANS
+    std: tuple[float, ...] = (1.0, 1.0, 1.0)
+
+    def __call__(self, example: Encoded, seed: tf.Tensor | None) -> tf.Tensor:
+        if seed is None:
+            return self.centre(transforms.decode_image(example.content, 3))
+        crop = _random_crop(example.content, example.boxes, seed)
+        # Flipping before the resize moves bytes rather than floats.
+        crop = tf.cond(seed[1] % 2 == 1, lambda: tf.reverse(crop, [1]), lambda: crop)
+        return self._normalize(self._resize(crop, (self.size, self.size)))
+
+    def centre(self, images: tf.Tensor) -> tf.Tensor:
+        """The evaluation view of one uint8 image, or of a batch."""
+        shape = tf.shape(images)[-3:-1]
+        resized = shape * int(self.size / self.crop_fraction) // tf.reduce_min(shape)
+        top, left = tf.unstack((resized - self.size) // 2)
+        crop = self._resize(images, resized)[..., top : top + self.size, left : left + self.size, :]
+        return self._normalize(tf.ensure_shape(crop, [*images.shape[:-3], self.size, self.size, 3]))
+
+    def _resize(self, images: tf.Tensor, shape: tf.Tensor | tuple[int, int]) -> tf.Tensor:
+        if not self.resize.startswith("pil_"):
+            return tf.image.resize(images, shape, self.resize)
+        resized = tf.image.resize(images, shape, self.resize.removeprefix("pil_"), antialias=True)
+        return tf.clip_by_value(tf.round(resized), 0, 255)
+
+    def _normalize(self, images: tf.Tensor) -> tf.Tensor:
+        """On whole rows: TensorFlow is several times slower when it broadcasts over 3 channels."""
+        rows = tf.reshape(images, [-1, self.size * 3]) - tf.constant(self.mean * self.size)
+        if set(self.std) != {1}:
+            rows /= tf.constant(self.std * self.size)
+        batch = [-1] * (images.shape.rank - 3)
+        return tf.reshape(rows, [*batch, self.size, self.size, 3])
+
+
+def _random_crop(content: tf.Tensor, boxes: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """5% to 100% of the image, covering a tenth of some object's box if there are any."""
+
+    def window(shape: tf.Tensor) -> tf.Tensor:
+        begin, size, _ = tf.image.stateless_sample_distorted_bounding_box(
+            shape,
+            boxes[None],
+            seed,
+            min_object_covered=0.1,
+            aspect_ratio_range=(0.75, 1.33),
+            area_range=(0.05, 1.0),
+            max_attempts=100,
+            use_image_if_no_bounding_boxes=True,
+        )
+        return tf.concat([begin[:2], size[:2]], axis=0)
+
+    def from_jpeg() -> tf.Tensor:
+        """Decodes only the window."""
+        chosen = window(tf.image.extract_jpeg_shape(content))
+        return tf.io.decode_and_crop_jpeg(content, chosen, 3, dct_method=transforms.JPEG_METHOD)
+
+    def from_other() -> tf.Tensor:
+        image = transforms.decode_image(content, 3)
+        top, left, height, width = tf.unstack(window(tf.shape(image)))
+        return image[top : top + height, left : left + width]
+
+    return tf.ensure_shape(tf.cond(tf.io.is_jpeg(content), from_jpeg, from_other), [None, None, 3])

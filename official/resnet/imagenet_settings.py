@@ -1,0 +1,97 @@
+"""The settings of the ImageNet recipe."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from official.models.resnet import Architecture, imagenet_architecture
+from official.resnet import mlperf_rules
+from official.resnet.imagenet_preprocessing import CHANNEL_MEANS, Preprocessing
+from official.resnet.settings import DecayPoints, ResNetSettings
+from official.utils import InputError, Scope, setting
+from official.utils.data import labels, sources
+from official.utils.flags.run_settings import free
+from official.utils.flags.settings import Listed, Path
+
+NUM_IMAGES = {"train": 1_281_167, "validation": 50_000}
+
+
+def _of_model(default: Any, help: str, *aliases: str, flag: bool = True) -> Any:
+    return setting(default, help, *aliases, scope=Scope.MODEL, flag=flag)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImagenetSettings(ResNetSettings):
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "mlperf": mlperf_rules.RECIPE,
+        "tpu": {
+            "batch_size": 1024,
+            "base_learning_rate": 0.1,
+            "nesterov": True,
+            "bn_momentum": 0.9,
+            "decay_points": (30 / 90, 60 / 90, 80 / 90),
+            "dtype": "bf16",
+            "iterations_per_loop": 1251,
+        },
+    }
+    moot: ClassVar[Mapping[str, str]] = {
+        "num_cores": "every core of the TPU is used",
+        "num_train_images": "the images are counted",
+        "num_eval_images": "the images are counted",
+        "skip_host_call": "summaries are written between calls",
+        "transpose_input": "images are always fed channels-last",
+        "use_cache": "images are never held in memory",
+    }
+
+    dataset: str | None = setting(None, "tfds:NAME reads a TFDS set, from data_dir if given.")
+    labels_file: Path | None = free(None, "A class on each line: its id, then its name.")
+    skip_unreadable_images: bool = free(False, "Leave out and count images that do not decode.")
+    num_label_classes: PositiveInt | None = setting(
+        None, "The classes that the data must have. 1000 drops the shards' background class."
+    )
+    image_bytes_as_serving_input: bool = free(False, "The export takes files rather than pixels.")
+    image_size: Annotated[int, Field(ge=32, le=4096)] = _of_model(224, "The input's side.")
+    crop_fraction: Annotated[float, Field(ge=0.1, le=1)] = _of_model(
+        0.875, "How much of the short side evaluation keeps."
+    )
+    resize_method: Literal["bilinear", "pil_bilinear", "pil_bicubic"] = _of_model(
+        "bilinear", "bilinear, or as Pillow does it: pil_bilinear or pil_bicubic."
+    )
+    pixel_mean: Annotated[tuple[float, float, float], Listed] = _of_model(
+        CHANNEL_MEANS, "Subtracted from red, green and blue, which go from 0 to 255."
+    )
+    pixel_std: Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], Listed] = _of_model(
+        (1.0, 1.0, 1.0), "What they are then divided by."
+    )
+    torch_layout: bool = _of_model(False, "Pool and project as PyTorch's ResNets do.")
+    class_ids: tuple[str, ...] = _of_model((), "What the data calls each class.", flag=False)
+
+    model_dir: Path = "runs/imagenet"
+    train_epochs: PositiveInt | PositiveFloat = 90
+    decay_points: DecayPoints = (30 / 90, 60 / 90, 80 / 90, 1.0)
+    num_train_examples: PositiveInt | None = NUM_IMAGES["train"]
+    label_names: tuple[str, ...] = labels.UNNAMED_IMAGENET
+
+    def validate(self) -> None:
+        super().validate()
+        if self.dataset and not self.dataset.startswith(sources.TFDS_PREFIX):
+            raise InputError(f"dataset must be tfds:NAME; got {self.dataset!r}. See --data_dir")
+
+    def build_architecture(self, **options: Any) -> Architecture:
+        return imagenet_architecture(self.resnet_size, torch_layout=self.torch_layout, **options)
+
+    @property
+    def default_base_rate(self) -> float:
+        return 0.1 if self.fine_tune else 0.128
+
+    @property
+    def warms_up_by_default(self) -> bool:
+        return not self.fine_tune
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(
+            self.image_size, self.crop_fraction, self.resize_method, self.pixel_mean, self.pixel_std
+        )
