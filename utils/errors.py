@@ -11,6 +11,10 @@ class InputError(ZooError, ValueError):
     exit_status = 2
 
 
+class FolderInUse(InputError):
+    """Another process is training into the run folder."""
+
+
 class StorageError(ZooError):
     """The run folder could not be written."""
 
@@ -39,8 +43,8 @@ class Preempted(RunStopped):
     stop_reason = "preempted"
     exit_status = 75  # EX_TEMPFAIL: try again
 
-    def __init__(self, step: int) -> None:
-        super().__init__(step, f"preempted at step {step}; rerun the same command to resume")
+    def __init__(self, step: int, how: str = "the same command") -> None:
+        super().__init__(step, f"preempted at step {step}; rerun {how} to resume")
 
 
 def first_line(error: BaseException) -> str:

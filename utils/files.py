@@ -12,18 +12,36 @@ import tensorflow as tf
 from official.utils.errors import InputError, StorageError, first_line
 
 join = tf.io.gfile.join
-exists = tf.io.gfile.exists
-is_dir = tf.io.gfile.isdir
 
 PathLike = str | os.PathLike[str]
 TEMPORARY_SUFFIX = ".tmp"
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.NotFoundError:
+        raise InputError(f"{path}: no such file") from None
+    except tf.errors.OpError as error:
+        raise InputError(f"{path}: cannot be read: {first_line(error)}") from None
+
+
+def exists(path: str) -> bool:
+    with _reading(path):
+        return bool(tf.io.gfile.exists(path))
+
+
+def is_dir(path: str) -> bool:
+    return exists(path) and bool(tf.io.gfile.isdir(path))
 
 
 def list_dir(folder: str) -> list[str]:
     """Sorted entry names; none if there is no such folder."""
     if not is_dir(folder):
         return []
-    return sorted(name.rstrip("/") for name in tf.io.gfile.listdir(folder))
+    with _reading(folder):
+        return sorted(name.rstrip("/") for name in tf.io.gfile.listdir(folder))
 
 
 def remove(path: str) -> None:
@@ -36,16 +54,12 @@ def remove(path: str) -> None:
 
 def read_bytes(path: str, *, limit: int = 2**30) -> bytes:
     """The whole file, which may hold `limit` bytes at most."""
-    try:
+    with _reading(path):
         size = tf.io.gfile.stat(path).length
         if size > limit:
             raise InputError(f"{path}: {size:,} bytes is over the limit of {limit:,}")
         with tf.io.gfile.GFile(path, "rb") as file:
             return bytes(file.read())
-    except tf.errors.NotFoundError:
-        raise InputError(f"{path}: no such file") from None
-    except tf.errors.OpError as error:
-        raise InputError(f"{path}: cannot be read: {first_line(error)}") from None
 
 
 def read_json(path: str) -> Any:

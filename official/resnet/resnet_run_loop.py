@@ -21,11 +21,11 @@ from official.utils import (
     Networks,
     Recipe,
 )
-from official.utils.data import transforms
+from official.utils.data import images, transforms
 from official.utils.flags import command_line
 from official.utils.flags.run_settings import StepSettings
 from official.utils.training.classification import classifier_spec
-from official.utils.training.feed import InputFn, wanted
+from official.utils.training.feed import InputFn, default_context, wanted
 from official.utils.training.model_fn import POLICIES, ModelFn
 from official.utils.training.optimizers import Momentum
 from official.utils.training.schedules import Schedule, piecewise, with_warmup
@@ -70,7 +70,7 @@ def mixed(batches: tf.data.Dataset, params: Any, context: InputContext | None) -
     if not getattr(params, "mix_up", False):
         return batches
     classes, reverse = len(params.label_names), params.mx_mode == 1
-    return transforms.mixup(batches, classes, context or InputContext(), reverse=reverse)
+    return transforms.mixup(batches, classes, context or default_context(), reverse=reverse)
 
 
 def keras_policy(dtype: Any) -> str | None:
@@ -97,15 +97,22 @@ def resnet_main(
         input_function: takes `is_training`, `data_dir` and `batch_size`, and may take
             `num_epochs`, `params` and `context`. One epoch of it gives the length of an epoch.
         dataset_name: for the logs.
-        shape: one image's, which the input is checked against.
+        shape: one image's. The input is checked against it, and synthetic data has it.
     """
 
     def plan(settings: ResNetSettings) -> Experiment:
+        function = _noise_like(shape, settings) if settings.use_synthetic_data else input_function
+
         def bound(is_training: bool, num_epochs: int) -> InputFn:
             batch_size = settings.batch_size if is_training else settings.eval_batch
             given = {"data_dir": settings.data_dir, "batch_size": batch_size}
-            epochs = wanted(input_function, num_epochs=num_epochs, params=settings)
-            return partial(input_function, is_training=is_training, **given, **epochs)
+            offered = wanted(
+                function,
+                num_epochs=num_epochs,
+                params=settings,
+                num_parallel_batches=settings.num_parallel_calls or 1,
+            )
+            return partial(function, is_training=is_training, **given, **offered)
 
         epoch = bound(not settings.eval_only, 1)()
         found = tf.nest.flatten(epoch.element_spec)[0].shape[1:]
@@ -127,6 +134,31 @@ def resnet_main(
 
     settings_class: Any = getattr(model_function, "settings", None) or ResNetSettings
     return last_evaluation(Recipe(settings_class, plan).run(flags_obj))
+
+
+def _noise_like(shape: Sequence[int] | None, settings: ResNetSettings) -> InputFn:
+    if shape is None:
+        raise InputError("use_synthetic_data needs resnet_main's `shape`")
+    height, width, channels = shape
+    size = settings.num_train_examples or 100 * settings.batch_size
+    data = images.synthetic((height, width, channels), len(settings.label_names) or 2, size)
+
+    def input_fn(
+        is_training: bool,
+        data_dir: Any,
+        batch_size: int,
+        num_epochs: int,
+        context: InputContext | None = None,
+    ) -> tf.data.Dataset:
+        return data.batches(
+            is_training,
+            batch_size,
+            lambda batch, _: transforms.standardize(batch),
+            num_epochs=num_epochs,
+            context=context,
+        )
+
+    return input_fn
 
 
 def define_resnet_flags(resnet_size_choices: Sequence[Any] | None = None) -> None:
@@ -220,5 +252,6 @@ def process_record_dataset(
 def with_threads(dataset: tf.data.Dataset, threads: int | None) -> tf.data.Dataset:
     """Prefetches, on a pool of this many threads if given."""
     options = tf.data.Options()
-    options.threading.private_threadpool_size = threads
+    if threads:
+        options.threading.private_threadpool_size = threads
     return dataset.prefetch(2).with_options(options)

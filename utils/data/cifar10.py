@@ -130,7 +130,8 @@ def _read_batches(origin: str, suffix: str, read: Callable[[str], bytes]) -> Ima
 
     data = ImageSet(split(TRAIN_FILES), split((TEST_FILE,)), LABEL_NAMES)
     if (len(data.train), len(data.test)) != tuple(NUM_IMAGES.values()):
-        _log.info(
+        _log.log(
+            logging.WARNING if len(data.train) == NUM_IMAGES["train"] else logging.INFO,
             "%s is not the whole of CIFAR-10: %d training and %d test images, not 50000 and 10000",
             *(origin, len(data.train), len(data.test)),
         )

@@ -74,10 +74,11 @@ def read_split(folder: str) -> EncodedSplit:
 
 
 def _visible_files(folder: str) -> list[str]:
+    """Only a name that is no image's is asked about, since there may be millions of images."""
     found = []
-    for parent, folders, names in tf.io.gfile.walk(folder):
-        folders[:] = filter(_is_visible, folders)
-        found += [files.join(parent, name) for name in names if _is_visible(name)]
+    for name in filter(_is_visible, files.list_dir(folder)):
+        path = files.join(folder, name)
+        found += _visible_files(path) if not _is_image(name) and files.is_dir(path) else [path]
     return found
 
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from official.utils.errors import InputError
 from official.utils.misc.distribution_utils import divide_batch
-from official.utils.training.feed import InputContext
+from official.utils.training.feed import InputContext, default_context
 
 
 def index_batches(
@@ -25,7 +25,7 @@ def index_batches(
     epochs' worth of batches from the context's start step; None is for ever. Evaluation goes
     through all examples in order.
     """
-    context = context or InputContext()
+    context = context or default_context()
     length = divide_batch(batch_size, context.num_shards, f"{context.num_shards} workers")
     if not is_training:
         numbers = tf.data.Dataset.range(context.shard_index, size, context.num_shards)

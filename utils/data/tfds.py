@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import io
 import logging
 import os
@@ -57,7 +58,7 @@ def record_files(path: str, splits: Sequence[str]) -> tuple[list[str], str, str,
         image, label = info.supervised_keys or ("image", "label")
         is_image = isinstance(info.features[image], tfds.features.Image)
         classes = tuple(info.features[label].names)
-    except (ValueError, KeyError, TypeError, OSError, AttributeError) as error:
+    except Exception as error:  # JSON, protobuf and TFDS each have errors of their own
         raise InputError(
             f"{path}: not a TFDS set of labelled images: {first_line(error)}"
         ) from None
@@ -82,7 +83,7 @@ def download(name: str, alternatives: str) -> str:
         return os.fspath(builder.data_dir)
     _log.info("Downloading %s through TensorFlow Datasets to %s", name, builder.data_dir)
     # TFDS has no option for either: it would retry for minutes, and wait for ever on each try.
-    downloader = tfds.core.download.downloader
+    downloader = importlib.import_module("tensorflow_datasets.core.download.downloader")
     timed = functools.partial(downloader._open_url, timeout=(_CONNECT_SECONDS, _READ_SECONDS))
     try:
         with (
@@ -106,7 +107,7 @@ def read_images(path: str, shape: tuple[int, int, int], num_classes: int) -> Ima
     try:
         builder = tfds.builder_from_directory(path)
         found = (tuple(builder.info.features["image"].shape), builder.info.features["label"].names)
-    except (ValueError, KeyError, TypeError, OSError, AttributeError) as error:
+    except Exception as error:  # JSON, protobuf and TFDS each have errors of their own
         raise InputError(
             f"{path}: not a TFDS set of labelled images: {first_line(error)}"
         ) from None

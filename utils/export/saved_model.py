@@ -48,7 +48,7 @@ def write(
 
 def copy(source: str, base: str) -> str:
     def copy_to(target: str) -> None:
-        for folder, _, names in tf.io.gfile.walk(source):
+        for folder, _, names in tf.io.gfile.walk(source, topdown=False):
             inner = target + folder.removeprefix(source)
             tf.io.gfile.makedirs(inner)
             for name in names:
@@ -82,8 +82,11 @@ def _new_version(base: str, fill: Callable[[str], Any]) -> str:
     """A folder named by the time, as TensorFlow Serving expects. It appears only when whole."""
     taken = [int(name) for name in files.list_dir(base) if name.isdecimal()]
     path = files.join(base, str(max([int(time.time()), *(each + 1 for each in taken)])))
-    temporary = path + files.TEMPORARY_SUFFIX
     with files.writing(path):
+        if "://" in path:  # object stores cannot rename a folder; saved_model.pb comes last
+            fill(path)
+            return path
+        temporary = path + files.TEMPORARY_SUFFIX
         try:
             fill(temporary)
             tf.io.gfile.rename(temporary, path)

@@ -6,6 +6,7 @@ import textwrap
 import typing
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from absl import flags
 
@@ -17,6 +18,7 @@ _SOURCES = {
     "config_file": "A YAML or JSON file of settings. Flags override it.",
     "params_override": "Settings as `a=1,b=2`, YAML or JSON. They override --config_file.",
 }
+_FIRST_DEFAULTS: WeakKeyDictionary[flags.Flag[Any], Any] = WeakKeyDictionary()
 _BOOLEAN_WORDS = {"true", "false", "t", "f", "1", "0"}
 
 
@@ -39,6 +41,7 @@ def define_flags(cls: type[Settings], flag_values: flags.FlagValues = flags.FLAG
         else:
             serializer: Any = flags.ArgumentSerializer()
             flags.DEFINE(_Verbatim(), name, defaults[name], about.help, flag_values, serializer)
+        _FIRST_DEFAULTS[flag_values[name]] = defaults[name]
         for alias in about.aliases:
             if alias not in flag_values:
                 flags.DEFINE_alias(alias, name, flag_values=flag_values)
@@ -47,18 +50,21 @@ def define_flags(cls: type[Settings], flag_values: flags.FlagValues = flags.FLAG
 
 
 def overrides_from_flags(cls: type[Settings], flag_values: flags.FlagValues) -> dict[str, Any]:
-    """--config_file, then --params_override, then the flags that were set."""
-    values: dict[str, Any] = {}
+    """Defaults that the program changed, --config_file, --params_override, and then flags."""
+    ours = {name: flag_values[name] for name in cls.describe() if name in flag_values}
+    values = {
+        name: flag.default
+        for name, flag in ours.items()
+        if flag.default != _FIRST_DEFAULTS.get(flag, _defaults(cls)[name])
+    }
     if path := flag_values.get_flag_value("config_file", None):
         values |= _canonical(cls, overrides.read_config_file(path), path)
     if text := flag_values.get_flag_value("params_override", None):
         values |= _canonical(cls, overrides.parse_params_override(text), "--params_override")
-    for name, default in _defaults(cls).items():
-        if name in flag_values and (
-            flag_values[name].present or flag_values[name].value != default
-        ):
-            values[name] = flag_values[name].value
-    return values
+    given = {
+        name: flag for name, flag in ours.items() if flag.present or flag.value != flag.default
+    }
+    return values | {name: flag.value for name, flag in given.items()}
 
 
 def overrides_from_arguments(cls: type[Settings], arguments: Sequence[str]) -> dict[str, Any]:

@@ -25,14 +25,14 @@ _FINISHED_FILE = re.compile(r"ckpt-(\d+)\.(index|data-\d+-of-\d+)")
 def read(path: str) -> Values:
     """Every tensor of the checkpoint with this prefix."""
     try:
-        reader = tf.train.load_checkpoint(path)
+        reader = tf.compat.v1.train.NewCheckpointReader(path)
         names = reader.get_variable_to_shape_map()
         values = {name: np.asarray(reader.get_tensor(name)) for name in names}
     except (tf.errors.OpError, IndexError, ValueError, RuntimeError) as error:
         # Which of these is raised depends on the damage.
         raise InputError(f"checkpoint {path} cannot be read: {first_line(error)}") from None
-    if "global_step" not in values:
-        raise InputError(f"{path} was not written by this project: it has no global_step")
+    if "global_step" not in values or not any(name.startswith("networks/") for name in values):
+        raise InputError(f"{path} was not written by this project")
     return values
 
 

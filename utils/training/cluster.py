@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official.utils.errors import InputError, StorageError
+from official.utils.errors import FolderInUse, InputError, StorageError
 
 
 class Cluster:
@@ -64,11 +64,12 @@ class Cluster:
         """Runs `function` on the chief alone. All get its result, which is JSON, or its error."""
         if self.size == 1:
             return function()
-        errors = {error.__name__: error for error in (InputError, StorageError)}
+        errors = {error.__name__: error for error in (FolderInUse, InputError, StorageError)}
         try:
             outcome = {"result": function() if self.is_chief else None}
         except (InputError, StorageError) as error:
-            outcome = {"error": type(error).__name__, "message": str(error)}
+            kind = next(name for name, each in errors.items() if isinstance(error, each))
+            outcome = {"error": kind, "message": str(error)}
         outcome = json.loads(self.gather(json.dumps(outcome).encode())[0])
         if "error" in outcome:
             raise errors[outcome["error"]](outcome["message"])

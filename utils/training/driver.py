@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from official.utils import files
-from official.utils.errors import Diverged, InputError, RunStopped
+from official.utils.errors import Diverged, FolderInUse, InputError, Preempted, RunStopped
 from official.utils.export import saved_model
 from official.utils.flags.run_settings import RunSettings
 from official.utils.flags.settings import Scope
@@ -16,10 +16,11 @@ from official.utils.logs.metric_hook import EvaluationLogHook
 from official.utils.misc.distribution_utils import divide_batch, per_device_batch_size
 from official.utils.mlperf import log as mlperf
 from official.utils.training import run_folder, runtime, schedule_report, strategy
+from official.utils.training.contract import ModeKeys
 from official.utils.training.estimator import Estimator
 from official.utils.training.experiment import Experiment
 from official.utils.training.history import Evaluation, History
-from official.utils.training.lock import FolderInUse, locked_by_chief
+from official.utils.training.lock import locked_by_chief
 from official.utils.training.loop import TrainLoop
 from official.utils.training.run_config import RunConfig
 from official.utils.training.warm_start import WarmStart
@@ -28,6 +29,11 @@ _log = logging.getLogger(__name__)
 
 S = TypeVar("S", bound=RunSettings)
 Result = dict[str, Any]
+
+# Keys of result.json that only a process that trained can fill, and a later one keeps.
+_STORY_KEYS = ("stop_reason", "evaluations", "best")
+_SPEED_KEYS = ("examples_per_sec", "train_seconds", "checkpoint_seconds", "train_devices")
+_EVALUATION_SETTINGS = ("data_dir", "use_synthetic_data", "max_eval_steps")
 
 
 def run(settings: S, plan: Callable[[S], Experiment]) -> Result:
@@ -80,8 +86,11 @@ class _Driver:
         settings, folder, on_chief = self.settings, self.folder, self.cluster.on_chief
         end = settings.last_step
         on_chief(self._require_usable_folders)
+        # A bad input or warm start must fail before the folder changes.
+        self.estimator.feed.stacked(self.experiment.train_input_fn, ModeKeys.TRAIN)
+        self.estimator.feed.evaluation(self.experiment.eval_input_fn, settings.max_eval_steps)
         if on_chief(lambda: settings.clean or not folder.checkpoints.steps()):
-            self.estimator.initialize()  # a bad warm start must fail before --clean takes effect
+            self.estimator.initialize()
         with locked_by_chief(folder.path, self.cluster):
             on_chief(self._prepare_folder)
             hooks = [progress.for_console(settings.log_step_count_steps, end), *self.hooks]
@@ -100,18 +109,20 @@ class _Driver:
                 except RunStopped as error:
                     stopped = error
             reason = stopped.stop_reason if stopped else history.stop_reason() or "completed"
-            result = self._result(reason, history)
-            result["examples_per_sec"] = loop.pace().examples_per_sec
-            result["checkpoint_seconds"] = loop.saver.seconds
-            result["train_seconds"] = loop.pace().seconds
+            result = self._result(reason, history) | _pick(earlier, _SPEED_KEYS)
+            if loop.step > start:
+                result["examples_per_sec"] = loop.pace().examples_per_sec
+                result["train_seconds"] = loop.pace().seconds
+                result["checkpoint_seconds"] = loop.saver.seconds
+                result["train_devices"] = self.cluster.devices
             if isinstance(stopped, Diverged):
                 result |= {"global_step": stopped.step, "weights_sha256": None}
-            result = earlier | {k: v for k, v in result.items() if k not in _kept_from(earlier)}
-            if not stopped:
-                result["export"] = self._export(result, earlier)
-            on_chief(lambda: folder.write(run_folder.RESULT, result))
-        if stopped:
-            raise stopped
+            on_chief(lambda: folder.write(run_folder.RESULT, result))  # in case the export fails
+            if isinstance(stopped, Preempted) and settings.clean:
+                raise Preempted(stopped.step, "it without --clean")
+            if stopped:
+                raise stopped
+            self._export(result, earlier, to_best=reason == "patience")
         _log.info("Stopped at step %d: %s. Results are in %s", loop.step, reason, folder.path)
         return result
 
@@ -136,19 +147,20 @@ class _Driver:
         on_chief(self._require_usable_folders)
         if not (self.warm_start or on_chief(folder.checkpoints.steps)):
             raise InputError(f"eval_only needs a checkpoint, and {folder.path} has none")
-        on_chief(lambda: folder.require_same(self.settings, "", Scope.MODEL))
+        on_chief(lambda: folder.require_same(self.settings, None, training=False))
         self._warn()
         evaluation = self._evaluate(self.hooks)
         result = self._result("completed", History(self.experiment, [evaluation]))
-        result["examples_per_sec"] = None
-        earlier = on_chief(lambda: folder.read(run_folder.RESULT)) or {}
-        if earlier.get("weights_sha256") == result["weights_sha256"]:
-            result = earlier | {key: result[key] for key in ("metrics", "eval_examples")}
+        result["eval_only"] = _pick(self.settings.as_dict(), _EVALUATION_SETTINGS)
         try:
             with locked_by_chief(folder.path, self.cluster):
-                on_chief(lambda: folder.record() or self._bind())
-                result["export"] = self._export(result, earlier)
-                on_chief(lambda: folder.write(run_folder.RESULT, result))
+                earlier = on_chief(lambda: folder.read(run_folder.RESULT)) or {}
+                if on_chief(lambda: bool(folder.record() and folder.checkpoints.steps())):
+                    killed = {"stop_reason": "preempted"}  # what has no result.json did not finish
+                    result |= _pick(earlier or killed, (*_STORY_KEYS, *_SPEED_KEYS))
+                else:
+                    on_chief(self._bind)
+                self._export(result, earlier, to_best=False)
         except FolderInUse as error:
             _log.warning("%s, so result.json and the export are left to it", error)
         return result
@@ -157,16 +169,17 @@ class _Driver:
         self.folder.require_ours()
         for name in ("model_dir", "export_dir", "benchmark_log_dir"):
             path = getattr(self.settings, name)
-            while path and not files.exists(path) and path != os.path.dirname(path):
+            while path and not files.exists(path) and "://" not in path:
                 path = os.path.dirname(path)
             if path and files.exists(path) and not files.is_dir(path):
                 raise InputError(f"{name} cannot be a folder: {path} is a file")
+            if path and os.path.isdir(path) and not os.access(path, os.W_OK):
+                raise InputError(f"{name} cannot be written: no permission for {path}")
 
     def _prepare_folder(self) -> None:
         if self.settings.clean:
             self.folder.clean()
-        dataset = self.experiment.dataset_name
-        self.folder.require_same(self.settings, dataset, Scope.MODEL, Scope.TRAINING)
+        self.folder.require_same(self.settings, self.experiment.dataset_name, training=True)
 
     def _start(self, start: int, end: int) -> None:
         settings, model_fn = self.settings, self.experiment.model_fn
@@ -176,7 +189,7 @@ class _Driver:
             length = {k: stored[k] for k in ("train_epochs", "train_steps") if k in stored}
             schedule_report.warn_if_reshaped(model_fn, settings.replace(**length), settings)
         self._bind()
-        files.remove(self.folder.file(run_folder.RESULT))
+        self.folder.withdraw_result()
         _log.info(
             "%s %s from step %d to %d, batch %d, on %d replica%s (%s)",
             "Resuming" if start else "Training",
@@ -225,13 +238,13 @@ class _Driver:
             "eval_examples": last.get("eval_examples", 0),
             "evaluations": history.evaluations,
             "best": history.best,
+            "examples_per_sec": None,
             "weights_sha256": self.estimator.state.weights_sha256(),
         }
 
-    def _export(self, result: Result, earlier: Result) -> dict[str, Any]:
-        """Exports the last weights, or the best if patience ran out, unless that is done."""
+    def _export(self, result: Result, earlier: Result, *, to_best: bool) -> None:
+        """Exports the last weights or the best, unless that is done, and completes result.json."""
         folder, on_chief = self.folder, self.cluster.on_chief
-        to_best = result["stop_reason"] == "patience"
         step = result["best"]["global_step"] if to_best else result["global_step"]
         current = earlier.get("weights_sha256") == result["weights_sha256"]
         exports = on_chief(folder.exports)
@@ -247,7 +260,8 @@ class _Driver:
         if base and os.path.abspath(base) != os.path.abspath(folder.file(run_folder.EXPORT)):
             path = on_chief(lambda: saved_model.copy(path, base))
         _log.info("The SavedModel of step %d is in %s", step, path)
-        return {"path": path, "global_step": step}
+        result["export"] = {"path": path, "global_step": step}
+        on_chief(lambda: folder.write(run_folder.RESULT, result))
 
 
 def _mlperf_hook(experiment: Experiment, started_ms: int) -> mlperf.MlperfHook:
@@ -265,12 +279,5 @@ def _metrics(evaluation: Evaluation) -> dict[str, float]:
     return {k: v for k, v in evaluation.items() if k not in ("global_step", "eval_examples")}
 
 
-def _kept_from(earlier: Result) -> set[str]:
-    """What only the process that did the training can say."""
-    return earlier.keys() & {
-        "replicas",
-        "devices",
-        "examples_per_sec",
-        "checkpoint_seconds",
-        "train_seconds",
-    }
+def _pick(values: Result, keys: tuple[str, ...]) -> Result:
+    return {key: values[key] for key in keys if key in values}

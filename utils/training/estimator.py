@@ -13,6 +13,7 @@ import tensorflow as tf
 from official.utils import files
 from official.utils.errors import InputError, Preempted
 from official.utils.export import saved_model
+from official.utils.flags.settings import Settings
 from official.utils.logs.progress import ProgressLines
 from official.utils.logs.summaries import SummaryHook
 from official.utils.training import checkpoints, signals
@@ -25,6 +26,7 @@ from official.utils.training.lock import locked_by_chief
 from official.utils.training.loop import TrainLoop
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.run_config import RunConfig
+from official.utils.training.run_folder import RunFolder
 from official.utils.training.saver import Saver
 from official.utils.training.state import TrainState, build_networks, named_weights
 from official.utils.training.train_step import TrainStep
@@ -96,9 +98,14 @@ class Estimator:
         for name, value in (("steps", steps), ("max_steps", max_steps)):
             if value is not None and value <= 0:
                 raise InputError(f"{name} must be positive; got {value}")
+        folder = RunFolder(self.model_dir)  # a main may have bound it to its settings
+        if isinstance(self.params, Settings):
+            self.cluster.on_chief(lambda: folder.require_same(self.params, None, training=True))
         progress = ProgressLines(self.config.log_step_count_steps)
         with self.training(input_fn, [progress, *(hooks or ())]) as loop:
             target = loop.step + steps if steps else max_steps
+            if target is None or target > loop.step:
+                self.cluster.on_chief(folder.withdraw_result)
             if not loop.run_until(target) and target:
                 _log.warning("the input ended at step %d, before step %d", loop.step, target)
         return self
@@ -160,9 +167,7 @@ class Estimator:
 
         Each example counts once, on any number of replicas. `steps` limits the batches.
         """
-        batches = self.feed.stacked(input_fn, ModeKeys.EVAL)
-        if steps is None and batches.cardinality() == tf.data.INFINITE_CARDINALITY:
-            raise InputError("the evaluation data repeats for ever; give steps or max_eval_steps")
+        batches = self.feed.evaluation(input_fn, steps)
         loop = self._loop
         standing = loop.hooks if loop else Hooks([SummaryHook(self.model_dir, None)])
         listeners = [standing, Hooks(hooks or ())] if self.cluster.is_chief else []
@@ -170,7 +175,7 @@ class Estimator:
             for each in listeners:
                 each.notify("before_evaluation", self.state.step)
             results = self._inference.evaluate(
-                batches if steps is None else batches.take(steps),
+                batches,
                 interrupted=loop.stop_request.is_set if loop else lambda: False,
             )
         if results is None:

@@ -4,6 +4,7 @@ A batch that does not divide evenly is padded with repeats of its own examples, 
 leaves out of every sum. So no replica is ever empty and no example is ever dropped.
 """
 
+import contextvars
 import functools
 import inspect
 import os
@@ -33,6 +34,17 @@ class InputContext:
     start_step: int = 0
     shard_index: int = 0
     num_shards: int = 1
+
+
+_hidden_seed = contextvars.ContextVar("hidden_seed", default=0)
+
+
+def default_context() -> InputContext:
+    """For a pipeline of ours whose `context` a lambda has hidden.
+
+    It starts afresh, but under a new seed in each `train` call, or all would see the same batches.
+    """
+    return InputContext(seed=_hidden_seed.get())
 
 
 class Batch(NamedTuple):
@@ -90,6 +102,12 @@ class Feed:
         strategy = self._cluster.strategy
         return iter(strategy.distribute_datasets_from_function(lambda _: stacked.unbatch()))
 
+    def evaluation(self, input_fn: InputFn, steps: int | None) -> tf.data.Dataset:
+        batches = self.stacked(input_fn, ModeKeys.EVAL)
+        if steps is None and batches.cardinality() == tf.data.INFINITE_CARDINALITY:
+            raise InputError("the evaluation data repeats for ever; give steps or max_eval_steps")
+        return batches if steps is None else batches.take(steps)
+
     def stacked(self, input_fn: InputFn, mode: ModeKeys, start_step: int = 0) -> tf.data.Dataset:
         """Batches whose first axis runs over this worker's replicas.
 
@@ -98,7 +116,11 @@ class Feed:
         cluster = self._cluster
         index, size = (0, 1) if mode == ModeKeys.PREDICT else (cluster.index, cluster.size)
         context = InputContext(self._config.seed, start_step, index, size)
-        dataset = input_fn(**wanted(input_fn, context=context, mode=mode, params=self._params))
+        token = _hidden_seed.set(self._config.seed + (start_step << 31))
+        try:
+            dataset = input_fn(**wanted(input_fn, context=context, mode=mode, params=self._params))
+        finally:
+            _hidden_seed.reset(token)
         if not isinstance(dataset, tf.data.Dataset):
             raise InputError(f"an input_fn must return a tf.data.Dataset; got {dataset!r:.60}")
         if any(spec.shape.rank == 0 for spec in tf.nest.flatten(dataset.element_spec)):

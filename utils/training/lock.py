@@ -10,14 +10,10 @@ import filelock
 import tensorflow as tf
 
 from official.utils import files
-from official.utils.errors import InputError, first_line
+from official.utils.errors import FolderInUse, InputError, first_line
 from official.utils.training.cluster import Cluster
 
 LOCK_FILE = ".lock"
-
-
-class FolderInUse(InputError):
-    pass
 
 
 @contextmanager

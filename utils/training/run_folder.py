@@ -29,6 +29,7 @@ _OWN_ENTRIES = {
     "plugins": "(?!)",
     "": rf"{_EVENTS}|(metric|benchmark_run)\.log|(evaluations|result)\.json(\.tmp)?",
 }
+_SOURCE = "pretrained_model_checkpoint_path"
 _NOT_WORTH_MENTIONING = {"clean", "eval_only", "model_dir"}
 
 
@@ -90,13 +91,18 @@ class RunFolder:
             if name in described and described[name].scope in scopes and name not in cls.refused
         }
 
-    def require_same(self, settings: Settings, dataset: str, *scopes: Scope) -> None:
+    def require_same(self, settings: Settings, dataset: str | None, *, training: bool) -> None:
         """Refuses settings that would change what the checkpoints mean."""
         record = self.record()
         if record is None or not self.checkpoints.steps():
             return
+        scopes = [Scope.MODEL, Scope.TRAINING] if training else [Scope.MODEL]
         differences = self._differences(settings, *scopes)
-        if Scope.TRAINING in scopes and record.get("dataset") != dataset:
+        # It may be left out, but new initial weights would be ignored in favour of the checkpoint.
+        source, before = (each.get(_SOURCE) for each in (settings.as_dict(), record["settings"]))
+        if source not in (None, before):
+            differences.append(f"{_SOURCE} is {source}, was {before}")
+        if dataset not in (None, record.get("dataset")):
             differences.insert(0, f"the dataset is {dataset}, was {record.get('dataset')}")
         if differences:
             raise InputError(
@@ -110,6 +116,11 @@ class RunFolder:
         record = {"format_version": FORMAT_VERSION, "dataset": dataset}
         self.write(SETTINGS, record | {"settings": settings.as_dict()})
 
+    def withdraw_result(self) -> None:
+        """Once training goes on, result.json no longer holds."""
+        if self.record():
+            files.remove(self.file(RESULT))
+
     def require_ours(self) -> None:
         """Refuses a folder in which a run would overwrite somebody else's files."""
         if self.record() is None:
@@ -118,9 +129,17 @@ class RunFolder:
                     raise InputError(f"{self.file(name)} belongs to no run; use another folder")
             if exports := self._own_entries(EXPORT):
                 raise InputError(f"{exports[0]} belongs to no run; use another folder")
+            for store in (self.checkpoints, self.best):  # the Estimator writes no settings.json
+                for path in map(store.path, store.steps()[:1]):
+                    try:
+                        checkpoints.read(path)
+                    except InputError:
+                        raise InputError(f"{path} belongs to no run; use another folder") from None
 
     def clean(self) -> None:
         """Removes what a run wrote. The settings go last, so that a clean can be repeated."""
+        if not (self.record() or self.checkpoints.steps()):
+            return  # any logs here are somebody else's
         with files.writing(self.path):
             for folder in _OWN_ENTRIES:
                 for path in self._own_entries(folder):
@@ -131,7 +150,8 @@ class RunFolder:
 
     def exports(self) -> list[str]:
         """The finished SavedModels, oldest first."""
-        return [path for path in self._own_entries(EXPORT) if path[-1].isdigit()]
+        numbered = (path for path in self._own_entries(EXPORT) if path[-1].isdigit())
+        return [path for path in numbered if files.exists(files.join(path, "saved_model.pb"))]
 
     def keep_only_export(self, kept: str) -> None:
         with files.writing(self.file(EXPORT)):

@@ -40,11 +40,16 @@ class WarmStart:
         reset = self.reset_head or (self.reset_head is None and not head <= fitting)
         wanted = [name for name in state.weights if not (reset and name in head)]
         missing = [name for name in wanted if name not in fitting]
-        unused = [name for name in stored if name not in state.weights]
-        if missing:
+        networks = tuple(f"{name}/" for name in state.networks)
+        # Every weight of a ResNet-20 is in a ResNet-56 too, and still they do not belong together.
+        unused = [
+            name for name in stored if name.startswith(networks) and name not in state.weights
+        ]
+        if missing or unused:
             raise InputError(
                 f"{self.source} does not fit this model: {len(wanted) - len(missing)} variables "
-                f"matched, {len(missing)} missing or of another shape, such as {missing[0]}"
+                f"matched, {len(missing)} missing or of another shape, {len(unused)} unused, "
+                f"such as {(missing + sorted(unused))[0]}"
             )
         state.assign_weights({name: stored[name] for name in wanted})
         _log.info(
@@ -54,11 +59,6 @@ class WarmStart:
             len(head) if reset else 0,
             f" ({', '.join(sorted(head))})" if reset else "",
         )
-        if unused:
-            _log.warning(
-                "%d variables of %s are not in this model, such as %s",
-                *(len(unused), self.source, min(unused)),
-            )
 
     def _read_checkpoint(self) -> Values:
         path = checkpoints.locate(self.source)

@@ -130,6 +130,14 @@ def test_fine_tuning_changes_only_a_new_head(run, data_dir, tmp_path, log):
     assert "2 reset" in log.text
 
 
+def test_resnet_main_reads_no_data_when_it_is_synthetic(tmp_path):
+    settings = SMALL | {"model_dir": tmp_path, "use_synthetic_data": True, "max_train_steps": 1}
+    arguments = (settings, cifar10_main.cifar10_model_fn, pytest.fail, "CIFAR-10")
+    with pytest.raises(InputError, match="needs resnet_main's `shape`"):
+        resnet_run_loop.resnet_main(*arguments)
+    assert resnet_run_loop.resnet_main(*arguments, shape=[32, 32, 3])["eval_examples"] == 100
+
+
 @pytest.mark.parametrize(
     "options", [{"dtype": "fp16", "data_format": "channels_first"}, {"dtype": "bf16", "xla": True}]
 )

@@ -17,12 +17,12 @@ from tests.helpers import cifar_batches, finish, python, write_cifar
 # Run by Python before the command: it changes where TFDS looks for CIFAR-10, and nothing else.
 REDIRECT = """
 from official import _quiet_import
-import tensorflow_datasets as tfds
+import pathlib
 from tensorflow_datasets.image_classification.cifar import Cifar10
 
 original = Cifar10._cifar_info.fget
 Cifar10._cifar_info = property(lambda self: original(self)._replace(url={url!r}))
-tfds.download.add_checksums_dir({checksums!r})
+Cifar10._checksums_path = pathlib.Path({checksums!r})
 """
 
 
@@ -51,7 +51,7 @@ def test_the_literal_command_downloads_trains_and_exports(tmp_path, server):
     (tmp_path / "sums").mkdir()
     line = f"{url}\t{len(content)}\t{hashlib.sha256(content).hexdigest()}\t{archive.name}\n"
     (tmp_path / "sums/loopback.txt").write_text(line)
-    redirect = REDIRECT.format(url=url, checksums=str(tmp_path / "sums"))
+    redirect = REDIRECT.format(url=url, checksums=str(tmp_path / "sums/loopback.txt"))
     (tmp_path / "sitecustomize.py").write_text(redirect)
     env = {"PYTHONPATH": f"{tmp_path}:.", "TFDS_DATA_DIR": str(tmp_path / "tfds"), "no_proxy": "*"}
     flags = ["--md", tmp_path / "run", "--rs=8", "--bs=8", "--mts=2"]

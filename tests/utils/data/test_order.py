@@ -63,6 +63,8 @@ def test_augmentation_gives_every_shift_and_both_flips():
     padded = np.pad(image, [(1, 1), (1, 1), (0, 0)])
     crops = [padded[top : top + 3, left : left + 4] for top in range(3) for left in range(3)]
     seeds = np.random.default_rng(0).integers(2**31 - 1, size=(300, 2), dtype=np.int32)
-    found = transforms.shift_and_flip(tf.constant([image] * 300), seeds, pad=1, flip=True).numpy()
+    found = transforms.shift_and_flip(
+        tf.constant(np.stack([image] * 300)), seeds, pad=1, flip=True
+    ).numpy()
     expected = {each.tobytes() for crop in crops for each in (crop, crop[:, ::-1])}
     assert {each.tobytes() for each in found} == expected

@@ -5,6 +5,7 @@ import tensorflow as tf
 from absl import flags
 
 from official.resnet.cifar10_main import Cifar10Settings
+from official.resnet.settings import ResNetSettings
 from official.utils import InputError
 from official.utils.flags import command_line
 
@@ -128,8 +129,9 @@ def test_params_as_upstream_wrote_them():
 
 def test_flags_that_a_program_set_count_as_given():
     values = flags.FlagValues()
-    command_line.define_flags(Cifar10Settings, values)
+    command_line.define_flags(ResNetSettings, values)  # whose defaults are not CIFAR-10's
     values.set_default("batch_size", 64)
-    values(["main", "--rs=8"])
+    values.set_default("seed", 1)
+    values(["main", "--rs=8", "--params_override=seed=2"])
     overrides = command_line.overrides_from_flags(Cifar10Settings, values)
-    assert overrides == {"batch_size": 64, "resnet_size": "8"}
+    assert overrides == {"batch_size": 64, "resnet_size": "8", "seed": 2}

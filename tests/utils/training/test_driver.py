@@ -95,8 +95,8 @@ def test_evaluations_of_a_lost_checkpoint_are_made_again(original, finished):
 def test_patience_survives_a_preemption_and_keeps_the_best(tmp_path):
     recipe = scripted(0.6, 0.8, signal.SIGTERM, 0.7, 0.7)
     settings = {"model_dir": tmp_path, "train_epochs": 9, "patience": 2}
-    with pytest.raises(Preempted):
-        recipe.run(settings)
+    with pytest.raises(Preempted, match="without --clean"):
+        recipe.run(settings | {"clean": True})
     assert json.loads((tmp_path / "result.json").read_text())["stop_reason"] == "preempted"
     result = recipe.run(settings)
     assert (result["stop_reason"], evaluated_steps(result)) == ("patience", [4, 8, 12, 16])
@@ -119,6 +119,10 @@ def test_divergence_is_recorded(tmp_path):
     result = json.loads((tmp_path / "result.json").read_text())
     assert (result["stop_reason"], result["global_step"]) == ("diverged", 6)
     assert Checkpoints(str(tmp_path / "checkpoints")).steps() == [4]
+    evaluated = toy.run(tmp_path, eval_only=True, max_eval_steps=1)
+    assert (evaluated["stop_reason"], evaluated["global_step"]) == ("diverged", 4)
+    assert (evaluated["evaluations"], evaluated["eval_examples"]) == (result["evaluations"], 16)
+    assert evaluated["eval_only"]["max_eval_steps"] == 1
 
 
 def test_eval_only_takes_its_settings_from_the_folder_and_changes_no_checkpoint(tmp_path):
@@ -150,6 +154,9 @@ def test_eval_only_needs_a_checkpoint_or_pretrained_weights(original, tmp_path):
         ({"batch_size": 15, "num_gpus": 2, "clean": True}, "try --batch_size=14"),
         ({"gradient_accumulation_steps": 3, "clean": True}, "try --batch_size=15"),
         ({"batch_size": 128, "clean": True}, "more than the 64 training examples"),
+        ({"pmcp": "other"}, "pretrained_model_checkpoint_path is other, was None"),
+        ({"pmcp": "other", "eval_only": True}, "is other, was None"),
+        ({"export_dir": "nothing://bucket", "clean": True}, "nothing://bucket: cannot be read"),
         ({"hooks": "NoSuchHook", "clean": True}, "unknown name 'NoSuchHook'"),
         ({"pmcp": "nowhere", "clean": True}, "nowhere is neither"),
         ({"export_dir": f"{__file__}/inside", "clean": True}, "is a file"),
@@ -183,6 +190,24 @@ def test_somebody_elses_file_is_not_overwritten(tmp_path, name):
     with pytest.raises(InputError, match=f"{name} .* use another folder"):
         toy.run(tmp_path, clean=True)
     assert (tmp_path / name).read_text() == '{"theme": "dark"}'
+
+
+def test_somebody_elses_checkpoints_and_logs_survive_a_clean(tmp_path):
+    tf.train.Checkpoint(weight=tf.Variable(1.0)).save(tmp_path / "theirs/checkpoints/ckpt")
+    before = fingerprint(tmp_path)
+    with pytest.raises(InputError, match="ckpt-1 belongs to no run"):
+        toy.run(tmp_path / "theirs", clean=True)
+    assert fingerprint(tmp_path) == before
+    (tmp_path / "events.out.tfevents.1.theirs").write_text("theirs")
+    toy.run(tmp_path, clean=True)
+    assert (tmp_path / "events.out.tfevents.1.theirs").exists()
+
+
+def test_the_estimator_respects_a_mains_folder(finished):
+    with pytest.raises(InputError, match="dropout is 0.0, was 0.2"):
+        toy.estimator(finished, decay=True).train(toy.train_input, steps=1)
+    toy.estimator(finished, **FIVE_EPOCHS).train(toy.train_input, steps=1)
+    assert not (finished / "result.json").exists()
 
 
 def test_a_folder_of_a_later_format_is_refused(finished):

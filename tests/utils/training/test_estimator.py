@@ -103,6 +103,13 @@ def test_an_input_without_context_starts_afresh_and_says_so(tmp_path, log, itera
     assert "input ended at step 8" in log.text
 
 
+def test_a_hidden_context_does_not_repeat_the_first_batches(tmp_path):
+    feed = toy.estimator(tmp_path).feed
+    firsts = [next(feed.training(lambda: toy.train_input(), step)) for step in (0, 0, 2)]
+    same = [np.array_equal(firsts[0].features, other.features) for other in firsts[1:]]
+    assert same == [True, False]
+
+
 def test_a_call_of_many_steps_ends_wherever_something_is_due(tmp_path):
     class EveryFifth:
         every_n_steps = 5
@@ -196,6 +203,9 @@ def test_warm_start_loads_the_body_and_resets_a_head_that_does_not_fit(tmp_path,
         toy.estimator(tmp_path / "whole", warm_start=whole, classes=23).initialize()
     with pytest.raises(InputError, match="matched, 4 missing"):
         toy.estimator(tmp_path / "bn", warm_start=source.model_dir, batch_norm=True).initialize()
+    larger = toy.estimator(tmp_path / "larger", batch_norm=True).train(toy.train_input, steps=1)
+    with pytest.raises(InputError, match="0 missing or of another shape, 4 unused"):
+        toy.estimator(tmp_path / "smaller", warm_start=larger.model_dir).initialize()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
