@@ -51,7 +51,7 @@ def main() -> None:
     )
     ends: list[float] = []
     clock = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: ends.append(time.perf_counter())
+        on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter())
     )
     steps = common.WARM_UP_STEPS + options.steps
     model.fit(dataset, steps_per_epoch=steps, callbacks=[clock], verbose=0)
