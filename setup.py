@@ -22,6 +22,7 @@ setup(
         "absl-py>=2.1",
         "filelock>=3.16",
         "huggingface-hub>=0.30",
+        "importlib-resources",  # TFDS needs it to download, and does not say so
         "jinja2>=3.1",
         "keras~=3.16",
         "matplotlib>=3.8",

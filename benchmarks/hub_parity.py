@@ -23,7 +23,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="microsoft/resnet-50")
     name = parser.parse_args().model
-    params = hub.settings_of(name) | {"label_names": hub.label_names(name)}
+    params = hub.settings_of(name)
+    params["label_names"] = hub.label_names(name)
     size = params["image_size"]
     images = np.random.default_rng(0).normal(size=(8, size, size, 3)).astype(np.float32)
     with tempfile.TemporaryDirectory() as folder:

@@ -121,7 +121,6 @@ def _file(source: str, name: str) -> str:
         return files.join(source, name)
     import huggingface_hub  # only for a run that names a hub model
 
-    huggingface_hub.utils.disable_progress_bars()
     try:
         return huggingface_hub.hf_hub_download(source, name)
     except Exception as error:  # the hub's, its HTTP client's and the disk's

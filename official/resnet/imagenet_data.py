@@ -50,7 +50,9 @@ def load(settings: ImagenetSettings) -> Data:
     )
     _log.info(
         "%d training and %d validation images of %d classes",
-        *map(len, (train, validation, classes)),
+        len(train),
+        len(validation),
+        len(classes),
     )
     return Data(train, validation, (*classes.values(),))
 

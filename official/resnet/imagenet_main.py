@@ -114,12 +114,12 @@ def input_fn(
     does not survive a restart.
     """
     data_dir = os.fspath(data_dir)
-    if parse_record_fn not in (None, parse_record):
+    if parse_record_fn is not None and parse_record_fn is not parse_record:
         shards = tf.data.Dataset.from_tensor_slices(get_filenames(is_training, data_dir))
         shards = shards.shuffle(len(shards), seed=0) if is_training else shards
         return resnet_run_loop.process_record_dataset(
             shards.interleave(tf.data.TFRecordDataset, cycle_length=10 if is_training else 1),
-            *(is_training, batch_size, 10_000, parse_record_fn or parse_record, num_epochs, dtype),
+            *(is_training, batch_size, 10_000, parse_record_fn, num_epochs, dtype),
             *(datasets_num_private_threads, num_parallel_batches, context),
         )
     settings = imagenet_model_fn.resolve(params)

@@ -97,7 +97,7 @@ def replicas_agree(subject: Subject) -> str:
         before = _flat(variables)
         estimator.train_step.run(estimator.feed.training(subject.one_batch, 0), 1)
         steps.append(_flat(variables) - before)
-    error = float(np.linalg.norm(steps[0] - steps[1]) / max(np.linalg.norm(steps[0]), 1e-30))
+    error = float(np.linalg.norm(steps[0] - steps[1]) / (np.linalg.norm(steps[0]) + 1e-30))
     if error < 1e-2:
         return f"gradients differ by {error:.0e} of their norm"
     if random_layers:

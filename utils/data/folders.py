@@ -75,7 +75,7 @@ def read_split(folder: str) -> EncodedSplit:
 
 def _visible_files(folder: str) -> list[str]:
     """Only a name that is no image's is asked about, since there may be millions of images."""
-    found = []
+    found: list[str] = []
     for name in filter(_is_visible, files.list_dir(folder)):
         path = files.join(folder, name)
         found += _visible_files(path) if not _is_image(name) and files.is_dir(path) else [path]

@@ -71,7 +71,8 @@ class Settings:
     """Keys of others' config files that change no result here. Each gives a warning."""
 
     def __post_init__(self) -> None:
-        for name, adapter in _adapters(type(self)).items():
+        cls: type = type(self)
+        for name, adapter in _adapters(cls).items():
             value = getattr(self, name)
             try:
                 converted = adapter.validate_python(value)

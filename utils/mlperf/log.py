@@ -86,11 +86,6 @@ class MlperfHook(Hook):
         sink = logging.Logger("mlperf")
         sink.addHandler(_Appender(self._path))
         self._logger = logger = MLLogger(sink, root_dir=os.path.dirname(__file__))
-        at_start = {"time_ms": self._started_ms}
-        logger.event("cache_clear", settings.mlperf_cache_cleared, **at_start)
-        logger.start("init_start", **at_start)
-        logger.end("init_stop", **at_start)
-        logger.start("run_start", **at_start)
         facts = {
             "submission_benchmark": self._benchmark.name,
             "submission_division": settings.mlperf_division,
@@ -105,8 +100,13 @@ class MlperfHook(Hook):
             "gradient_accumulation_steps": settings.gradient_accumulation_steps,
             "train_samples": settings.num_train_examples,
         }
+        at_start = {"time_ms": self._started_ms}
         for key, value in (facts | dict(self._benchmark.hyperparameters(run.replicas))).items():
-            logger.event(key, value)
+            logger.event(key, value, **at_start)
+        logger.event("cache_clear", settings.mlperf_cache_cleared, **at_start)
+        logger.start("init_start", **at_start)
+        logger.end("init_stop", **at_start)
+        logger.start("run_start", **at_start)
         self._start_block(0)
 
     def before_evaluation(self, step: int) -> None:

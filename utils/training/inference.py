@@ -49,14 +49,17 @@ class Inference:
             return None
         columns = [np.concatenate(column) for column in zip(*chunks, strict=True)]
         shards = self._from_all_workers([sums, *columns])
-        totals = tf.nest.pack_sequence_as(totals_spec, list(sum(shard[0] for shard in shards)))
+        totals = tf.nest.pack_sequence_as(
+            totals_spec, list(np.sum([each[0] for each in shards], 0))
+        )
         if not totals.examples:
             raise InputError("the evaluation data holds no examples")
         results: dict[str, Any] = {name: float(mean) for name, mean in totals.means().items()}
         if self._model_fn.score_fn:
             parts = zip(*(shard[1:] for shard in shards if len(shard) > 1), strict=True)
-            rows = tf.nest.pack_sequence_as(rows_spec, [np.concatenate(part) for part in parts])
-            scores = self._model_fn.score_fn(*rows, self._params)
+            columns = [np.concatenate(part) for part in parts]
+            predictions, labels = tf.nest.pack_sequence_as(rows_spec, columns)
+            scores = self._model_fn.score_fn(predictions, labels, self._params)
             results |= {name: float(score) for name, score in scores.items()}
         return results | {"eval_examples": round(totals.examples)}
 

@@ -2,13 +2,14 @@
 
 import os
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from official.utils.errors import InputError, first_line
 from official.utils.flags.run_settings import DeviceSettings
 
-Resolver = tf.distribute.cluster_resolver.ClusterResolver
+Resolver: TypeAlias = tf.distribute.cluster_resolver.ClusterResolver
 
 
 @dataclass(frozen=True)

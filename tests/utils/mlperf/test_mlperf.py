@@ -33,7 +33,11 @@ def complaints(path):
     module = "mlperf_logging.compliance_checker"
     process = python("-m", module, "--usage=training", "--ruleset=4.0.0", path, cwd=path.parent)
     output = "".join(process.communicate(timeout=120))
-    return process.returncode, set(re.findall(r"Failed checks: (.*)", output)), output
+    return (
+        process.returncode,
+        set(re.findall(r"WARNING - .*|Failed checks.*|ERROR - (?!FAILED).*", output)),
+        output,
+    )
 
 
 @pytest.fixture(scope="module")
