@@ -24,7 +24,7 @@ def schedule(params: ResNetSettings) -> schedules.Schedule:
             peak, params.end_learning_rate, warmup, total, POLYNOMIAL_POWER
         )
     else:
-        boundaries = [round(point * total) for point in params.decay_points]
+        boundaries = [int(round(point * total, 6)) for point in params.decay_points]
         decay = schedules.piecewise(boundaries, [peak / 10**n for n in range(len(boundaries) + 1)])
     return schedules.with_warmup(decay, peak, warmup)
 

@@ -37,5 +37,6 @@ def _keep_freed_memory() -> None:
     """glibc returns each large tensor to the kernel, and faults its pages in again a step later."""
     if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
+        if not libc.mallopt(_M_MMAP_THRESHOLD, 2**30):
+            libc.mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that an older glibc takes
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
