@@ -25,6 +25,8 @@ def _reading(path: str) -> Iterator[None]:
         raise InputError(f"{path}: no such file") from None
     except tf.errors.OpError as error:
         raise InputError(f"{path}: cannot be read: {first_line(error)}") from None
+    except UnicodeError as error:
+        raise InputError(f"{path}: a name in it is not UTF-8: {error.args[1]!r}") from None
 
 
 def exists(path: str) -> bool:

@@ -208,6 +208,7 @@ def _synthetic() -> images.ImageSet:
 
 def plan(settings: Cifar10Settings) -> Experiment:
     data = _synthetic() if settings.use_synthetic_data else cifar10.load(settings.data_dir)
+    resnet_run_loop.warn_if_body_is_random(settings)
     params = settings.replace(num_train_examples=len(data.train))
     batches = partial(
         data.batches, preprocess=preprocess, parallel_batches=params.num_parallel_calls

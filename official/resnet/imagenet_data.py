@@ -1,7 +1,7 @@
 """The ImageNet recipe's data, with labels that mean what the network's outputs mean."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from official.resnet import hub
 from official.resnet.imagenet_settings import NUM_IMAGES, ImagenetSettings
@@ -31,7 +31,14 @@ def load(settings: ImagenetSettings) -> Data:
     if settings.eval_only:
         classes = _classes_of_head(settings, validation, listed)
         owner = settings.labels_file or "the trained head"
-        return Data(None, labels.with_classes(validation, [*classes], owner), (*classes.values(),))
+        if settings.use_synthetic_data:
+            validation = encoded.synthetic(len(validation), (*classes,))
+        validation = labels.with_classes(validation, [*classes], owner)
+        if settings.class_ids:  # a run keeps its own ids and names, whatever matched the data to it
+            return Data(
+                None, replace(validation, class_ids=settings.class_ids), settings.label_names
+            )
+        return Data(None, validation, (*classes.values(),))
 
     train = _split(settings, is_training=True)
     class_ids = train.class_ids
@@ -62,7 +69,7 @@ def _split(settings: ImagenetSettings, *, is_training: bool) -> EncodedSplit:
         count = settings.num_label_classes
         class_ids = labels.numbered(count) if count else labels.UNNAMED_IMAGENET
         size = NUM_IMAGES["train"] if is_training else _SYNTHETIC_EVAL_IMAGES
-        return encoded.synthetic(size, settings.class_ids or class_ids)
+        return encoded.synthetic(size, class_ids)
     split = sources.open_split(settings.data_dir, settings.dataset, is_training)
     return split.checked(skip_unreadable=settings.skip_unreadable_images)
 
@@ -72,7 +79,9 @@ def _classes_of_head(
 ) -> dict[str, str]:
     """The names of the classes that the evaluated weights tell apart, by id, in order."""
     source, path = settings.pretrained_model_checkpoint_path, settings.labels_file
-    stored = settings.as_dict() if settings.class_ids or not source else settings_beside(source)
+    stored = settings.as_dict()
+    if source and not settings.class_ids and not hub.is_hub_model(source):
+        stored = settings_beside(source)
     if stored.get("class_ids"):
         classes = dict(zip(stored["class_ids"], stored["label_names"], strict=True))
     elif source and hub.is_hub_model(source):
@@ -86,7 +95,7 @@ def _classes_of_head(
         path = _synset_list_beside(settings.data_dir)
         listed = labels.read_labels_file(path) if path else {}
     classes = _named(classes, listed, path)
-    whole = len(set(validation.class_ids) - {labels.BACKGROUND}) == labels.IMAGENET_CLASSES
+    whole = labels.are_imagenets(validation.class_ids)
     if labels.are_numbered(classes) and not (whole or settings.use_synthetic_data):
         raise InputError(
             f"the weights do not say which output is class {validation.class_ids[-1]!r}; give "

@@ -8,6 +8,7 @@ DIR holds train/ and val/ with a folder for each class, or TFRecord shards. The 
 ResNet-50 v1.5 for 90 epochs, for which tensorflow/models published 76.53% top-1.
 """
 
+import logging
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -37,6 +38,8 @@ from official.utils import (
 from official.utils.data import encoded, labels, records, sources, transforms
 from official.utils.flags import command_line
 from official.utils.training.run_folder import RunFolder, settings_beside
+
+_log = logging.getLogger(__name__)
 
 DEFAULT_IMAGE_SIZE = 224
 NUM_CHANNELS = 3
@@ -127,6 +130,11 @@ def input_fn(
     split = split.checked(skip_unreadable=settings.skip_unreadable_images)
     if class_ids := settings.class_ids or sources.training_classes(data_dir):
         split = labels.with_classes(split, class_ids, "the training data")
+    found, outputs = len(split.class_ids), len(settings.label_names)
+    if params is not None and found != outputs:
+        _log.warning(
+            "%s has %d classes and the model %d; see label_names", data_dir, found, outputs
+        )
     dataset = _batches(split, is_training, batch_size, settings, num_epochs, context)
     return resnet_run_loop.with_threads(
         dataset.map(lambda images, targets: (tf.cast(images, dtype), targets)),
@@ -207,6 +215,7 @@ def implied(settings: ImagenetSettings) -> Mapping[str, Any]:
 
 def plan(settings: ImagenetSettings) -> Experiment:
     data = imagenet_data.load(settings)
+    resnet_run_loop.warn_if_body_is_random(settings)
     params = settings.replace(class_ids=data.validation.class_ids, label_names=data.label_names)
     if data.train:
         params = params.replace(num_train_examples=len(data.train))

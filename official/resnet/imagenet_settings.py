@@ -78,6 +78,13 @@ class ImagenetSettings(ResNetSettings):
         super().validate()
         if self.dataset and not self.dataset.startswith(sources.TFDS_PREFIX):
             raise InputError(f"dataset must be tfds:NAME; got {self.dataset!r}. See --data_dir")
+        self.require_effect(dataset=(not self.use_synthetic_data, "real data"))
+        count = self.num_label_classes
+        if self.label_names == labels.UNNAMED_IMAGENET and count not in (
+            None,
+            len(self.label_names),
+        ):
+            object.__setattr__(self, "label_names", labels.numbered(count or 0))
 
     def build_architecture(self, **options: Any) -> Architecture:
         return imagenet_architecture(self.resnet_size, torch_layout=self.torch_layout, **options)

@@ -1,5 +1,6 @@
 """MLPerf Training's ResNet-50 benchmark, as of ruleset 4.0.0, the last that had it."""
 
+import math
 from typing import Any
 
 from official.resnet import optimization
@@ -23,7 +24,10 @@ _FIXED = {
     "resnet_size": 50,
     "resnet_version": 1,
     "resnet_d": False,
+    "torch_layout": False,
     "image_size": 224,
+    "crop_fraction": 0.875,
+    "resize_method": "bilinear",
     "schedule_name": "polynomial",
     "end_learning_rate": 1e-4,
     "nesterov": False,
@@ -48,6 +52,10 @@ def benchmark(params: ResNetSettings) -> Benchmark:
         deviations.append(f"label_smoothing is {params.label_smoothing}, not 0 or 0.1")
     if params.eval_offset_epochs not in range(4):
         deviations.append(f"eval_offset_epochs is {params.eval_offset_epochs}, not 0 to 3")
+    if not (params.weight_decay and _is_whole(math.log2(params.weight_decay / 1e-4))):
+        deviations.append(f"weight_decay is {params.weight_decay}, not 0.0001 times a power of 2")
+    if not (params.enable_lars or _is_whole(optimization.peak_rate(params) / 0.001)):
+        deviations.append("SGD's peak learning rate is no multiple of 0.001")
     return Benchmark(
         name="resnet",
         target=TARGET,
@@ -55,6 +63,10 @@ def benchmark(params: ResNetSettings) -> Benchmark:
         hyperparameters=lambda replicas: _hyperparameters(params, replicas),
         deviations=deviations,
     )
+
+
+def _is_whole(number: float) -> bool:
+    return math.isclose(number, round(number), abs_tol=1e-6)
 
 
 def _hyperparameters(params: ResNetSettings, replicas: int) -> dict[str, Any]:

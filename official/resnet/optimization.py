@@ -32,7 +32,7 @@ def schedule(params: ResNetSettings) -> schedules.Schedule:
 def peak_rate(params: ResNetSettings) -> float:
     if params.learn_rate:
         return params.learn_rate
-    if params.base_learning_rate or not params.enable_lars:
+    if not params.enable_lars:
         return (params.base_learning_rate or params.default_base_rate) * params.batch_size / 256
     # The rates of the MLPerf v0.5 reference.
     rates = ((8192, 5.0), (16384, 10.0), (32768, 25.0))

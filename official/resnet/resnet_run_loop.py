@@ -1,6 +1,7 @@
 """What the ResNet recipes share, under the names that tensorflow/models gave it."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ import keras
 import tensorflow as tf
 from absl import flags
 
-from official.models.resnet import ResNet
+from official.models.resnet import HEAD, ResNet
 from official.resnet.optimization import NETWORK
 from official.resnet.settings import ResNetSettings
 from official.utils import (
@@ -28,7 +29,10 @@ from official.utils.training.classification import classifier_spec
 from official.utils.training.feed import InputFn, default_context, wanted
 from official.utils.training.model_fn import POLICIES, ModelFn
 from official.utils.training.optimizers import Momentum
+from official.utils.training.run_folder import RunFolder
 from official.utils.training.schedules import Schedule, piecewise, with_warmup
+
+_log = logging.getLogger(__name__)
 
 _WARMUP_EPOCHS = 5
 
@@ -62,7 +66,18 @@ def networks(params: ResNetSettings) -> Networks:
     )
     if params.fine_tune:
         network.freeze_body()
+        # A short run would spend itself on unlearning a random head.
+        kernel = network.get_layer(HEAD).kernel
+        kernel.assign(tf.zeros(kernel.shape))
     return {NETWORK: network}
+
+
+def warn_if_body_is_random(settings: ResNetSettings) -> None:
+    has_weights = settings.pretrained_model_checkpoint_path or (
+        RunFolder(settings.model_dir).checkpoints.steps() and not settings.clean
+    )
+    if settings.fine_tune and not has_weights:
+        _log.warning("fine_tune freezes a random network; give --pretrained_model_checkpoint_path")
 
 
 def mixed(batches: tf.data.Dataset, params: Any, context: InputContext | None) -> tf.data.Dataset:

@@ -70,19 +70,21 @@ class ResNetSettings(RunSettings):
             self.architecture  # noqa: B018
         except ValueError as error:
             raise InputError(str(error)) from None
-        schedule = self.schedule_name
-        needs = {
-            "learn_rate": (not self.base_learning_rate, "base_learning_rate unset"),
-            "enable_cos": (self.lr_schedule in (None, "cosine"), "lr_schedule unset"),
-            "cos_alpha": (schedule == "cosine", "the cosine schedule"),
-            "end_learning_rate": (schedule == "polynomial", "the polynomial schedule"),
-            "warmup_epochs": (self.warm_up is not False, "warm_up"),
-            "nesterov": (not self.enable_lars, "SGD, not LARS"),
-            "mx_mode": (self.mix_up, "mix_up"),
-        }
-        for name, (is_met, what) in needs.items():
-            if not is_met and getattr(self, name) != getattr(type(self), name):
-                raise InputError(f"{name} would have no effect: it needs {what}")
+        if not self.eval_only:
+            schedule = self.schedule_name
+            self.require_effect(
+                base_learning_rate=(
+                    not (self.learn_rate or self.enable_lars),
+                    "SGD, and learn_rate unset",
+                ),
+                enable_cos=(self.lr_schedule in (None, "cosine"), "lr_schedule unset"),
+                decay_points=(schedule == "step", "the step schedule"),
+                cos_alpha=(schedule == "cosine", "the cosine schedule"),
+                end_learning_rate=(schedule == "polynomial", "the polynomial schedule"),
+                warmup_epochs=(self.warm_up is not False, "warm_up"),
+                nesterov=(not self.enable_lars, "SGD, not LARS"),
+                mx_mode=(self.mix_up, "mix_up"),
+            )
 
     @property
     def architecture(self) -> Architecture:

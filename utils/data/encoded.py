@@ -59,7 +59,10 @@ class EncodedSplit:
         """
         if self.fingerprint is None:
             return self
-        labels = cache.array(f"labels-{self.fingerprint}", self._labels_of_readable_images)
+        labels = cache.array(f"labels-{self.fingerprint}", self._check_all)
+        # A failure may have been the disk's or a permission's, so it is never taken on trust.
+        if (failed := labels == _UNREADABLE).any():
+            labels[failed] = self._labels_if_readable(self.numbers[failed])
         unreadable = self.numbers[labels == _UNREADABLE]
         if len(unreadable):
             first, count = self.describe(unreadable[0]), f"{len(unreadable)} of {len(self)}"
@@ -113,16 +116,19 @@ class EncodedSplit:
         examples = order.unbatch().map(load, num_parallel_calls=parallel_calls or _threads())
         return examples.batch(length, drop_remainder=is_training)
 
-    def _labels_of_readable_images(self) -> np.ndarray:
+    def _check_all(self) -> np.ndarray:
         _log.info("Checking the %d images of %s, once", len(self), self.origin)
-        numbers = tf.constant(self.numbers, tf.int64)
+        return self._labels_if_readable(self.numbers)
+
+    def _labels_if_readable(self, chosen: np.ndarray) -> np.ndarray:
+        numbers = tf.constant(chosen, tf.int64)
 
         def decode(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
             example = self.read(tf.gather(numbers, index))
             return index, example.label, tf.size(transforms.decode_image(example.content, 3))
 
-        labels = np.full(len(self), _UNREADABLE)
-        decoded = tf.data.Dataset.range(len(self)).map(decode, num_parallel_calls=_threads())
+        labels = np.full(len(chosen), _UNREADABLE)
+        decoded = tf.data.Dataset.range(len(chosen)).map(decode, num_parallel_calls=_threads())
         for indices, found, _ in without_autotuner(decoded.ignore_errors().batch(1024)):
             labels[indices.numpy()] = found.numpy()
         return labels

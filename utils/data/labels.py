@@ -1,5 +1,6 @@
 """Lists of classes, and how one dataset's labels map onto another's."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -21,6 +22,13 @@ def numbered(count: int) -> tuple[str, ...]:
 def are_numbered(class_ids: Iterable[str]) -> bool:
     real = tuple(class_id for class_id in class_ids if class_id != BACKGROUND)
     return real == numbered(len(real))
+
+
+def are_imagenets(class_ids: Iterable[str]) -> bool:
+    """Whether these are all of ImageNet's classes, in the order that its labels have."""
+    real = [class_id for class_id in class_ids if class_id != BACKGROUND]
+    synsets = real == sorted(real) and all(re.fullmatch(r"n\d{8}", each) for each in real)
+    return len(real) == IMAGENET_CLASSES and (synsets or are_numbered(real))
 
 
 UNNAMED_IMAGENET = (BACKGROUND, *numbered(IMAGENET_CLASSES))
@@ -54,9 +62,7 @@ def with_classes(split: EncodedSplit, class_ids: Sequence[str], owner: str) -> E
     """
     target = {class_id: label for label, class_id in enumerate(class_ids)}
     ours, theirs = ([c for c in ids if c != BACKGROUND] for ids in (split.class_ids, class_ids))
-    if len(ours) == len(theirs) == IMAGENET_CLASSES and (
-        are_numbered(ours) or are_numbered(theirs)
-    ):
+    if are_imagenets(ours) and are_imagenets(theirs) and any(map(are_numbered, (ours, theirs))):
         target |= {mine: target[other] for mine, other in zip(ours, theirs, strict=True)}
     needed = split.class_ids[1:] if split.background_is_empty else split.class_ids
     if unknown := [class_id for class_id in needed if class_id not in target]:

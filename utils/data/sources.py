@@ -1,5 +1,6 @@
 """Finds a split of an image classification set: class folders, TFRecord shards, or TFDS."""
 
+import logging
 from dataclasses import replace
 from functools import partial
 
@@ -8,8 +9,10 @@ from official.utils.data import folders, labels, records, tfds
 from official.utils.data.encoded import EncodedSplit
 from official.utils.errors import InputError
 
+_log = logging.getLogger(__name__)
+
 TFDS_PREFIX = "tfds:"
-SHARD_CLASSES_FILE = "labels.txt"
+SHARD_CLASSES_FILE = "classes.tsv"
 _FORMS = (
     "--data_dir takes train/ and val/ with a folder for each class, or train-*-of-* and "
     "validation-*-of-* shards; or give --dataset tfds:NAME"
@@ -50,8 +53,19 @@ def _classes_of_shards(data_dir: str) -> tuple[str, ...]:
 
 
 def _from_tfds(name: str, data_dir: str | None, is_training: bool) -> EncodedSplit:
-    wanted = ("train",) if is_training else ("validation", "val", "test")
-    shards, image, label, class_ids = tfds.record_files(tfds.locate(name, data_dir), wanted)
-    return records.read_split(
-        shards, class_ids, partial(records.parse_example, image=image, label=label)
-    )
+    """A set with only a training split gives up a tenth of it, always the same, for evaluation."""
+    splits, image, label, class_ids = tfds.record_files(tfds.locate(name, data_dir))
+    held_out = next((each for each in ("validation", "val", "test") if each in splits), None)
+    chosen = "train" if is_training or not held_out else held_out
+    if chosen not in splits:
+        raise InputError(f"dataset tfds:{name} has no {chosen} split, only {list(splits)}")
+    parse = partial(records.parse_example, image=image, label=label)
+    split = records.read_split(splits[chosen], class_ids, parse)
+    if held_out:
+        return split
+    # TFDS has shuffled the records, and its order is fixed.
+    count = -(-len(split) // 10)
+    if not is_training:
+        _log.info("%s has no validation split: holding out its first %d images", name, count)
+    numbers = split.numbers[count:] if is_training else split.numbers[:count]
+    return replace(split, numbers=numbers, fingerprint=f"{split.fingerprint}-{is_training}")

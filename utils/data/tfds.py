@@ -8,7 +8,6 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Sequence
 from typing import Any
 from unittest import mock
 
@@ -50,8 +49,8 @@ def locate(name: str, data_dir: str | None) -> str:
     return os.fspath(builder.data_dir)
 
 
-def record_files(path: str, splits: Sequence[str]) -> tuple[list[str], str, str, tuple[str, ...]]:
-    """The shards of the first of `splits` that exists, the image and label keys, the classes."""
+def record_files(path: str) -> tuple[dict[str, list[str]], str, str, tuple[str, ...]]:
+    """Each split's shards, the keys of the image and the label, and the classes."""
     tfds = _tfds()
     try:
         info = tfds.builder_from_directory(path).info
@@ -64,11 +63,11 @@ def record_files(path: str, splits: Sequence[str]) -> tuple[list[str], str, str,
         ) from None
     if not is_image or info.file_format not in (None, tfds.core.FileFormat.TFRECORD):
         raise InputError(f"{path}: not a TFDS set of labelled images in the TFRecord format")
-    split = next((name for name in splits if name in info.splits), None)
-    if split is None:
-        raise InputError(f"{path}: has no {' or '.join(splits)} split, only {list(info.splits)}")
-    shards = [files.join(path, name) for name in info.splits[split].filenames]
-    if missing := [shard for shard in shards if not files.exists(shard)]:
+    shards = {
+        name: [files.join(path, each) for each in split.filenames]
+        for name, split in info.splits.items()
+    }
+    if missing := [each for own in shards.values() for each in own if not files.exists(each)]:
         raise InputError(f"{missing[0]}: no such shard")
     if len(set(classes)) < len(classes):
         classes = tuple(f"{name} ({number})" for number, name in enumerate(classes))

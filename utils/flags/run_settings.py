@@ -194,6 +194,12 @@ class RunSettings(LogSettings, CadenceSettings, StepSettings, DeviceSettings):
             raise InputError("clean would remove the checkpoint that eval_only is to evaluate")
         if self.mlperf_log and self.eval_only:
             raise InputError("mlperf_log times training, and eval_only does none")
+        names = ("division", "org", "platform", "status", "cache_cleared")
+        self.require_effect(
+            train_epochs=(not self.train_steps, "--train_steps None"),
+            epochs_between_evals=(not self.steps_per_eval, "--steps_per_eval None"),
+            **{f"mlperf_{name}": (self.mlperf_log, "mlperf_log") for name in names},
+        )
 
     @property
     def steps_per_epoch(self) -> int:

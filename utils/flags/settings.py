@@ -87,6 +87,14 @@ class Settings:
     def validate(self) -> None:
         """Raises InputError for values that contradict each other."""
 
+    def require_effect(self, **needs: tuple[object, str]) -> None:
+        """Refuses a setting that was given in vain. Each has (whether it counts, what it needs)."""
+        unasked = self.recipes.get(getattr(self, "recipe", None) or "", {})
+        for name, (counts, what) in needs.items():
+            default = getattr(type(self), name)
+            if not counts and getattr(self, name) not in (default, unasked.get(name, default)):
+                raise InputError(f"{name} would have no effect: it needs {what}")
+
     def __getitem__(self, name: str) -> Any:
         """Estimator code reads `params["batch_size"]`."""
         return self.as_dict()[name]

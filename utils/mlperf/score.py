@@ -58,6 +58,8 @@ def main(arguments: Sequence[str]) -> None:
     for flag in options.flags:
         if flag.startswith("-") and flag.lstrip("-").partition("=")[0] in _OWN_FLAGS:
             raise InputError(f"{flag} is set for each run; see --output_dir and --first_seed")
+        if flag.startswith("--mlperf_cache_cleared"):
+            raise InputError(f"{flag} would be untrue: nothing clears the cache between these runs")
     command = [options.module, *options.flags]
     seeds = range(options.first_seed, options.first_seed + options.runs)
     minutes = [_run(command, options.output_dir, seed) for seed in seeds]

@@ -122,7 +122,7 @@ class _Driver:
                 raise Preempted(stopped.step, "it without --clean")
             if stopped:
                 raise stopped
-            self._export(result, earlier, to_best=reason == "patience")
+            self._export(result, to_best=reason == "patience")
         _log.info("Stopped at step %d: %s. Results are in %s", loop.step, reason, folder.path)
         return result
 
@@ -160,7 +160,7 @@ class _Driver:
                     result |= _pick(earlier or killed, (*_STORY_KEYS, *_SPEED_KEYS))
                 else:
                     on_chief(self._bind)
-                self._export(result, earlier, to_best=False)
+                self._export(result, to_best=False)
         except FolderInUse as error:
             _log.warning("%s, so result.json and the export are left to it", error)
         return result
@@ -242,20 +242,14 @@ class _Driver:
             "weights_sha256": self.estimator.state.weights_sha256(),
         }
 
-    def _export(self, result: Result, earlier: Result, *, to_best: bool) -> None:
-        """Exports the last weights or the best, unless that is done, and completes result.json."""
+    def _export(self, result: Result, *, to_best: bool) -> None:
+        """Exports the last weights or the best, and completes result.json."""
         folder, on_chief = self.folder, self.cluster.on_chief
         step = result["best"]["global_step"] if to_best else result["global_step"]
-        current = earlier.get("weights_sha256") == result["weights_sha256"]
-        exports = on_chief(folder.exports)
-        if current and exports and earlier.get("export", {}).get("global_step") == step:
-            path = exports[-1]
-        else:
-            path = self.estimator.export_saved_model(
-                folder.file(run_folder.EXPORT),
-                checkpoint_path=folder.best.folder if to_best else None,
-            )
-            on_chief(lambda: folder.keep_only_export(path))
+        path = self.estimator.export_saved_model(
+            folder.file(run_folder.EXPORT), checkpoint_path=folder.best.folder if to_best else None
+        )
+        on_chief(lambda: folder.keep_only_export(path))
         base = self.settings.export_dir
         if base and os.path.abspath(base) != os.path.abspath(folder.file(run_folder.EXPORT)):
             path = on_chief(lambda: saved_model.copy(path, base))

@@ -15,6 +15,8 @@ from official.utils.training.driver import Result, S
 from official.utils.training.experiment import Experiment
 from official.utils.training.run_folder import RunFolder
 
+_DATA_SETTINGS = ("data_dir", "dataset", "use_synthetic_data")
+
 
 @dataclass(frozen=True)
 class Recipe(Generic[S]):
@@ -50,14 +52,16 @@ class Recipe(Generic[S]):
             return given
         given = self.settings.canonical(given)
         settings = self.settings.create(given)
-        return self.settings.create({**self.implied(settings), **self._stored(settings), **given})
+        return self.settings.create(
+            {**self.implied(settings), **self._stored(settings, given), **given}
+        )
 
-    def _stored(self, settings: S) -> dict[str, Any]:
+    def _stored(self, settings: S, given: Mapping[str, Any]) -> dict[str, Any]:
         folder = RunFolder(settings.model_dir)
         if not (settings.eval_only and folder.checkpoints.steps()):
             return {}
         stored = folder.stored_settings(self.settings, Scope.MODEL, Scope.TRAINING)
+        if any(given.get(name) for name in _DATA_SETTINGS):  # then none of the old data's hold
+            return {name: value for name, value in stored.items() if name not in _DATA_SETTINGS}
         data_dir = folder.stored_settings(self.settings, Scope.FREE).get("data_dir")
-        if settings.data_dir:  # other data, so nothing that was said of the old data holds
-            return {k: v for k, v in stored.items() if k not in ("use_synthetic_data", "dataset")}
         return stored | ({"data_dir": data_dir} if data_dir else {})

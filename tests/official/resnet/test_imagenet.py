@@ -9,7 +9,7 @@ import safetensors.numpy
 import tensorflow as tf
 from PIL import Image
 
-from official.resnet import hub, imagenet_data, imagenet_main
+from official.resnet import hub, imagenet_data, imagenet_main, optimization
 from official.resnet.imagenet_preprocessing import CHANNEL_MEANS, Preprocessing
 from official.resnet.imagenet_settings import ImagenetSettings
 from official.utils import InputError, ModeKeys
@@ -171,10 +171,29 @@ def test_imagenets_numbered_classes_match_by_position():
     validation = imagenet_data.load(ImagenetSettings(use_synthetic_data=True)).validation
     shifted = labels.with_classes(
         dataclasses.replace(validation, background_is_empty=True),
-        [f"n{number:04}" for number in range(1000)],
+        [f"n{number:08}" for number in range(1000)],
         "the head",
     )
     assert [int(shifted.read(tf.constant(n, tf.int64)).label) for n in (1, 1000)] == [0, 999]
+    assert not labels.are_imagenets(sorted(map(str, range(1000))))  # "10" sorts before "2"
+
+
+def test_a_run_on_unnamed_shards_keeps_its_classes_when_folders_are_matched_to_it(
+    data_dir, tmp_path
+):
+    (tmp_path / "ids.txt").write_text("red\ngreen\nblue\n")
+    ids = (labels.BACKGROUND, *labels.numbered(3))
+    settings = ImagenetSettings(eval_only=True, class_ids=ids, label_names=ids, data_dir=data_dir)
+    data = imagenet_data.load(settings.replace(labels_file=tmp_path / "ids.txt"))
+    assert data.validation.class_ids == data.label_names == ids
+    assert [int(data.validation.read(n).label) for n in (0, 2)] == [2, 1]
+    noise = imagenet_data.load(settings.replace(use_synthetic_data=True))
+    assert noise.validation.class_ids == ids
+
+
+def test_the_class_count_and_a_recipes_optimizer_can_be_overridden():
+    assert len(ImagenetSettings(num_label_classes=10).label_names) == 10
+    assert optimization.peak_rate(ImagenetSettings.create({"recipe": "tpu", "el": True})) == 5
 
 
 @pytest.mark.hub

@@ -46,6 +46,9 @@ def test_schedules(settings, expected):
     [
         {"cos_alpha": 0.1},
         {"mx_mode": 1},
+        {"train_steps": 5, "train_epochs": 1},
+        {"enable_cos": True, "decay_points": [0.5]},
+        {"mlperf_org": "us"},
         {"enable_lars": True, "nesterov": True},
         {"enable_cos": True, "lr_schedule": "step"},
         {"learn_rate": 1, "base_learning_rate": 1},

@@ -38,6 +38,9 @@ def test_folders_as_people_have_them(folder, log):
     image.save(red / "really a png.JPEG", "PNG")
     image.save(red / "progressive é.jpeg", progressive=True)
     image.save(red / "web.webp")
+    translucent = image.convert("RGBA")
+    translucent.putalpha(200)
+    translucent.save(red / "alpha.webp")
     image.resize((1, 300)).save(red / "thin.jpg")
     (red / "nested").mkdir()
     image.save(red / "nested/deep.bmp")
@@ -48,11 +51,11 @@ def test_folders_as_people_have_them(folder, log):
 
     found = split(folder)
 
-    assert (found.class_ids, len(found)) == (tuple(COLOURS), 26)
+    assert (found.class_ids, len(found)) == (tuple(COLOURS), 27)
     assert "Passing over 2 files" in log.text
     for is_training in (False, True):
         images, classes = everything(found, is_training)
-        assert images.shape == (26, 32, 32, 3)
+        assert images.shape == (27, 32, 32, 3)
         assert colours_of(images) == classes.tolist()
 
 
@@ -93,6 +96,12 @@ def test_an_unreadable_image_is_named_or_skipped_and_counted(folder, log, name, 
     assert len(everything(kept)[1]) == len(list(folder.glob("train/*/*"))) - 1
     assert "skipping 1 of" in log.text
     assert log.text.count("Checking") == 2
+
+
+def test_a_name_that_is_not_utf_8_is_shown(folder):
+    os.rename(folder / "train/red/0.jpg", os.fsencode(folder / "train/red") + b"/caf\xe9.jpg")
+    with pytest.raises(InputError, match="red: a name in it is not UTF-8: b'caf"):
+        split(folder)
 
 
 def test_unclear_folders_are_named(folder):
@@ -192,6 +201,11 @@ def test_any_tfds_set_of_labelled_images(tmp_path):
     found = split(tmp_path, True, "tfds:colours:1.0.0")
     images, classes = everything(found)
     assert (found.class_ids, colours_of(images)) == (tuple(COLOURS), classes.tolist())
+    library.dataset_builders.store_as_tfds_dataset(
+        "one_split", "1.0.0", features, {"train": rows}, data_dir=tmp_path
+    )
+    parts = [split(tmp_path, each, "tfds:one_split").numbers.tolist() for each in (False, True)]
+    assert parts == [[0], [1, 2, 3, 4, 5]]
     with pytest.raises(InputError, match="beans is not prepared"):
         split(tmp_path, True, "tfds:beans")
     with pytest.raises(InputError, match="not a plain TFDS name"):

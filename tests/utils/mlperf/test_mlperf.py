@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from official.resnet import imagenet_main
+from official.resnet import imagenet_main, mlperf_rules
 from official.utils import Diverged, InputError
 from official.utils.errors import ZooError
 from official.utils.mlperf import score
@@ -90,6 +90,15 @@ def test_success_needs_the_target_and_the_rules(tmp_path):
     with pytest.raises(Diverged):
         run("diverged", poison_step=1)
     assert score.minutes_to_train(str(tmp_path / "logs/diverged")) == math.inf
+
+
+def test_hyperparameters_that_the_checker_refuses_are_deviations():
+    def deviations(**options):
+        settings = imagenet_main.recipe.settings.create({"recipe": "mlperf", **options})
+        return mlperf_rules.benchmark(settings).deviations
+
+    assert deviations() == deviations(enable_lars=True, weight_decay=2e-4) == []
+    assert len(deviations(weight_decay=5e-4, learn_rate=0.1234, mix_up=True)) == 3
 
 
 def test_a_resumed_run_leaves_the_log_alone(tmp_path, log):

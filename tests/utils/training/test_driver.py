@@ -69,11 +69,11 @@ def test_a_cap_keeps_the_schedule_and_the_cadence(original, tmp_path, log):
 
 
 def test_a_finished_run_trains_nothing_and_a_longer_one_warns(original, finished, log):
-    before = fingerprint(finished / "checkpoints") | fingerprint(finished / "export")
+    before = fingerprint(finished / "checkpoints")
     again = toy.run(finished, **FIVE_EPOCHS)
     assert "already finished" in log.text
     assert again | {"export": None} == original[1] | {"export": None}
-    assert fingerprint(finished / "checkpoints") | fingerprint(finished / "export") == before
+    assert fingerprint(finished / "checkpoints") == before
     longer = toy.run(finished, **FIVE_EPOCHS | {"train_epochs": 6})
     assert evaluated_steps(longer) == [8, 16, 20, 24]
     assert "from 20 to 24 steps, which reshapes" in log.text
