@@ -34,11 +34,19 @@ def standardize(images: tf.Tensor) -> tf.Tensor:
 
 def decode_image(content: tf.Tensor, channels: int) -> tf.Tensor:
     """A JPEG, PNG, GIF, BMP or WebP file, whatever its name says, as uint8 grey or RGB."""
-    image = tf.cond(
-        tf.io.is_jpeg(content),
-        lambda: tf.io.decode_jpeg(content, channels=3, dct_method=JPEG_METHOD),
-        lambda: tf.io.decode_image(content, channels=3, expand_animations=False),
-    )
+
+    def jpeg() -> tf.Tensor:
+        return tf.io.decode_jpeg(content, channels=3, dct_method=JPEG_METHOD)
+
+    def webp() -> tf.Tensor:
+        """TensorFlow will not drop this format's alpha itself."""
+        return tf.io.decode_image(content, expand_animations=False)[..., :3]
+
+    def other() -> tf.Tensor:
+        return tf.io.decode_image(content, channels=3, expand_animations=False)
+
+    is_webp = tf.equal(tf.strings.substr(content, 8, 4), "WEBP")
+    image = tf.cond(tf.io.is_jpeg(content), jpeg, lambda: tf.cond(is_webp, webp, other))
     image = tf.ensure_shape(image, [None, None, 3])
     return tf.image.rgb_to_grayscale(image) if channels == 1 else image
 
