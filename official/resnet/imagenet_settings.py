@@ -91,7 +91,8 @@ class ImagenetSettings(ResNetSettings):
 
     @property
     def default_base_rate(self) -> float:
-        return 0.1 if self.fine_tune else 0.128
+        """tensorflow/models fine-tunes at 0.1, which leaves a head half-trained in a short run."""
+        return 0.8 if self.fine_tune else 0.128
 
     @property
     def warms_up_by_default(self) -> bool:

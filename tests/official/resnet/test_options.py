@@ -21,7 +21,7 @@ SHORT = {"train_steps": 900, "batch_size": 256}
             ImagenetSettings(**SHORT),
             {0: 0, 25: 0.064, 50: 0.128, 300: 0.128, 301: 0.0128, 601: 0.00128, 899: 0.000128},
         ),
-        (ImagenetSettings(**SHORT, fine_tune=True), {0: 0.1}),
+        (ImagenetSettings(**SHORT, fine_tune=True), {0: 0.8}),
         (ImagenetSettings(**SHORT, warm_up=False, learn_rate=0.3), {0: 0.3}),
         (ImagenetSettings(batch_size=1024, base_learning_rate=0.1), {5 * 1251: 0.4}),
         (Cifar10Settings(**SHORT, warm_up=True), {25: 0.1, 50: 0.2}),
