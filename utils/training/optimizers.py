@@ -6,7 +6,19 @@ import keras
 import tensorflow as tf
 
 
-class Momentum(keras.Optimizer):
+class _WithVelocity(keras.Optimizer):
+    """Keeps one velocity for each variable."""
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        if not self.built:
+            super().build(variables)
+            self.velocities = self.add_optimizer_variables(variables, "velocity")
+
+    def _velocity(self, variable: Any) -> tf.Tensor:
+        return self.velocities[self._get_variable_index(variable)].handle
+
+
+class Momentum(_WithVelocity):
     """SGD with momentum as TensorFlow 1 and PyTorch define it, in one fused op.
 
     velocity = momentum * velocity + gradient; weight -= rate * velocity. Keras's SGD keeps the
@@ -20,15 +32,10 @@ class Momentum(keras.Optimizer):
         self.momentum = momentum
         self.nesterov = nesterov
 
-    def build(self, variables: list[keras.Variable]) -> None:
-        if not self.built:
-            super().build(variables)
-            self.velocities = self.add_optimizer_variables(variables, "velocity")
-
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
         tf.raw_ops.ResourceApplyMomentum(
             var=variable.handle,
-            accum=self.velocities[self._get_variable_index(variable)].handle,
+            accum=self._velocity(variable),
             lr=tf.cast(learning_rate, variable.dtype),
             grad=tf.convert_to_tensor(gradient),
             momentum=tf.cast(self.momentum, variable.dtype),
@@ -39,7 +46,7 @@ class Momentum(keras.Optimizer):
         return super().get_config() | {"momentum": self.momentum, "nesterov": self.nesterov}
 
 
-class Lars(keras.Optimizer):
+class Lars(_WithVelocity):
     """Layer-wise adaptive rate scaling (You et al., arXiv:1708.03888), as MLPerf defines it.
 
     Biases and batch norm, the variables with one axis, get neither the scaling nor the decay.
@@ -58,11 +65,6 @@ class Lars(keras.Optimizer):
         self.l2 = l2
         self.trust = trust
 
-    def build(self, variables: list[keras.Variable]) -> None:
-        if not self.built:
-            super().build(variables)
-            self.velocities = self.add_optimizer_variables(variables, "velocity")
-
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
         rate, gradient = tf.cast(learning_rate, variable.dtype), tf.convert_to_tensor(gradient)
         if len(variable.shape) > 1:
@@ -73,7 +75,7 @@ class Lars(keras.Optimizer):
             gradient += self.l2 * weights
         tf.raw_ops.ResourceApplyKerasMomentum(
             var=variable.handle,
-            accum=self.velocities[self._get_variable_index(variable)].handle,
+            accum=self._velocity(variable),
             lr=rate,
             grad=gradient,
             momentum=tf.cast(self.momentum, variable.dtype),
