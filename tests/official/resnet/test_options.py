@@ -68,6 +68,11 @@ def test_the_optimizer_follows_its_flags():
     assert (type(lars), lars.l2, settings.l2_in_loss) == (Lars, 0.3, 0)
 
 
+def test_bn_momentum_reaches_the_layers():
+    networks = cifar10_main.cifar10_model_fn.networks_fn({"resnet_size": 8, "bn_momentum": 0.5})
+    assert networks["resnet"].get_layer("stem_bn").momentum == 0.5
+
+
 def test_label_smoothing_applies_to_training_alone():
     images, labels = tf.random.stateless_normal([4, 32, 32, 3], [0, 0]), np.array([1, 2, 3, 4])
     params = {"resnet_size": 8, "label_smoothing": 0.2, "weight_decay": 0}

@@ -101,6 +101,14 @@ def test_hyperparameters_that_the_checker_refuses_are_deviations():
     assert len(deviations(weight_decay=5e-4, learn_rate=0.1234, mix_up=True)) == 3
 
 
+def test_the_submissions_keys_follow_their_flags(tmp_path):
+    path = tmp_path / "log.txt"
+    flags = {"mlperf_org": "us", "mlperf_platform": "desk", "mlperf_status": "onprem"}
+    toy.run(tmp_path, mlperf_log=path, mlperf_cache_cleared=True, **flags)
+    keys = ("submission_org", "submission_platform", "submission_status", "cache_clear")
+    assert [values(path, key) for key in keys] == [["us"], ["desk"], ["onprem"], [True]]
+
+
 def test_a_resumed_run_leaves_the_log_alone(tmp_path, log):
     path = tmp_path / "log.txt"
     toy.run(tmp_path, mlperf_log=path)
