@@ -14,7 +14,7 @@ from official.utils.training.contract import (
     Weighted,
 )
 from official.utils.training.estimator import Estimator
-from official.utils.training.experiment import Experiment
+from official.utils.training.experiment import Experiment, Outcome
 from official.utils.training.feed import InputContext
 from official.utils.training.hooks import Hook, StepReport
 from official.utils.training.model_fn import model
@@ -33,6 +33,7 @@ __all__ = [
     "ModeKeys",
     "Networks",
     "Optimizers",
+    "Outcome",
     "Preempted",
     "Recipe",
     "RunConfig",

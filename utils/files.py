@@ -1,5 +1,6 @@
 """File access through tf.io.gfile, so that a path may be a URL that TensorFlow supports."""
 
+import dataclasses
 import json
 import math
 import os
@@ -64,6 +65,16 @@ def read_bytes(path: str, *, limit: int = 2**30) -> bytes:
             return bytes(file.read())
 
 
+def read_text(path: str, *, limit: int = 2**30) -> str:
+    """UTF-8, without its byte order mark, and with every line ending turned into a line feed."""
+    try:
+        text = read_bytes(path, limit=limit).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def read_json(path: str) -> Any:
     content = read_bytes(path)
     try:
@@ -106,6 +117,8 @@ def to_json(value: Any, *, indent: int | None = None) -> str:
     """Strict JSON, in which a number that is not finite becomes null."""
 
     def strict(item: Any) -> Any:
+        if dataclasses.is_dataclass(item):
+            item = vars(item)
         if isinstance(item, dict):
             return {key: strict(inner) for key, inner in item.items()}
         if isinstance(item, list | tuple):

@@ -1,16 +1,13 @@
 """Reads a ResNet in the Hugging Face format, by name or from a folder. Only safetensors."""
 
-import os
 import re
 from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from official.models.resnet import HEAD, IMAGENET_BLOCKS, imagenet_architecture
-from official.utils import InputError, files
-from official.utils.errors import first_line
+from official.utils import InputError, hub_files
+from official.utils.hub_files import is_hub_model as is_hub_model
 
 _RESIZES = {2: "pil_bilinear", 3: "pil_bicubic"}  # by Pillow's numbers
 _NORM_WEIGHTS = {
@@ -30,17 +27,12 @@ _SUPPORTED = {
 }
 
 
-def is_hub_model(source: str) -> bool:
-    """A folder with config.json, or `owner/name` where no such file or folder exists."""
-    if files.exists(source) or files.exists(f"{source}.index"):
-        return files.exists(files.join(source, "config.json"))
-    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)
-    return bool(is_name) and not files.exists(os.path.dirname(source))
-
-
 def settings_of(source: str) -> dict[str, Any]:
     """The ImagenetSettings that give the model its own architecture and preprocessing."""
-    config, processor = _json(source, "config.json"), _json(source, "preprocessor_config.json")
+    config, processor = (
+        hub_files.read_json(source, "config.json"),
+        hub_files.read_json(source, "preprocessor_config.json"),
+    )
     for key, value in _SUPPORTED.items():
         if config.get(key, None if key == "model_type" else value) != value:
             raise InputError(f"{source}: {key} is {config.get(key)!r}; only {value!r} is supported")
@@ -63,21 +55,16 @@ def settings_of(source: str) -> dict[str, Any]:
 
 
 def label_names(source: str) -> tuple[str, ...]:
-    names = _json(source, "config.json").get("id2label", {})
+    names = hub_files.read_json(source, "config.json").get("id2label", {})
     return tuple(names[key] for key in sorted(names, key=int))
 
 
 def weights(source: str) -> dict[str, np.ndarray]:
     """In our names and layouts. A tensor that has no place here keeps its name."""
-    path = _file(source, "model.safetensors")
-    try:
-        tensors = safetensors.numpy.load(files.read_bytes(path))
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise InputError(f"{path}: cannot be read: {first_line(error)}") from None
     converted = {}
-    for name, tensor in tensors.items():
+    for name, tensor in hub_files.read_tensors(source).items():
         layout = (2, 3, 1, 0) if tensor.ndim == 4 else None  # None reverses: for the dense kernel
-        converted[f"resnet/{_our_name(name)}"] = tensor.transpose(layout).astype(np.float32)
+        converted[f"resnet/{_our_name(name)}"] = tensor.transpose(layout)
     return converted
 
 
@@ -107,24 +94,3 @@ def _depth(config: dict[str, Any]) -> int:
         if (architecture.blocks, architecture.bottleneck) == shape:
             return depth
     raise ValueError(f"depths {config['depths']} are those of no standard ResNet")
-
-
-def _json(source: str, name: str) -> dict[str, Any]:
-    content = files.read_json(_file(source, name))
-    if not isinstance(content, dict):
-        raise InputError(f"{source}: {name} is not a JSON object")
-    return content
-
-
-def _file(source: str, name: str) -> str:
-    if files.is_dir(source):
-        return files.join(source, name)
-    import huggingface_hub  # only for a run that names a hub model
-
-    try:
-        return huggingface_hub.hf_hub_download(source, name)
-    except Exception as error:  # the hub's, its HTTP client's and the disk's
-        raise InputError(
-            f"{source} is no folder, and the Hugging Face hub gave no {name} for it: "
-            f"{first_line(error)}"
-        ) from None

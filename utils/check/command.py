@@ -31,7 +31,7 @@ def check(recipe: Recipe[Any], overrides: Mapping[str, Any] | None = None) -> It
     """Runs every check, in scratch folders. One that fails does not stop the others."""
     overrides = dict(overrides or {})
     small = dict(recipe.small)
-    if "data_dir" in overrides:
+    if overrides.keys() & recipe.settings.data_paths:
         small.pop("use_synthetic_data", None)
     strategy.use_logical_cpus(2)
     experiment = recipe.plan(recipe.settings.create(small | overrides))

@@ -1,28 +1,45 @@
-"""Arrays that are slow to compute from a dataset, kept in $XDG_CACHE_HOME/reference-zoo."""
+"""Arrays that are slow to compute from a dataset, kept in $XDG_CACHE_HOME/reference-zoo.
+
+The cache may be deleted at any time, and failing to write it only costs time.
+"""
 
 import contextlib
+import hashlib
+import json
 import logging
 import os
 import tempfile
-from collections.abc import Callable
+import zipfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 _log = logging.getLogger(__name__)
 
+Arrays = Mapping[str, np.ndarray]
+
+
+def fingerprint(*parts: object) -> str:
+    """A key for what is computed from `parts`, which JSON must be able to hold."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
 
 def array(key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
-    """The cache may be deleted at any time, and failing to write it only costs time."""
+    return arrays(key, lambda: {"values": compute()})["values"]
+
+
+def arrays(key: str, compute: Callable[[], Arrays]) -> Arrays:
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reference-zoo")
-    path = folder / f"{key}.npy"
-    with contextlib.suppress(OSError, ValueError, EOFError):
-        return np.asarray(np.load(path))
+    path = folder / f"{key}.npz"
+    faults = (OSError, ValueError, EOFError, zipfile.BadZipFile)
+    with contextlib.suppress(*faults), open(path, "rb") as stored:
+        return dict(np.load(stored))
     values = compute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            np.save(file, values)
+            np.savez(file, allow_pickle=False, **values)
         os.replace(file.name, path)
     except OSError as error:
         _log.warning("cannot cache in %s: %s", folder, error)

@@ -4,6 +4,8 @@ So there is no iterator to save, resuming costs the same at any step, and a glob
 same on any number of workers.
 """
 
+import math
+
 import tensorflow as tf
 
 from official.utils.errors import InputError
@@ -18,12 +20,15 @@ def index_batches(
     is_training: bool,
     num_epochs: int | None = 1,
     context: InputContext | None = None,
+    across_epochs: bool = False,
 ) -> tf.data.Dataset:
     """Batches of (example numbers, a stateless seed for each example), for a set of `size`.
 
     Training reshuffles each epoch and leaves out its last, partial batch. It yields `num_epochs`
     epochs' worth of batches from the context's start step; None is for ever. Evaluation goes
     through all examples in order.
+
+    With `across_epochs`, the next epoch fills that last batch up, so that none is left out.
     """
     context = context or default_context()
     length = divide_batch(batch_size, context.num_shards, f"{context.num_shards} workers")
@@ -33,22 +38,28 @@ def index_batches(
         return batches.map(lambda batch: (batch, tf.zeros([tf.size(batch), 2], tf.int32)))
 
     steps = size // batch_size
-    if steps == 0:
+    if steps == 0 and not across_epochs:
         raise InputError(f"batch_size {batch_size} is more than the {size} training examples")
     mine = slice(context.shard_index * length, (context.shard_index + 1) * length)
+
+    shape = [size] if across_epochs else [steps, batch_size]
 
     def epoch(number: tf.Tensor) -> tf.data.Dataset:
         key = tf.stack([tf.constant(context.seed, tf.int64), number])
         order_key, seeds_key = tf.unstack(tf.random.split(key, 2))
         # Not index_shuffle: that is no permutation when the last index is 2**16, 2**17 and so on.
         order = tf.argsort(tf.random.stateless_uniform([size], order_key, dtype=tf.float64))
-        order = tf.reshape(tf.cast(order[: steps * batch_size], tf.int64), [steps, batch_size])
-        seeds = tf.random.stateless_uniform(
-            [steps, batch_size, 2], seeds_key, 0, 2**31 - 1, tf.int32
-        )
-        return tf.data.Dataset.from_tensor_slices((order[:, mine], seeds[:, mine]))
+        order = tf.reshape(tf.cast(order[: math.prod(shape)], tf.int64), shape)
+        seeds = tf.random.stateless_uniform([*shape, 2], seeds_key, 0, 2**31 - 1, tf.int32)
+        return tf.data.Dataset.from_tensor_slices((order, seeds))
 
-    first_epoch, offset = divmod(context.start_step, steps)
+    per_step = batch_size if across_epochs else 1
+    first_epoch, offset = divmod(context.start_step * per_step, shape[0])
     batches = tf.data.Dataset.counter(first_epoch).flat_map(epoch).skip(offset)
-    count = tf.data.INFINITE_CARDINALITY if num_epochs is None else num_epochs * steps
+    if across_epochs:
+        batches = batches.batch(batch_size, drop_remainder=True)
+    batches = batches.map(lambda numbers, seeds: (numbers[mine], seeds[mine]))
+    count = (
+        tf.data.INFINITE_CARDINALITY if num_epochs is None else num_epochs * shape[0] // per_step
+    )
     return batches.take(count).apply(tf.data.experimental.assert_cardinality(count))

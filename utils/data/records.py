@@ -1,4 +1,4 @@
-"""Images in TFRecord shards, read in any order through an index of where each record starts."""
+"""TFRecord shards and their images, read in any order through an index of the records' starts."""
 
 import re
 import struct
@@ -48,30 +48,54 @@ def read_split(
     class_ids: tuple[str, ...],
     parse: Callable[[tf.Tensor], Encoded] = parse_example,
 ) -> EncodedSplit:
-    fingerprint = encoded.fingerprint(shards)
-    index = cache.array(f"offsets-{fingerprint}", lambda: _index(shards))
-    if not len(index):
-        raise InputError(f"{shards[0]}: the shards hold no records")
-    paths, places = tf.constant(shards), tf.constant(index)
+    index = RecordIndex(shards)
+    return EncodedSplit(
+        re.sub(r"-\d+-of-\d+$", "-*", shards[0]),
+        np.arange(len(index)),
+        lambda number: parse(index.read(number)),
+        index.describe,
+        class_ids,
+        index.fingerprint,
+    )
 
-    def read(number: tf.Tensor) -> Encoded:
-        shard, offset = tf.unstack(tf.gather(places, number))
+
+class RecordIndex:
+    """Reads the records of some TFRecord files by number."""
+
+    def __init__(self, shards: Sequence[str]) -> None:
+        if absent := [path for path in shards if not files.exists(path) or files.is_dir(path)]:
+            raise InputError(f"{absent[0]}: no such file")
+        self.shards = shards
+        self.fingerprint = encoded.fingerprint(shards)
+        self._index = cache.array(f"offsets-{self.fingerprint}", lambda: _index(shards))
+        if not len(self._index):
+            raise InputError(f"{shards[0]}: the shards hold no records")
+        self._paths, self._places = tf.constant(shards), tf.constant(self._index)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def firsts(self) -> list[int]:
+        """The number of each file's first record."""
+        return np.flatnonzero(self._index[:, 1] == 0).tolist()
+
+    def read(self, number: tf.Tensor | int) -> tf.Tensor:
+        shard, offset = tf.unstack(tf.gather(self._places, number))
         # Only the raw op can start at an offset. It verifies the record's checksum too.
         variant = tf.raw_ops.TFRecordDatasetV2(
-            filenames=tf.gather(paths, shard),
+            filenames=tf.gather(self._paths, shard),
             compression_type="",
             buffer_size=0,
             byte_offsets=offset,
         )
         records = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
-        return parse(records.take(1).get_single_element())
+        return records.take(1).get_single_element()
 
-    def describe(number: int) -> str:
-        shard = index[number, 0]
-        return f"{shards[shard]}, record {number - np.searchsorted(index[:, 0], shard) + 1}"
-
-    origin = re.sub(r"-\d+-of-\d+$", "-*", shards[0])
-    return EncodedSplit(origin, np.arange(len(index)), read, describe, class_ids, fingerprint)
+    def describe(self, number: int) -> str:
+        shard = self._index[number, 0]
+        return (
+            f"{self.shards[shard]}, record {number - np.searchsorted(self._index[:, 0], shard) + 1}"
+        )
 
 
 def _index(shards: Sequence[str]) -> np.ndarray:

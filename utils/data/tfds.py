@@ -131,6 +131,26 @@ def read_images(path: str, shape: tuple[int, int, int], num_classes: int) -> Ima
     return ImageSet(read("train"), read("test"), tuple(found[1]))
 
 
+def read_rows(path: str, split: str) -> list[dict[str, Any]]:
+    """A split of plain values, with text as text and classes by name. No class is None."""
+    tfds = _tfds()
+    try:
+        builder = tfds.builder_from_directory(path)
+        columns: dict[str, list[Any]] = {name: [] for name in builder.info.features}
+        config = tfds.ReadConfig(try_autocache=False)
+        for batch in builder.as_dataset(split, read_config=config, batch_size=1000):
+            for name, column in columns.items():
+                column += batch[name].numpy().tolist()
+    except Exception as error:  # JSON, protobuf and TFDS each have errors of their own
+        raise InputError(f"{path}: split {split} is unreadable: {first_line(error)}") from None
+    for name, feature in builder.info.features.items():
+        if isinstance(feature, tfds.features.ClassLabel):
+            columns[name] = [feature.names[each] if each >= 0 else None for each in columns[name]]
+        elif isinstance(feature, tfds.features.Text):
+            columns[name] = [each.decode() for each in columns[name]]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
 def _builder(name: str, data_dir: str | None) -> Any:
     try:
         return _tfds().builder(name, data_dir=data_dir, try_gcs=False)

@@ -43,7 +43,14 @@ def write(
         )
     main = module.predict_bytes if serving.files_by_default else module.predict
     signatures |= {"serving_default": main, "predict": main}
-    return _new_version(base, lambda path: tf.saved_model.save(module, path, signatures))
+
+    def fill(path: str) -> None:
+        tf.io.gfile.makedirs(path)
+        for name, content in serving.extra_files(networks).items():
+            files.write_atomically(files.join(path, name), content)
+        tf.saved_model.save(module, path, signatures)
+
+    return _new_version(base, fill)
 
 
 def copy(source: str, base: str) -> str:

@@ -156,6 +156,8 @@ class RunSettings(LogSettings, CadenceSettings, StepSettings, DeviceSettings):
         [*(f"bigquery_{name}" for name in _BIGQUERY_FLAGS), "bds", "brt", "brst", "bmt"],
         "nothing is uploaded; load metric.log, which is JSON lines, into BigQuery yourself",
     )
+    data_paths: ClassVar[tuple[str, ...]] = ("data_dir",)
+    """The settings that say where the data is."""
 
     recipe: str | None = free(None, "A named set of defaults.")
     model_dir: Path = free("runs/model", "The run folder. Rerunning on it resumes.", "md")

@@ -1,7 +1,8 @@
-"""What every classifier's model_fn does with its logits."""
+"""What every classifier does with its logits and its predictions."""
 
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from official.utils.training.contract import EstimatorSpec, ModeKeys
@@ -41,3 +42,13 @@ def classifier_spec(
         top = tf.cast(tf.math.top_k(logits, 5).indices, tf.int64)
         metrics["accuracy_top_5"] = tf.reduce_any(tf.equal(top, labels[:, None]), axis=-1)
     return EstimatorSpec(mode, predictions, {network: [cross_entropy, *regularizers]}, metrics)
+
+
+def f1_and_matthews(labels: np.ndarray, classes: np.ndarray, count: int) -> tuple[float, float]:
+    """F1 is that of class 1 if there are two classes, or else the mean over those that occur."""
+    from sklearn import metrics  # slow to import
+
+    average = "binary" if count == 2 else "macro"
+    f1 = metrics.f1_score(labels, classes, average=average, zero_division=0.0)
+    is_constant = len({*labels, *classes}) == 1  # for which scikit-learn warns
+    return float(f1), 0.0 if is_constant else float(metrics.matthews_corrcoef(labels, classes))

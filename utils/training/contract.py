@@ -88,6 +88,8 @@ class Serving:
     """From the bytes of a file to one raw example. `python -m official predict` needs it."""
     files_by_default: bool = False
     """Whether the main signatures take files too, rather than `inputs`."""
+    extra_files: Callable[[Networks], Mapping[str, str | bytes]] = lambda networks: {}
+    """What to put beside the SavedModel, by name: a vocabulary, or weights in another format."""
 
 
 def _mean(term: Term) -> tf.Tensor:

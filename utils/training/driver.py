@@ -1,5 +1,6 @@
 """The one driver: cycles of training and evaluation, until a reason to stop, and then an export."""
 
+import functools
 import logging
 import os
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from official.utils.mlperf import log as mlperf
 from official.utils.training import run_folder, runtime, schedule_report, strategy
 from official.utils.training.contract import ModeKeys
 from official.utils.training.estimator import Estimator
-from official.utils.training.experiment import Experiment
+from official.utils.training.experiment import Experiment, Outcome
 from official.utils.training.history import Evaluation, History
 from official.utils.training.lock import locked_by_chief
 from official.utils.training.loop import TrainLoop
@@ -32,6 +33,7 @@ Result = dict[str, Any]
 
 # Keys of result.json that only a process that trained can fill, and a later one keeps.
 _STORY_KEYS = ("stop_reason", "evaluations", "best")
+_SCORE_KEYS = ("metrics", "eval_examples")
 _SPEED_KEYS = ("examples_per_sec", "train_seconds", "checkpoint_seconds", "train_devices")
 _EVALUATION_SETTINGS = ("data_dir", "use_synthetic_data", "max_eval_steps")
 
@@ -66,7 +68,11 @@ class _Driver:
         if not settings.eval_only:
             parts = replicas * settings.gradient_accumulation_steps
             divide_batch(settings.batch_size, parts, f"{parts} accumulated parts")
-        self.warm_start = experiment.warm_start
+        if experiment.eval_input_fn is None:
+            for name in ("stop_threshold", "patience", "mlperf_log"):
+                if getattr(settings, name) is not None:
+                    raise InputError(f"{name} needs evaluation data, and this run has none")
+        self.warm_start = experiment.warm_start or experiment.model_fn.warm_start_fn(settings)
         if self.warm_start is None and (source := settings.pretrained_model_checkpoint_path):
             self.warm_start = WarmStart(source, reset_head=not settings.eval_only)
         self.folder = run_folder.RunFolder(settings.model_dir)
@@ -87,18 +93,23 @@ class _Driver:
         end = settings.last_step
         on_chief(self._require_usable_folders)
         # A bad input or warm start must fail before the folder changes.
-        self.estimator.feed.stacked(self.experiment.train_input_fn, ModeKeys.TRAIN)
-        self.estimator.feed.evaluation(self.experiment.eval_input_fn, settings.max_eval_steps)
+        train_input_fn = self.experiment.train_input_fn
+        if train_input_fn is None:
+            raise InputError("there is no training data; give some, or eval_only")
+        self.estimator.feed.stacked(train_input_fn, ModeKeys.TRAIN)
+        if eval_input_fn := self.experiment.eval_input_fn:
+            self.estimator.feed.evaluation(eval_input_fn, settings.max_eval_steps)
         if on_chief(lambda: settings.clean or not folder.checkpoints.steps()):
             self.estimator.initialize()
         with locked_by_chief(folder.path, self.cluster):
             on_chief(self._prepare_folder)
             hooks = [progress.for_console(settings.log_step_count_steps, end), *self.hooks]
             stopped: RunStopped | None = None
-            with self.estimator.training(self.experiment.train_input_fn, hooks) as loop:
+            with self.estimator.training(train_input_fn, hooks) as loop:
                 start = loop.step
                 history = History(self.experiment, on_chief(lambda: folder.evaluations(start)))
-                if history.covers(start) and (history.stop_reason() or start >= end):
+                evaluated = history.covers(start) or not eval_input_fn
+                if evaluated and (history.stop_reason() or start >= end):
                     _log.info("This run already finished at step %d; nothing to train.", start)
                     earlier = on_chief(lambda: folder.read(run_folder.RESULT)) or {}
                 else:
@@ -122,15 +133,18 @@ class _Driver:
                 raise Preempted(stopped.step, "it without --clean")
             if stopped:
                 raise stopped
-            self._export(result, to_best=reason == "patience")
+            if reason == "patience":
+                self._finish(result, history.best, folder.best.folder)
+            else:
+                self._finish(result, history.evaluations[-1] if history.covers(loop.step) else None)
         _log.info("Stopped at step %d: %s. Results are in %s", loop.step, reason, folder.path)
         return result
 
     def _cycle(self, loop: TrainLoop, history: History, end: int) -> None:
         while True:
             due = loop.step >= end or self.settings.evaluates_at(loop.step)
-            if due and not history.covers(loop.step):
-                history.add(self._evaluate())
+            if due and not history.covers(loop.step) and (evaluation := self._evaluate()):
+                history.add(evaluation)
                 self.cluster.on_chief(lambda: self._record(loop, history))
             if history.stop_reason() or loop.step >= end:
                 return
@@ -150,23 +164,27 @@ class _Driver:
         on_chief(lambda: folder.require_same(self.settings, None, training=False))
         self._warn()
         evaluation = self._evaluate(self.hooks)
-        result = self._result("completed", History(self.experiment, [evaluation]))
+        if evaluation is None:
+            self.estimator.restore()
+        history = History(self.experiment, [evaluation] if evaluation else [])
+        result = self._result("completed", history)
         result["eval_only"] = _pick(self.settings.as_dict(), _EVALUATION_SETTINGS)
         try:
             with locked_by_chief(folder.path, self.cluster):
                 earlier = on_chief(lambda: folder.read(run_folder.RESULT)) or {}
                 if on_chief(lambda: bool(folder.record() and folder.checkpoints.steps())):
                     killed = {"stop_reason": "preempted"}  # what has no result.json did not finish
-                    result |= _pick(earlier or killed, (*_STORY_KEYS, *_SPEED_KEYS))
+                    kept = (*_STORY_KEYS, *_SPEED_KEYS, *(() if evaluation else _SCORE_KEYS))
+                    result |= _pick(earlier or killed, kept)
                 else:
                     on_chief(self._bind)
-                self._export(result, to_best=False)
+                self._finish(result, evaluation)
         except FolderInUse as error:
-            _log.warning("%s, so result.json and the export are left to it", error)
+            _log.warning("%s, so result.json, other outputs and the export are left to it", error)
         return result
 
     def _require_usable_folders(self) -> None:
-        self.folder.require_ours()
+        self.folder.require_ours(self.experiment.files)
         for name in ("model_dir", "export_dir", "benchmark_log_dir"):
             path = getattr(self.settings, name)
             while path and not files.exists(path) and "://" not in path:
@@ -201,7 +219,7 @@ class _Driver:
 
     def _bind(self) -> None:
         settings, dataset = self.settings, self.experiment.dataset_name
-        self.folder.bind(settings, dataset)
+        self.folder.bind(settings, dataset, self.experiment.files)
         name = "+".join(self.estimator.networks)
         self.logger.log_run_info(name, dataset, settings.as_dict(), settings.benchmark_test_id)
 
@@ -211,7 +229,9 @@ class _Driver:
         if self.settings.use_synthetic_data:
             _log.warning("the data is synthetic: only this run's speed means anything")
 
-    def _evaluate(self, hooks: list[Any] | None = None) -> Evaluation:
+    def _evaluate(self, hooks: list[Any] | None = None) -> Evaluation | None:
+        if self.experiment.eval_input_fn is None:
+            return None
         results = self.estimator.evaluate(
             self.experiment.eval_input_fn, self.settings.max_eval_steps, hooks
         )
@@ -242,13 +262,17 @@ class _Driver:
             "weights_sha256": self.estimator.state.weights_sha256(),
         }
 
-    def _export(self, result: Result, *, to_best: bool) -> None:
-        """Exports the last weights or the best, and completes result.json."""
-        folder, on_chief = self.folder, self.cluster.on_chief
-        step = result["best"]["global_step"] if to_best else result["global_step"]
-        path = self.estimator.export_saved_model(
-            folder.file(run_folder.EXPORT), checkpoint_path=folder.best.folder if to_best else None
-        )
+    def _finish(
+        self, result: Result, evaluation: Evaluation | None, checkpoint: str | None = None
+    ) -> None:
+        """Writes the outputs and the export of the last weights, or of `checkpoint`."""
+        folder, on_chief, estimator = self.folder, self.cluster.on_chief, self.estimator
+        step = (evaluation or result)["global_step"]
+        predict = functools.partial(estimator.predict, checkpoint_path=checkpoint)
+        if outputs := self.experiment.outputs(Outcome(evaluation, predict)):
+            on_chief(lambda: folder.write_outputs(outputs))
+            _log.info("Wrote %s in %s", ", ".join(outputs), folder.path)
+        path = estimator.export_saved_model(folder.file(run_folder.EXPORT), None, checkpoint)
         on_chief(lambda: folder.keep_only_export(path))
         base = self.settings.export_dir
         if base and os.path.abspath(base) != os.path.abspath(folder.file(run_folder.EXPORT)):

@@ -62,7 +62,7 @@ class Estimator:
         self.config = config.replace(model_dir=self.model_dir)
         if isinstance(warm_start_from, str | os.PathLike):
             warm_start_from = WarmStart(os.fspath(warm_start_from))
-        self._warm_start = warm_start_from
+        self._warm_start = warm_start_from or model_fn.warm_start_fn(self.params)
         self.cluster = Cluster(config.train_distribute or _one_device())
         self.feed = Feed(self.cluster, self.config, self.params)
         self._checkpoints = checkpoints.Checkpoints(
@@ -244,19 +244,23 @@ class Estimator:
             self._warm_start.apply(self.state)
             self._is_warm = True
 
+    def restore(self, checkpoint_path: files.PathLike | None = None) -> None:
+        """Puts a checkpoint's weights into `networks`: by default the newest's, or the initial."""
+        path = checkpoint_path and checkpoints.locate(os.fspath(checkpoint_path))
+        if path := path or self.latest_checkpoint():
+            self.state.load_for_inference(checkpoints.read(path), path)
+            self._is_initial = False
+        else:
+            self.initialize()
+            if not self._warm_start:
+                _log.warning("%s has no checkpoint; using untrained weights", self.model_dir)
+
     @contextmanager
     def _weights_of(self, checkpoint_path: files.PathLike | None) -> Iterator[None]:
         if self._loop and checkpoint_path:
             raise InputError("checkpoint_path would replace the weights in training")
         if not self._loop:
-            path = checkpoint_path and checkpoints.locate(os.fspath(checkpoint_path))
-            if path := path or self.latest_checkpoint():
-                self.state.load_for_inference(checkpoints.read(path), path)
-                self._is_initial = False
-            else:
-                self.initialize()
-                if not self._warm_start:
-                    _log.warning("%s has no checkpoint; using untrained weights", self.model_dir)
+            self.restore(checkpoint_path)
         with self.state.averaged():
             yield
 

@@ -1,7 +1,10 @@
 """What a recipe hands to the driver."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from official.utils.flags.run_settings import RunSettings
 from official.utils.mlperf.log import Benchmark
@@ -10,23 +13,36 @@ from official.utils.training.model_fn import ModelFn
 from official.utils.training.warm_start import WarmStart
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """The model that a run ends with, which is the one that it exports."""
+
+    evaluation: Mapping[str, Any] | None
+    predict: Callable[[InputFn], Iterator[dict[str, np.ndarray]]]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
     model_fn: ModelFn
     params: RunSettings
     """The settings, completed with what the data says, such as num_train_examples."""
-    train_input_fn: InputFn
-    """If its dataset ends before the run does, it is called again."""
-    eval_input_fn: InputFn
+    train_input_fn: InputFn | None
+    """If its dataset ends before the run does, it is called again. None is for eval_only."""
+    eval_input_fn: InputFn | None
+    """None: the run is not evaluated."""
     dataset_name: str
     metric: str = "accuracy"
     """The score that stop_threshold, patience and the best checkpoint go by."""
     higher_is_better: bool = True
     warm_start: WarmStart | None = None
-    """Unset: the run folder or checkpoint in pretrained_model_checkpoint_path, if any."""
+    """Unset: the model_fn's, or else what pretrained_model_checkpoint_path names."""
     eval_examples: int | None = None
     """The size of the evaluation set, which `check` compares with what was counted."""
     raw_examples: Any = None
     """The first evaluation examples as a client would send them, which `check` sends."""
     mlperf: Benchmark | None = None
     """Unset: --mlperf_log names the benchmark after the dataset."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """What the run folder needs beside its settings, by name: a vocabulary, say."""
+    outputs: Callable[[Outcome], Mapping[str, str]] = lambda outcome: {}
+    """Files for the run folder, by name, that are made at the end: predictions, say."""

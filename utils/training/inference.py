@@ -61,7 +61,8 @@ class Inference:
             predictions, labels = tf.nest.pack_sequence_as(rows_spec, columns)
             scores = self._model_fn.score_fn(predictions, labels, self._params)
             results |= {name: float(score) for name, score in scores.items()}
-        return results | {"eval_examples": round(totals.examples)}
+        count = results.pop("eval_examples", totals.examples)
+        return results | {"eval_examples": round(count)}
 
     def predict(self, batches: tf.data.Dataset) -> Iterator[dict[str, np.ndarray]]:
         """Batches of predictions, in the order of the input."""

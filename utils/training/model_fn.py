@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
@@ -14,6 +14,10 @@ from official.utils.errors import InputError
 from official.utils.flags.settings import Settings
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Networks, Optimizers, Serving
 
+if TYPE_CHECKING:
+    from official.utils.training.warm_start import WarmStart
+
+WarmStartFn = Callable[[Any], "WarmStart | None"]
 Function = Callable[[Any, Any, ModeKeys, Any, Networks], EstimatorSpec]
 ScoreFn = Callable[[dict[str, np.ndarray], Any, Any], Mapping[str, float]]
 
@@ -27,6 +31,7 @@ def model(
     settings: type[Settings] | None = None,
     serving_fn: Callable[[Any], Serving] | None = None,
     score_fn: ScoreFn | None = None,
+    warm_start_fn: WarmStartFn | None = None,
 ) -> Callable[[Function], "ModelFn"]:
     """Decorates `function(features, labels, mode, params, networks) -> EstimatorSpec`.
 
@@ -37,9 +42,10 @@ def model(
         serving_fn: from params to the exported model's input. Without it, that is the features.
         score_fn: from the whole evaluation set's predictions and labels, and params, to scores
             that are no mean over examples, such as F1.
+        warm_start_fn: from params to the initial weights that they name, if any.
     """
     return lambda function: ModelFn(
-        function, networks_fn, optimizers_fn, settings, serving_fn, score_fn
+        function, networks_fn, optimizers_fn, settings, serving_fn, score_fn, warm_start_fn
     )
 
 
@@ -54,6 +60,7 @@ class ModelFn:
         settings: type[Settings] | None,
         serving_fn: Callable[[Any], Serving] | None,
         score_fn: ScoreFn | None,
+        warm_start_fn: WarmStartFn | None = None,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
@@ -62,6 +69,8 @@ class ModelFn:
         self.settings = settings
         self.serving_fn = serving_fn
         self.score_fn = score_fn
+        self.warm_start_fn = warm_start_fn or (lambda params: None)
+        self._defaults: dict[str, Any] = {}
 
     def __call__(
         self,
@@ -76,6 +85,8 @@ class ModelFn:
         optimizers: Optimizers = {}
         if networks is None:
             networks = self.networks_fn(params)
+            if warm_start := self.warm_start_fn(params):
+                warm_start.load_into(networks)
             optimizers = self.optimizers_fn(params) if mode == ModeKeys.TRAIN else {}
         spec = self._function(features, labels, mode, params, networks)
         if not isinstance(spec, EstimatorSpec):
@@ -86,7 +97,7 @@ class ModelFn:
         """`params` as this model's functions receive it."""
         params = {} if params is None else params
         if self.settings is not None and isinstance(params, Mapping):
-            return self.settings.create(params)
+            return self.settings.create(self._defaults | self.settings.canonical(params))
         return params
 
     def networks_fn(self, params: Any = None) -> Networks:
@@ -109,6 +120,20 @@ class ModelFn:
         """The same model, trained by other optimizers."""
         other = copy.copy(self)
         other._optimizers_fn = optimizers_fn
+        return other
+
+    def with_defaults(self, **defaults: Any) -> "ModelFn":
+        """The same model, for which a dict given as params overrides these settings."""
+        other = copy.copy(self)
+        other._defaults = self.settings.canonical(defaults) if self.settings else {}
+        return other
+
+    def with_data(
+        self, *, serving_fn: Callable[[Any], Serving] | None = None, score_fn: ScoreFn | None = None
+    ) -> "ModelFn":
+        """The same model, with functions that need what only a `plan` has read."""
+        other = copy.copy(self)
+        other.serving_fn, other.score_fn = serving_fn or self.serving_fn, score_fn or self.score_fn
         return other
 
 

@@ -87,3 +87,89 @@ class Lars(_WithVelocity):
             "l2": self.l2,
             "trust": self.trust,
         }
+
+
+class _WithMoments(keras.Optimizer):
+    """Keeps Adam's two moments. Variables with one axis, biases and norms, get no weight decay."""
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        decay_rate: float = 0.01,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-6,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.decay_rate = decay_rate
+        self.beta_1 = beta_1
+        self.beta_2 = beta_2
+        self.epsilon = epsilon
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        if not self.built:
+            super().build(variables)
+            self.means, self.squares = self.add_optimizer_variables(variables, ["m", "v"])
+
+    def _moments(self, variable: Any) -> tuple[keras.Variable, keras.Variable]:
+        index = self._get_variable_index(variable)
+        return self.means[index], self.squares[index]
+
+    def _clip_gradients(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        """TensorFlow's takes the norm in one pass, where Keras squares each gradient first."""
+        if self.global_clipnorm:
+            return list(tf.clip_by_global_norm(gradients, self.global_clipnorm)[0])
+        return list(super()._clip_gradients(gradients))
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("decay_rate", "beta_1", "beta_2", "epsilon")
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+class AdamWeightDecay(_WithMoments):
+    """BERT's optimizer: AdamW without bias correction, in a fused op.
+
+    weight -= rate * (m / (sqrt(v) + epsilon) + decay_rate * weight)
+    """
+
+    def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
+        rate, (mean, square) = tf.cast(learning_rate, variable.dtype), self._moments(variable)
+        if self.decay_rate and len(variable.shape) > 1:
+            variable.assign_sub(variable * (rate * self.decay_rate))
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=mean.handle,
+            v=square.handle,
+            beta1_power=0.0,  # which turns the correction off
+            beta2_power=0.0,
+            lr=rate,
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=tf.convert_to_tensor(gradient),
+        )
+
+
+class Lamb(_WithMoments):
+    """Layer-wise adaptive moments (You et al., arXiv:1904.00962), as MLPerf's BERT has them.
+
+    Unlike in Keras's Lamb, the decay is inside the trust ratio, and one-axis variables have none.
+    """
+
+    def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
+        gradient, weights = tf.convert_to_tensor(gradient), tf.convert_to_tensor(variable)
+        mean, square = self._moments(variable)
+        first = self.beta_1 * mean + (1 - self.beta_1) * gradient
+        second = self.beta_2 * square + (1 - self.beta_2) * tf.square(gradient)
+        self.assign(mean, first)
+        self.assign(square, second)
+        count = tf.cast(self.iterations + 1, variable.dtype)
+        deviation = tf.sqrt(second / (1 - self.beta_2**count))
+        step = first / (1 - self.beta_1**count) / (deviation + self.epsilon)
+        rate = tf.cast(learning_rate, variable.dtype)
+        if len(variable.shape) > 1:
+            step += self.decay_rate * weights
+            size, length = tf.norm(weights), tf.norm(step)
+            rate *= tf.where((size > 0) & (length > 0), size / length, 1.0)
+        self.assign_sub(variable, rate * step)

@@ -15,8 +15,6 @@ from official.utils.training.driver import Result, S
 from official.utils.training.experiment import Experiment
 from official.utils.training.run_folder import RunFolder
 
-_DATA_SETTINGS = ("data_dir", "dataset", "use_synthetic_data")
-
 
 @dataclass(frozen=True)
 class Recipe(Generic[S]):
@@ -51,17 +49,17 @@ class Recipe(Generic[S]):
         if not isinstance(given, Mapping):
             return given
         given = self.settings.canonical(given)
-        settings = self.settings.create(given)
-        return self.settings.create(
-            {**self.implied(settings), **self._stored(settings, given), **given}
-        )
+        implied = self.implied(self.settings.create(given))
+        settings = self.settings.create({**implied, **given})
+        return self.settings.create({**implied, **self._stored(settings, given), **given})
 
     def _stored(self, settings: S, given: Mapping[str, Any]) -> dict[str, Any]:
         folder = RunFolder(settings.model_dir)
         if not (settings.eval_only and folder.checkpoints.steps()):
             return {}
         stored = folder.stored_settings(self.settings, Scope.MODEL, Scope.TRAINING)
-        if any(given.get(name) for name in _DATA_SETTINGS):  # then none of the old data's hold
-            return {name: value for name, value in stored.items() if name not in _DATA_SETTINGS}
-        data_dir = folder.stored_settings(self.settings, Scope.FREE).get("data_dir")
-        return stored | ({"data_dir": data_dir} if data_dir else {})
+        of_data = (*settings.data_paths, "dataset", "use_synthetic_data")
+        if any(given.get(name) for name in of_data):  # then none of the old data's hold
+            return {name: value for name, value in stored.items() if name not in of_data}
+        free = folder.stored_settings(self.settings, Scope.FREE)
+        return stored | {name: free[name] for name in settings.data_paths if free.get(name)}

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from official.utils import files
@@ -33,13 +34,20 @@ _SOURCE = "pretrained_model_checkpoint_path"
 _NOT_WORTH_MENTIONING = {"clean", "eval_only", "model_dir"}
 
 
-def settings_beside(path: str) -> dict[str, Any]:
-    """The settings of the run that a folder or a checkpoint belongs to; none if there is no run."""
+def folder_of(path: str) -> str | None:
+    """The run folder that a folder or a checkpoint belongs to."""
     for _ in range(3):
-        if files.exists(files.join(path, SETTINGS)) and (record := RunFolder(path).record()):
-            return dict(record["settings"])
+        if files.exists(files.join(path, SETTINGS)):
+            return path
         path = os.path.dirname(path.rstrip("/"))
-    return {}
+    return None
+
+
+def settings_beside(path: str) -> dict[str, Any]:
+    """The settings of that run; none if there is no run."""
+    folder = folder_of(path)
+    record = None if folder is None else RunFolder(folder).record()
+    return dict(record["settings"]) if record else {}
 
 
 class RunFolder:
@@ -52,7 +60,7 @@ class RunFolder:
         return files.join(self.path, name)
 
     def record(self) -> dict[str, Any] | None:
-        """settings.json: `format_version`, `dataset` and `settings`."""
+        """settings.json: `format_version`, `dataset`, `settings`, and any `files` and `outputs`."""
         record = self.read(SETTINGS)
         if record is None:
             return None
@@ -100,7 +108,7 @@ class RunFolder:
         differences = self._differences(settings, *scopes)
         # It may be left out, but new initial weights would be ignored in favour of the checkpoint.
         source, before = (each.get(_SOURCE) for each in (settings.as_dict(), record["settings"]))
-        if source not in (None, before):
+        if source not in (None, before) and not self._is_newest(source):
             differences.append(f"{_SOURCE} is {source}, was {before}")
         if dataset not in (None, record.get("dataset")):
             differences.insert(0, f"the dataset is {dataset}, was {record.get('dataset')}")
@@ -110,21 +118,28 @@ class RunFolder:
                 "Use another --model_dir, or --clean to start again"
             )
 
-    def bind(self, settings: Settings, dataset: str) -> None:
+    def bind(self, settings: Settings, dataset: str, texts: Mapping[str, str] = {}) -> None:
+        """`texts` are the recipe's own files. They are listed, so that a clean finds them."""
         if changes := self._differences(settings, Scope.FREE):
             _log.info("Changed since the last start: %s", "; ".join(changes))
         record = {"format_version": FORMAT_VERSION, "dataset": dataset}
-        self.write(SETTINGS, record | {"settings": settings.as_dict()})
+        listed = {key: names for key in ("files", "outputs") if (names := self._listed(key))}
+        self.write(SETTINGS, record | {"settings": settings.as_dict()} | listed)
+        self._write_listed("files", texts)
+
+    def write_outputs(self, texts: Mapping[str, str]) -> None:
+        self._write_listed("outputs", texts)
 
     def withdraw_result(self) -> None:
-        """Once training goes on, result.json no longer holds."""
+        """Once training goes on, result.json and the outputs no longer hold."""
         if self.record():
-            files.remove(self.file(RESULT))
+            for name in (RESULT, *self._listed("outputs")):
+                files.remove(self.file(name))
 
-    def require_ours(self) -> None:
+    def require_ours(self, texts: Mapping[str, str] = {}) -> None:
         """Refuses a folder in which a run would overwrite somebody else's files."""
         if self.record() is None:
-            for name in (RESULT, EVALUATIONS):
+            for name in (RESULT, EVALUATIONS, *texts):
                 if files.exists(self.file(name)):
                     raise InputError(f"{self.file(name)} belongs to no run; use another folder")
             if exports := self._own_entries(EXPORT):
@@ -146,7 +161,8 @@ class RunFolder:
                     files.remove(path)
                 if folder and files.is_dir(path := self.file(folder)) and not files.list_dir(path):
                     files.remove(path)
-            files.remove(self.file(SETTINGS))
+            for name in (*self._listed("files"), *self._listed("outputs"), SETTINGS):
+                files.remove(self.file(name))
 
     def exports(self) -> list[str]:
         """The finished SavedModels, oldest first."""
@@ -157,6 +173,25 @@ class RunFolder:
         with files.writing(self.file(EXPORT)):
             for path in set(self._own_entries(EXPORT)) - {kept}:
                 files.remove(path)
+
+    def _listed(self, key: str) -> list[str]:
+        """Plain names only, so that a record cannot have anything removed outside the folder."""
+        names = (self.record() or {}).get(key, [])
+        return [name for name in names if re.fullmatch(r"\w[\w.-]*", name)]
+
+    def _write_listed(self, key: str, texts: Mapping[str, str]) -> None:
+        if texts:
+            self.write(
+                SETTINGS, (self.record() or {}) | {key: sorted({*self._listed(key), *texts})}
+            )
+        for name, text in texts.items():
+            files.write_atomically(self.file(name), text)
+
+    def _is_newest(self, source: str) -> bool:
+        """Whether initial weights from `source` are what this folder would resume from anyway."""
+        newest = self.checkpoints.path(self.checkpoints.steps()[-1])
+        own = (self.path, self.checkpoints.folder, newest, f"{newest}.index")
+        return os.path.abspath(source) in map(os.path.abspath, own)
 
     def _own_entries(self, folder: str) -> list[str]:
         path = self.file(folder)

@@ -1,17 +1,19 @@
 """Initial weights from another run."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from official.utils import files
 from official.utils.errors import InputError
 from official.utils.training import checkpoints
+from official.utils.training.contract import Networks
 from official.utils.training.state import (
     TrainState,
     Values,
     inference_weights,
     layers_of,
+    named_weights,
     own_weights,
 )
 
@@ -28,37 +30,54 @@ class WarmStart:
     """None resets it only if it does not fit; False makes that an error."""
     read: Callable[[], Values] | None = None
     """For a source in another format: gives its weights by "network/layer/weight"."""
+    heads: tuple[str, ...] = ()
+    """Beginnings of weights' names, in place of the last layer. Each is a head that is reset on
+    its own, and that the source may have although the model does not."""
 
     def apply(self, state: TrainState) -> None:
+        state.assign_weights(self._choose(state.networks, {each.name for each in state.updates}))
+
+    def load_into(self, networks: Networks) -> None:
+        """For networks that no Estimator holds."""
+        weights = named_weights(networks)
+        for name, value in self._choose(networks, networks).items():
+            weights[name].assign(value)
+
+    def _choose(self, networks: Networks, trained: Iterable[str]) -> Values:
         stored = self.read() if self.read else self._read_checkpoint()
+        weights = named_weights(networks)
         fitting = {
             name
-            for name, variable in state.weights.items()
+            for name, variable in weights.items()
             if name in stored and stored[name].shape == tuple(variable.shape)
         }
-        head = _head(state)
-        reset = self.reset_head or (self.reset_head is None and not head <= fitting)
-        wanted = [name for name in state.weights if not (reset and name in head)]
+        heads = [{name for name in weights if name.startswith(each)} for each in self.heads]
+        reset = {
+            name
+            for head in heads or [_last_layers(networks, trained)]
+            if self.reset_head or (self.reset_head is None and not head <= fitting)
+            for name in head
+        }
+        wanted = [name for name in weights if name not in reset]
         missing = [name for name in wanted if name not in fitting]
-        networks = tuple(f"{name}/" for name in state.networks)
+        ours = tuple(f"{name}/" for name in networks)
+        extra = sorted(name for name in stored if name.startswith(ours) and name not in weights)
         # Every weight of a ResNet-20 is in a ResNet-56 too, and still they do not belong together.
-        unused = [
-            name for name in stored if name.startswith(networks) and name not in state.weights
-        ]
+        unused = [name for name in extra if not name.startswith(self.heads)]
         if missing or unused:
             raise InputError(
                 f"{self.source} does not fit this model: {len(wanted) - len(missing)} variables "
                 f"matched, {len(missing)} missing or of another shape, {len(unused)} unused, "
-                f"such as {(missing + sorted(unused))[0]}"
+                f"such as {(missing + unused)[0]}"
             )
-        state.assign_weights({name: stored[name] for name in wanted})
+        other_heads = [each for each in self.heads if any(name.startswith(each) for name in extra)]
         _log.info(
-            "Warm start from %s: %d variables loaded, 0 missing, %d reset%s",
-            self.source,
-            len(wanted),
-            len(head) if reset else 0,
-            f" ({', '.join(sorted(head))})" if reset else "",
+            "Warm start from %s: %d variables loaded, 0 missing, %d reset%s%s",
+            *(self.source, len(wanted), len(reset)),
+            f" ({', '.join(sorted(reset))})" if reset else "",
+            f", {len(extra)} unused ({', '.join(other_heads)})" if extra else "",
         )
+        return {name: stored[name] for name in wanted}
 
     def _read_checkpoint(self) -> Values:
         path = checkpoints.locate(self.source)
@@ -67,12 +86,11 @@ class WarmStart:
         return inference_weights(checkpoints.read(path))
 
 
-def _head(state: TrainState) -> set[str]:
+def _last_layers(networks: Networks, trained: Iterable[str]) -> set[str]:
     """The weights of the last layer of each network that is being trained."""
-    names = {id(variable): name for name, variable in state.weights.items()}
+    names = {id(variable): name for name, variable in named_weights(networks).items()}
     head = set()
-    for update in state.updates:
-        network = state.networks[update.name]
+    for network in (networks[name] for name in trained):
         last = id(network.trainable_variables[-1])
         for layer in layers_of(network):
             own = [id(variable) for variable in own_weights(layer)]

@@ -1,0 +1,268 @@
+"""BERT (Devlin et al., arXiv:1810.04805): the encoder, and its heads.
+
+Every network takes a dict of `input_ids`, `input_mask` and `segment_ids`, each [batch, length].
+"""
+
+import dataclasses
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from official.models.transformer import MASKED, Linear, Packing, attend
+
+Features = Mapping[str, Any]
+
+_HUGGING_FACE_TANH_GELUS = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast")
+
+
+@dataclass(frozen=True)
+class BertConfig:
+    """The fields and defaults of google-research/bert's bert_config.json, and two more."""
+
+    vocab_size: int
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    intermediate_size: int = 3072
+    hidden_act: str = "gelu"
+    hidden_dropout_prob: float = 0.1
+    attention_probs_dropout_prob: float = 0.1
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 16
+    initializer_range: float = 0.02
+    layer_norm_eps: float = 1e-12
+    approximate_gelu: bool = True
+    """`gelu` is the tanh form in the original, and the exact one in a Hugging Face config."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.type is int and not (type(value) is int and 0 < value <= 2**22):
+                raise ValueError(f"{field.name} must be a count up to {2**22:,}; got {value!r}")
+            if field.type is float and not (type(value) in (int, float) and 0 <= value < 1):
+                raise ValueError(f"{field.name} must be from 0 to under 1; got {value!r}")
+        if self.hidden_act not in ("gelu", "relu", "tanh", "linear"):
+            raise ValueError(f"hidden_act {self.hidden_act!r} is not gelu, relu, tanh or linear")
+        if self.hidden_size % self.num_attention_heads:
+            raise ValueError("hidden_size must be a multiple of num_attention_heads")
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        """Leaves out the keys that say nothing of the architecture."""
+        if not isinstance(values, Mapping) or "vocab_size" not in values:
+            raise ValueError("a BERT config is a JSON object with a vocab_size")
+        plain = {"model_type": "bert", "position_embedding_type": "absolute", "is_decoder": False}
+        for key, expected in plain.items():
+            if values.get(key, expected) != expected:
+                raise ValueError(f"{key} is {values[key]!r}; only {expected!r} is supported")
+        own = {
+            each.name: values[each.name] for each in dataclasses.fields(cls) if each.name in values
+        }
+        if own.get("hidden_act") in _HUGGING_FACE_TANH_GELUS:
+            own["hidden_act"] = "gelu"
+        elif "model_type" in values:
+            own["approximate_gelu"] = False
+        return cls(**({"type_vocab_size": 2} if "model_type" in values else {}) | own)
+
+    @classmethod
+    def from_json_file(cls, json_file: str | os.PathLike[str]) -> Self:
+        """Reads the original's bert_config.json, or a Hugging Face config.json."""
+        with tf.io.gfile.GFile(json_file, "rb") as file:
+            return cls.from_dict(json.loads(file.read()))
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def to_json_string(self) -> str:
+        return json.dumps(self.to_dict(), indent=2) + "\n"
+
+
+class BertEncoder(keras.Model):
+    """Gives `sequence_output`, [batch, length, hidden], and `pooled_output`, [batch, hidden]."""
+
+    def __init__(
+        self, config: BertConfig, *, skip_padding: bool = False, pooler: bool = True
+    ) -> None:
+        """`skip_padding` saves the work on padding, whose `sequence_output` is then arbitrary."""
+        super().__init__(name="encoder")
+        self.config = config
+        self.skip_padding = skip_padding
+        with keras.name_scope(self.name):
+            self.embeddings = _Embeddings(config)
+            self.blocks = [_Block(config, f"layer{i}") for i in range(config.num_hidden_layers)]
+        size = config.hidden_size
+        self.pooler = _dense(config, size, size, "pooler", tf.tanh) if pooler else None
+        self.built = True
+
+    def call(
+        self, features: Features, training: bool = False, pooled_only: bool = False
+    ) -> dict[str, tf.Tensor]:
+        """With `pooled_only`, the last layer computes the first token alone."""
+        ids = tf.cast(features["input_ids"], tf.int32)
+        mask = features.get("input_mask", tf.ones_like(ids))
+        segments = tf.cast(features.get("segment_ids", tf.zeros_like(ids)), tf.int32)
+        packing = Packing(mask, skip_padding=self.skip_padding)
+        tokens = self.embeddings(ids, segments, packing=packing, training=training)
+        for block in self.blocks:
+            first_only = pooled_only and block is self.blocks[-1]
+            tokens = block(tokens, packing=packing, first_only=first_only, training=training)
+        if pooled_only:
+            return {"pooled_output": self.pooler(tokens)}
+        sequence = packing.unpack(tokens)
+        pooled = {"pooled_output": self.pooler(sequence[:, 0])} if self.pooler else {}
+        return {"sequence_output": sequence} | pooled
+
+
+class BertClassifier(keras.Model):
+    """Logits, [batch, labels]."""
+
+    def __init__(self, config: BertConfig, num_labels: int) -> None:
+        super().__init__(name="bert_classifier")
+        self.encoder = BertEncoder(config, skip_padding=True)
+        self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
+        self.classifier = _dense(config, config.hidden_size, num_labels, "classifier")
+        self.built = True
+
+    def call(self, features: Features, training: bool = False) -> tf.Tensor:
+        pooled = self.encoder(features, training=training, pooled_only=True)["pooled_output"]
+        return tf.cast(self.classifier(self.dropout(pooled, training=training)), tf.float32)
+
+
+class BertSpanLabeler(keras.Model):
+    """The logits of a span's start and of its end, each [batch, length]."""
+
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__(name="bert_span_labeler")
+        self.encoder = BertEncoder(config, skip_padding=True, pooler=False)
+        self.span = _dense(config, config.hidden_size, 2, "span")
+        self.built = True
+
+    def call(self, features: Features, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+        sequence = self.encoder(features, training=training)["sequence_output"]
+        logits = tf.cast(self.span(sequence), tf.float32)
+        # The original lets padding compete, so that its loss depends on the padded length.
+        logits = tf.where(tf.cast(features["input_mask"], tf.bool)[..., None], logits, MASKED)
+        return logits[..., 0], logits[..., 1]
+
+
+class BertPretrainer(keras.Model):
+    """Logits of the words at `masked_lm_positions`, and of whether the second segment is random."""
+
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__(name="bert_pretrainer")
+        size = config.hidden_size
+        self.encoder = BertEncoder(config, skip_padding=True)
+        with keras.name_scope("masked_lm"):
+            self.transform = _dense(config, size, size, "transform", _activation(config))
+            self.norm = _norm(config, "norm")
+            self.word_bias = keras.Variable(tf.zeros([config.vocab_size]), name="bias")
+        self.next_sentence = _dense(config, size, 2, "next_sentence")
+        self.built = True
+
+    def call(self, features: Features, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+        outputs = self.encoder(features, training=training)
+        chosen = tf.gather(
+            outputs["sequence_output"], features["masked_lm_positions"], batch_dims=1
+        )
+        hidden = self.norm(self.transform(chosen))
+        table = tf.cast(self.encoder.embeddings.words, hidden.dtype)
+        words = tf.einsum("bph,vh->bpv", hidden, table) + tf.cast(self.word_bias, hidden.dtype)
+        is_random = self.next_sentence(outputs["pooled_output"])
+        return tf.cast(words, tf.float32), tf.cast(is_random, tf.float32)
+
+
+class _Embeddings(keras.Layer):
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__(name="embeddings")
+        with keras.name_scope(self.name):
+            self.words, self.positions, self.segments = (
+                keras.Variable(
+                    _initializer(config), (rows, config.hidden_size), "float32", name=name
+                )
+                for name, rows in (
+                    ("words", config.vocab_size),
+                    ("positions", config.max_position_embeddings),
+                    ("segments", config.type_vocab_size),
+                )
+            )
+            self.norm = _norm(config, "norm")
+        self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
+        self.built = True
+
+    def call(
+        self, ids: tf.Tensor, segments: tf.Tensor, *, packing: Packing, training: bool = False
+    ) -> tf.Tensor:
+        positions = tf.broadcast_to(tf.range(tf.shape(ids)[1]), tf.shape(ids))
+        tables = ((self.words, ids), (self.positions, positions), (self.segments, segments))
+        # Gathering from the variable itself would make TensorFlow copy it at every later read.
+        rows = [tf.gather(tf.identity(table.value), packing.pack(at)) for table, at in tables]
+        return self.dropout(self.norm(tf.add_n(rows)), training=training)
+
+
+class _Block(keras.Layer):
+    """Self-attention and a feed-forward layer, each followed by a residual sum and a norm."""
+
+    def __init__(self, config: BertConfig, name: str) -> None:
+        super().__init__(name=name)
+        size, inner = config.hidden_size, config.intermediate_size
+        self.heads = config.num_attention_heads
+        with keras.name_scope(name):
+            self.qkv = _dense(config, size, 3 * size, "qkv")
+            self.attention_output = _dense(config, size, size, "attention_output")
+            self.attention_norm = _norm(config, "attention_norm")
+            self.intermediate = _dense(config, size, inner, "intermediate", _activation(config))
+            self.output_dense = _dense(config, inner, size, "output")
+            self.output_norm = _norm(config, "output_norm")
+        self.attention_dropout = keras.layers.Dropout(config.attention_probs_dropout_prob)
+        self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
+        self.built = True
+
+    def call(
+        self, tokens: tf.Tensor, *, packing: Packing, first_only: bool, training: bool = False
+    ) -> tf.Tensor:
+        query, key, value = tf.split(packing.unpack(self.qkv(tokens)), 3, axis=-1)
+        context = attend(
+            query[:, :1] if first_only else query,
+            key,
+            value,
+            packing.mask,
+            self.heads,
+            lambda weights: self.attention_dropout(weights, training=training),
+        )
+        if first_only:
+            tokens, context = packing.unpack(tokens)[:, 0], context[:, 0]
+        else:
+            context = packing.pack(context)
+        attended = self.dropout(self.attention_output(context), training=training)
+        tokens = self.attention_norm(tokens + attended)
+        mixed = self.dropout(self.output_dense(self.intermediate(tokens)), training=training)
+        return self.output_norm(tokens + mixed)
+
+
+def _dense(
+    config: BertConfig, inputs: int, units: int, name: str, activation: Any = None
+) -> keras.Layer:
+    layer = Linear(units, activation, kernel_initializer=_initializer(config), name=name)
+    layer.build((None, inputs))
+    return layer
+
+
+def _norm(config: BertConfig, name: str) -> keras.Layer:
+    layer = keras.layers.LayerNormalization(epsilon=config.layer_norm_eps, name=name)
+    layer.build((None, config.hidden_size))
+    return layer
+
+
+def _initializer(config: BertConfig) -> keras.Initializer:
+    return keras.initializers.TruncatedNormal(stddev=config.initializer_range)
+
+
+def _activation(config: BertConfig) -> Callable[[tf.Tensor], tf.Tensor]:
+    if config.hidden_act == "gelu":
+        return lambda inputs: tf.nn.gelu(inputs, approximate=config.approximate_gelu)
+    return keras.activations.get(config.hidden_act)

@@ -1,0 +1,80 @@
+"""From a task's examples to token sequences, and to and from the original's TFRecord files."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tokenizers import Tokenizer
+
+from official.bert import records, sequences, tasks, tokenization
+from official.bert.export import TOKEN_INPUTS
+from official.bert.sequences import Sequences
+from official.bert.tasks import InputExample
+from official.utils import InputContext, files
+from official.utils.data import cache
+
+_FORMAT = 1  # of the cached arrays
+
+
+def convert(
+    examples: Sequence[InputExample], tokenizer: Tokenizer, max_seq_length: int
+) -> tuple[Sequences, int]:
+    """The sequences, and how many of them were truncated."""
+    firsts, seconds = [each.text_a for each in examples], [each.text_b or "" for each in examples]
+
+    def compute() -> cache.Arrays:
+        pairs, truncated = [], 0
+        encoded = (sequences.encode(tokenizer, texts) for texts in (firsts, seconds))
+        for first, second in zip(*encoded, strict=True):
+            kept = fit(len(first), len(second), max_seq_length - 2 - bool(len(second)))
+            truncated += kept != (len(first), len(second))
+            pairs.append((first.ids[: kept[0]], second.ids[: kept[1]]))
+        return vars(Sequences.of(tokenizer, pairs)) | {"truncated": np.array(truncated)}
+
+    key = cache.fingerprint(
+        _FORMAT, tokenization.digest(tokenizer), max_seq_length, firsts, seconds
+    )
+    arrays = dict(cache.arrays(f"classifier-{key}", compute))
+    truncated = int(arrays.pop("truncated"))
+    return Sequences(**arrays), truncated
+
+
+def fit(first: int, second: int, room: int) -> tuple[int, int]:
+    """The lengths that remain if the longer text, or else the second, loses a token at a time."""
+    kept = min(second, max(room - first, room // 2))
+    return min(first, room - kept), kept
+
+
+def file_based_convert_examples_to_features(
+    examples: Sequence[InputExample],
+    label_list: Sequence[str],
+    max_seq_length: int,
+    tokenizer: Tokenizer,
+    output_file: files.PathLike,
+) -> None:
+    """Writes what `file_based_input_fn_builder` reads. An example without a label gets 0."""
+    rows, _ = convert(examples, tokenizer, max_seq_length)
+    labelled = iter(tasks.label_ids([e for e in examples if e.label is not None], label_list))
+    all_ids = np.split(rows.ids, np.cumsum(rows.lengths)[:-1])
+    with records.writer(os.fspath(output_file)) as write:
+        for example, ids, first in zip(examples, all_ids, rows.first_lengths, strict=True):
+            label = 0 if example.label is None else next(labelled)
+            features = records.token_features(ids.tolist(), first, max_seq_length)
+            write(features | {"label_ids": [label], "is_real_example": [1]})
+
+
+def file_based_input_fn_builder(
+    input_file: files.PathLike, seq_length: int, is_training: bool, drop_remainder: bool
+) -> Callable[..., tf.data.Dataset]:
+    """An input_fn(params) of `params["batch_size"]` records at a time. Training never ends."""
+    spec = {name: tf.io.FixedLenFeature([seq_length], tf.int64) for name in TOKEN_INPUTS}
+    spec["label_ids"] = tf.io.FixedLenFeature([], tf.int64)
+    spec["is_real_example"] = tf.io.FixedLenFeature([], tf.int64, default_value=1)
+
+    def input_fn(params: Any, context: InputContext | None = None) -> tf.data.Dataset:
+        stored, size = records.Records.open([os.fspath(input_file)], spec), params["batch_size"]
+        return stored.batches(is_training, size, context, drop_remainder=drop_remainder)
+
+    return input_fn

@@ -1,0 +1,178 @@
+"""Settles a model's architecture, tokenizer and first weights, from its source and the flags."""
+
+import dataclasses
+import logging
+import os
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tokenizers import Tokenizer
+
+from official.bert import sources, synthetic, tokenization, weight_names
+from official.bert.settings import BertSettings
+from official.bert.sources import Source
+from official.models.bert import BertConfig, BertEncoder
+from official.utils import InputError, WarmStart, files, hub_files
+from official.utils.training.run_folder import RunFolder
+
+_log = logging.getLogger(__name__)
+
+S = TypeVar("S", bound=BertSettings)
+_MAY_DIFFER = {
+    "hidden_dropout_prob",
+    "attention_probs_dropout_prob",
+    "initializer_range",
+    "approximate_gelu",
+}
+
+
+def load_pretrained(name: files.PathLike) -> tuple[BertEncoder, Tokenizer]:
+    """`name` is anything that --init_checkpoint takes."""
+    source = sources.locate(os.path.expanduser(name))
+    tokenizer = choose_tokenizer(source, None, None)
+    config = _config_of(source, None)
+    if config is None or tokenizer is None:
+        raise InputError(f"{name} needs {source.config_name} and vocab.txt beside it")
+    encoder = BertEncoder(config)
+    start = WarmStart(os.fspath(name), read=source.weights, heads=weight_names.HEADS)
+    start.load_into({weight_names.NETWORK: encoder})
+    return encoder, tokenizer
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What a run builds on. It keeps a copy, and so resumes without its init_checkpoint."""
+
+    config: BertConfig
+    tokenizer: Tokenizer | None
+
+    @classmethod
+    def of(cls, settings: BertSettings, *, resuming: bool = False) -> "Basis":
+        """With `resuming`, a run in settings.model_dir comes before init_checkpoint."""
+        name, folder = settings.init_checkpoint, RunFolder(settings.model_dir)
+        if resuming and not settings.clean and folder.record() and folder.checkpoints.steps():
+            name = folder.path
+        source = sources.locate(name) if name else None
+        config = _config_of(source, settings.bert_config_file) or settings.bert_config
+        if config is None:
+            raise InputError("give bert_config_file, or an init_checkpoint that has its config")
+        tokenizer = choose_tokenizer(source, settings.vocab_file, settings.do_lower_case)
+        if tokenizer is None and settings.use_synthetic_data:
+            tokenizer = synthetic.tokenizer(config.vocab_size)
+        if tokenizer and (size := len(tokenization.tokens_of(tokenizer))) > config.vocab_size:
+            raise InputError(f"the vocabulary has {size} tokens; vocab_size is {config.vocab_size}")
+        return cls(config, tokenizer)
+
+    def require_tokenizer(self) -> Tokenizer:
+        if self.tokenizer is None:
+            raise InputError("give vocab_file, or an init_checkpoint that has its vocabulary")
+        return self.tokenizer
+
+    def complete(self, settings: S) -> S:
+        vocabulary = tokenization.digest(self.tokenizer) if self.tokenizer else None
+        return settings.replace(bert_config=self.config, vocabulary=vocabulary)
+
+    def to_files(self) -> dict[str, str]:
+        of_tokenizer = tokenization.to_files(self.tokenizer) if self.tokenizer else {}
+        return {sources.CONFIG_FILE: self.config.to_json_string()} | of_tokenizer
+
+
+def config_of(params: BertSettings) -> BertConfig:
+    return params.bert_config or Basis.of(params).config
+
+
+def builder_defaults(
+    bert_config: BertConfig,
+    init_checkpoint: files.PathLike | None,
+    learning_rate: float,
+    num_train_steps: int | None,
+    num_warmup_steps: int | None,
+) -> dict[str, Any]:
+    """The arguments that every `model_fn_builder` has, as settings."""
+    return {
+        "bert_config": bert_config,
+        "init_checkpoint": init_checkpoint,
+        "learning_rate": learning_rate,
+        "num_train_steps": num_train_steps or 1,
+        "num_warmup_steps": num_warmup_steps or 0,
+        "max_seq_length": min(bert_config.max_position_embeddings, 512),
+    }
+
+
+def warm_start(params: BertSettings) -> WarmStart | None:
+    """For evaluation alone, a head that the source lacks is an error: its score would be noise."""
+    name = params.init_checkpoint
+    if name is None:
+        return None
+    return WarmStart(
+        name,
+        reset_head=False if params.eval_only else None,
+        read=lambda: _weights_for(sources.locate(name), getattr(params, "label_names", ())),
+        heads=weight_names.HEADS,
+    )
+
+
+def choose_tokenizer(
+    source: Source | None, vocab_file: str | None, do_lower_case: bool | None
+) -> Tokenizer | None:
+    """The source's, which the flags may repeat but not contradict, or else the flags'."""
+    tokens, options, origin = None, {}, source.folder if source else ""
+    if source and (path := source.find(tokenization.VOCAB_FILE)):
+        tokens = tokenization.read_vocabulary(path)
+    elif source and (path := source.find(tokenization.TOKENIZER_FILE)):
+        tokens, options = tokenization.read_tokenizer_file(path)
+    if source and source.find(tokenization.OPTIONS_FILE):
+        options |= hub_files.read_json(source.folder, tokenization.OPTIONS_FILE)
+    if vocab_file:
+        given = tokenization.read_vocabulary(vocab_file)
+        if tokens and _ids(tokens) != _ids(given):
+            raise InputError(f"vocab_file {vocab_file} is not the vocabulary of {origin}")
+        tokens, origin = given, origin if tokens else vocab_file
+    if tokens is None:
+        return None
+    lower = options.setdefault("do_lower_case", not tokenization.has_capitals(tokens))
+    if do_lower_case not in (None, lower):
+        casing = "uncased" if lower else "cased"
+        raise InputError(f"do_lower_case is {do_lower_case}, but {origin} is {casing}")
+    return tokenization.create(tokens, options)
+
+
+def _ids(tokens: list[str]) -> dict[str, int]:
+    return {token: number for number, token in enumerate(tokens) if token}
+
+
+def _config_of(source: Source | None, config_file: str | None) -> BertConfig | None:
+    """A given file may change the source's dropout, but not its architecture."""
+    paths = [source and source.find(source.config_name), config_file]
+    own, given = (_read_config(path) if path else None for path in paths)
+    if not (source and own and given):
+        return given or own
+    for name, value in given.to_dict().items():
+        if name not in _MAY_DIFFER and value != getattr(own, name):
+            raise InputError(
+                f"{config_file}: {name} is {value}, but {source.folder} has {getattr(own, name)}"
+            )
+    return dataclasses.replace(given, approximate_gelu=own.approximate_gelu)
+
+
+def _read_config(path: str) -> BertConfig:
+    values = files.read_json(path)
+    try:
+        return BertConfig.from_dict(values)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _weights_for(source: Source, labels: tuple[str, ...]) -> weight_names.Weights:
+    """A classifier is put into the order of our labels, or left out if it has other labels."""
+    weights = source.weights()
+    theirs, ours = ([each.lower() for each in names] for names in (source.label_names, labels))
+    if not (theirs and ours) or theirs == ours:
+        return weights
+    head = [name for name in weights if name.startswith(weight_names.CLASSIFIER)]
+    if sorted(theirs) == sorted(ours):
+        return weights | {name: weights[name][..., list(map(theirs.index, ours))] for name in head}
+    if ours == [str(number) for number in range(len(theirs))]:  # as GLUE numbers its classes
+        return weights
+    _log.warning("the classifier of %s is for other labels: %.80s", source.folder, theirs)
+    return {name: weight for name, weight in weights.items() if name not in head}

@@ -1,0 +1,108 @@
+"""TFRecord files of padded token sequences, as google-research/bert writes them."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from official.utils import InputContext, InputError, files
+from official.utils.data import order
+from official.utils.data.records import RecordIndex
+from official.utils.errors import first_line
+from official.utils.training.feed import default_context
+
+Values = Mapping[str, Sequence[float]]
+Spec = Mapping[str, tf.io.FixedLenFeature]
+
+
+def token_features(ids: Sequence[int], first_length: int, length: int) -> dict[str, list[int]]:
+    padding = [0] * (length - len(ids))
+    return {
+        "input_ids": [*ids, *padding],
+        "input_mask": [1] * len(ids) + padding,
+        "segment_ids": [0] * first_length + [1] * (len(ids) - first_length) + padding,
+    }
+
+
+def serialize(values: Values) -> bytes:
+    example = tf.train.Example()
+    for name, row in values.items():
+        feature = example.features.feature[name]
+        (feature.float_list if isinstance(row[0], float) else feature.int64_list).value.extend(row)
+    return bytes(example.SerializeToString(deterministic=True))
+
+
+@contextmanager
+def writer(path: str) -> Iterator[Callable[[Values | bytes], None]]:
+    """The file appears only when it is whole."""
+    temporary = path + files.TEMPORARY_SUFFIX
+    with files.writing(path):
+        tf.io.gfile.makedirs(os.path.dirname(path) or ".")
+        try:
+            with tf.io.TFRecordWriter(temporary) as file:
+                yield lambda row: file.write(row if isinstance(row, bytes) else serialize(row))
+            tf.io.gfile.rename(temporary, path, overwrite=True)
+        finally:
+            files.remove(temporary)
+
+
+@dataclass(frozen=True)
+class Records:
+    index: RecordIndex
+    spec: Spec
+
+    @classmethod
+    def open(cls, paths: Sequence[str], spec: Spec) -> "Records":
+        """Compares each file's first record with `spec`."""
+        index = RecordIndex(paths)
+        for number in index.firsts():
+            try:
+                example = tf.train.Example.FromString(index.read(number).numpy())
+            except Exception as error:  # TensorFlow's and protobuf's
+                raise InputError(f"{index.describe(number)}: {first_line(error)}") from None
+            for name, wanted in spec.items():
+                feature = example.features.feature[name]
+                stored = feature.float_list if wanted.dtype.is_floating else feature.int64_list
+                length = wanted.shape[0] if wanted.shape else 1
+                if len(stored.value) != length and wanted.default_value is None:
+                    flag = "max_predictions_per_seq" if "masked" in name else "max_seq_length"
+                    raise InputError(
+                        f"{index.describe(number)}: {name} has {len(stored.value)} values, not "
+                        f"{length}" + (f"; set {flag} as it was written" if stored.value else "")
+                    )
+        return cls(index, spec)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def batches(
+        self,
+        is_training: bool,
+        batch_size: int,
+        context: InputContext | None = None,
+        *,
+        drop_remainder: bool = False,
+    ) -> tf.data.Dataset:
+        context = context or default_context()
+        numbers = order.index_batches(
+            len(self) - (len(self) % batch_size if drop_remainder and not is_training else 0),
+            batch_size,
+            is_training=is_training,
+            num_epochs=None if is_training else 1,
+            context=context,
+            across_epochs=True,
+        )
+        serialized = numbers.unbatch().map(
+            lambda number, seed: self.index.read(number), num_parallel_calls=8, deterministic=True
+        )
+        length = batch_size // context.num_shards
+        return serialized.batch(length, drop_remainder=is_training).map(self._parse)
+
+    def _parse(self, batch: tf.Tensor) -> dict[str, tf.Tensor]:
+        """TPUs have no int64."""
+        return {
+            name: tf.cast(tensor, tf.int32) if tensor.dtype.is_integer else tensor
+            for name, tensor in tf.io.parse_example(batch, self.spec).items()
+        }

@@ -1,0 +1,190 @@
+"""Fine-tunes BERT to classify a text, or a pair of texts.
+
+    python -m official.bert.run_classifier --task_name mrpc --data_dir GLUE/MRPC \\
+        --init_checkpoint google-bert/bert-base-uncased --learning_rate 2e-5 \\
+        --do_train --do_eval --do_predict --output_dir runs/mrpc
+
+With `--task_name custom`, data_dir holds your own train, dev and test files.
+"""
+
+import logging
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official.bert import classifier_data, export, pretrained, reports
+from official.bert.classifier_data import TaskData
+from official.bert.classifier_features import (
+    file_based_convert_examples_to_features,
+    file_based_input_fn_builder,
+)
+from official.bert.classifier_settings import ClassifierSettings
+from official.bert.optimization import optimizers
+from official.bert.pretrained import Basis
+from official.bert.settings import SMALL, implied
+from official.bert.tasks import (
+    ColaProcessor,
+    CustomProcessor,
+    DataProcessor,
+    InputExample,
+    MnliProcessor,
+    MrpcProcessor,
+    Sst2Processor,
+    XnliProcessor,
+)
+from official.bert.weight_names import NETWORK
+from official.models.bert import BertClassifier, BertConfig, Features
+from official.utils import (
+    EstimatorSpec,
+    Experiment,
+    ModeKeys,
+    Networks,
+    Outcome,
+    Recipe,
+    Serving,
+    files,
+    model,
+)
+from official.utils.data import tables
+from official.utils.training.classification import classifier_spec, f1_and_matthews
+from official.utils.training.model_fn import ModelFn
+
+__all__ = [
+    "ClassifierSettings",
+    "ColaProcessor",
+    "CustomProcessor",
+    "DataProcessor",
+    "InputExample",
+    "MnliProcessor",
+    "MrpcProcessor",
+    "Sst2Processor",
+    "XnliProcessor",
+    "classifier_model_fn",
+    "file_based_convert_examples_to_features",
+    "file_based_input_fn_builder",
+    "model_fn_builder",
+    "recipe",
+]
+
+_log = logging.getLogger("official.bert.run_classifier")
+
+
+def networks(params: ClassifierSettings) -> Networks:
+    return {NETWORK: BertClassifier(pretrained.config_of(params), len(params.label_names))}
+
+
+def serving(params: ClassifierSettings, basis: Basis | None = None) -> Serving:
+    basis = basis or Basis.of(params)
+    return export.serving(basis, "BertForSequenceClassification", params.label_names)
+
+
+def scores(
+    rows: dict[str, np.ndarray], labels: Any, params: ClassifierSettings
+) -> dict[str, float]:
+    """Of MNLI's two dev sets, the matched one has the plain names."""
+    is_main = rows.get("dev_set", np.zeros_like(rows["classes"])) == 0
+    is_right = rows["classes"] == rows["label_ids"]
+    f1, matthews = f1_and_matthews(
+        rows["label_ids"][is_main], rows["classes"][is_main], len(params.label_names)
+    )
+    others = {} if is_main.all() else {"mismatched_accuracy": is_right[~is_main].mean()}
+    return {"accuracy": is_right[is_main].mean(), "f1": f1, "matthews": matthews} | others
+
+
+@model(
+    networks,
+    optimizers,
+    settings=ClassifierSettings,
+    serving_fn=serving,
+    score_fn=scores,
+    warm_start_fn=pretrained.warm_start,
+)
+def classifier_model_fn(
+    features: Features,
+    labels: tf.Tensor | None,
+    mode: ModeKeys,
+    params: ClassifierSettings,
+    networks: Networks,
+) -> EstimatorSpec:
+    """As in the original, the labels may be the feature `label_ids`."""
+    labels = features.get("label_ids") if labels is None else labels
+    tokens = {name: features[name] for name in export.TOKEN_INPUTS}
+    logits = networks[NETWORK](tokens, training=mode == ModeKeys.TRAIN)
+    spec = classifier_spec(mode, logits, labels, network=NETWORK)
+    if mode != ModeKeys.EVAL:
+        return spec
+    for_scores = {"classes": spec.predictions["classes"], "label_ids": tf.reshape(labels, [-1])}
+    for_scores |= {"dev_set": features["dev_set"]} if "dev_set" in features else {}
+    return EstimatorSpec(mode, {**spec.predictions, **for_scores}, spec.losses, spec.metrics)
+
+
+def model_fn_builder(
+    bert_config: BertConfig,
+    num_labels: int,
+    init_checkpoint: files.PathLike | None,
+    learning_rate: float,
+    num_train_steps: int | None,
+    num_warmup_steps: int | None,
+    use_tpu: bool = False,
+    use_one_hot_embeddings: bool = False,
+) -> ModelFn:
+    """The original's signature. Its last two arguments change no result, and are not needed."""
+    return classifier_model_fn.with_defaults(
+        label_names=[str(number) for number in range(num_labels)],
+        **pretrained.builder_defaults(
+            bert_config, init_checkpoint, learning_rate, num_train_steps, num_warmup_steps
+        ),
+    )
+
+
+def outputs(data: TaskData, params: ClassifierSettings, outcome: Outcome) -> dict[str, str]:
+    texts: dict[str, str] = {}
+    if data.dev and (evaluation := outcome.evaluation):
+        renamed = {name.removeprefix("eval_"): value for name, value in evaluation.items()}
+        texts |= reports.eval_results(
+            {f"eval_{name}": value for name, value in renamed.items() if name != "global_step"}
+            | {name: evaluation[name] for name in ("global_step", "loss")}
+            | {"rows_read": len(data.dev.examples), "rows_truncated": data.dev.truncated}
+        )
+    for test, suffix in zip(data.tests, ("", "_mismatched"), strict=False):
+        rows = list(outcome.predict(test.input_fn(False, params.predict_batch_size, params)))
+        named = [
+            (example.guid, params.label_names[row["classes"]], row["probabilities"].max())
+            for example, row in zip(test.examples, rows, strict=True)
+        ]
+        texts[f"test_results{suffix}.tsv"] = tables.to_tsv(row["probabilities"] for row in rows)
+        texts[f"predictions{suffix}.tsv"] = tables.to_tsv([("id", "label", "probability"), *named])
+        _log.info("test%s: %d rows scored", suffix, len(rows))
+    return texts
+
+
+def plan(settings: ClassifierSettings) -> Experiment:
+    basis = Basis.of(settings, resuming=True)
+    settings = basis.complete(settings)
+    data = classifier_data.load(settings, basis.require_tokenizer())
+    train, dev, processor = data.train, data.dev, data.processor
+    params = settings.replace(
+        label_names=processor.labels,
+        has_text_pairs=getattr(processor, "is_pair", None),
+        num_train_examples=len(train.examples) if train else settings.num_train_examples,
+    )
+    return Experiment(
+        model_fn=classifier_model_fn.with_data(serving_fn=partial(serving, basis=basis)),
+        params=params,
+        train_input_fn=train.input_fn(True, params.batch_size, params) if train else None,
+        eval_input_fn=dev.input_fn(False, params.eval_batch_size, params) if dev else None,
+        dataset_name=processor.name,
+        metric=params.metric or processor.metric,
+        eval_examples=len(dev.examples) if dev else None,
+        raw_examples=dev.sequences.first(3, params) if dev else None,
+        files=basis.to_files(),
+        outputs=partial(outputs, data, params),
+    )
+
+
+recipe = Recipe(ClassifierSettings, plan, small=SMALL, implied=implied)
+
+if __name__ == "__main__":
+    recipe.main()

@@ -1,0 +1,102 @@
+"""Token sequences, stored without padding and batched with as little of it as the buckets allow."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+from tokenizers import Encoding, Tokenizer
+
+from official.bert import tokenization
+from official.bert.settings import BertSettings
+from official.utils import InputContext
+from official.utils.data import order
+from official.utils.data.buckets import bucket_length
+
+_log = logging.getLogger(__name__)
+
+_TEXTS_AT_ONCE = 4096
+_MOST_UNKNOWN = 0.05
+
+
+@dataclass(frozen=True)
+class Sequences:
+    ids: np.ndarray
+    """All sequences, one after another."""
+    lengths: np.ndarray
+    first_lengths: np.ndarray
+    """The length of each first segment, with its [CLS] and [SEP]."""
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, pairs: Iterable[tuple[list[int], list[int]]]) -> "Sequences":
+        """[CLS] first [SEP] second [SEP], where an empty second segment has no [SEP]."""
+        start, end = map(tokenizer.token_to_id, (tokenization.CLS, tokenization.SEP))
+        rows, first_lengths = [], []
+        for first, second in pairs:
+            rows.append(np.array([start, *first, end, *second, *[end][: len(second)]], np.int32))
+            first_lengths.append(len(first) + 2)
+        lengths = np.array([len(row) for row in rows], np.int32)
+        return cls(np.concatenate(rows), lengths, np.array(first_lengths, np.int32))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def first(self, count: int, params: BertSettings) -> dict[str, np.ndarray]:
+        """The first sequences as a client would send them."""
+        batch = next(iter(self.batches(False, min(count, len(self)), params, {})))
+        return {name: tensor.numpy() for name, tensor in batch.items()}
+
+    def batches(
+        self,
+        is_training: bool,
+        batch_size: int,
+        params: BertSettings,
+        columns: Mapping[str, np.ndarray],
+        context: InputContext | None = None,
+    ) -> tf.data.Dataset:
+        """Features, among them `columns`, which hold a value for each sequence.
+
+        Buckets decide only the padding: a batch has the same examples with or without them.
+        """
+        ids, lengths, first_lengths = map(tf.constant, (self.ids, self.lengths, self.first_lengths))
+        starts = tf.cumsum(tf.cast(lengths, tf.int64), exclusive=True)
+        values = {name: tf.constant(column) for name, column in columns.items()}
+
+        def features(numbers: tf.Tensor, seeds: tf.Tensor) -> dict[str, tf.Tensor]:
+            own = tf.gather(lengths, numbers)
+            places = tf.range(bucket_length(own, params.max_seq_length, params.length_buckets))
+            mask = tf.cast(places < own[:, None], tf.int32)
+            at = tf.gather(starts, numbers)[:, None] + tf.cast(places * mask, tf.int64)
+            is_second = places >= tf.gather(first_lengths, numbers)[:, None]
+            return {
+                "input_ids": tf.gather(ids, at) * mask,
+                "input_mask": mask,
+                "segment_ids": tf.cast(is_second, tf.int32) * mask,
+            } | {name: tf.gather(column, numbers) for name, column in values.items()}
+
+        return order.index_batches(
+            len(self),
+            batch_size,
+            is_training=is_training,
+            num_epochs=None if is_training else 1,
+            context=context,
+            across_epochs=True,
+        ).map(features)
+
+    def warn_of_unknowns(self, tokenizer: Tokenizer, name: str) -> None:
+        unknown = np.count_nonzero(self.ids == tokenizer.token_to_id(tokenization.UNKNOWN))
+        share = unknown / max(1, len(self.ids) - 2 * len(self))
+        if share > _MOST_UNKNOWN:
+            _log.warning(
+                "%.0f%% of the tokens of %s are unknown: the vocabulary may be for another "
+                "language or casing",
+                *(100 * share, name),
+            )
+
+
+def encode(tokenizer: Tokenizer, texts: Sequence[str]) -> Iterator[Encoding]:
+    """Without [CLS] and [SEP], on all cores."""
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        chunk = texts[start : start + _TEXTS_AT_ONCE]
+        yield from tokenizer.encode_batch(chunk, add_special_tokens=False)

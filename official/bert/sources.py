@@ -1,0 +1,107 @@
+"""Where pretrained BERTs come from: the Hugging Face format, the original's, or a run of ours."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import tensorflow as tf
+
+from official.bert import weight_names
+from official.bert.weight_names import Weights
+from official.utils import InputError, files, hub_files
+from official.utils.errors import first_line
+from official.utils.training import checkpoints, run_folder
+from official.utils.training.state import inference_weights
+
+CONFIG_FILE = "bert_config.json"
+
+# The hub has moved its oldest models under an owner, and people still type them without one.
+_OLD_HUB_NAME = r"bert-(base|large)-[a-z-]+"
+_OPTIMIZER_STATE = r".*/(adam_[mv]|LAMB(_1)?)|global_step|beta[12]_power"
+
+
+@dataclass(frozen=True)
+class Source:
+    folder: str
+    """Where its config and vocabulary would be: a folder, or a name on the hub."""
+    config_name: str
+    weights: Callable[[], Weights]
+    """Reads them, in our names."""
+    label_names: tuple[str, ...] = ()
+    """Its classifier's, if it says."""
+
+    def find(self, name: str) -> str | None:
+        return hub_files.find(self.folder, name)
+
+
+def locate(name: str) -> Source:
+    """Only a name that is no local path is looked up on the hub."""
+    stem = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", name)
+    if os.path.basename(name) == hub_files.WEIGHTS and files.exists(name):
+        return _hugging_face(os.path.dirname(name) or ".")
+    if files.exists(f"{stem}.index"):
+        return _checkpoint(stem)
+    if files.is_dir(name):
+        return _folder(name)
+    if re.fullmatch(_OLD_HUB_NAME, name):
+        return _hugging_face(f"google-bert/{name}")
+    if hub_files.is_hub_model(name) and ".ckpt" not in name:
+        return _hugging_face(name)
+    raise InputError(f"init_checkpoint {name} is no checkpoint, folder or Hugging Face name")
+
+
+def _folder(folder: str) -> Source:
+    entries = files.list_dir(folder)
+    if hub_files.WEIGHTS in entries:
+        return _hugging_face(folder)
+    if checkpoints.FOLDER in entries or any(map(checkpoints.OWN_FILE.fullmatch, _indexes(entries))):
+        return _checkpoint(folder)
+    if len(_indexes(entries)) != 1:
+        raise InputError(
+            f"{folder} must hold {hub_files.WEIGHTS}, a run, or one checkpoint; it has "
+            f"{len(_indexes(entries))} checkpoints. PyTorch's .bin files are not read"
+        )
+    return _checkpoint(files.join(folder, _indexes(entries)[0].removesuffix(".index")))
+
+
+def _indexes(entries: list[str]) -> list[str]:
+    return [each for each in entries if each.endswith(".index")]
+
+
+def _hugging_face(name: str) -> Source:
+    by_id = hub_files.read_json(name, "config.json").get("id2label") or {}
+    labels = tuple(str(by_id.get(str(number))) for number in range(len(by_id)))
+    return Source(
+        name,
+        "config.json",
+        lambda: weight_names.from_transformers(hub_files.read_tensors(name)),
+        () if "LABEL_0" in labels else labels,
+    )
+
+
+def _checkpoint(path: str) -> Source:
+    """`path` is a checkpoint's prefix, or a folder of ours."""
+    if not (files.is_dir(path) or re.fullmatch(r"ckpt-\d+", os.path.basename(path))):
+        return Source(os.path.dirname(path) or ".", CONFIG_FILE, partial(_read_original, path))
+    return Source(
+        run_folder.folder_of(path)
+        or (path if files.is_dir(path) else os.path.dirname(path) or "."),
+        CONFIG_FILE,
+        lambda: inference_weights(checkpoints.read(checkpoints.locate(path))),
+        tuple(run_folder.settings_beside(path).get("label_names") or ()),
+    )
+
+
+def _read_original(prefix: str) -> Weights:
+    try:
+        reader = tf.compat.v1.train.NewCheckpointReader(prefix)
+        tensors = {
+            name: reader.get_tensor(name)
+            for name, dtype in reader.get_variable_to_dtype_map().items()
+            if dtype.is_floating and not re.fullmatch(_OPTIMIZER_STATE, name)
+        }
+    except (tf.errors.OpError, IndexError, ValueError, RuntimeError) as error:
+        raise InputError(f"checkpoint {prefix} cannot be read: {first_line(error)}") from None
+    return weight_names.from_original(tensors)

@@ -1,0 +1,14 @@
+"""The few lengths that batches of sequences are padded to.
+
+Few, since XLA compiles a step for each shape, and oneDNN builds a kernel for each.
+"""
+
+import tensorflow as tf
+
+
+def bucket_length(lengths: tf.Tensor, maximum: int, buckets: int) -> tf.Tensor | int:
+    """The shortest of `buckets` evenly spaced lengths, up to `maximum`, that holds `lengths`."""
+    if buckets == 1:
+        return maximum  # which keeps the shape static
+    step = -(-maximum // buckets)
+    return tf.minimum(-(-tf.reduce_max(lengths) // step) * step, maximum)

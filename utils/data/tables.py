@@ -1,0 +1,124 @@
+"""Rows of text from .tsv, .csv and .jsonl files, and for .tsv files."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from official.utils import files
+from official.utils.errors import InputError
+
+EXTENSIONS = (".tsv", ".csv", ".jsonl")
+MAX_BYTES = 2**31
+
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read(path: str) -> list[Row]:
+    """Every row that is not blank, the header included. All have the same number of cells.
+
+    The header of a .jsonl file is made of its objects' keys.
+    """
+    text = files.read_text(path, limit=MAX_BYTES)
+    parse = {"csv": _csv_rows, "jsonl": _json_rows}.get(path.lower().rpartition(".")[2], _tsv_rows)
+    rows = parse(path, text)
+    if not rows:
+        raise InputError(f"{path}: holds no rows")
+    if ragged := _first_ragged(rows):
+        raise InputError(
+            f"{path}, line {ragged.line}: {len(ragged.cells)} columns, but expected "
+            f"{len(rows[0].cells)}, as on line {rows[0].line}"
+        )
+    return rows
+
+
+def to_tsv(rows: Iterable[Sequence[Any]]) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, delimiter="\t", lineterminator="\n")
+    for row in rows:
+        writer.writerow(f"'{cell}" if _is_formula(str(cell)) else cell for cell in row)
+    return buffer.getvalue()
+
+
+def _is_formula(cell: str) -> bool:
+    return bool(re.match(r"\s*[=+@-].", cell) and not re.fullmatch(r"[+-][\d.]+", cell))
+
+
+def _tsv_rows(path: str, text: str) -> list[Row]:
+    """GLUE's files quote nothing and have lone quotes; spreadsheets and pandas quote as in CSV."""
+    plain = _not_blank(Row(n, line.split("\t")) for n, line in enumerate(text.split("\n"), 1))
+    if not plain or '"' not in text:
+        return plain
+    if _first_ragged(plain):  # perhaps a quoted cell holds a tab or a line break
+        try:
+            quoted = _quoted_rows(path, text, "\t")
+        except InputError:
+            return plain
+        return plain if _first_ragged(quoted) or not _is_well_quoted(text) else quoted
+    with_quotes = [cell for row in plain for cell in row.cells if '"' in cell]
+    by_a_writer = len(with_quotes) >= len(plain) or any('""' in cell for cell in with_quotes)
+    if by_a_writer and all(map(_QUOTED.fullmatch, with_quotes)):
+        return _quoted_rows(path, text, "\t")
+    return plain
+
+
+def _is_well_quoted(text: str) -> bool:
+    """Whether every quote belongs to a cell that is quoted whole."""
+    return '"' not in re.sub(rf"(?<![^\t\n]){_QUOTED.pattern}(?![^\t\n])", "", text)
+
+
+def _csv_rows(path: str, text: str) -> list[Row]:
+    """Spreadsheets in many countries put semicolons between cells."""
+    header = _QUOTED.sub("", text.lstrip().partition("\n")[0])
+    return _quoted_rows(path, text, max(",;\t", key=header.count))
+
+
+def _quoted_rows(path: str, text: str, delimiter: str) -> list[Row]:
+    csv.field_size_limit(MAX_BYTES - 1)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
+    rows, line = [], 1
+    try:
+        for cells in reader:
+            rows.append(Row(line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: a quote does not close its cell: {error}") from None
+    return _not_blank(rows)
+
+
+def _json_rows(path: str, text: str) -> list[Row]:
+    objects = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            try:
+                objects[number] = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                reason = getattr(error, "msg", error)
+                raise InputError(f"{path}, line {number}: not valid JSON: {reason}") from None
+            if not isinstance(objects[number], dict):
+                raise InputError(f"{path}, line {number}: each line must be a JSON object")
+    keys = list({key: None for each in objects.values() for key in each})
+    rows = [Row(n, [_cell(each.get(key)) for key in keys]) for n, each in objects.items()]
+    return [Row(rows[0].line, keys), *rows] if rows else []
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()  # JSON can hold half a surrogate pair
+    return "" if value is None else json.dumps(value)
+
+
+def _not_blank(rows: Iterable[Row]) -> list[Row]:
+    return [row for row in rows if any(cell.strip() for cell in row.cells)]
+
+
+def _first_ragged(rows: Sequence[Row]) -> Row | None:
+    return next((row for row in rows if len(row.cells) != len(rows[0].cells)), None)
