@@ -26,6 +26,7 @@ setup(
         "jinja2>=3.1",
         "keras~=3.16",
         "matplotlib>=3.8",
+        "ml-dtypes>=0.5",
         "mlperf-logging~=4.1",
         "numpy>=2.0",
         "pillow>=11.0",
@@ -37,6 +38,7 @@ setup(
         "tensorboard~=2.22.0",
         "tensorflow~=2.22.0",
         "tensorflow-datasets~=4.9.10",
+        "tokenizers>=0.21",
         "tqdm>=4.66",
     ],
     extras_require={

@@ -60,14 +60,14 @@ class BertConfig:
         for key, expected in plain.items():
             if values.get(key, expected) != expected:
                 raise ValueError(f"{key} is {values[key]!r}; only {expected!r} is supported")
-        own = {
+        own: dict[str, Any] = {
             each.name: values[each.name] for each in dataclasses.fields(cls) if each.name in values
         }
         if own.get("hidden_act") in _HUGGING_FACE_TANH_GELUS:
             own["hidden_act"] = "gelu"
         elif "model_type" in values:
-            own["approximate_gelu"] = False
-        return cls(**({"type_vocab_size": 2} if "model_type" in values else {}) | own)
+            own = {"type_vocab_size": 2} | own | {"approximate_gelu": False}
+        return cls(**own)
 
     @classmethod
     def from_json_file(cls, json_file: str | os.PathLike[str]) -> Self:
@@ -96,7 +96,7 @@ class BertEncoder(keras.Model):
             self.embeddings = _Embeddings(config)
             self.blocks = [_Block(config, f"layer{i}") for i in range(config.num_hidden_layers)]
         size = config.hidden_size
-        self.pooler = _dense(config, size, size, "pooler", tf.tanh) if pooler else None
+        self.pooler: Any = _dense(config, size, size, "pooler", tf.tanh) if pooler else None
         self.built = True
 
     def call(

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -47,6 +47,18 @@ def list_dir(folder: str) -> list[str]:
         return sorted(name.rstrip("/") for name in tf.io.gfile.listdir(folder))
 
 
+def expand(patterns: Iterable[str]) -> list[str]:
+    """The files that each pattern matches, sorted. It must match some."""
+    paths = []
+    for pattern in patterns:
+        with _reading(pattern):
+            found = [pattern] if exists(pattern) else sorted(tf.io.gfile.glob(pattern))
+        if not (found := [each for each in found if not is_dir(each)]):
+            raise InputError(f"{pattern}: no such file")
+        paths += found
+    return list(dict.fromkeys(paths))
+
+
 def remove(path: str) -> None:
     """Removes a file or a folder, if it is there."""
     if is_dir(path):
@@ -67,12 +79,22 @@ def read_bytes(path: str, *, limit: int = 2**30) -> bytes:
 
 def read_text(path: str, *, limit: int = 2**30) -> str:
     """UTF-8, without its byte order mark, and with every line ending turned into a line feed."""
+    return _decode(read_bytes(path, limit=limit), path).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def lines(path: str) -> Iterator[str]:
+    """Those of a UTF-8 file of any size, without their endings."""
+    with _reading(path), tf.io.gfile.GFile(path, "rb") as file:
+        for number, line in enumerate((part for each in file for part in each.splitlines()), 1):
+            yield _decode(line, path, number)
+
+
+def _decode(content: bytes, path: str, first_line: int = 1) -> str:
     try:
-        text = read_bytes(path, limit=limit).decode("utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line = first_line + error.object.count(b"\n", 0, error.start)
         raise InputError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_json(path: str) -> Any:

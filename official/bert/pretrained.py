@@ -116,7 +116,8 @@ def choose_tokenizer(
     source: Source | None, vocab_file: str | None, do_lower_case: bool | None
 ) -> Tokenizer | None:
     """The source's, which the flags may repeat but not contradict, or else the flags'."""
-    tokens, options, origin = None, {}, source.folder if source else ""
+    options: dict[str, Any] = {}
+    tokens, origin = None, source.folder if source else ""
     if source and (path := source.find(tokenization.VOCAB_FILE)):
         tokens = tokenization.read_vocabulary(path)
     elif source and (path := source.find(tokenization.TOKENIZER_FILE)):

@@ -50,7 +50,9 @@ def writer(path: str) -> Iterator[Callable[[Values | bytes], None]]:
 
 @dataclass(frozen=True)
 class Records:
-    index: RecordIndex
+    size: int
+    read: Callable[[tf.Tensor], tf.Tensor]
+    """From a number to that record's bytes."""
     spec: Spec
 
     @classmethod
@@ -72,10 +74,7 @@ class Records:
                         f"{index.describe(number)}: {name} has {len(stored.value)} values, not "
                         f"{length}" + (f"; set {flag} as it was written" if stored.value else "")
                     )
-        return cls(index, spec)
-
-    def __len__(self) -> int:
-        return len(self.index)
+        return cls(len(index), index.read, spec)
 
     def batches(
         self,
@@ -87,7 +86,7 @@ class Records:
     ) -> tf.data.Dataset:
         context = context or default_context()
         numbers = order.index_batches(
-            len(self) - (len(self) % batch_size if drop_remainder and not is_training else 0),
+            self.size - (self.size % batch_size if drop_remainder and not is_training else 0),
             batch_size,
             is_training=is_training,
             num_epochs=None if is_training else 1,
@@ -95,7 +94,7 @@ class Records:
             across_epochs=True,
         )
         serialized = numbers.unbatch().map(
-            lambda number, seed: self.index.read(number), num_parallel_calls=8, deterministic=True
+            lambda number, seed: self.read(number), num_parallel_calls=8, deterministic=True
         )
         length = batch_size // context.num_shards
         return serialized.batch(length, drop_remainder=is_training).map(self._parse)

@@ -86,13 +86,16 @@ class Sequences:
 
     def warn_of_unknowns(self, tokenizer: Tokenizer, name: str) -> None:
         unknown = np.count_nonzero(self.ids == tokenizer.token_to_id(tokenization.UNKNOWN))
-        share = unknown / max(1, len(self.ids) - 2 * len(self))
-        if share > _MOST_UNKNOWN:
-            _log.warning(
-                "%.0f%% of the tokens of %s are unknown: the vocabulary may be for another "
-                "language or casing",
-                *(100 * share, name),
-            )
+        warn_of_unknowns(unknown / max(1, len(self.ids) - 2 * len(self)), name)
+
+
+def warn_of_unknowns(share: float, name: str) -> None:
+    if share > _MOST_UNKNOWN:
+        _log.warning(
+            "%.0f%% of the tokens of %s are unknown: the vocabulary may be for another language "
+            "or casing",
+            *(100 * share, name),
+        )
 
 
 def encode(tokenizer: Tokenizer, texts: Sequence[str]) -> Iterator[Encoding]:

@@ -29,6 +29,7 @@ SMALL = {
 @dataclass(frozen=True, kw_only=True)
 class BertSettings(RunSettings):
     actions: ClassVar[tuple[str, ...]] = ("do_train", "do_eval")
+    """At least one of these must be asked for."""
 
     model_dir: Path = free(
         "runs/bert", "The run folder. Rerunning on it resumes.", "output_dir", "md"

@@ -17,6 +17,7 @@ from official.utils.training.feed import InputContext, takes_context, wanted
 from official.utils.training.state import layers_of
 
 _OVERFIT_STEPS = 20
+_SAMPLED_BATCHES, _MOST_SHAPES = 100, 16
 
 
 class Failure(Exception):
@@ -110,7 +111,7 @@ def replicas_agree(subject: Subject) -> str:
 
 
 def resume_is_exact(subject: Subject) -> str:
-    input_fn = subject.experiment.train_input_fn
+    input_fn = subject.train_input_fn
     first_half = subject.estimator().train(input_fn, steps=STEPS // 2)
     resumed = subject.estimator(model_dir=first_half.model_dir).train(input_fn, max_steps=STEPS)
     unbroken = subject.trained.train(input_fn, max_steps=STEPS)  # only reloads its checkpoint
@@ -129,7 +130,7 @@ def resume_is_exact(subject: Subject) -> str:
 
 
 def evaluation_counts_everything(subject: Subject) -> str:
-    input_fn, expected = subject.experiment.eval_input_fn, subject.experiment.eval_examples
+    input_fn, expected = subject.eval_input_fn, subject.experiment.eval_examples
     one = subject.trained.evaluate(input_fn)
     counted = one["eval_examples"]
     if expected not in (None, counted):
@@ -142,9 +143,10 @@ def evaluation_counts_everything(subject: Subject) -> str:
             "Every evaluation batch has one size, so the last examples may be dropped. Remove "
             "drop_remainder, or state the set's size as Experiment.eval_examples."
         )
-    if takes_context(input_fn) and (sharded := _count_in_two_shards(subject)) != counted:
+    whole, sharded = (_count_rows(subject, shards) for shards in (1, 2))
+    if takes_context(input_fn) and sharded != whole:
         raise Failure(
-            f"Two workers would evaluate {sharded} examples rather than {counted}. The input_fn "
+            f"Two workers would evaluate {sharded} examples rather than {whole}. The input_fn "
             "takes `context`, so it must keep to context.shard_index of context.num_shards."
         )
     two = subject.estimator(replicas=2, model_dir=subject.trained.model_dir).evaluate(input_fn)
@@ -163,11 +165,11 @@ def export_equals_predict(subject: Subject) -> str:
     if raw is None and experiment.model_fn.serving_fn:
         raise Inapplicable("Experiment.raw_examples is not given")
     if raw is None:
-        batches = estimator.feed.stacked(experiment.eval_input_fn, ModeKeys.PREDICT).unbatch()
+        batches = estimator.feed.stacked(subject.eval_input_fn, ModeKeys.PREDICT).unbatch()
         raw = next(iter(batches)).features
     inputs = raw if isinstance(raw, dict) else {INPUT_NAME: raw}
     count = len(next(iter(inputs.values())))
-    expected = list(itertools.islice(estimator.predict(experiment.eval_input_fn), count))
+    expected = list(itertools.islice(estimator.predict(subject.eval_input_fn), count))
     model = tf.saved_model.load(estimator.export_saved_model(f"{subject.scratch}/export"))
     for size in (1, count):
         served = model.signatures["predict"](
@@ -185,12 +187,14 @@ def export_equals_predict(subject: Subject) -> str:
 
 
 def step_compiles(subject: Subject) -> str:
-    if not all(
-        spec.shape.is_fully_defined() for spec in tf.nest.flatten(subject.batches.element_spec)
-    ):
+    specs, shapes = tf.nest.flatten(subject.batches.element_spec), 1
+    if not all(spec.shape.is_fully_defined() for spec in specs):
+        some = subject.batches.take(_SAMPLED_BATCHES)
+        shapes = len({str([each.shape for each in tf.nest.flatten(batch)]) for batch in some})
+    if shapes > _MOST_SHAPES or any(spec.shape[0] is None for spec in specs):
         raise Failure(
-            "The training batches have no static shape, which a TPU needs. Batch with "
-            "drop_remainder=True and pad to a fixed length."
+            "The training batches have no static shape, and XLA compiles for each anew. Batch "
+            f"with drop_remainder=True, and pad to one length or to {_MOST_SHAPES} at most."
         )
     step = tf.function(subject.trained.train_step.step, jit_compile=True, autograph=False)
     try:
@@ -207,7 +211,7 @@ def step_compiles(subject: Subject) -> str:
             "A shape in the step depends on the data, as after boolean_mask, unique or where. "
             "Keep the shape and multiply by a mask, with Weighted."
         )
-    return "with static shapes"
+    return "with static shapes" + (f", {shapes} of them" if shapes > 1 else "")
 
 
 CHECKS: dict[str, Callable[[Subject], str]] = {
@@ -226,17 +230,15 @@ def _flat(variables: list[keras.Variable]) -> np.ndarray:
 
 
 def _drops_remainder(subject: Subject) -> bool:
-    batches = subject.trained.feed.stacked(subject.experiment.eval_input_fn, ModeKeys.EVAL)
+    batches = subject.trained.feed.stacked(subject.eval_input_fn, ModeKeys.EVAL)
     return bool(batches.element_spec.mask.shape.is_fully_defined())
 
 
-def _count_in_two_shards(subject: Subject) -> int:
-    input_fn, params = subject.experiment.eval_input_fn, subject.experiment.params
+def _count_rows(subject: Subject, count: int) -> int:
+    input_fn, params = subject.eval_input_fn, subject.experiment.params
+    contexts = (InputContext(params.seed, 0, index, count) for index in range(count))
     shards = (
-        input_fn(
-            **wanted(input_fn, mode=ModeKeys.EVAL, params=params),
-            context=InputContext(params.seed, 0, index, 2),
-        )
-        for index in range(2)
+        input_fn(**wanted(input_fn, mode=ModeKeys.EVAL, params=params, context=context))
+        for context in contexts
     )
     return sum(len(tf.nest.flatten(batch)[0]) for shard in shards for batch in shard)

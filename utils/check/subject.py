@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from official.utils.errors import InputError
 from official.utils.training.contract import ModeKeys
 from official.utils.training.estimator import Estimator
 from official.utils.training.experiment import Experiment
@@ -18,7 +19,11 @@ STEPS = 4
 
 class Subject:
     def __init__(self, experiment: Experiment, scratch: str) -> None:
+        if not (experiment.train_input_fn and experiment.eval_input_fn):
+            raise InputError("the checks need both training and evaluation data")
         self.experiment = experiment
+        self.train_input_fn: InputFn = experiment.train_input_fn
+        self.eval_input_fn: InputFn = experiment.eval_input_fn
         self.scratch = scratch
 
     def estimator(
@@ -44,11 +49,11 @@ class Subject:
     @functools.cached_property
     def trained(self) -> Estimator:
         """After a few steps, so that a scale that starts at zero blocks no gradient."""
-        return self.estimator().train(self.experiment.train_input_fn, steps=STEPS)
+        return self.estimator().train(self.train_input_fn, steps=STEPS)
 
     @functools.cached_property
     def batches(self) -> tf.data.Dataset:
-        return self.trained.feed.stacked(self.experiment.train_input_fn, ModeKeys.TRAIN).unbatch()
+        return self.trained.feed.stacked(self.train_input_fn, ModeKeys.TRAIN).unbatch()
 
     @functools.cached_property
     def batch(self) -> Batch:

@@ -39,7 +39,7 @@ def read(path: str) -> list[Row]:
     return rows
 
 
-def to_tsv(rows: Iterable[Sequence[Any]]) -> str:
+def to_tsv(rows: Iterable[Iterable[Any]]) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter="\t", lineterminator="\n")

@@ -27,7 +27,14 @@ def _to_items(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+def _to_paths(value: Any) -> Any:
+    """Split at commas only, since a path may hold spaces."""
+    is_text = isinstance(value, str | os.PathLike)
+    return [each for each in os.fspath(value).split(",") if each] if is_text else value
+
+
 Path = Annotated[str, Field(min_length=1), BeforeValidator(_to_path)]
+Paths = Annotated[tuple[Path, ...], BeforeValidator(_to_paths)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Listed = BeforeValidator(_to_items)
 """Annotates a tuple that may be written as "a,b" or "a b"."""

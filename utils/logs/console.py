@@ -10,7 +10,7 @@ from typing import NoReturn
 import tensorflow as tf
 from tqdm import tqdm
 
-from official.utils.errors import ZooError, first_line
+from official.utils.errors import InputError, ZooError, first_line
 
 _log = logging.getLogger("official")
 
@@ -40,6 +40,8 @@ def program() -> Iterator[None]:
         yield
     except ZooError as error:
         _fail(str(error), error.exit_status)
+    except tf.errors.DataLossError as error:
+        _fail(f"a record file is damaged: {first_line(error)}", InputError.exit_status)
     except _LOST_WORKER as error:
         _fail(f"a worker or a device was lost; restart them all to resume: {first_line(error)}", 1)
     except KeyboardInterrupt:

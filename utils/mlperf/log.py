@@ -29,6 +29,8 @@ class Benchmark:
     """The optimizer's keys, for a number of replicas."""
     deviations: Sequence[str] = ("this recipe is no MLPerf benchmark",)
     """Why this run is not one of the closed division."""
+    counts_examples: bool = False
+    """Whether the log's epochs are examples, as BERT's are: it converges within one pass."""
 
 
 def now_ms() -> int:
@@ -155,6 +157,8 @@ class MlperfHook(Hook):
             self._logger = None
 
     def _epochs(self, steps: int) -> float:
+        if self._benchmark.counts_examples:
+            return steps * self._settings.batch_size
         whole, rest = divmod(steps, self._settings.steps_per_epoch)
         return steps / self._settings.steps_per_epoch if rest else whole
 

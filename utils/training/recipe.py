@@ -7,9 +7,8 @@ from typing import Any, Generic
 
 from absl import flags
 
-from official.utils.flags import command_line
+from official.utils.flags import command_line, program
 from official.utils.flags.settings import Scope
-from official.utils.logs import console
 from official.utils.training import driver
 from official.utils.training.driver import Result, S
 from official.utils.training.experiment import Experiment
@@ -30,13 +29,7 @@ class Recipe(Generic[S]):
 
     def main(self, arguments: Sequence[str] | None = None) -> None:
         """Parses flags, runs, and turns a failure into one line and an exit status."""
-        arguments = sys.argv[1:] if arguments is None else arguments
-        if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(arguments):
-            about = sys.modules[self.plan.__module__].__doc__ or ""
-            print(f"{about.strip()}\n\nFlags:\n{command_line.help_text(self.settings)}")
-            return
-        with console.program():
-            self.run(command_line.overrides_from_arguments(self.settings, arguments))
+        program.run(self.settings, self.run, arguments, sys.modules[self.plan.__module__].__doc__)
 
     def run(self, settings: S | Mapping[str, Any] | flags.FlagValues) -> Result:
         """Runs on settings, overrides of the defaults, or parsed absl flags."""

@@ -1,0 +1,121 @@
+"""Turns plain text into the records that run_pretraining reads.
+
+    python -m official.bert.create_pretraining_data --input_file 'text/*.txt' \\
+        --output_file train.tfrecord --vocab_file vocab.txt
+
+The text has one sentence on a line, and a blank line between documents.
+"""
+
+import contextlib
+import itertools
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from official.bert import pretrained, records, sequences, sources, tokenization
+from official.bert.pretraining_examples import Document, ExampleMaker, ExampleSettings
+from official.utils import InputError, files, setting
+from official.utils.flags import program
+from official.utils.flags.settings import Path, Paths
+
+_log = logging.getLogger("official.bert.create_pretraining_data")
+
+POOL_TOKENS = 2**20
+"""Text is held, paired and shuffled in pools of this size, so memory does not grow with it."""
+_LINES_AT_ONCE = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class CreationSettings(ExampleSettings):
+    input_file: Paths = setting((), "Text files or patterns, with commas between them.")
+    output_file: Paths = setting((), "Record files, with commas between them; they take turns.")
+    vocab_file: Path | None = setting(None, "The WordPiece vocabulary. Unset: init_checkpoint's.")
+    init_checkpoint: Path | None = setting(None, "A model whose vocabulary and casing to use.")
+    do_lower_case: bool | None = setting(None, "Whether that is uncased. Unset: as it says.")
+
+    def validate(self) -> None:
+        for name in ("input_file", "output_file"):
+            if not getattr(self, name):
+                raise InputError(f"give {name}")
+        if len(set(map(os.path.abspath, self.output_file))) < len(self.output_file):
+            raise InputError("output_file names a file twice")
+
+
+def create(overrides: Mapping[str, Any]) -> int:
+    """Takes the flags as a dict, and returns the number of records."""
+    settings = CreationSettings.create(overrides)
+    source = sources.locate(settings.init_checkpoint) if settings.init_checkpoint else None
+    tokenizer = pretrained.choose_tokenizer(source, settings.vocab_file, settings.do_lower_case)
+    if tokenizer is None:
+        raise InputError("give vocab_file, or an init_checkpoint that has its vocabulary")
+    tokenizer.encode_special_tokens = True  # a [SEP] in the text is text
+    inputs = files.expand(settings.input_file)
+    read = map(os.path.realpath, [*inputs, settings.vocab_file or ""])
+    if both := set(read) & set(map(os.path.realpath, settings.output_file)):
+        raise InputError(f"output_file would overwrite the input {min(both)}")
+    maker, count = ExampleMaker(tokenizer, settings), 0
+    with contextlib.ExitStack() as stack:
+        writers = [stack.enter_context(records.writer(path)) for path in settings.output_file]
+        for pool, others in _pools(inputs, tokenizer):
+            for _ in range(settings.dupe_factor):
+                made = [records.serialize(e) for each in pool for e in maker.examples(each, others)]
+                maker.random.shuffle(made)
+                for record in made:
+                    writers[count % len(writers)](record)
+                    count += 1
+        if not count:
+            raise InputError(f"{', '.join(inputs):.200}: no text")
+    _log.info(
+        "Wrote %d records to %s; %d tokens were cut from pairs that were too long",
+        *(count, ", ".join(settings.output_file), maker.truncated_tokens),
+    )
+    return count
+
+
+def _pools(
+    paths: Sequence[str], tokenizer: Tokenizer
+) -> Iterator[tuple[list[Document], list[Document]]]:
+    """Each pool's documents, and those that its random segments come from."""
+    earlier: list[Document] = []
+    documents = _documents(paths, tokenizer)
+    while True:
+        pool, size = [], 0
+        while size < POOL_TOKENS and (document := next(documents, None)):
+            pool.append(document)
+            size += sum(map(len, document))
+        if not pool:
+            return
+        if len(pool + earlier) == 1:
+            _log.warning("the text is one document: put a blank line between documents")
+        unknown = tokenizer.token_to_id(tokenization.UNKNOWN)
+        unknowns = sum(sentence.count(unknown) for each in pool for sentence in each)
+        _log.info("%d documents of %d tokens read", len(pool), size)
+        sequences.warn_of_unknowns(unknowns / size, "the text")
+        yield pool, pool + earlier
+        earlier = pool
+
+
+def _documents(paths: Sequence[str], tokenizer: Tokenizer) -> Iterator[Document]:
+    """A document ends at a blank line, with its file, or once it would fill a pool."""
+    document: list[list[int]] = []
+    lines, size = (line for path in paths for line in itertools.chain(files.lines(path), [""])), 0
+    while chunk := list(itertools.islice(lines, _LINES_AT_ONCE)):
+        for line, encoded in zip(chunk, sequences.encode(tokenizer, chunk), strict=True):
+            if len(encoded):
+                document.append(encoded.ids)
+                size += len(encoded)
+            if document and (not line.strip() or size >= POOL_TOKENS // 2):
+                yield document
+                document, size = [], 0
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    program.run(CreationSettings, create, arguments, __doc__)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""MLPerf Training's BERT benchmark, as of ruleset 5.0.0, the last that had it."""
+
+from typing import Any
+
+from official.bert.settings import BertSettings
+from official.utils.mlperf.log import Benchmark
+
+TARGET = 0.72
+_FIXED = {"optimizer": "lamb", "max_seq_length": 512, "max_predictions_per_seq": 76}
+RECIPE = _FIXED | {
+    "mlperf_division": "closed",
+    "do_train": True,
+    "batch_size": 256,
+    "learning_rate": 3.5e-4,
+    "train_steps": 13_700,
+    "num_warmup_steps": 0,
+    "steps_per_eval": 586,  # 150,000 examples
+    "stop_threshold": TARGET,
+}
+_LARGE = {
+    "vocab_size": 30_522,
+    "hidden_size": 1024,
+    "num_hidden_layers": 24,
+    "num_attention_heads": 16,
+    "intermediate_size": 4096,
+    "hidden_dropout_prob": 0.1,
+    "attention_probs_dropout_prob": 0.1,
+}
+
+
+def benchmark(params: BertSettings) -> Benchmark:
+    values = params.as_dict() | vars(params.bert_config)
+    deviations = [
+        f"{name} is {values[name]}, not {value}"
+        for name, value in (_FIXED | _LARGE | {"ema_decay": None, "max_eval_steps": None}).items()
+        if values[name] != value
+    ]
+    deviations += [
+        f"no {name} is given"
+        for name in ("init_checkpoint", "eval_file")
+        if not getattr(params, name)
+    ]
+    return Benchmark(
+        name="bert",
+        target=TARGET,
+        eval_examples=10_000,
+        hyperparameters=lambda replicas: _hyperparameters(params),
+        deviations=deviations,
+        counts_examples=True,
+    )
+
+
+def _hyperparameters(params: BertSettings) -> dict[str, Any]:
+    moments = {
+        "epsilon": params.epsilon,
+        "beta_1": params.beta_1,
+        "beta_2": params.beta_2,
+        "weight_decay_rate": params.weight_decay,
+    }
+    return {
+        "opt_name": params.optimizer,
+        "opt_base_learning_rate": params.learning_rate,
+        "opt_learning_rate_training_steps": params.total_steps,
+        "opt_learning_rate_warmup_steps": params.warmup_steps,
+        "num_warmup_steps": params.warmup_steps,
+        "start_warmup_step": 0,
+    } | {f"opt_{params.optimizer}_{name}": value for name, value in moments.items()}

@@ -1,0 +1,187 @@
+"""Fine-tunes BERT to find a question's answer in a passage: SQuAD 1.1 and 2.0.
+
+    python -m official.bert.run_squad --init_checkpoint google-bert/bert-base-uncased \\
+        --train_file train-v1.1.json --predict_file dev-v1.1.json --do_train --do_predict \\
+        --train_batch_size 12 --learning_rate 3e-5 --num_train_epochs 2 --output_dir runs/squad
+
+If predict_file has answers, the run reports exact match and F1.
+"""
+
+import logging
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tokenizers import Tokenizer
+
+from official.bert import export, pretrained, reports, squad_answers, squad_windows, synthetic
+from official.bert.optimization import optimizers
+from official.bert.pretrained import Basis
+from official.bert.settings import SMALL, implied
+from official.bert.squad_settings import SquadSettings
+from official.bert.squad_windows import Windows
+from official.bert.weight_names import NETWORK
+from official.models.bert import BertConfig, BertSpanLabeler, Features
+from official.models.transformer import MASKED
+from official.utils import (
+    EstimatorSpec,
+    Experiment,
+    InputError,
+    ModeKeys,
+    Networks,
+    Outcome,
+    Recipe,
+    Serving,
+    files,
+    model,
+)
+from official.utils.data import squad
+from official.utils.training.model_fn import ModelFn
+
+_log = logging.getLogger("official.bert.run_squad")
+
+
+def networks(params: SquadSettings) -> Networks:
+    return {NETWORK: BertSpanLabeler(pretrained.config_of(params))}
+
+
+def serving(params: SquadSettings, basis: Basis | None = None) -> Serving:
+    return export.serving(basis or Basis.of(params), "BertForQuestionAnswering")
+
+
+@model(
+    networks,
+    optimizers,
+    settings=SquadSettings,
+    serving_fn=serving,
+    warm_start_fn=pretrained.warm_start,
+)
+def squad_model_fn(
+    features: Features, labels: None, mode: ModeKeys, params: SquadSettings, networks: Networks
+) -> EstimatorSpec:
+    """As in the original, the labels are the features `start_positions` and `end_positions`."""
+    tokens = {name: features[name] for name in export.TOKEN_INPUTS}
+    starts, ends = networks[NETWORK](tokens, training=mode == ModeKeys.TRAIN)
+    padding = [[0, 0], [0, tf.maximum(0, params.max_seq_length - tf.shape(starts)[1])]]
+    predictions = {  # of one length, whatever the batch's bucket
+        "start_logits": tf.pad(starts, padding, constant_values=MASKED),
+        "end_logits": tf.pad(ends, padding, constant_values=MASKED),
+    }
+    passed_on = ["unique_ids"] if mode == ModeKeys.PREDICT else ["window"]
+    predictions |= {name: features[name] for name in passed_on if name in features}
+    if mode == ModeKeys.PREDICT:
+        return EstimatorSpec(mode, predictions)
+    start_loss = tf.nn.sparse_softmax_cross_entropy_with_logits(features["start_positions"], starts)
+    end_loss = tf.nn.sparse_softmax_cross_entropy_with_logits(features["end_positions"], ends)
+    return EstimatorSpec(mode, predictions, {NETWORK: (start_loss + end_loss) / 2})
+
+
+def model_fn_builder(
+    bert_config: BertConfig,
+    init_checkpoint: files.PathLike | None,
+    learning_rate: float,
+    num_train_steps: int | None,
+    num_warmup_steps: int | None,
+    use_tpu: bool = False,
+    use_one_hot_embeddings: bool = False,
+) -> ModelFn:
+    """The original's signature. Its last two arguments change no result, and are not needed."""
+    return squad_model_fn.with_defaults(
+        **pretrained.builder_defaults(
+            bert_config, init_checkpoint, learning_rate, num_train_steps, num_warmup_steps
+        )
+    )
+
+
+def scores(
+    dev: Windows, rows: dict[str, np.ndarray], labels: Any, params: SquadSettings
+) -> dict[str, float]:
+    both = zip(rows["start_logits"], rows["end_logits"], strict=True)
+    verdicts = squad_answers.verdicts(dev, dict(zip(rows["window"], both, strict=True)), params)
+    answered = [each for each in dev.questions if each.id in verdicts]
+    if not answered:
+        raise InputError("max_eval_steps ends before the last window of the first question")
+    texts = {name: verdict.text for name, verdict in verdicts.items()}
+    return squad.score_questions(answered, texts) | {"eval_examples": len(answered)}
+
+
+def outputs(dev: Windows | None, params: SquadSettings, outcome: Outcome) -> dict[str, str]:
+    texts = reports.eval_results(outcome.evaluation) if outcome.evaluation else {}
+    if dev and params.do_predict:
+        rows = outcome.predict(dev.input_fn(False, params.predict_batch_size, params))
+        logits = {n: (row["start_logits"], row["end_logits"]) for n, row in enumerate(rows)}
+        verdicts = squad_answers.verdicts(dev, logits, params).items()
+        contents: dict[str, Any] = {
+            "predictions.json": {name: each.text for name, each in verdicts},
+            "nbest_predictions.json": {name: each.n_best() for name, each in verdicts},
+        }
+        if params.version_2_with_negative:
+            contents["null_odds.json"] = {name: each.null_odds for name, each in verdicts}
+        texts |= {name: files.to_json(each, indent=2) + "\n" for name, each in contents.items()}
+    return texts
+
+
+def load(setting: str, tokenizer: Tokenizer, params: SquadSettings) -> Windows:
+    """The windows of `train_file` or of `predict_file`."""
+    is_train, path = setting == "train_file", getattr(params, setting)
+    if params.use_synthetic_data:
+        path, questions = (
+            "synthetic text",
+            synthetic.questions(tokenizer, 256 if is_train else 10, params.max_seq_length),
+        )
+    elif path or params.data_dir:
+        name = f"{'train' if is_train else 'dev'}-v{2.0 if params.version_2_with_negative else 1.1}"
+        path = path or files.join(params.data_dir, f"{name}.json")
+        questions = squad.read(path, verbose=params.verbose_logging)
+    else:
+        raise InputError(f"give {setting}")
+    if is_train or params.do_eval or any(each.is_labelled for each in questions):
+        squad.require_labels(questions, path)
+    impossible = next((each for each in questions if each.is_impossible), None)
+    if impossible and not params.version_2_with_negative:
+        raise InputError(
+            f"{path}, question {impossible.id}: has no answer; give version_2_with_negative"
+        )
+    windows = squad_windows.cut(questions, tokenizer, params)
+    _log.info(
+        "%s: %d questions read, %d truncated to %d tokens, in %d windows",
+        *(path, len(questions), windows.truncated.sum(), params.max_query_length),
+        len(windows.sequences),
+    )
+    windows.sequences.warn_of_unknowns(tokenizer, path)
+    return windows
+
+
+def plan(settings: SquadSettings) -> Experiment:
+    basis = Basis.of(settings, resuming=True)
+    params, tokenizer = basis.complete(settings), basis.require_tokenizer()
+    has_dev = params.do_eval or params.do_predict or params.predict_file
+    train = None if params.eval_only else load("train_file", tokenizer, params)
+    dev = load("predict_file", tokenizer, params) if has_dev else None
+    scored = dev if dev and dev.questions[0].is_labelled else None
+    if train:  # the original counts an epoch in questions, and so ends before its last windows
+        params = params.replace(num_train_examples=len(train.sequences))
+    return Experiment(
+        model_fn=squad_model_fn.with_data(
+            serving_fn=partial(serving, basis=basis),
+            score_fn=partial(scores, scored) if scored else None,
+        ),
+        params=params,
+        train_input_fn=train.input_fn(True, params.batch_size, params) if train else None,
+        eval_input_fn=scored.input_fn(False, params.eval_batch_size, params) if scored else None,
+        dataset_name="SQuAD",
+        metric="f1",
+        eval_examples=len(scored.questions) if scored else None,
+        raw_examples=scored.sequences.first(3, params) if scored else None,
+        files=basis.to_files(),
+        outputs=partial(outputs, dev, params),
+    )
+
+
+recipe = Recipe(
+    SquadSettings, plan, small=SMALL | {"max_query_length": 8, "doc_stride": 8}, implied=implied
+)
+
+if __name__ == "__main__":
+    recipe.main()

@@ -1,0 +1,24 @@
+"""A command whose flags are a settings class."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from official.utils.flags import command_line
+from official.utils.flags.settings import Settings
+from official.utils.logs import console
+
+
+def run(
+    cls: type[Settings],
+    function: Callable[[dict[str, Any]], object],
+    arguments: Sequence[str] | None,
+    about: str | None,
+) -> None:
+    """Calls `function` with what the flags set, and turns a failure into a line and a status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(arguments):
+        print(f"{(about or '').strip()}\n\nFlags:\n{command_line.help_text(cls)}")
+        return
+    with console.program():
+        function(command_line.overrides_from_arguments(cls, arguments))
