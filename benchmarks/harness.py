@@ -51,7 +51,7 @@ def compare(contenders: Sequence[Contender], rounds: int) -> None:
             rates[index].append(rate)
             peaks[index] = max(peaks[index], peak)
             print(f"{contender.name}: {rate:.1f}", file=sys.stderr)
-    print("| Set-up | Images/s, median (range) | Ours over it | Peak memory |\n|---|---|---|---|")
+    print("| Set-up | Examples/s, median (range) | Ours over it | Peak memory |\n|---|---|---|---|")
     for contender, own, peak in zip(contenders, rates, peaks, strict=True):
         ratios = [ours / theirs for ours, theirs in zip(rates[0], own, strict=True)]
         ratio = "" if own is rates[0] else _spread(ratios, ".2f")

@@ -3,11 +3,15 @@
     python -m benchmarks.speed resnet20 --data_dir CIFAR10_BINARY_DIR
     python -m benchmarks.speed resnet50 --steps 10
     python -m benchmarks.speed jpeg --data_dir CLASS_FOLDERS
+    python -m benchmarks.speed bert_tiny --data_dir MRPC_DIR --steps 100
+    python -m benchmarks.speed bert_base --data_dir MRPC_DIR --steps 5
 
 It needs the `compare` extra.
 """
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 
 from benchmarks.harness import TUNED_ALLOCATOR, Contender, compare
 
@@ -43,7 +47,26 @@ def jpeg(data_dir: str, steps: int) -> list[Contender]:
     ]
 
 
-SUITES = {"resnet20": resnet20, "resnet50": resnet50, "jpeg": jpeg}
+def bert(name: str, data_dir: str, steps: int) -> list[Contender]:
+    """Fine-tuning on MRPC."""
+    shared = ["--data_dir", data_dir, "--batch_size", 32, "--init_checkpoint", name]
+    ours = [*shared, "--task_name", "mrpc", "--do_train", "--num_gpus", 0, "--mts", steps + 1]
+    peer = "transformers on PyTorch, dynamic padding, fused AdamW, tuned allocator"
+    return [
+        Contender("run_classifier", "official.bert.run_classifier", ours),
+        Contender(
+            peer, "benchmarks.peers.torch_bert", [*shared, "--steps", steps], TUNED_ALLOCATOR
+        ),
+    ]
+
+
+SUITES: dict[str, Callable[[str, int], list[Contender]]] = {
+    "resnet20": resnet20,
+    "resnet50": resnet50,
+    "jpeg": jpeg,
+    "bert_tiny": partial(bert, "google/bert_uncased_L-2_H-128_A-2"),
+    "bert_base": partial(bert, "google-bert/bert-base-uncased"),
+}
 
 
 def main() -> None:

@@ -159,7 +159,7 @@ class BertPretrainer(keras.Model):
         self.encoder = BertEncoder(config, skip_padding=True)
         with keras.name_scope("masked_lm"):
             self.transform = _dense(config, size, size, "transform", _activation(config))
-            self.norm = _norm(config, "norm")
+            self.norm = _norm(config, "norm", rank=3)
             self.word_bias = keras.Variable(tf.zeros([config.vocab_size]), name="bias")
         self.next_sentence = _dense(config, size, 2, "next_sentence")
         self.built = True
@@ -252,9 +252,9 @@ def _dense(
     return layer
 
 
-def _norm(config: BertConfig, name: str) -> keras.Layer:
+def _norm(config: BertConfig, name: str, rank: int = 2) -> keras.Layer:
     layer = keras.layers.LayerNormalization(epsilon=config.layer_norm_eps, name=name)
-    layer.build((None, config.hidden_size))
+    layer.build((*[None] * (rank - 1), config.hidden_size))
     return layer
 
 

@@ -1,5 +1,6 @@
 import gzip
 import hashlib
+import json
 import os
 import pickle
 import struct
@@ -74,3 +75,9 @@ def write_mnist(folder, *, zipped=False):
             name = f"{prefix}-{kind}-idx{array.ndim}-ubyte" + ".gz" * zipped
             Path(folder, name).write_bytes(gzip.compress(content) if zipped else content)
     return images, labels
+
+
+def write_squad(path, questions_by_passage):
+    paragraphs = [{"context": text, "qas": qas} for text, qas in questions_by_passage.items()]
+    path.write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
+    return path

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -10,10 +11,13 @@ from typing import Any, NamedTuple
 from official.utils import files
 from official.utils.errors import InputError
 
+_log = logging.getLogger(__name__)
+
 EXTENSIONS = (".tsv", ".csv", ".jsonl")
 MAX_BYTES = 2**31
 
-_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_QUOTED = r'"(?:[^"]++|"")*+"'
+_QUOTED_CELL = rf"(?<![^\t\n]){_QUOTED}(?![^\t\n])"
 
 
 class Row(NamedTuple):
@@ -55,29 +59,29 @@ def _is_formula(cell: str) -> bool:
 def _tsv_rows(path: str, text: str) -> list[Row]:
     """GLUE's files quote nothing and have lone quotes; spreadsheets and pandas quote as in CSV."""
     plain = _not_blank(Row(n, line.split("\t")) for n, line in enumerate(text.split("\n"), 1))
-    if not plain or '"' not in text:
+    if '"' not in text or '"' in re.sub(_QUOTED_CELL, "", text):
         return plain
-    if _first_ragged(plain):  # perhaps a quoted cell holds a tab or a line break
-        try:
-            quoted = _quoted_rows(path, text, "\t")
-        except InputError:
-            return plain
-        return plain if _first_ragged(quoted) or not _is_well_quoted(text) else quoted
-    with_quotes = [cell for row in plain for cell in row.cells if '"' in cell]
-    by_a_writer = len(with_quotes) >= len(plain) or any('""' in cell for cell in with_quotes)
-    if by_a_writer and all(map(_QUOTED.fullmatch, with_quotes)):
-        return _quoted_rows(path, text, "\t")
-    return plain
-
-
-def _is_well_quoted(text: str) -> bool:
-    """Whether every quote belongs to a cell that is quoted whole."""
-    return '"' not in re.sub(rf"(?<![^\t\n]){_QUOTED.pattern}(?![^\t\n])", "", text)
+    quoted = _quoted_rows(path, text, "\t")
+    if _first_ragged(quoted):
+        return plain
+    if _first_ragged(plain):  # so a quoted cell holds a tab or a line break
+        return quoted
+    if len(quoted) != len(plain):
+        line = next(row.line for row in plain if "".join(row.cells).count('"') % 2)
+        _log.warning(
+            "%s, line %d: a quote may open a cell of several lines, but each line is read as a "
+            "row; if that is wrong, save the file as .csv",
+            *(path, line),
+        )
+        return plain
+    # A writer quotes a cell for the quotes in it, or else it quotes every text.
+    is_by_a_writer = '""' in text or all('"' in "".join(row.cells) for row in plain)
+    return quoted if is_by_a_writer else plain
 
 
 def _csv_rows(path: str, text: str) -> list[Row]:
     """Spreadsheets in many countries put semicolons between cells."""
-    header = _QUOTED.sub("", text.lstrip().partition("\n")[0])
+    header = re.sub(_QUOTED, "", text.lstrip().partition("\n")[0])
     return _quoted_rows(path, text, max(",;\t", key=header.count))
 
 

@@ -1,6 +1,5 @@
 import json
 import math
-import re
 from unittest import mock
 
 import pytest
@@ -10,34 +9,8 @@ from official.utils import Diverged, InputError
 from official.utils.errors import ZooError
 from official.utils.mlperf import score
 from tests import toy
-from tests.helpers import python
 from tests.images import write_folders
-
-
-def events(path, key):
-    lines = (json.loads(line.removeprefix(":::MLLOG ")) for line in path.read_text().splitlines())
-    return [line for line in lines if line["key"] == key]
-
-
-def values(path, key):
-    return [event["value"] for event in events(path, key)]
-
-
-def status(path):
-    (stop,) = events(path, "run_stop")
-    return stop["metadata"]["status"]
-
-
-def complaints(path):
-    """The real compliance checker's exit status, and what it objects to."""
-    module = "mlperf_logging.compliance_checker"
-    process = python("-m", module, "--usage=training", "--ruleset=4.0.0", path, cwd=path.parent)
-    output = "".join(process.communicate(timeout=120))
-    return (
-        process.returncode,
-        set(re.findall(r"WARNING - .*|Failed checks.*|ERROR - (?!FAILED).*", output)),
-        output,
-    )
+from tests.mlperf import complaints, events, status, values
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,8 @@
 import keras
+import numpy as np
 import pytest
 
-from official.utils.training.optimizers import Lars, Momentum
+from official.utils.training.optimizers import AdamWeightDecay, Lamb, Lars, Momentum
 from official.utils.training.schedules import piecewise, with_warmup
 
 
@@ -26,6 +27,27 @@ def test_lars_scales_kernels_by_their_trust_ratio_and_leaves_biases_plain():
     rate = 2 * 0.1 * 5 / (1 + 0.2 * 5)
     assert kernel[0] == pytest.approx([3 - rate * 0.6, 4 - rate * 1.8])
     assert weight_after(Lars(2.0, 0.5, l2=0.2), [[1.0], [1.0]], start=[3.0]) == [3 - 2 - 3]
+
+
+def test_berts_adam_has_no_bias_correction_and_decays_only_kernels():
+    step = 0.1 * 2 / (np.sqrt(0.001 * 4) + 1e-6)
+    kernel = weight_after(AdamWeightDecay(0.1), [[[2.0]]], start=[[3.0]])
+    assert kernel[0] == pytest.approx([3 - 0.1 * (step + 0.01 * 3)], rel=1e-5)
+    bias = weight_after(AdamWeightDecay(0.1), [[2.0]], start=[3.0])
+    assert bias == pytest.approx([3 - 0.1 * step], rel=1e-5)
+
+
+def test_the_global_norm_is_clipped_before_the_moments():
+    optimizer = AdamWeightDecay(0.1, global_clipnorm=1.0)
+    weight_after(optimizer, [[30.0, 40.0]], start=[0.0, 0.0])
+    assert optimizer.means[0].numpy() == pytest.approx([0.06, 0.08])
+
+
+def test_lamb_moves_a_kernel_by_a_share_of_its_norm_and_leaves_biases_to_adam():
+    kernel = weight_after(Lamb(0.1, decay_rate=0.5), [[[2.0, -7.0]]], start=[[3.0, 4.0]])
+    step = np.array([1 + 0.5 * 3, -1 + 0.5 * 4])
+    assert kernel[0] == pytest.approx([3, 4] - 0.1 * 5 * step / np.linalg.norm(step), rel=1e-4)
+    assert weight_after(Lamb(0.1), [[2.0], [2.0]], start=[3.0]) == pytest.approx([2.8], rel=1e-4)
 
 
 def test_warmup_replaces_the_first_steps():

@@ -1,0 +1,157 @@
+import json
+
+import pytest
+import tensorflow as tf
+
+from official.bert import tasks
+from official.utils import InputError
+from official.utils.data import tfds
+
+NLI_HEADER = "index\t" + "x\t" * 7 + "sentence1\tsentence2"
+NLI_ROW = "7\t" + "x\t" * 7 + 'a "b\tc'
+GLUE = {
+    "cola": ('gj04\t1\t\ta "b', 'index\tsentence\n7\ta "b', None, "1"),
+    "sst2": ('sentence\tlabel\na "b\t1', 'index\tsentence\n7\ta "b', None, "1"),
+    "mrpc": (
+        '\ufeffQuality\t#1 ID\t#2 ID\t#1 String\t#2 String\n1\t5\t6\ta "b\tc',
+        'index\t#1 ID\t#2 ID\t#1 String\t#2 String\n7\t5\t6\ta "b\tc',
+        *("c", "1"),
+    ),
+    "mnli": (
+        f"{NLI_HEADER}\tlabel1\tgold_label\n{NLI_ROW}\tentailment\tneutral",
+        f"{NLI_HEADER}\n{NLI_ROW}",
+        *("c", "neutral"),
+    ),
+}
+
+
+def contents(examples):
+    return [(each.guid, each.text_a, each.text_b, each.label) for each in examples]
+
+
+@pytest.mark.parametrize("name", GLUE)
+def test_glue_layouts_with_and_without_a_header(tmp_path, name):
+    labelled, test, second, label = GLUE[name]
+    processor = tasks.PROCESSORS[name]()
+    folder = tmp_path / processor.name
+    folder.mkdir()
+    for keep in (slice(None), slice(-1, None)):
+        for split, text in (("train", labelled), (processor.test_splits[0], test)):
+            (folder / f"{split}.tsv").write_text("\r\n".join(text.split("\n")[keep]) + "\r\n\r\n")
+        assert contents(processor.get_train_examples(folder)) == [("0", 'a "b', second, label)]
+        assert contents(processor.get_test_examples(tmp_path)) == [("7", 'a "b', second, None)]
+    assert label in processor.get_labels()
+
+
+def test_a_file_of_another_task_is_named(tmp_path):
+    (tmp_path / "train.tsv").write_text(GLUE["sst2"][0])
+    with pytest.raises(InputError, match="train.tsv, line 1: 2 columns, but expected 5 or more"):
+        tasks.MrpcProcessor().get_train_examples(tmp_path)
+    with pytest.raises(InputError, match="dev.tsv: no such file"):
+        tasks.MrpcProcessor().get_dev_examples(tmp_path)
+
+
+def test_xnli_keeps_to_its_language(tmp_path):
+    (tmp_path / "multinli").mkdir()
+    (tmp_path / "multinli/multinli.train.sw.tsv").write_text(
+        "premise\thypo\tlabel\na\tb\tcontradictory"
+    )
+    rows = [f"{code}\tneutral\t\t\t\t\t{code} a\tb" for code in ("en", "sw")]
+    (tmp_path / "xnli.dev.tsv").write_text("\n".join(["language\tgold_label" + "\tx" * 6, *rows]))
+    processor = tasks.XnliProcessor("sw")
+    assert contents(processor.get_train_examples(tmp_path)) == [("0", "a", "b", "contradiction")]
+    assert contents(processor.get_dev_examples(tmp_path)) == [("0", "sw a", "b", "neutral")]
+    with pytest.raises(InputError, match="no rows of xnli_language zh; it has en, sw"):
+        tasks.XnliProcessor().get_dev_examples(tmp_path)
+
+
+def test_glue_from_tfds(tmp_path):
+    library = tfds._tfds()
+    features = {"sentence1": library.features.Text(), "sentence2": library.features.Text()}
+    features["label"] = library.features.ClassLabel(names=["not_equivalent", "equivalent"])
+    rows = {"sentence1": ["a", "é"], "sentence2": ["b", "d"], "label": [1, 0], "idx": [1, 0]}
+    library.dataset_builders.store_as_tfds_dataset(
+        "glue",
+        "2.0.0",
+        library.features.FeaturesDict(features | {"idx": tf.int32}),
+        {"validation": tf.data.Dataset.from_tensor_slices(rows)},
+        config="mrpc",
+        data_dir=tmp_path,
+    )
+    found = tasks.MrpcProcessor().get_dev_examples(tmp_path)
+    assert contents(found) == [("0", "é", "d", "0"), ("1", "a", "b", "1")]
+
+
+def test_the_real_glue_files_load_whole(real_data):
+    sizes = {"mrpc": (3668, 408, 1725), "cola": (8551, 1043, 1063), "sst2": (67349, 872, 1821)}
+    for name, expected in sizes.items():
+        splits = [
+            tasks.PROCESSORS[name]().read(real_data("glue"), s) for s in ("train", "dev", "test")
+        ]
+        assert tuple(map(len, splits)) == expected
+        assert set(tasks.label_ids(splits[0] + splits[1], ["0", "1"])) == {0, 1}
+    assert len(tasks.MnliProcessor().read(real_data("glue"), "dev_mismatched")) == 5
+    assert len(tasks.XnliProcessor("ur").get_dev_examples(real_data("xnli"))) == 2490
+
+
+CUSTOM = {
+    "train.tsv": "Label\tTEXT\ttext_pair\n10\tone, two\tx\n9\tthree\t\n",
+    "train.csv": 'Label,Text,Text_Pair\n10,"one, two",x\n9,three,\n',
+    "Train.JSONL": '{"label": 10, "text": "one, two", "text_pair": "x"}\n'
+    '{"label": 9, "text": "three"}',
+}
+
+
+@pytest.mark.parametrize("name", CUSTOM)
+def test_custom_files_in_each_format(tmp_path, name):
+    (tmp_path / name).write_text(CUSTOM[name])
+    processor = tasks.CustomProcessor()
+    found = contents(processor.get_train_examples(tmp_path))
+    assert found == [("0", "one, two", "x", "10"), ("1", "three", "", "9")]
+    assert processor.get_labels() == ["9", "10"]
+
+
+def test_custom_columns_by_other_names(tmp_path):
+    row = {"key": "k1", "q": "one", "a": "two", "verdict": "yes", "text": "not this"}
+    for split in ("dev", "test"):
+        (tmp_path / f"{split}.jsonl").write_text(json.dumps(row))
+    processor = tasks.CustomProcessor("Q", "a", "verdict", "key")
+    assert contents(processor.get_dev_examples(tmp_path)) == [("0", "one", "two", "yes")]
+    assert contents(processor.get_test_examples(tmp_path)) == [("k1", "one", "two", None)]
+
+
+@pytest.mark.parametrize("header", ["text\n", ""])
+def test_five_rows_to_predict_are_five_with_or_without_a_header(tmp_path, header):
+    (tmp_path / "test.tsv").write_text(header + "\n".join("abcde"))
+    found = tasks.CustomProcessor().get_test_examples(tmp_path)
+    assert [(each.guid, each.text_a) for each in found] == list(zip("01234", "abcde", strict=True))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("body\tlabel\na\tx\n", "line 1: 0 columns are named 'text'.*--text_column"),
+        ("text\tlabel\tLabel\na\tx\ty\n", "2 columns are named 'label'"),
+        ("text\tlabel\na\tx\nb\t \n", "line 3: the label is empty"),
+        ("text\tlabel\na\tx\nb\tx\n", "1 labels; there must be 2 to"),
+        ("text\tlabel\na\tSpam\nb\tham\nc\tspam\n", "line 4: .*look like one class"),
+        ("text\tlabel\na\t1\nb\t0\nc\t1.0\n", "line 4: .*look like one class"),
+        ("text\tlabel\n", "a header and no rows"),
+    ],
+)
+def test_bad_custom_files_are_named(tmp_path, text, message):
+    (tmp_path / "train.tsv").write_text(text)
+    with pytest.raises(InputError, match=f"train.tsv.*{message}"):
+        tasks.CustomProcessor().get_train_examples(tmp_path)
+
+
+def test_custom_splits_must_agree_and_be_unambiguous(tmp_path):
+    (tmp_path / "train.tsv").write_text(CUSTOM["train.tsv"])
+    (tmp_path / "dev.tsv").write_text("text\tlabel\na\t9\n")
+    processor = tasks.CustomProcessor()
+    processor.get_train_examples(tmp_path)
+    with pytest.raises(InputError, match="dev.tsv, line 1: 0 columns are named 'text_pair'"):
+        processor.get_dev_examples(tmp_path)
+    (tmp_path / "train.csv").write_text(CUSTOM["train.csv"])
+    with pytest.raises(InputError, match="it has .*train.tsv and .*train.csv"):
+        processor.get_train_examples(tmp_path)
