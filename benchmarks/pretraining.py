@@ -51,7 +51,7 @@ def main() -> None:
         run_pretraining.PretrainingSettings.create({"init_checkpoint": TINY})
     )
     for name, text in basis.to_files().items():
-        (folder / name).write_text(text)
+        (folder / Path(name).name).write_text(text)
     vocabulary = {"vocab_file": folder / "vocab.txt"}
     for split in ("train", "dev"):
         write_text(options.squad_dir / f"{split}-v1.1.json", folder / f"{split}.txt")

@@ -16,6 +16,8 @@ join = tf.io.gfile.join
 
 PathLike = str | os.PathLike[str]
 TEMPORARY_SUFFIX = ".tmp"
+MAX_LINE_BYTES = 2**24
+_CHUNK_BYTES = 2**20
 
 
 @contextmanager
@@ -85,8 +87,16 @@ def read_text(path: str, *, limit: int = 2**30) -> str:
 def lines(path: str) -> Iterator[str]:
     """Those of a UTF-8 file of any size, without their endings."""
     with _reading(path), tf.io.gfile.GFile(path, "rb") as file:
-        for number, line in enumerate((part for each in file for part in each.splitlines()), 1):
-            yield _decode(line, path, number)
+        number, rest = 1, b""
+        while chunk := file.read(_CHUNK_BYTES):  # GFile.readline would delete each \r
+            *whole, rest = (rest + chunk).splitlines(keepends=True)
+            for line in whole:
+                yield _decode(line, path, number).rstrip("\r\n")
+                number += 1
+            if len(rest) > MAX_LINE_BYTES:
+                raise InputError(f"{path}, line {number}: longer than {MAX_LINE_BYTES:,} bytes")
+        if rest:
+            yield _decode(rest, path, number).rstrip("\r\n")
 
 
 def _decode(content: bytes, path: str, first_line: int = 1) -> str:

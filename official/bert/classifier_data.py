@@ -10,8 +10,9 @@ from tokenizers import Tokenizer
 
 from official.bert import classifier_features, sources, synthetic, tasks
 from official.bert.classifier_settings import ClassifierSettings
+from official.bert.custom_task import CustomProcessor
 from official.bert.sequences import Sequences
-from official.bert.tasks import CustomProcessor, DataProcessor, InputExample
+from official.bert.tasks import DataProcessor, InputExample
 from official.utils import InputError, files
 from official.utils.training import run_folder
 from official.utils.training.feed import InputFn
@@ -74,7 +75,7 @@ def _processor(settings: ClassifierSettings, tokenizer: Tokenizer) -> DataProces
     if settings.use_synthetic_data:
         return _SyntheticProcessor(tokenizer, settings.max_seq_length)
     if settings.task_name is None:
-        raise InputError(f"give task_name: one of {', '.join(tasks.PROCESSORS)}")
+        raise InputError(f"give task_name: one of {', '.join(tasks.PROCESSORS)} or custom")
     if settings.task_name == "custom":
         return CustomProcessor(**settings.columns, is_pair=settings.has_text_pairs)
     if settings.task_name == "xnli":

@@ -1,14 +1,16 @@
 """The settings of run_classifier."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, PositiveInt
 
-from official.bert.settings import FineTuningSettings
-from official.utils import Scope, setting
+from official.bert.settings import FineTuningSettings, implied
+from official.utils import InputError, Scope, setting
 from official.utils.flags.run_settings import free
 from official.utils.flags.settings import Path
+from official.utils.training import run_folder
 
 _COLUMNS = ("text_column", "text_pair_column", "label_column", "id_column")
 
@@ -24,6 +26,8 @@ TaskName = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifierSettings(FineTuningSettings):
+    remembered: ClassVar[tuple[str, ...]] = ("id_column",)
+
     task_name: TaskName | None = setting(None, "cola, mrpc, mnli, xnli, sst2 or custom.")
     xnli_language: str = setting("zh", "XNLI's language.")
     text_column: str = setting("text", "The custom task's text.")
@@ -32,6 +36,9 @@ class ClassifierSettings(FineTuningSettings):
     id_column: str = free("id", "A test row's id. Without one, rows are numbered from 0.")
     metric: Literal["accuracy", "f1", "matthews"] | None = setting(
         None, "What stop_threshold and patience go by. Unset: matthews for cola, else accuracy."
+    )
+    positive_label: str | None = setting(
+        None, "The class that F1 is for. Unset: the later of two, or the mean over more."
     )
     label_names: tuple[str, ...] = setting(("0", "1"), "In order.", scope=Scope.MODEL, flag=False)
     has_text_pairs: bool | None = setting(None, "In the custom task's files.", flag=False)
@@ -46,5 +53,27 @@ class ClassifierSettings(FineTuningSettings):
         )
 
     @property
+    def positive_class(self) -> int | None:
+        if self.positive_label is None:
+            return 1 if len(self.label_names) == 2 else None
+        if self.positive_label not in self.label_names:
+            raise InputError(
+                f"positive_label {self.positive_label!r} is none of {self.label_names!s:.200}"
+            )
+        return self.label_names.index(self.positive_label)
+
+    @property
     def columns(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _COLUMNS}
+
+
+def implied_for_classifier(settings: ClassifierSettings) -> Mapping[str, Any]:
+    """A custom task's model that is only applied reads its columns as it did in training."""
+    values = implied(settings)
+    if settings.do_train or settings.task_name != "custom" or not settings.init_checkpoint:
+        return values
+    source = run_folder.settings_beside(settings.init_checkpoint)
+    return {
+        **values,
+        **{name: source[name] for name in (*_COLUMNS, "has_text_pairs") if name in source},
+    }

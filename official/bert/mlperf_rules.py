@@ -9,7 +9,6 @@ TARGET = 0.72
 _FIXED = {"optimizer": "lamb", "max_seq_length": 512, "max_predictions_per_seq": 76}
 RECIPE = _FIXED | {
     "mlperf_division": "closed",
-    "do_train": True,
     "batch_size": 256,
     "learning_rate": 3.5e-4,
     "train_steps": 13_700,

@@ -32,9 +32,11 @@ def load_pretrained(name: files.PathLike) -> tuple[BertEncoder, Tokenizer]:
     tokenizer = choose_tokenizer(source, None, None)
     config = _config_of(source, None)
     if config is None or tokenizer is None:
-        raise InputError(f"{name} needs {source.config_name} and vocab.txt beside it")
-    encoder = BertEncoder(config)
-    start = WarmStart(os.fspath(name), read=source.weights, heads=weight_names.HEADS)
+        raise InputError(f"{source.folder} needs a {source.config_name} and a vocab.txt")
+    encoder, weights = BertEncoder(config), source.weights()
+    if not any(each.startswith(weight_names.POOLER) for each in weights):
+        _log.warning("%s has no pooler, so pooled_output is untrained", name)
+    start = WarmStart(os.fspath(name), read=lambda: weights, heads=weight_names.HEADS)
     start.load_into({weight_names.NETWORK: encoder})
     return encoder, tokenizer
 
@@ -69,12 +71,12 @@ class Basis:
         return self.tokenizer
 
     def complete(self, settings: S) -> S:
-        vocabulary = tokenization.digest(self.tokenizer) if self.tokenizer else None
-        return settings.replace(bert_config=self.config, vocabulary=vocabulary)
+        return settings.replace(bert_config=self.config)
 
     def to_files(self) -> dict[str, str]:
         of_tokenizer = tokenization.to_files(self.tokenizer) if self.tokenizer else {}
-        return {sources.CONFIG_FILE: self.config.to_json_string()} | of_tokenizer
+        texts = {sources.CONFIG_FILE: self.config.to_json_string()} | of_tokenizer
+        return {f"{sources.RUN_ASSETS}/{name}": text for name, text in texts.items()}
 
 
 def config_of(params: BertSettings) -> BertConfig:
@@ -124,6 +126,12 @@ def choose_tokenizer(
         tokens, options = tokenization.read_tokenizer_file(path)
     if source and source.find(tokenization.OPTIONS_FILE):
         options |= hub_files.read_json(source.folder, tokenization.OPTIONS_FILE)
+    if source and source.find(tokenization.ADDED_FILE):
+        added = hub_files.read_json(source.folder, tokenization.ADDED_FILE).keys() - set(
+            tokens or ()
+        )
+        if added:
+            raise InputError(f"{origin}: added tokens, such as {min(added)!r}, are not supported")
     if vocab_file:
         given = tokenization.read_vocabulary(vocab_file)
         if tokens and _ids(tokens) != _ids(given):
@@ -131,10 +139,11 @@ def choose_tokenizer(
         tokens, origin = given, origin if tokens else vocab_file
     if tokens is None:
         return None
+    proof = "" if "do_lower_case" in options else ", going by the capitals in its vocabulary"
     lower = options.setdefault("do_lower_case", not tokenization.has_capitals(tokens))
     if do_lower_case not in (None, lower):
         casing = "uncased" if lower else "cased"
-        raise InputError(f"do_lower_case is {do_lower_case}, but {origin} is {casing}")
+        raise InputError(f"do_lower_case is {do_lower_case}, but {origin} is {casing}{proof}")
     return tokenization.create(tokens, options)
 
 

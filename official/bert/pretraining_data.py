@@ -12,7 +12,7 @@ from official.bert.pretraining_examples import ExampleMaker, ExampleSettings
 from official.bert.pretraining_settings import PretrainingSettings
 from official.bert.records import Records, Spec, serialize
 from official.models.bert import BertConfig, Features
-from official.utils import InputContext, InputError, files
+from official.utils import InputContext, files
 from official.utils.data.buckets import bucket_length
 
 INPUTS = (*TOKEN_INPUTS, "masked_lm_positions")
@@ -41,16 +41,8 @@ class PretrainingData:
 def load(
     patterns: Sequence[str], config: BertConfig, params: PretrainingSettings
 ) -> PretrainingData:
-    paths = files.expand(patterns)
-    data = PretrainingData(Records.open(paths, _spec(params)), params)
-    sample = data.first(256)
-    largest = max(sample["input_ids"].max(), sample["masked_lm_ids"].max())
-    if largest >= config.vocab_size:
-        raise InputError(
-            f"{paths[0]} has the token id {largest}, but vocab_size is {config.vocab_size}: the "
-            "records were made with another vocabulary"
-        )
-    return data
+    records = Records.open(files.expand(patterns), _spec(params), config.vocab_size)
+    return PretrainingData(records, params)
 
 
 def make_synthetic(config: BertConfig, params: PretrainingSettings, count: int) -> PretrainingData:

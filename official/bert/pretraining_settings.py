@@ -12,7 +12,7 @@ from official.utils import RunSettings, setting
 from official.utils.flags.run_settings import free
 from official.utils.flags.settings import Path, Paths
 
-_EVALUATED_TRAINING_BATCHES = 100
+_FEWEST_STEPS_BETWEEN_EVALS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,9 +27,17 @@ class PretrainingSettings(BertSettings):
     model_dir: Path = "runs/bert_pretraining"
     train_steps: PositiveInt | None = 100_000
 
+    @property
+    def steps_between_evals(self) -> int:
+        """Unless asked for, the short epochs of a small text do not each cost a checkpoint."""
+        is_asked = self.steps_per_eval or self.epochs_between_evals != 1
+        return max(super().steps_between_evals, 1 if is_asked else _FEWEST_STEPS_BETWEEN_EVALS)
+
 
 def implied_for_pretraining(settings: PretrainingSettings) -> Mapping[str, Any]:
-    values = dict(implied(settings))
-    if settings.eval_file:
-        return values | {"do_eval": True}
-    return values | ({"max_eval_steps": _EVALUATED_TRAINING_BATCHES} if settings.input_file else {})
+    """A named recipe trains, unless it is only asked to evaluate."""
+    do_train = settings.do_train or bool(
+        settings.recipe and not (settings.do_eval or settings.eval_only)
+    )
+    values = {**implied(settings.replace(do_train=do_train)), "do_train": do_train}
+    return values | ({"do_eval": True} if settings.eval_file else {})

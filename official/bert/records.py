@@ -56,10 +56,10 @@ class Records:
     spec: Spec
 
     @classmethod
-    def open(cls, paths: Sequence[str], spec: Spec) -> "Records":
-        """Compares each file's first record with `spec`."""
+    def open(cls, paths: Sequence[str], spec: Spec, vocab_size: int | None = None) -> "Records":
+        """Checks each file's first and last record."""
         index = RecordIndex(paths)
-        for number in index.firsts():
+        for number in index.ends():
             try:
                 example = tf.train.Example.FromString(index.read(number).numpy())
             except Exception as error:  # TensorFlow's and protobuf's
@@ -74,6 +74,12 @@ class Records:
                         f"{index.describe(number)}: {name} has {len(stored.value)} values, not "
                         f"{length}" + (f"; set {flag} as it was written" if stored.value else "")
                     )
+            largest = max(example.features.feature["input_ids"].int64_list.value)
+            if vocab_size and largest >= vocab_size:
+                raise InputError(
+                    f"{index.describe(number)}: has the token id {largest}, but vocab_size is "
+                    f"{vocab_size}; it was made with another vocabulary"
+                )
         return cls(len(index), index.read, spec)
 
     def batches(
@@ -96,7 +102,7 @@ class Records:
         serialized = numbers.unbatch().map(
             lambda number, seed: self.read(number), num_parallel_calls=8, deterministic=True
         )
-        length = batch_size // context.num_shards
+        length = max(1, batch_size // context.num_shards)
         return serialized.batch(length, drop_remainder=is_training).map(self._parse)
 
     def _parse(self, batch: tf.Tensor) -> dict[str, tf.Tensor]:

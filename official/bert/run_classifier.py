@@ -7,6 +7,7 @@
 With `--task_name custom`, data_dir holds your own train, dev and test files.
 """
 
+import itertools
 import logging
 from functools import partial
 from typing import Any
@@ -20,13 +21,13 @@ from official.bert.classifier_features import (
     file_based_convert_examples_to_features,
     file_based_input_fn_builder,
 )
-from official.bert.classifier_settings import ClassifierSettings
+from official.bert.classifier_settings import ClassifierSettings, implied_for_classifier
+from official.bert.custom_task import CustomProcessor
 from official.bert.optimization import optimizers
 from official.bert.pretrained import Basis
-from official.bert.settings import SMALL, implied
+from official.bert.settings import SMALL
 from official.bert.tasks import (
     ColaProcessor,
-    CustomProcessor,
     DataProcessor,
     InputExample,
     MnliProcessor,
@@ -70,6 +71,10 @@ __all__ = [
 
 _log = logging.getLogger("official.bert.run_classifier")
 
+_TEST_FILES = [
+    (f"test_results{each}.tsv", f"predictions{each}.tsv") for each in ("", "_mismatched")
+]
+
 
 def networks(params: ClassifierSettings) -> Networks:
     return {NETWORK: BertClassifier(pretrained.config_of(params), len(params.label_names))}
@@ -85,12 +90,15 @@ def scores(
 ) -> dict[str, float]:
     """Of MNLI's two dev sets, the matched one has the plain names."""
     is_main = rows.get("dev_set", np.zeros_like(rows["classes"])) == 0
-    is_right = rows["classes"] == rows["label_ids"]
-    f1, matthews = f1_and_matthews(
-        rows["label_ids"][is_main], rows["classes"][is_main], len(params.label_names)
-    )
-    others = {} if is_main.all() else {"mismatched_accuracy": is_right[~is_main].mean()}
-    return {"accuracy": is_right[is_main].mean(), "f1": f1, "matthews": matthews} | others
+    classes, truths = rows["classes"], rows["label_ids"]
+    f1, matthews = f1_and_matthews(truths[is_main], classes[is_main], params.positive_class)
+    found = {"accuracy": np.mean((classes == truths)[is_main]), "f1": f1, "matthews": matthews}
+    if is_main.all():
+        return found
+    return found | {
+        "mismatched_accuracy": np.mean((classes == truths)[~is_main]),
+        **dict.fromkeys(("loss", "cross_entropy"), rows["cross_entropy"][is_main].mean()),
+    }
 
 
 @model(
@@ -115,7 +123,10 @@ def classifier_model_fn(
     spec = classifier_spec(mode, logits, labels, network=NETWORK)
     if mode != ModeKeys.EVAL:
         return spec
-    for_scores = {"classes": spec.predictions["classes"], "label_ids": tf.reshape(labels, [-1])}
+    for_scores = {
+        "cross_entropy": spec.metrics["cross_entropy"],
+        "label_ids": tf.reshape(labels, [-1]),
+    }
     for_scores |= {"dev_set": features["dev_set"]} if "dev_set" in features else {}
     return EstimatorSpec(mode, {**spec.predictions, **for_scores}, spec.losses, spec.metrics)
 
@@ -148,15 +159,15 @@ def outputs(data: TaskData, params: ClassifierSettings, outcome: Outcome) -> dic
             | {name: evaluation[name] for name in ("global_step", "loss")}
             | {"rows_read": len(data.dev.examples), "rows_truncated": data.dev.truncated}
         )
-    for test, suffix in zip(data.tests, ("", "_mismatched"), strict=False):
+    for test, (shares_file, labels_file) in zip(data.tests, _TEST_FILES, strict=False):
         rows = list(outcome.predict(test.input_fn(False, params.predict_batch_size, params)))
         named = [
             (example.guid, params.label_names[row["classes"]], row["probabilities"].max())
             for example, row in zip(test.examples, rows, strict=True)
         ]
-        texts[f"test_results{suffix}.tsv"] = tables.to_tsv(row["probabilities"] for row in rows)
-        texts[f"predictions{suffix}.tsv"] = tables.to_tsv([("id", "label", "probability"), *named])
-        _log.info("test%s: %d rows scored", suffix, len(rows))
+        texts[shares_file] = tables.to_tsv(row["probabilities"] for row in rows)
+        texts[labels_file] = tables.to_tsv([("id", "label", "probability"), *named])
+        _log.info("%s: %d rows scored", labels_file, len(rows))
     return texts
 
 
@@ -170,6 +181,8 @@ def plan(settings: ClassifierSettings) -> Experiment:
         has_text_pairs=getattr(processor, "is_pair", None),
         num_train_examples=len(train.examples) if train else settings.num_train_examples,
     )
+    if dev and params.positive_class is not None:
+        _log.info("F1 is that of the label %s", params.label_names[params.positive_class])
     return Experiment(
         model_fn=classifier_model_fn.with_data(serving_fn=partial(serving, basis=basis)),
         params=params,
@@ -181,10 +194,12 @@ def plan(settings: ClassifierSettings) -> Experiment:
         raw_examples=dev.sequences.first(3, params) if dev else None,
         files=basis.to_files(),
         outputs=partial(outputs, data, params),
+        output_names=[reports.EVAL_RESULTS, *itertools.chain(*_TEST_FILES[: len(data.tests)])],
+        evaluates_best=True,
     )
 
 
-recipe = Recipe(ClassifierSettings, plan, small=SMALL, implied=implied)
+recipe = Recipe(ClassifierSettings, plan, small=SMALL, implied=implied_for_classifier)
 
 if __name__ == "__main__":
     recipe.main()

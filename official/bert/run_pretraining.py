@@ -36,6 +36,8 @@ from official.utils.training.model_fn import ModelFn
 
 _log = logging.getLogger("official.bert.run_pretraining")
 
+_TRAINING_BATCHES_EVALUATED = 100
+
 
 def networks(params: PretrainingSettings) -> Networks:
     return {NETWORK: BertPretrainer(pretrained.config_of(params))}
@@ -121,6 +123,7 @@ def plan(settings: PretrainingSettings) -> Experiment:
     dev = load(params.eval_file or params.input_file, 8) if params.do_eval else None
     if dev and params.input_file and not params.eval_file:
         _log.warning("evaluating on input_file; give eval_file for a held-out score")
+        params = params.replace(max_eval_steps=params.max_eval_steps or _TRAINING_BATCHES_EVALUATED)
     if train:
         params = params.replace(num_train_examples=train.records.size)
     return Experiment(
@@ -135,6 +138,8 @@ def plan(settings: PretrainingSettings) -> Experiment:
         mlperf=mlperf_rules.benchmark(params),
         files=basis.to_files(),
         outputs=lambda end: reports.eval_results(end.evaluation) if end.evaluation else {},
+        output_names=[reports.EVAL_RESULTS],
+        evaluates_best=True,
     )
 
 

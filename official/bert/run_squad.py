@@ -8,6 +8,7 @@ If predict_file has answers, the run reports exact match and F1.
 """
 
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from official.bert import export, pretrained, reports, squad_answers, squad_wind
 from official.bert.optimization import optimizers
 from official.bert.pretrained import Basis
 from official.bert.settings import SMALL, implied
+from official.bert.squad_answers import Verdict
 from official.bert.squad_settings import SquadSettings
 from official.bert.squad_windows import Windows
 from official.bert.weight_names import NETWORK
@@ -106,19 +108,25 @@ def scores(
     return squad.score_questions(answered, texts) | {"eval_examples": len(answered)}
 
 
+def prediction_files(params: SquadSettings) -> dict[str, Callable[[Verdict], Any]]:
+    """What each file says of a question."""
+    contents: dict[str, Callable[[Verdict], Any]] = {
+        "predictions.json": lambda verdict: verdict.text,
+        "nbest_predictions.json": Verdict.n_best,
+    }
+    if params.version_2_with_negative:
+        contents["null_odds.json"] = lambda verdict: verdict.null_odds
+    return contents if params.do_predict else {}
+
+
 def outputs(dev: Windows | None, params: SquadSettings, outcome: Outcome) -> dict[str, str]:
     texts = reports.eval_results(outcome.evaluation) if outcome.evaluation else {}
-    if dev and params.do_predict:
+    if dev and prediction_files(params):
         rows = outcome.predict(dev.input_fn(False, params.predict_batch_size, params))
         logits = {n: (row["start_logits"], row["end_logits"]) for n, row in enumerate(rows)}
         verdicts = squad_answers.verdicts(dev, logits, params).items()
-        contents: dict[str, Any] = {
-            "predictions.json": {name: each.text for name, each in verdicts},
-            "nbest_predictions.json": {name: each.n_best() for name, each in verdicts},
-        }
-        if params.version_2_with_negative:
-            contents["null_odds.json"] = {name: each.null_odds for name, each in verdicts}
-        texts |= {name: files.to_json(each, indent=2) + "\n" for name, each in contents.items()}
+        for name, content in prediction_files(params).items():
+            texts[name] = files.to_json({q: content(each) for q, each in verdicts}, indent=2) + "\n"
     return texts
 
 
@@ -149,6 +157,12 @@ def load(setting: str, tokenizer: Tokenizer, params: SquadSettings) -> Windows:
         *(path, len(questions), windows.truncated.sum(), params.max_query_length),
         len(windows.sequences),
     )
+    if lost := windows.unreachable():
+        _log.warning(
+            "%s: %d answers, such as that of %s, are whole in no window; a shorter doc_stride or "
+            "a longer max_seq_length would help",
+            *(path, len(lost), lost[0].id),
+        )
     windows.sequences.warn_of_unknowns(tokenizer, path)
     return windows
 
@@ -176,6 +190,8 @@ def plan(settings: SquadSettings) -> Experiment:
         raw_examples=scored.sequences.first(3, params) if scored else None,
         files=basis.to_files(),
         outputs=partial(outputs, dev, params),
+        output_names=[reports.EVAL_RESULTS, *prediction_files(params)],
+        evaluates_best=True,
     )
 
 

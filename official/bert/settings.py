@@ -1,6 +1,7 @@
 """The settings that BERT's recipes share, under the flag names of google-research/bert."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
@@ -11,6 +12,7 @@ from official.models.bert import BertConfig
 from official.utils import InputError, RunSettings, Scope, setting
 from official.utils.flags.run_settings import free
 from official.utils.flags.settings import Fraction, Path
+from official.utils.training import run_folder
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 SMALL = {
@@ -45,7 +47,6 @@ class BertSettings(RunSettings):
     bert_config: BertConfig | None = setting(
         None, "The architecture.", scope=Scope.MODEL, flag=False
     )
-    vocabulary: str | None = setting(None, "A digest of it.", scope=Scope.MODEL, flag=False)
     do_train: bool = free(False, "Train.")
     do_eval: bool = free(False, "Evaluate, during training and after it.")
     max_seq_length: Annotated[int, Field(ge=5)] = setting(128, "Tokens in a sequence, at most.")
@@ -123,5 +124,8 @@ def implied(settings: BertSettings) -> Mapping[str, Any]:
         raise InputError(f"give at least one of --{', --'.join(settings.actions)}")
     if settings.clean and not settings.do_train:
         raise InputError("clean needs do_train: it would remove the checkpoint that is to be used")
+    source = settings.init_checkpoint and run_folder.folder_of(settings.init_checkpoint)
+    if settings.clean and source and os.path.abspath(source) == os.path.abspath(settings.model_dir):
+        raise InputError("clean would remove init_checkpoint; use another output_dir")
     watched = settings.stop_threshold is not None or settings.patience or settings.mlperf_log
     return {"eval_only": not settings.do_train, "do_eval": bool(settings.eval_only or watched)}

@@ -16,6 +16,8 @@ from official.utils.training import checkpoints, run_folder
 from official.utils.training.state import inference_weights
 
 CONFIG_FILE = "bert_config.json"
+RUN_ASSETS = "assets"
+"""The folder in which a run keeps its config and vocabulary."""
 
 # The hub has moved its oldest models under an owner, and people still type them without one.
 _OLD_HUB_NAME = r"bert-(base|large)-[a-z-]+"
@@ -31,8 +33,11 @@ class Source:
     """Reads them, in our names."""
     label_names: tuple[str, ...] = ()
     """Its classifier's, if it says."""
+    is_ours: bool = False
 
     def find(self, name: str) -> str | None:
+        if self.is_ours and not files.is_dir(self.folder):  # the Estimator alone keeps no assets
+            return None
         return hub_files.find(self.folder, name)
 
 
@@ -53,21 +58,27 @@ def locate(name: str) -> Source:
 
 
 def _folder(folder: str) -> Source:
+    """Of several checkpoints or numbered exports, the newest."""
     entries = files.list_dir(folder)
+    if any(
+        checkpoints.Checkpoints(each).steps()
+        for each in (folder, files.join(folder, checkpoints.FOLDER))
+    ):
+        return _checkpoint(folder)
     if hub_files.WEIGHTS in entries:
         return _hugging_face(folder)
-    if checkpoints.FOLDER in entries or any(map(checkpoints.OWN_FILE.fullmatch, _indexes(entries))):
-        return _checkpoint(folder)
-    if len(_indexes(entries)) != 1:
+    if exports := [each for each in entries if each.isdecimal()]:
+        return _folder(files.join(folder, max(exports, key=int)))
+    prefixes = [each.removesuffix(".index") for each in entries if each.endswith(".index")]
+    steps = [re.fullmatch(r"model\.ckpt-(\d+)", each) for each in prefixes]
+    if prefixes and all(steps):
+        prefixes = [max(prefixes, key=lambda each: int(each.rpartition("-")[2]))]
+    if len(prefixes) != 1:
         raise InputError(
             f"{folder} must hold {hub_files.WEIGHTS}, a run, or one checkpoint; it has "
-            f"{len(_indexes(entries))} checkpoints. PyTorch's .bin files are not read"
+            f"{len(prefixes)} checkpoints. PyTorch's .bin files are not read"
         )
-    return _checkpoint(files.join(folder, _indexes(entries)[0].removesuffix(".index")))
-
-
-def _indexes(entries: list[str]) -> list[str]:
-    return [each for each in entries if each.endswith(".index")]
+    return _checkpoint(files.join(folder, prefixes[0]))
 
 
 def _hugging_face(name: str) -> Source:
@@ -85,12 +96,13 @@ def _checkpoint(path: str) -> Source:
     """`path` is a checkpoint's prefix, or a folder of ours."""
     if not (files.is_dir(path) or re.fullmatch(r"ckpt-\d+", os.path.basename(path))):
         return Source(os.path.dirname(path) or ".", CONFIG_FILE, partial(_read_original, path))
+    run = run_folder.folder_of(path) or (path if files.is_dir(path) else os.path.dirname(path))
     return Source(
-        run_folder.folder_of(path)
-        or (path if files.is_dir(path) else os.path.dirname(path) or "."),
+        files.join(run, RUN_ASSETS),
         CONFIG_FILE,
         lambda: inference_weights(checkpoints.read(checkpoints.locate(path))),
         tuple(run_folder.settings_beside(path).get("label_names") or ()),
+        is_ours=True,
     )
 
 

@@ -14,6 +14,11 @@ from official.utils.flags.settings import Path
 @dataclass(frozen=True, kw_only=True)
 class SquadSettings(FineTuningSettings):
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir", "train_file", "predict_file")
+    remembered: ClassVar[tuple[str, ...]] = (
+        "n_best_size",
+        "max_answer_length",
+        "null_score_diff_threshold",
+    )
 
     train_file: Path | None = free(None, "SQuAD JSON to train on.")
     predict_file: Path | None = free(None, "SQuAD JSON to answer, and to score if it has answers.")

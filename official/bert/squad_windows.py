@@ -43,6 +43,11 @@ class Windows:
             self.sequences.batches, is_training, batch_size, params=params, columns=columns
         )
 
+    def unreachable(self) -> list[Question]:
+        """Those whose answer is whole in none of their windows."""
+        reached = set(self.question[self.targets[:, 0] > 0].tolist())
+        return [each for n, each in enumerate(self.questions) if each.answers and n not in reached]
+
     def of_question(self, number: int) -> range:
         return range(*np.searchsorted(self.question, [number, number + 1]))
 

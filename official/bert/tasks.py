@@ -1,4 +1,4 @@
-"""Classification tasks: where each keeps its text and labels, and how it is scored."""
+"""The standard classification tasks: where each keeps its text and labels, and how it is scored."""
 
 import logging
 import os
@@ -11,7 +11,6 @@ from official.utils.data import tables, tfds
 
 _log = logging.getLogger(__name__)
 
-MAX_LABELS = 10_000
 _NLI_LABELS = ("contradiction", "entailment", "neutral")
 
 
@@ -60,23 +59,30 @@ class _GlueProcessor(DataProcessor):
     header: ClassVar[str]
     """What the header, if there is one, calls the first text."""
     tfds_texts: ClassVar[tuple[str, ...]]
+    most_columns: ClassVar[int | None] = None
 
     def read(self, data_dir: files.PathLike | None, split: str) -> list[InputExample]:
         name = f"glue/{self.name.lower().replace('-', '')}"
         if data_dir is None:
-            return self._from_tfds(tfds.download(name, "Give GLUE's folder as --data_dir"), split)
-        folder = _entry(os.fspath(data_dir), self.name) or os.fspath(data_dir)
-        if path := _entry(folder, f"{split}.tsv"):
+            return self._from_tfds(
+                tfds.download(name, "Give GLUE's folder as --data_dir"), name, split
+            )
+        folder = entry(os.fspath(data_dir), self.name) or os.fspath(data_dir)
+        if path := entry(folder, f"{split}.tsv"):
             return self._from_file(path, is_test=split.startswith("test"))
         if path := tfds.find(os.fspath(data_dir), name) or tfds.find(folder, name[5:]):
-            return self._from_tfds(path, split)
+            return self._from_tfds(path, name, split)
         raise InputError(f"{files.join(folder, split)}.tsv: no such file")
 
     def _from_file(self, path: str, *, is_test: bool) -> list[InputExample]:
         rows, texts = tables.read(path), self.test_texts if is_test else self.texts
         _require_width(path, rows, max(*texts, 0 if is_test else self.label) + 1)
-        if rows[0].cells[texts[0]].strip().lower() == self.header:
-            rows = _after_header(path, rows)
+        if self.most_columns and len(rows[0].cells) > self.most_columns:
+            raise InputError(
+                f"{path}: {len(rows[0].cells)} columns; {self.name} has {self.most_columns}"
+            )
+        if self._has_header(path, rows[0], is_test):
+            rows = after_header(path, rows)
         return [
             InputExample(
                 cells[0] if is_test else str(number),
@@ -88,11 +94,24 @@ class _GlueProcessor(DataProcessor):
             for number, (line, cells) in enumerate(rows)
         ]
 
-    def _from_tfds(self, path: str, split: str) -> list[InputExample]:
+    def _has_header(self, path: str, first: tables.Row, is_test: bool) -> bool:
+        """The original skips the first line unseen. Here it stays if it can be an example."""
+        names = [cell.strip().lower() for cell in first.cells]
+        column = (self.test_texts if is_test else self.texts)[0]
+        if names[column] == self.header:
+            return True
+        if self.header in names:
+            raise InputError(f"{path}: {self.name} has {self.header!r} in column {column + 1}")
+        is_example = (
+            any(map(str.isdigit, names[0])) if is_test else names[self.label] in self.labels
+        )
+        if not is_example:
+            _log.warning("%s, line %d: taken for a header: %.80s", path, first.line, first.cells)
+        return not is_example
+
+    def _from_tfds(self, path: str, name: str, split: str) -> list[InputExample]:
         """TFDS shuffles, and names the classes that GLUE's files number."""
-        rows = tfds.read_rows(path, split.replace("dev", "validation"))
-        if rows and (absent := {*self.tfds_texts, "idx", "label"} - rows[0].keys()):
-            raise InputError(f"{path}: not GLUE's {self.name}: it has no {min(absent)}")
+        rows = tfds.read_rows(path, name, split.replace("dev", "validation"))
         numbered = dict.fromkeys(("unacceptable", "not_equivalent", "negative"), "0")
         numbered |= dict.fromkeys(("acceptable", "equivalent", "positive"), "1")
         return [
@@ -113,7 +132,7 @@ class ColaProcessor(_GlueProcessor):
 
 
 class Sst2Processor(_GlueProcessor):
-    name = "SST-2"
+    name, most_columns = "SST-2", 2  # CoLA's files would otherwise pass for its own
     texts, test_texts, label, header, tfds_texts = (0,), (1,), 1, "sentence", ("sentence",)
 
 
@@ -141,11 +160,16 @@ class XnliProcessor(DataProcessor):
     def read(self, data_dir: files.PathLike | None, split: str) -> list[InputExample]:
         is_train = split == "train"
         name = f"multinli/multinli.train.{self.language}.tsv" if is_train else f"xnli.{split}.tsv"
-        path = files.join(_require_folder(data_dir, self.name), name)
+        folder = None if data_dir is None else os.fspath(data_dir)
+        if folder is None or (
+            not files.exists(files.join(folder, name)) and tfds.find(folder, "xnli")
+        ):
+            return self._from_tfds(folder, split)
+        path = files.join(folder, name)
         rows, (first, second, label) = tables.read(path), (0, 1, 2) if is_train else (6, 7, 1)
         _require_width(path, rows, max(second, label) + 1)
         if rows[0].cells[label].strip().lower() in ("label", "gold_label"):
-            rows = _after_header(path, rows)
+            rows = after_header(path, rows)
         if not is_train:
             languages = sorted({row.cells[0].strip() for row in rows})
             rows = [row for row in rows if row.cells[0].strip().lower() == self.language]
@@ -165,73 +189,25 @@ class XnliProcessor(DataProcessor):
             for number, (line, cells) in enumerate(rows)
         ]
 
-
-@dataclass
-class CustomProcessor(DataProcessor):
-    """The user's own train, dev and test files, whose columns go by name."""
-
-    name = "custom"
-
-    text_column: str = "text"
-    text_pair_column: str = "text_pair"
-    label_column: str = "label"
-    id_column: str = "id"
-    is_pair: bool | None = None
-    """Unset: as the first file that is read."""
-    labels: Sequence[str] = ()
-    """Those of the training file, once it has been read."""
-
-    def read(self, data_dir: files.PathLike | None, split: str) -> list[InputExample]:
-        folder = _require_folder(data_dir, self.name)
-        paths = [path for end in tables.EXTENSIONS if (path := _entry(folder, split + end))]
-        if len(paths) != 1:
-            found = " and ".join(paths) or "none"
-            raise InputError(f"{folder} must hold one {split}.tsv, .csv or .jsonl; it has {found}")
-        rows, (text, pair, label, guid) = self._columns(paths[0], split == "test")
-        examples = [
-            InputExample(
-                str(number) if guid is None else cells[guid],
-                cells[text],
-                None if pair is None else cells[pair],
-                None if label is None else cells[label].strip(),
-                f"{paths[0]}, line {line}",
-            )
-            for number, (line, cells) in enumerate(rows)
-        ]
-        if empty := [each for each in examples if not each.text_a.strip()]:
-            _log.warning("%d rows have no text and are kept, first %s", len(empty), empty[0].place)
+    def _from_tfds(self, folder: str | None, split: str) -> list[InputExample]:
         if split == "train":
-            self.labels = _labels_of(examples, paths[0])
-        return examples
-
-    def _columns(
-        self, path: str, is_test: bool
-    ) -> tuple[list[tables.Row], tuple[int, int | None, int | None, int | None]]:
-        rows = tables.read(path)
-        names = [cell.strip().lower() for cell in rows[0].cells]
-
-        def find(setting: str, required: bool) -> int | None:
-            wanted = getattr(self, setting)
-            count = names.count(wanted.strip().lower())
-            if count > 1 or (not count and (required or wanted != getattr(type(self), setting))):
-                raise InputError(
-                    f"{path}, line {rows[0].line}: {count} columns are named {wanted!r}, among "
-                    f"{rows[0].cells!s:.200}; name the one to use with --{setting}"
-                )
-            return names.index(wanted.strip().lower()) if count else None
-
-        is_bare = is_test and self.text_column.lower() not in names and not path.endswith("jsonl")
-        if is_bare and len(names) == 1 + bool(self.is_pair):
-            _log.warning("%s has no header %r, so its first line is a row", path, self.text_column)
-            return rows, (0, 1 if self.is_pair else None, None, None)
-        text = find("text_column", True) or 0
-        pair = find("text_pair_column", bool(self.is_pair))
-        if self.is_pair is False and pair is not None:
-            raise InputError(f"{path} has a column {self.text_pair_column!r}; training had none")
-        self.is_pair = pair is not None
-        label = None if is_test else find("label_column", True)
-        guid = find("id_column", False) if is_test else None
-        return _after_header(path, rows), (text, pair, label, guid)
+            raise InputError(
+                "TFDS's XNLI has no training split: give data_dir with multinli/ in it"
+            )
+        path, language = tfds.locate("xnli", folder), self.language
+        rows = tfds.read_rows(path, "xnli", split.replace("dev", "validation"))
+        if language not in rows[0]["premise"]:
+            raise InputError(f"{path} has no xnli_language {language}")
+        return [
+            InputExample(
+                str(number),
+                row["premise"][language],
+                row["hypothesis"]["translation"][row["hypothesis"]["language"].index(language)],
+                row["label"],
+                f"{path}, {split} example {number}",
+            )
+            for number, row in enumerate(rows)
+        ]
 
 
 PROCESSORS: dict[str, type[DataProcessor]] = {
@@ -240,7 +216,6 @@ PROCESSORS: dict[str, type[DataProcessor]] = {
     "mnli": MnliProcessor,
     "xnli": XnliProcessor,
     "sst2": Sst2Processor,
-    "custom": CustomProcessor,
 }
 
 
@@ -255,39 +230,10 @@ def label_ids(examples: Sequence[InputExample], labels: Sequence[str]) -> list[i
     return [ids[each.label] for each in examples]
 
 
-def _labels_of(examples: Sequence[InputExample], path: str) -> tuple[str, ...]:
-    """Sorted, as numbers if they all are."""
-    if unlabelled := next((each for each in examples if not each.label), None):
-        raise InputError(f"{unlabelled.place}: the label is empty")
-    labels = sorted({str(each.label) for each in examples})
-    if not 2 <= len(labels) <= MAX_LABELS:
-        raise InputError(f"{path}: {len(labels):,} labels; there must be 2 to {MAX_LABELS:,}")
-    spellings: dict[object, str] = {}
-    for label in labels:
-        if (other := spellings.setdefault(_meaning(label), label)) != label:
-            place = next(each.place for each in examples if each.label == label)
-            raise InputError(f"{place}: the labels {label!r} and {other!r} look like one class")
-    is_numeric = all(isinstance(meaning, float) for meaning in spellings)
-    return tuple(sorted(labels, key=float) if is_numeric else labels)
-
-
-def _meaning(label: str) -> float | str:
-    try:
-        return float(label)
-    except ValueError:
-        return label.casefold()
-
-
-def _entry(folder: str, name: str) -> str | None:
+def entry(folder: str, name: str) -> str | None:
     """The path of `name`, in whatever case the folder spells it."""
     found = (each for each in files.list_dir(folder) if each.lower() == name.lower())
     return next((files.join(folder, each) for each in found), None)
-
-
-def _require_folder(data_dir: files.PathLike | None, task: str) -> str:
-    if data_dir is None or not files.is_dir(os.fspath(data_dir)):
-        raise InputError(f"the {task} task needs a folder as data_dir; got {data_dir}")
-    return os.fspath(data_dir)
 
 
 def _require_width(path: str, rows: Sequence[tables.Row], width: int) -> None:
@@ -296,7 +242,7 @@ def _require_width(path: str, rows: Sequence[tables.Row], width: int) -> None:
         raise InputError(f"{path}, line {line}: {len(cells)} columns, but expected {width} or more")
 
 
-def _after_header(path: str, rows: list[tables.Row]) -> list[tables.Row]:
+def after_header(path: str, rows: list[tables.Row]) -> list[tables.Row]:
     if len(rows) < 2:
         raise InputError(f"{path}: holds a header and no rows")
     return rows[1:]

@@ -13,6 +13,7 @@ from official.utils.errors import first_line
 
 CLS, SEP, MASK, UNKNOWN = "[CLS]", "[SEP]", "[MASK]", "[UNK]"
 VOCAB_FILE, OPTIONS_FILE, TOKENIZER_FILE = "vocab.txt", "tokenizer_config.json", "tokenizer.json"
+ADDED_FILE = "added_tokens.json"
 
 
 def from_vocab_file(vocab_file: files.PathLike, do_lower_case: bool | None = None) -> Tokenizer:
@@ -58,7 +59,9 @@ def read_tokenizer_file(path: str) -> tuple[list[str], dict[str, Any]]:
 
 
 def has_capitals(tokens: Sequence[str]) -> bool:
-    return any(re.search("[A-Z]", token) and token[0] not in "[<" for token in tokens)
+    """More than the few that people add to an uncased vocabulary."""
+    count = sum(bool(re.search("[A-Z]", token)) and token[0] not in "[<" for token in tokens)
+    return count > len(tokens) / 200
 
 
 def tokens_of(tokenizer: Tokenizer) -> list[str]:

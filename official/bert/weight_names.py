@@ -7,8 +7,8 @@ import numpy as np
 Weights = dict[str, np.ndarray]
 
 NETWORK = "bert"
-CLASSIFIER = f"{NETWORK}/classifier/"
-HEADS = (CLASSIFIER, *(f"{NETWORK}/{x}/" for x in ("span", "masked_lm", "next_sentence", "pooler")))
+CLASSIFIER, POOLER = f"{NETWORK}/classifier/", f"{NETWORK}/pooler/"
+HEADS = (CLASSIFIER, POOLER, *(f"{NETWORK}/{x}/" for x in ("span", "masked_lm", "next_sentence")))
 """What one checkpoint of an encoder may have and another may lack."""
 
 # Each layer's name here and in transformers; # is the number of a block.

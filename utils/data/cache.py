@@ -39,7 +39,7 @@ def arrays(key: str, compute: Callable[[], Arrays]) -> Arrays:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            np.savez(file, allow_pickle=False, **values)
+            np.savez(file, **values)  # type: ignore[arg-type]
         os.replace(file.name, path)
     except OSError as error:
         _log.warning("cannot cache in %s: %s", folder, error)

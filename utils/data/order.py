@@ -31,12 +31,12 @@ def index_batches(
     With `across_epochs`, the next epoch fills that last batch up, so that none is left out.
     """
     context = context or default_context()
-    length = divide_batch(batch_size, context.num_shards, f"{context.num_shards} workers")
     if not is_training:
         numbers = tf.data.Dataset.range(context.shard_index, size, context.num_shards)
-        batches = numbers.batch(length).repeat(num_epochs)
+        batches = numbers.batch(max(1, batch_size // context.num_shards)).repeat(num_epochs)
         return batches.map(lambda batch: (batch, tf.zeros([tf.size(batch), 2], tf.int32)))
 
+    length = divide_batch(batch_size, context.num_shards, f"{context.num_shards} workers")
     steps = size // batch_size
     if steps == 0 and not across_epochs:
         raise InputError(f"batch_size {batch_size} is more than the {size} training examples")

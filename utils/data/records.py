@@ -75,9 +75,10 @@ class RecordIndex:
     def __len__(self) -> int:
         return len(self._index)
 
-    def firsts(self) -> list[int]:
-        """The number of each file's first record."""
-        return np.flatnonzero(self._index[:, 1] == 0).tolist()
+    def ends(self) -> list[int]:
+        """The numbers of each file's first and last record."""
+        firsts = np.flatnonzero(self._index[:, 1] == 0)
+        return sorted({*firsts.tolist(), *((firsts - 1) % len(self)).tolist()})
 
     def read(self, number: tf.Tensor | int) -> tf.Tensor:
         shard, offset = tf.unstack(tf.gather(self._places, number))

@@ -25,14 +25,24 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def read(path: str) -> list[Row]:
-    """Every row that is not blank, the header included. All have the same number of cells.
+class _Absent(str):
+    """Empty, but told from an empty text by its identity."""
 
-    The header of a .jsonl file is made of its objects' keys.
+
+ABSENT = _Absent()
+"""The cell of a key that a JSON object lacks."""
+
+
+def read(path: str, *, keep_empty: bool = False) -> list[Row]:
+    """Every row, the header included. All have the same number of cells.
+
+    A blank line is no row, and neither is one of empty cells, unless `keep_empty` and it stands
+    between others. The header of a .jsonl file is made of its objects' keys.
     """
     text = files.read_text(path, limit=MAX_BYTES)
     parse = {"csv": _csv_rows, "jsonl": _json_rows}.get(path.lower().rpartition(".")[2], _tsv_rows)
-    rows = parse(path, text)
+    parsed = parse(path, text)
+    rows = _filled(parsed)
     if not rows:
         raise InputError(f"{path}: holds no rows")
     if ragged := _first_ragged(rows):
@@ -40,11 +50,17 @@ def read(path: str) -> list[Row]:
             f"{path}, line {ragged.line}: {len(ragged.cells)} columns, but expected "
             f"{len(rows[0].cells)}, as on line {rows[0].line}"
         )
+    if keep_empty:
+        inner = (row for row in parsed if rows[0].line <= row.line <= rows[-1].line)
+        return [row for row in inner if len(row.cells) == len(rows[0].cells)]
     return rows
 
 
 def to_tsv(rows: Iterable[Iterable[Any]]) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it.
+
+    A signed number or word, such as -1 or @name, runs nothing and stays as it is.
+    """
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter="\t", lineterminator="\n")
     for row in rows:
@@ -53,12 +69,13 @@ def to_tsv(rows: Iterable[Iterable[Any]]) -> str:
 
 
 def _is_formula(cell: str) -> bool:
-    return bool(re.match(r"\s*[=+@-].", cell) and not re.fullmatch(r"[+-][\d.]+", cell))
+    return bool(re.match(r"\s*[=+@-].", cell) and not re.fullmatch(r"[+@-][\w.-]+", cell))
 
 
 def _tsv_rows(path: str, text: str) -> list[Row]:
     """GLUE's files quote nothing and have lone quotes; spreadsheets and pandas quote as in CSV."""
-    plain = _not_blank(Row(n, line.split("\t")) for n, line in enumerate(text.split("\n"), 1))
+    lines = enumerate(text.split("\n"), 1)
+    plain = [Row(number, line.split("\t")) for number, line in lines if line.strip(" ")]
     if '"' not in text or '"' in re.sub(_QUOTED_CELL, "", text):
         return plain
     quoted = _quoted_rows(path, text, "\t")
@@ -66,7 +83,7 @@ def _tsv_rows(path: str, text: str) -> list[Row]:
         return plain
     if _first_ragged(plain):  # so a quoted cell holds a tab or a line break
         return quoted
-    if len(quoted) != len(plain):
+    if len(quoted) < len(plain) and any("\n" in "".join(row.cells) for row in quoted):
         line = next(row.line for row in plain if "".join(row.cells).count('"') % 2)
         _log.warning(
             "%s, line %d: a quote may open a cell of several lines, but each line is read as a "
@@ -91,11 +108,11 @@ def _quoted_rows(path: str, text: str, delimiter: str) -> list[Row]:
     rows, line = [], 1
     try:
         for cells in reader:
-            rows.append(Row(line, cells))
+            rows += [Row(line, cells)] if cells else []
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: a quote does not close its cell: {error}") from None
-    return _not_blank(rows)
+    return rows
 
 
 def _json_rows(path: str, text: str) -> list[Row]:
@@ -110,19 +127,22 @@ def _json_rows(path: str, text: str) -> list[Row]:
             if not isinstance(objects[number], dict):
                 raise InputError(f"{path}, line {number}: each line must be a JSON object")
     keys = list({key: None for each in objects.values() for key in each})
-    rows = [Row(n, [_cell(each.get(key)) for key in keys]) for n, each in objects.items()]
+    rows = [Row(n, [_cell(each.get(key, ABSENT)) for key in keys]) for n, each in objects.items()]
     return [Row(rows[0].line, keys), *rows] if rows else []
 
 
 def _cell(value: Any) -> str:
+    if value is ABSENT:
+        return ABSENT
     if isinstance(value, str):
         return value.encode(errors="replace").decode()  # JSON can hold half a surrogate pair
     return "" if value is None else json.dumps(value)
 
 
-def _not_blank(rows: Iterable[Row]) -> list[Row]:
+def _filled(rows: Iterable[Row]) -> list[Row]:
     return [row for row in rows if any(cell.strip() for cell in row.cells)]
 
 
 def _first_ragged(rows: Sequence[Row]) -> Row | None:
+    rows = _filled(rows)
     return next((row for row in rows if len(row.cells) != len(rows[0].cells)), None)

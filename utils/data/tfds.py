@@ -131,24 +131,26 @@ def read_images(path: str, shape: tuple[int, int, int], num_classes: int) -> Ima
     return ImageSet(read("train"), read("test"), tuple(found[1]))
 
 
-def read_rows(path: str, split: str) -> list[dict[str, Any]]:
-    """A split of plain values, with text as text and classes by name. No class is None."""
+def read_rows(path: str, name: str, split: str) -> list[dict[str, Any]]:
+    """A split of the dataset `name`, with text as text and labels by name. No label is None."""
     tfds = _tfds()
+
+    def plain(value: Any) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, list):
+            return [plain(each) for each in value]
+        return value.decode() if isinstance(value, bytes) else value
+
     try:
         builder = tfds.builder_from_directory(path)
-        columns: dict[str, list[Any]] = {name: [] for name in builder.info.features}
-        config = tfds.ReadConfig(try_autocache=False)
-        for batch in builder.as_dataset(split, read_config=config, batch_size=1000):
-            for name, column in columns.items():
-                column += batch[name].numpy().tolist()
+        dataset = builder.as_dataset(split, read_config=tfds.ReadConfig(try_autocache=False))
+        rows = [tf.nest.map_structure(plain, each) for each in dataset.as_numpy_iterator()]
+        labels = builder.info.features["label"].names
     except Exception as error:  # JSON, protobuf and TFDS each have errors of their own
         raise InputError(f"{path}: split {split} is unreadable: {first_line(error)}") from None
-    for name, feature in builder.info.features.items():
-        if isinstance(feature, tfds.features.ClassLabel):
-            columns[name] = [feature.names[each] if each >= 0 else None for each in columns[name]]
-        elif isinstance(feature, tfds.features.Text):
-            columns[name] = [each.decode() for each in columns[name]]
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    if not builder.info.full_name.startswith(f"{name}/"):
+        raise InputError(f"{path}: holds {builder.info.full_name}, not {name}")
+    return [row | {"label": labels[row["label"]] if row["label"] >= 0 else None} for row in rows]
 
 
 def _builder(name: str, data_dir: str | None) -> Any:

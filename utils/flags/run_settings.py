@@ -158,6 +158,8 @@ class RunSettings(LogSettings, CadenceSettings, StepSettings, DeviceSettings):
     )
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir",)
     """The settings that say where the data is."""
+    remembered: ClassVar[tuple[str, ...]] = ()
+    """Other FREE settings that eval_only takes from the run folder, unless they are given."""
 
     recipe: str | None = free(None, "A named set of defaults.")
     model_dir: Path = free("runs/model", "The run folder. Rerunning on it resumes.", "md")

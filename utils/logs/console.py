@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,6 +43,10 @@ def program() -> Iterator[None]:
         _fail(str(error), error.exit_status)
     except tf.errors.DataLossError as error:
         _fail(f"a record file is damaged: {first_line(error)}", InputError.exit_status)
+    except tf.errors.InvalidArgumentError as error:
+        if not (fault := re.search(r"Key: .*|Feature: .* is required.*", error.message)):
+            raise
+        _fail(f"a record does not have the expected features: {fault[0]}", InputError.exit_status)
     except _LOST_WORKER as error:
         _fail(f"a worker or a device was lost; restart them all to resume: {first_line(error)}", 1)
     except KeyboardInterrupt:

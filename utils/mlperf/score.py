@@ -19,7 +19,7 @@ from official.utils.errors import Diverged, InputError, ZooError
 _log = logging.getLogger(__name__)
 
 _MARK = ":::MLLOG "
-_OWN_FLAGS = ("seed", "model_dir", "md", "mlperf_log", "clean")
+_OWN_FLAGS = ("seed", "model_dir", "output_dir", "md", "mlperf_log", "clean")
 
 
 def minutes_to_train(path: str) -> float | None:
@@ -47,7 +47,9 @@ def score(minutes: Sequence[float]) -> float | None:
 
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m official mlperf", description=__doc__)
-    parser.add_argument("--runs", type=int, default=5, help="default: 5, as for ResNet")
+    parser.add_argument(
+        "--runs", type=int, default=5, help="default: 5, as for ResNet; BERT's is 10"
+    )
     parser.add_argument("--first_seed", type=int, default=1)
     parser.add_argument("--output_dir", default="runs/mlperf", help="default: runs/mlperf")
     parser.add_argument("module", help="a main, such as official.resnet.imagenet_main")

@@ -44,11 +44,13 @@ def classifier_spec(
     return EstimatorSpec(mode, predictions, {network: [cross_entropy, *regularizers]}, metrics)
 
 
-def f1_and_matthews(labels: np.ndarray, classes: np.ndarray, count: int) -> tuple[float, float]:
-    """F1 is that of class 1 if there are two classes, or else the mean over those that occur."""
+def f1_and_matthews(
+    labels: np.ndarray, classes: np.ndarray, positive: int | None
+) -> tuple[float, float]:
+    """F1 is that of the class `positive`, or else the mean over the classes that occur."""
     from sklearn import metrics  # slow to import
 
-    average = "binary" if count == 2 else "macro"
-    f1 = metrics.f1_score(labels, classes, average=average, zero_division=0.0)
+    among = None if positive is None else [positive]
+    f1 = metrics.f1_score(labels, classes, labels=among, average="macro", zero_division=0.0)
     is_constant = len({*labels, *classes}) == 1  # for which scikit-learn warns
     return float(f1), 0.0 if is_constant else float(metrics.matthews_corrcoef(labels, classes))

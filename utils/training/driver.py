@@ -113,7 +113,9 @@ class _Driver:
                     _log.info("This run already finished at step %d; nothing to train.", start)
                     earlier = on_chief(lambda: folder.read(run_folder.RESULT)) or {}
                 else:
-                    earlier = {}
+                    earlier = (
+                        on_chief(lambda: start >= end and folder.read(run_folder.RESULT)) or {}
+                    )
                     on_chief(lambda: self._start(start, end))
                 try:
                     self._cycle(loop, history, end)
@@ -148,7 +150,8 @@ class _Driver:
                 self.cluster.on_chief(lambda: self._record(loop, history))
             if history.stop_reason() or loop.step >= end:
                 return
-            target = min(end, self.settings.next_evaluation(loop.step))
+            upcoming = self.settings.next_evaluation(loop.step)
+            target = min(end, upcoming) if self.experiment.eval_input_fn else end
             ended_at = None
             while not loop.run_until(target):
                 if loop.step == ended_at:
@@ -163,9 +166,12 @@ class _Driver:
             raise InputError(f"eval_only needs a checkpoint, and {folder.path} has none")
         on_chief(lambda: folder.require_same(self.settings, None, training=False))
         self._warn()
-        evaluation = self._evaluate(self.hooks)
+        ending = on_chief(lambda: folder.record() and folder.read(run_folder.RESULT)) or {}
+        takes_best = self.experiment.evaluates_best and ending.get("stop_reason") == "patience"
+        checkpoint = folder.best.folder if takes_best else None
+        evaluation = self._evaluate(self.hooks, checkpoint)
         if evaluation is None:
-            self.estimator.restore()
+            self.estimator.restore(checkpoint)
         history = History(self.experiment, [evaluation] if evaluation else [])
         result = self._result("completed", history)
         result["eval_only"] = _pick(self.settings.as_dict(), _EVALUATION_SETTINGS)
@@ -178,13 +184,15 @@ class _Driver:
                     result |= _pick(earlier or killed, kept)
                 else:
                     on_chief(self._bind)
-                self._finish(result, evaluation)
+                self._finish(result, evaluation, checkpoint)
         except FolderInUse as error:
+            if evaluation is None:  # then the outputs were all that was asked for
+                raise
             _log.warning("%s, so result.json, other outputs and the export are left to it", error)
         return result
 
     def _require_usable_folders(self) -> None:
-        self.folder.require_ours(self.experiment.files)
+        self.folder.require_ours([*self.experiment.files, *self.experiment.output_names])
         for name in ("model_dir", "export_dir", "benchmark_log_dir"):
             path = getattr(self.settings, name)
             while path and not files.exists(path) and "://" not in path:
@@ -207,7 +215,8 @@ class _Driver:
             length = {k: stored[k] for k in ("train_epochs", "train_steps") if k in stored}
             schedule_report.warn_if_reshaped(model_fn, settings.replace(**length), settings)
         self._bind()
-        self.folder.withdraw_result()
+        if start < end:
+            self.folder.withdraw_result()
         _log.info(
             "%s %s from step %d to %d, batch %d, on %d replica%s (%s)",
             "Resuming" if start else "Training",
@@ -229,11 +238,13 @@ class _Driver:
         if self.settings.use_synthetic_data:
             _log.warning("the data is synthetic: only this run's speed means anything")
 
-    def _evaluate(self, hooks: list[Any] | None = None) -> Evaluation | None:
+    def _evaluate(
+        self, hooks: list[Any] | None = None, checkpoint: str | None = None
+    ) -> Evaluation | None:
         if self.experiment.eval_input_fn is None:
             return None
         results = self.estimator.evaluate(
-            self.experiment.eval_input_fn, self.settings.max_eval_steps, hooks
+            self.experiment.eval_input_fn, self.settings.max_eval_steps, hooks, checkpoint
         )
         scores = ", ".join(f"{name} {value:.4f}" for name, value in _metrics(results).items())
         step, count = results["global_step"], results["eval_examples"]

@@ -1,6 +1,6 @@
 """What a recipe hands to the driver."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,6 +43,10 @@ class Experiment:
     mlperf: Benchmark | None = None
     """Unset: --mlperf_log names the benchmark after the dataset."""
     files: Mapping[str, str] = field(default_factory=dict)
-    """What the run folder needs beside its settings, by name: a vocabulary, say."""
+    """What the run folder needs beside its settings, by relative path: a vocabulary, say."""
     outputs: Callable[[Outcome], Mapping[str, str]] = lambda outcome: {}
     """Files for the run folder, by name, that are made at the end: predictions, say."""
+    output_names: Collection[str] = ()
+    """Their names, so that a user's file is found in their way before training starts."""
+    evaluates_best: bool = False
+    """Whether eval_only takes the best checkpoint of a run that stopped on patience."""

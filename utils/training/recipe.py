@@ -1,6 +1,6 @@
 """A recipe as a program: from a command line to the driver."""
 
-import sys
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic
@@ -29,7 +29,9 @@ class Recipe(Generic[S]):
 
     def main(self, arguments: Sequence[str] | None = None) -> None:
         """Parses flags, runs, and turns a failure into one line and an exit status."""
-        program.run(self.settings, self.run, arguments, sys.modules[self.plan.__module__].__doc__)
+        program.run(
+            self.settings, self.run, arguments, inspect.getdoc(inspect.getmodule(self.plan))
+        )
 
     def run(self, settings: S | Mapping[str, Any] | flags.FlagValues) -> Result:
         """Runs on settings, overrides of the defaults, or parsed absl flags."""
@@ -51,8 +53,9 @@ class Recipe(Generic[S]):
         if not (settings.eval_only and folder.checkpoints.steps()):
             return {}
         stored = folder.stored_settings(self.settings, Scope.MODEL, Scope.TRAINING)
+        free = folder.stored_settings(self.settings, Scope.FREE)
+        stored |= {name: free[name] for name in settings.remembered if name in free}
         of_data = (*settings.data_paths, "dataset", "use_synthetic_data")
         if any(given.get(name) for name in of_data):  # then none of the old data's hold
             return {name: value for name, value in stored.items() if name not in of_data}
-        free = folder.stored_settings(self.settings, Scope.FREE)
         return stored | {name: free[name] for name in settings.data_paths if free.get(name)}

@@ -4,8 +4,10 @@ import json
 import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+import tensorflow as tf
 
 from official.utils import files
 from official.utils.errors import InputError
@@ -31,7 +33,7 @@ _OWN_ENTRIES = {
     "": rf"{_EVENTS}|(metric|benchmark_run)\.log|(evaluations|result)\.json(\.tmp)?",
 }
 _SOURCE = "pretrained_model_checkpoint_path"
-_NOT_WORTH_MENTIONING = {"clean", "eval_only", "model_dir"}
+_NOT_WORTH_MENTIONING = {"clean", "eval_only", "model_dir", _SOURCE}
 
 
 def folder_of(path: str) -> str | None:
@@ -124,7 +126,10 @@ class RunFolder:
             _log.info("Changed since the last start: %s", "; ".join(changes))
         record = {"format_version": FORMAT_VERSION, "dataset": dataset}
         listed = {key: names for key in ("files", "outputs") if (names := self._listed(key))}
-        self.write(SETTINGS, record | {"settings": settings.as_dict()} | listed)
+        values, earlier = settings.as_dict(), self.record()
+        if earlier and self.checkpoints.steps():  # where the weights came from cannot change
+            values[_SOURCE] = earlier["settings"].get(_SOURCE)
+        self.write(SETTINGS, record | {"settings": values} | listed)
         self._write_listed("files", texts)
 
     def write_outputs(self, texts: Mapping[str, str]) -> None:
@@ -136,12 +141,13 @@ class RunFolder:
             for name in (RESULT, *self._listed("outputs")):
                 files.remove(self.file(name))
 
-    def require_ours(self, texts: Mapping[str, str] = {}) -> None:
-        """Refuses a folder in which a run would overwrite somebody else's files."""
+    def require_ours(self, names: Iterable[str] = ()) -> None:
+        """Refuses a folder in which a run, writing `names` too, would overwrite others' files."""
+        known = {*self._listed("files"), *self._listed("outputs")}
+        for name in (*names, *(() if self.record() else (RESULT, EVALUATIONS))):
+            if name not in known and files.exists(self.file(name)):
+                raise InputError(f"{self.file(name)} belongs to no run; use another folder")
         if self.record() is None:
-            for name in (RESULT, EVALUATIONS, *texts):
-                if files.exists(self.file(name)):
-                    raise InputError(f"{self.file(name)} belongs to no run; use another folder")
             if exports := self._own_entries(EXPORT):
                 raise InputError(f"{exports[0]} belongs to no run; use another folder")
             for store in (self.checkpoints, self.best):  # the Estimator writes no settings.json
@@ -161,8 +167,9 @@ class RunFolder:
                     files.remove(path)
                 if folder and files.is_dir(path := self.file(folder)) and not files.list_dir(path):
                     files.remove(path)
-            for name in (*self._listed("files"), *self._listed("outputs"), SETTINGS):
+            for name in (*self._listed("files"), *self._listed("outputs")):
                 files.remove(self.file(name))
+            files.remove(self.file(SETTINGS))
 
     def exports(self) -> list[str]:
         """The finished SavedModels, oldest first."""
@@ -177,7 +184,7 @@ class RunFolder:
     def _listed(self, key: str) -> list[str]:
         """Plain names only, so that a record cannot have anything removed outside the folder."""
         names = (self.record() or {}).get(key, [])
-        return [name for name in names if re.fullmatch(r"\w[\w.-]*", name)]
+        return [name for name in names if re.fullmatch(r"(\w+/)?\w[\w.-]*", name)]
 
     def _write_listed(self, key: str, texts: Mapping[str, str]) -> None:
         if texts:
@@ -185,6 +192,8 @@ class RunFolder:
                 SETTINGS, (self.record() or {}) | {key: sorted({*self._listed(key), *texts})}
             )
         for name, text in texts.items():
+            with files.writing(self.file(name)):
+                tf.io.gfile.makedirs(os.path.dirname(self.file(name)))
             files.write_atomically(self.file(name), text)
 
     def _is_newest(self, source: str) -> bool:

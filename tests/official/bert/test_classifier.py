@@ -83,7 +83,7 @@ def test_a_custom_task_trains_to_its_threshold_and_writes_every_output(run):
 def test_the_export_is_a_saved_model_and_a_transformers_model(run):
     folder, result = run
     path = folder / "export" / result["export"]["path"]
-    encoder, tokenizer = load_pretrained(path)
+    encoder, tokenizer = load_pretrained(folder / "export")
     ids = np.array([tokenizer.encode("film is bad").ids], np.int32)
     features = {"input_ids": ids, "input_mask": np.ones_like(ids), "segment_ids": 0 * ids}
     model = tf.saved_model.load(path)
@@ -122,6 +122,22 @@ def test_a_run_folder_keeps_its_vocabulary(run, given_settings, tmp_path):
     other = bert.write_vocabulary(tmp_path / "vocab.txt", bert.VOCABULARY[::-1])
     with pytest.raises(InputError, match="is not the vocabulary of"):
         plan(settings, vocab_file=other)
+    with pytest.raises(InputError, match="clean would remove init_checkpoint"):
+        plan(settings, init_checkpoint=run[0] / "best", clean=True)
+
+
+def test_applying_a_run_reads_columns_as_it_did(run, tmp_path):
+    folder = shutil.copytree(run[0], tmp_path / "run")
+    record = json.loads((folder / "settings.json").read_text())
+    record["settings"] |= {"text_pair_column": "reply", "has_text_pairs": True, "id_column": "key"}
+    (folder / "settings.json").write_text(json.dumps(record))
+    for source in ({"output_dir": folder}, {"init_checkpoint": folder, "output_dir": tmp_path}):
+        params = main.recipe.resolve({"task_name": "custom", "do_predict": True} | source)
+        assert (params.text_pair_column, params.has_text_pairs, params.id_column) == (
+            "reply",
+            True,
+            "key",
+        )
 
 
 @pytest.mark.parametrize(
@@ -134,6 +150,7 @@ def test_a_run_folder_keeps_its_vocabulary(run, given_settings, tmp_path):
         ({"do_train": True, "label_column": "stars"}, "0 columns are named 'stars'"),
         ({"do_train": True, "init_checkpoint": None}, "give bert_config_file"),
         ({"do_train": True, "num_tpu_cores": 4}, "every core of the TPU is used"),
+        ({"do_train": True, "do_eval": True, "positive_label": "ok"}, "'ok' is none of"),
         ({"do_eval": True, "clean": True}, "clean needs do_train"),
         ({"do_eval": True}, "2 missing or of another shape.*classifier"),
     ],
@@ -163,9 +180,13 @@ def test_mnli_scores_and_predicts_both_sets(pretrained, tmp_path):
     settings = {"task_name": "MNLI", "data_dir": tmp_path, "init_checkpoint": pretrained}
     experiment = plan(settings, do_eval=True, do_predict=True, max_seq_length=16, eval_batch_size=6)
     (batch,) = experiment.eval_input_fn().as_numpy_iterator()
-    rows = batch | {"classes": np.array([2, 2, 2, 0, 2, 1])}
+    rows = batch | {"classes": np.array([2, 2, 2, 0, 2, 1]), "cross_entropy": np.arange(6)}
     scores = main.scores(rows, (), experiment.params)
     assert (scores["accuracy"], scores["mismatched_accuracy"]) == (0.75, 0.5)
+    assert (scores["loss"], scores["f1"]) == pytest.approx((1.5, 3 / 7))
+    assert main.scores(rows, (), experiment.params.replace(positive_label="neutral"))[
+        "f1"
+    ] == pytest.approx(6 / 7)
     row = {"classes": 1, "probabilities": np.array([0.2, 0.5, 0.3])}
     texts = experiment.outputs(Outcome(None, lambda input_fn: (row for _ in input_fn().unbatch())))
     assert texts["predictions_mismatched.tsv"].splitlines()[1:] == ["7\tentailment\t0.5"] * 2

@@ -114,9 +114,9 @@ def test_bad_text_is_named_and_leaves_no_records(create, text, tmp_path, log):
         with pytest.raises(InputError, match=message):
             create(**settings)
     assert not list(tmp_path.glob("records/*"))
-    (tmp_path / "one.txt").write_text("good [SEP] film\n" * 20)
+    (tmp_path / "one.txt").write_text("good [SEP] film\r" * 20)
     assert (unmasked(create(input_file=tmp_path / "one.txt")) == 3).sum(1).max() == 2
-    assert "the text is one document" in log.text
+    assert "the text is one document" in log.text and "1 documents of 140 tokens" in log.text
 
 
 @pytest.fixture
@@ -168,6 +168,7 @@ def test_without_held_out_records_evaluation_is_short_and_says_so(settings, log)
         100,
         10_000,
     )
+    assert params.steps_between_evals == 1000
     assert "give eval_file for a held-out score" in log.text
 
 

@@ -53,6 +53,7 @@ def test_every_token_is_in_a_window_and_answers_map_back(tokenizer, words, asked
         if (target := windows.targets[number]).any():
             first, last = windows.offsets[places[target - part.start]]
             assert (first[0], passage[first[0] : last[1]]) == (answer.start, answer.text)
+    assert bool(windows.unreachable()) != windows.targets.any()
     assert covered == set(range(len(ids)))
     assert windows.truncated.tolist() == [asked > 8]
 

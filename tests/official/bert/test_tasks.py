@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 
 from official.bert import tasks
+from official.bert.custom_task import CustomProcessor
 from official.utils import InputError
 from official.utils.data import tfds
 
@@ -51,6 +52,22 @@ def test_a_file_of_another_task_is_named(tmp_path):
         tasks.MrpcProcessor().get_dev_examples(tmp_path)
 
 
+def test_files_that_only_look_like_the_tasks_are_named(tmp_path):
+    (tmp_path / "train.tsv").write_text(GLUE["cola"][0])
+    (tmp_path / "test.tsv").write_text(GLUE["sst2"][0])
+    with pytest.raises(InputError, match="train.tsv: 4 columns; SST-2 has 2"):
+        tasks.Sst2Processor().get_train_examples(tmp_path)
+    with pytest.raises(InputError, match="test.tsv: SST-2 has 'sentence' in column 2"):
+        tasks.Sst2Processor().get_test_examples(tmp_path)
+
+
+def test_a_header_in_other_words_is_no_row(tmp_path, log):
+    (tmp_path / "train.tsv").write_text("review\tstars\ngood\t1\n")
+    (tmp_path / "test.tsv").write_text("id\ttext\n0\tgood\n")
+    assert [len(tasks.Sst2Processor().read(tmp_path, s)) for s in ("train", "test")] == [1, 1]
+    assert log.text.count("line 1: taken for a header") == 2
+
+
 def test_xnli_keeps_to_its_language(tmp_path):
     (tmp_path / "multinli").mkdir()
     (tmp_path / "multinli/multinli.train.sw.tsv").write_text(
@@ -80,6 +97,29 @@ def test_glue_from_tfds(tmp_path):
     )
     found = tasks.MrpcProcessor().get_dev_examples(tmp_path)
     assert contents(found) == [("0", "é", "d", "0"), ("1", "a", "b", "1")]
+    with pytest.raises(InputError, match="holds glue/mrpc/2.0.0, not glue/cola"):
+        tasks.ColaProcessor().get_dev_examples(tmp_path / "glue/mrpc")
+
+
+def test_xnli_from_tfds(tmp_path):
+    library, languages = tfds._tfds(), ["en", "sw"]
+    features = {
+        "premise": library.features.Translation(languages),
+        "hypothesis": library.features.TranslationVariableLanguages(languages),
+        "label": library.features.ClassLabel(names=["entailment", "neutral", "contradiction"]),
+    }
+    row = {"premise": {"en": "a", "sw": "b"}, "hypothesis": {"en": "c", "sw": "d"}, "label": 2}
+    library.dataset_builders.store_as_tfds_dataset(
+        "xnli",
+        "1.1.0",
+        library.features.FeaturesDict(features),
+        {"validation": [(0, row)]},
+        data_dir=tmp_path,
+    )
+    processor = tasks.XnliProcessor("sw")
+    assert contents(processor.get_dev_examples(tmp_path)) == [("0", "b", "d", "contradiction")]
+    with pytest.raises(InputError, match="has no training split"):
+        processor.get_train_examples(tmp_path)
 
 
 def test_the_real_glue_files_load_whole(real_data):
@@ -98,14 +138,14 @@ CUSTOM = {
     "train.tsv": "Label\tTEXT\ttext_pair\n10\tone, two\tx\n9\tthree\t\n",
     "train.csv": 'Label,Text,Text_Pair\n10,"one, two",x\n9,three,\n',
     "Train.JSONL": '{"label": 10, "text": "one, two", "text_pair": "x"}\n'
-    '{"label": 9, "text": "three"}',
+    '{"label": 9, "text": "three", "text_pair": null}',
 }
 
 
 @pytest.mark.parametrize("name", CUSTOM)
 def test_custom_files_in_each_format(tmp_path, name):
     (tmp_path / name).write_text(CUSTOM[name])
-    processor = tasks.CustomProcessor()
+    processor = CustomProcessor()
     found = contents(processor.get_train_examples(tmp_path))
     assert found == [("0", "one, two", "x", "10"), ("1", "three", "", "9")]
     assert processor.get_labels() == ["9", "10"]
@@ -115,7 +155,7 @@ def test_custom_columns_by_other_names(tmp_path):
     row = {"key": "k1", "q": "one", "a": "two", "verdict": "yes", "text": "not this"}
     for split in ("dev", "test"):
         (tmp_path / f"{split}.jsonl").write_text(json.dumps(row))
-    processor = tasks.CustomProcessor("Q", "a", "verdict", "key")
+    processor = CustomProcessor("Q", "a", "verdict", "key")
     assert contents(processor.get_dev_examples(tmp_path)) == [("0", "one", "two", "yes")]
     assert contents(processor.get_test_examples(tmp_path)) == [("k1", "one", "two", None)]
 
@@ -123,7 +163,7 @@ def test_custom_columns_by_other_names(tmp_path):
 @pytest.mark.parametrize("header", ["text\n", ""])
 def test_five_rows_to_predict_are_five_with_or_without_a_header(tmp_path, header):
     (tmp_path / "test.tsv").write_text(header + "\n".join("abcde"))
-    found = tasks.CustomProcessor().get_test_examples(tmp_path)
+    found = CustomProcessor().get_test_examples(tmp_path)
     assert [(each.guid, each.text_a) for each in found] == list(zip("01234", "abcde", strict=True))
 
 
@@ -134,24 +174,33 @@ def test_five_rows_to_predict_are_five_with_or_without_a_header(tmp_path, header
         ("text\tlabel\tLabel\na\tx\ty\n", "2 columns are named 'label'"),
         ("text\tlabel\na\tx\nb\t \n", "line 3: the label is empty"),
         ("text\tlabel\na\tx\nb\tx\n", "1 labels; there must be 2 to"),
-        ("text\tlabel\na\tSpam\nb\tham\nc\tspam\n", "line 4: .*look like one class"),
-        ("text\tlabel\na\t1\nb\t0\nc\t1.0\n", "line 4: .*look like one class"),
         ("text\tlabel\n", "a header and no rows"),
     ],
 )
 def test_bad_custom_files_are_named(tmp_path, text, message):
     (tmp_path / "train.tsv").write_text(text)
     with pytest.raises(InputError, match=f"train.tsv.*{message}"):
-        tasks.CustomProcessor().get_train_examples(tmp_path)
+        CustomProcessor().get_train_examples(tmp_path)
 
 
 def test_custom_splits_must_agree_and_be_unambiguous(tmp_path):
     (tmp_path / "train.tsv").write_text(CUSTOM["train.tsv"])
     (tmp_path / "dev.tsv").write_text("text\tlabel\na\t9\n")
-    processor = tasks.CustomProcessor()
+    processor = CustomProcessor()
     processor.get_train_examples(tmp_path)
     with pytest.raises(InputError, match="dev.tsv, line 1: 0 columns are named 'text_pair'"):
         processor.get_dev_examples(tmp_path)
     (tmp_path / "train.csv").write_text(CUSTOM["train.csv"])
     with pytest.raises(InputError, match="it has .*train.tsv and .*train.csv"):
         processor.get_train_examples(tmp_path)
+
+
+def test_empty_rows_keep_their_place_and_doubtful_ones_are_named(tmp_path, log):
+    (tmp_path / "test.csv").write_text('text\na\n""\n\nb\n""\n')
+    assert [each.text_a for each in CustomProcessor().get_test_examples(tmp_path)] == ["a", "", "b"]
+    (tmp_path / "train.tsv").write_text("text\tlabel\na\tSpam\nb\tspam\n")
+    CustomProcessor().get_train_examples(tmp_path)
+    assert "line 3: the labels 'spam' and 'Spam' are taken for two classes" in log.text
+    (tmp_path / "dev.jsonl").write_text('{"text": "a", "label": 1}\n{"txt": "b", "label": 1}')
+    with pytest.raises(InputError, match="dev.jsonl, line 2: lacks a key"):
+        CustomProcessor().get_dev_examples(tmp_path)

@@ -70,5 +70,5 @@ def test_quotes_that_could_join_rows_do_not_and_are_named(tmp_path, log):
 
 
 def test_written_text_stays_text():
-    rows = [("=SUM(A1)", "-1", "@x", "a\tb", 0.5)]
-    assert tables.to_tsv(rows) == "'=SUM(A1)\t-1\t'@x\t\"a\tb\"\t0.5\n"
+    rows = [("=SUM(A1)", "-1", "@x y", "a\tb", 0.5)]
+    assert tables.to_tsv(rows) == "'=SUM(A1)\t-1\t'@x y\t\"a\tb\"\t0.5\n"
