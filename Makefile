@@ -2,6 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL ?= $(BIN)/uv pip install --python $(BIN)/python
+
+# Modules are compiled as they are first imported, and TensorFlow's are too many to do twice.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint
 
@@ -18,9 +22,10 @@ lint: $(VENV)/.dev
 
 $(VENV)/.run: setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(INSTALL) --quiet --constraint constraints.txt --editable .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.run
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

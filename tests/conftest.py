@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from official.utils.training.strategy import use_logical_cpus
 
+# Tests compile many programs, and run each only a few times.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 use_logical_cpus(4)
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")

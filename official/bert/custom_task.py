@@ -2,6 +2,8 @@
 
 import logging
 import os
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -49,7 +51,7 @@ class CustomProcessor(DataProcessor):
                 str(number) if guid is None else cells[guid],
                 cells[text],
                 None if pair is None else cells[pair],
-                None if label is None else cells[label].strip(),
+                None if label is None else unicodedata.normalize("NFC", cells[label].strip()),
                 f"{paths[0]}, line {line}",
             )
             for number, (line, cells) in enumerate(rows)
@@ -94,9 +96,11 @@ def _labels_of(examples: Sequence[InputExample], path: str) -> tuple[str, ...]:
     """Sorted, as numbers if they all are."""
     if unlabelled := next((each for each in examples if not each.label), None):
         raise InputError(f"{unlabelled.place}: the label is empty")
-    labels = sorted({str(each.label) for each in examples})
+    counts = Counter(str(each.label) for each in examples)
+    labels = sorted(counts)
     if not 2 <= len(labels) <= MAX_LABELS:
         raise InputError(f"{path}: {len(labels):,} labels; there must be 2 to {MAX_LABELS:,}")
+    _log.info("Labels: %.400s", ", ".join(f"{label} ({n})" for label, n in counts.most_common()))
     spellings: dict[object, str] = {}
     for label in labels:
         if (other := spellings.setdefault(_meaning(label), label)) != label:
@@ -110,4 +114,4 @@ def _meaning(label: str) -> float | str:
     try:
         return float(label)
     except ValueError:
-        return label.casefold()
+        return unicodedata.normalize("NFKC", label).casefold().rstrip(".")

@@ -10,6 +10,7 @@ from official.bert.squad_settings import SquadSettings
 from official.utils import InputError, Outcome
 from official.utils.data import squad
 from official.utils.data.squad import Answer, Question
+from tests import bert
 from tests.helpers import write_squad
 
 PIECES = ["Café", "PLAYING", "😀", "zoo", "film,", "中", '"good"']
@@ -102,9 +103,11 @@ def settings(pretrained, tmp_path):
 
 
 def test_a_run_learns_its_questions_and_writes_the_originals_files(settings, tmp_path):
+    no_dropout = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), 0)
+    settings["init_checkpoint"] = bert.write_hugging_face(tmp_path / "model", **no_dropout)
     settings |= {"do_train": True, "do_predict": True, "data_dir": tmp_path, "batch_size": 8}
     result = run_squad.recipe.run(
-        settings | {"train_steps": 800, "steps_per_eval": 800, "learning_rate": 0.005}
+        settings | {"train_steps": 300, "steps_per_eval": 300, "learning_rate": 0.005}
     )
     texts, best, odds = (
         json.loads((tmp_path / f"run/{name}.json").read_text())

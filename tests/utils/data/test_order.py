@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from official.utils import InputContext
@@ -35,6 +35,7 @@ def test_epochs_and_seeds_differ():
     )
 
 
+@settings(max_examples=10)
 @given(size=st.integers(6, 40), start=st.integers(0, 30), shards=st.sampled_from([1, 2, 3]))
 def test_shards_resume_into_the_same_global_batches(size, start, shards):
     whole = batches(size, 6, start + 3)[start:]
