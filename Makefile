@@ -7,12 +7,14 @@ INSTALL ?= $(BIN)/uv pip install --python $(BIN)/python
 # Modules are compiled as they are first imported, and TensorFlow's are too many to do twice.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint
+.PHONY: run test pytest lint
 
 run: $(VENV)/.run
 	$(BIN)/python -m official.resnet.digits_main $(ARGS)
 
-test: lint
+test: lint pytest
+
+pytest: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev

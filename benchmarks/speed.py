@@ -4,7 +4,7 @@
     python -m benchmarks.speed resnet50 --steps 10
     python -m benchmarks.speed jpeg --data_dir CLASS_FOLDERS
     python -m benchmarks.speed bert_tiny --data_dir MRPC_DIR --steps 100
-    python -m benchmarks.speed bert_base --data_dir MRPC_DIR --steps 5
+    python -m benchmarks.speed bert_base --data_dir MRPC_DIR --steps 4 --rounds 2
 
 It needs the `compare` extra.
 """

@@ -104,6 +104,10 @@ class BertEncoder(keras.Model):
     ) -> dict[str, tf.Tensor]:
         """With `pooled_only`, the last layer computes the first token alone."""
         ids = tf.cast(features["input_ids"], tf.int32)
+        if (ids.shape[1] or 0) > (positions := self.config.max_position_embeddings):
+            raise ValueError(
+                f"input_ids has {ids.shape[1]} tokens; the model has {positions} positions"
+            )
         mask = features.get("input_mask", tf.ones_like(ids))
         segments = tf.cast(features.get("segment_ids", tf.zeros_like(ids)), tf.int32)
         packing = Packing(mask, skip_padding=self.skip_padding)

@@ -27,8 +27,10 @@ def read_cifar10(data_dir: Path) -> tuple[np.ndarray, np.ndarray]:
     return records[:, 1:].reshape(-1, 3, 32, 32), records[:, 0].astype(np.int64)
 
 
-def time_steps(options: argparse.Namespace, step: Callable[[], object]) -> None:
-    for _ in range(WARM_UP_STEPS):
+def time_steps(
+    options: argparse.Namespace, step: Callable[[], object], warm_up: int = WARM_UP_STEPS
+) -> None:
+    for _ in range(warm_up):
         step()
     start = time.perf_counter()
     for _ in range(options.steps):

@@ -30,7 +30,7 @@ def main() -> None:
         optimizer.step()
         optimizer.zero_grad()
 
-    common.time_steps(options, step)
+    common.time_steps(options, step, warm_up=1)  # as ours leaves out its first step
 
 
 if __name__ == "__main__":

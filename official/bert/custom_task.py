@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from official.bert.tasks import DataProcessor, InputExample, after_header, entry
 from official.utils import InputError, files
@@ -14,6 +15,13 @@ from official.utils.data import tables
 _log = logging.getLogger(__name__)
 
 MAX_LABELS = 10_000
+
+
+class _Columns(NamedTuple):
+    text: int
+    pair: int | None = None
+    label: int | None = None
+    guid: int | None = None
 
 
 @dataclass
@@ -38,13 +46,10 @@ class CustomProcessor(DataProcessor):
         if len(paths) != 1:
             found = " and ".join(paths) or "none"
             raise InputError(f"{folder} must hold one {split}.tsv, .csv or .jsonl; it has {found}")
-        rows, (text, pair, label, guid) = self._columns(paths[0], split == "test")
+        rows, columns = self._columns(paths[0], split == "test")
+        text, pair, label, guid = columns
         for line, cells in rows:
-            if any(
-                cells[each] is tables.ABSENT
-                for each in (text, pair, label, guid)
-                if each is not None
-            ):
+            if any(cells[each] is tables.ABSENT for each in columns if each is not None):
                 raise InputError(f"{paths[0]}, line {line}: lacks a key that other lines have")
         examples = [
             InputExample(
@@ -62,9 +67,7 @@ class CustomProcessor(DataProcessor):
             self.labels = _labels_of(examples, paths[0])
         return examples
 
-    def _columns(
-        self, path: str, is_test: bool
-    ) -> tuple[list[tables.Row], tuple[int, int | None, int | None, int | None]]:
+    def _columns(self, path: str, is_test: bool) -> tuple[list[tables.Row], _Columns]:
         rows = tables.read(path, keep_empty=is_test)  # predictions must stay in line with them
         names = [cell.strip().lower() for cell in rows[0].cells]
 
@@ -81,7 +84,7 @@ class CustomProcessor(DataProcessor):
         is_bare = is_test and self.text_column.lower() not in names and not path.endswith("jsonl")
         if is_bare and len(names) == 1 + bool(self.is_pair):
             _log.warning("%s has no header %r, so its first line is a row", path, self.text_column)
-            return rows, (0, 1 if self.is_pair else None, None, None)
+            return rows, _Columns(0, 1 if self.is_pair else None)
         text = find("text_column", True) or 0
         pair = find("text_pair_column", bool(self.is_pair))
         if self.is_pair is False and pair is not None:
@@ -89,7 +92,7 @@ class CustomProcessor(DataProcessor):
         self.is_pair = pair is not None
         label = None if is_test else find("label_column", True)
         guid = find("id_column", False) if is_test else None
-        return after_header(path, rows), (text, pair, label, guid)
+        return after_header(path, rows), _Columns(text, pair, label, guid)
 
 
 def _labels_of(examples: Sequence[InputExample], path: str) -> tuple[str, ...]:

@@ -127,10 +127,8 @@ def choose_tokenizer(
     if source and source.find(tokenization.OPTIONS_FILE):
         options |= hub_files.read_json(source.folder, tokenization.OPTIONS_FILE)
     if source and source.find(tokenization.ADDED_FILE):
-        added = hub_files.read_json(source.folder, tokenization.ADDED_FILE).keys() - set(
-            tokens or ()
-        )
-        if added:
+        listed = hub_files.read_json(source.folder, tokenization.ADDED_FILE)
+        if added := listed.keys() - set(tokens or ()):
             raise InputError(f"{origin}: added tokens, such as {min(added)!r}, are not supported")
     if vocab_file:
         given = tokenization.read_vocabulary(vocab_file)

@@ -64,9 +64,8 @@ class _GlueProcessor(DataProcessor):
     def read(self, data_dir: files.PathLike | None, split: str) -> list[InputExample]:
         name = f"glue/{self.name.lower().replace('-', '')}"
         if data_dir is None:
-            return self._from_tfds(
-                tfds.download(name, "Give GLUE's folder as --data_dir"), name, split
-            )
+            prepared = tfds.download(name, "Give GLUE's folder as --data_dir")
+            return self._from_tfds(prepared, name, split)
         folder = entry(os.fspath(data_dir), self.name) or os.fspath(data_dir)
         if path := entry(folder, f"{split}.tsv"):
             return self._from_file(path, is_test=split.startswith("test"))

@@ -36,8 +36,8 @@ ABSENT = _Absent()
 def read(path: str, *, keep_empty: bool = False) -> list[Row]:
     """Every row, the header included. All have the same number of cells.
 
-    A blank line is no row, and neither is one of empty cells, unless `keep_empty` and it stands
-    between others. The header of a .jsonl file is made of its objects' keys.
+    A blank line is no row. Neither is one of empty cells, unless `keep_empty`, and even then not
+    those that a spreadsheet leaves at the end. A .jsonl file's keys make its header.
     """
     text = files.read_text(path, limit=MAX_BYTES)
     parse = {"csv": _csv_rows, "jsonl": _json_rows}.get(path.lower().rpartition(".")[2], _tsv_rows)
@@ -51,8 +51,11 @@ def read(path: str, *, keep_empty: bool = False) -> list[Row]:
             f"{len(rows[0].cells)}, as on line {rows[0].line}"
         )
     if keep_empty:
-        inner = (row for row in parsed if rows[0].line <= row.line <= rows[-1].line)
-        return [row for row in inner if len(row.cells) == len(rows[0].cells)]
+        width = len(rows[0].cells)
+        last = (parsed if width == 1 or parse is _json_rows else rows)[-1].line
+        return [
+            row for row in parsed if rows[0].line <= row.line <= last and len(row.cells) == width
+        ]
     return rows
 
 

@@ -2,6 +2,7 @@ import json
 import re
 import socket
 
+import keras
 import ml_dtypes
 import numpy as np
 import pytest
@@ -58,6 +59,15 @@ def test_skipping_padding_and_later_tokens_changes_no_output_and_no_gradient(tmp
         gradients.append(map(tf.convert_to_tensor, tape.gradient(pooled, encoder.weights)))
     for one, other in zip(*gradients, strict=True):
         np.testing.assert_allclose(one, other, atol=1e-4)
+
+
+def test_the_encoder_is_a_layer_like_any_other(pretrained):
+    encoder, _ = load_pretrained(pretrained)
+    inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in FEATURES}
+    model = keras.Model(inputs, encoder(inputs)["pooled_output"])
+    assert_close(model(FEATURES), bert.Reference(bert.tensors()).pooled(**FEATURES))
+    with pytest.raises(ValueError, match="has 65 tokens; the model has 64 positions"):
+        encoder({"input_ids": np.zeros((1, 65), int)})
 
 
 def test_a_bare_half_precision_model_with_only_tokenizer_json(tmp_path, tokenizer):

@@ -1,5 +1,6 @@
 import itertools
 import string
+import types
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import tensorflow as tf
 
 from official.bert import create_pretraining_data, load_pretrained, mlperf_rules, run_pretraining
 from official.models.bert import BertConfig
-from official.utils import InputError
+from official.utils import Estimator, InputError
 from tests import bert
 from tests.mlperf import complaints, events, status, values
 
@@ -184,3 +185,20 @@ def test_without_held_out_records_evaluation_is_short_and_says_so(settings, log)
 def test_records_that_do_not_fit_are_named(settings, changes, message):
     with pytest.raises(InputError, match=message):
         run_pretraining.recipe.run(settings | {"do_train": True} | changes)
+
+
+@pytest.mark.parametrize(
+    "options", [{"xla": True}, {"dtype": "fp16", "gradient_accumulation_steps": 2}], ids=str
+)
+def test_other_ways_to_compute_a_step_give_its_loss(settings, tmp_path, options):
+    no_dropout = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), 0)
+    settings["init_checkpoint"] = bert.write_hugging_face(tmp_path / "model", **no_dropout)
+    experiment = run_pretraining.plan(run_pretraining.recipe.resolve(settings | {"do_train": True}))
+    model_fn, params = experiment.model_fn, experiment.params
+    expected = model_fn(next(iter(experiment.train_input_fn())), None, "train", params).loss
+    losses = []
+    hook = types.SimpleNamespace(after_step=lambda report: losses.append(report.values["loss"]))
+    Estimator(model_fn, tmp_path / "run", params=params.replace(**options)).train(
+        experiment.train_input_fn, [hook], 1
+    )
+    assert losses == pytest.approx([float(expected)], rel=2e-3)

@@ -69,6 +69,11 @@ def test_quotes_that_could_join_rows_do_not_and_are_named(tmp_path, log):
     assert "a.tsv, line 2: a quote may open a cell of several lines" in log.text
 
 
+def test_empty_rows_are_kept_on_request_but_not_a_spreadsheets_last(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b\n,\n1,2\n,\n,\n")
+    assert [row.line for row in tables.read(str(tmp_path / "a.csv"), keep_empty=True)] == [1, 2, 3]
+
+
 def test_written_text_stays_text():
     rows = [("=SUM(A1)", "-1", "@x y", "a\tb", 0.5)]
     assert tables.to_tsv(rows) == "'=SUM(A1)\t-1\t'@x y\t\"a\tb\"\t0.5\n"
