@@ -21,6 +21,8 @@ class Contender:
     module: str
     arguments: Sequence[object]
     environment: Mapping[str, str] = field(default_factory=dict)
+    without_checkpoint: bool = False
+    """Leaves the last save out of the time, where it is large and the peer makes none."""
 
 
 def measure(contender: Contender) -> tuple[float, int]:
@@ -37,7 +39,10 @@ def measure(contender: Contender) -> tuple[float, int]:
         if status:
             output.seek(0)
             raise SystemExit(f"{contender.name} failed:\n{output.read().decode()}")
-        rate = json.loads(Path(folder, "result.json").read_text())["examples_per_sec"]
+        result = json.loads(Path(folder, "result.json").read_text())
+    rate = result["examples_per_sec"]
+    if contender.without_checkpoint:
+        rate *= result["train_seconds"] / (result["train_seconds"] - result["checkpoint_seconds"])
     return rate, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

@@ -90,6 +90,8 @@ def main() -> None:
         ),
     ):
         print(f"{title}: {accuracy:.2%} of {len(hidden):,} held-out tokens", flush=True)
+    if result["metrics"]["masked_lm_accuracy"] <= np.mean(hidden == commonest):
+        raise SystemExit("the model does not beat the most frequent token")
     checker = [sys.executable, "-m", "mlperf_logging.compliance_checker", "--usage=training"]
     subprocess.run([*checker, "--ruleset=5.0.0", "mlperf.txt"], cwd=folder, check=True)
 

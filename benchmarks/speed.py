@@ -53,7 +53,7 @@ def bert(name: str, data_dir: str, steps: int) -> list[Contender]:
     ours = [*shared, "--task_name", "mrpc", "--do_train", "--num_gpus", 0, "--mts", steps + 1]
     peer = "transformers on PyTorch, dynamic padding, fused AdamW, tuned allocator"
     return [
-        Contender("run_classifier", "official.bert.run_classifier", ours),
+        Contender("run_classifier", "official.bert.run_classifier", ours, without_checkpoint=True),
         Contender(
             peer, "benchmarks.peers.torch_bert", [*shared, "--steps", steps], TUNED_ALLOCATOR
         ),

@@ -23,6 +23,8 @@ def main() -> None:
     model = transformers.BertForSequenceClassification.from_pretrained(options.init_checkpoint)
     optimizer = torch.optim.AdamW(model.train().parameters(), 2e-5, fused=True)
 
+    random.seed(0)
+
     def step() -> None:
         batch = tokenizer.pad(random.sample(rows, options.batch_size), return_tensors="pt")
         model(**batch).loss.backward()

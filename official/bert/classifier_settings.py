@@ -68,12 +68,9 @@ class ClassifierSettings(FineTuningSettings):
 
 
 def implied_for_classifier(settings: ClassifierSettings) -> Mapping[str, Any]:
-    """A custom task's model that is only applied reads its columns as it did in training."""
-    values = implied(settings)
-    if settings.do_train or settings.task_name != "custom" or not settings.init_checkpoint:
-        return values
-    source = run_folder.settings_beside(settings.init_checkpoint)
-    return {
-        **values,
-        **{name: source[name] for name in (*_COLUMNS, "has_text_pairs") if name in source},
-    }
+    """A run that is only applied, as init_checkpoint, reads its text as it did in training."""
+    is_applied = settings.init_checkpoint and not settings.do_train
+    source = run_folder.settings_beside(settings.init_checkpoint or "") if is_applied else {}
+    of_custom = (*_COLUMNS, "has_text_pairs") if settings.task_name == "custom" else ()
+    inherited = {name: source[name] for name in ("max_seq_length", *of_custom) if name in source}
+    return {**implied(settings), **inherited}

@@ -97,6 +97,8 @@ def _checkpoint(path: str) -> Source:
     if not (files.is_dir(path) or re.fullmatch(r"ckpt-\d+", os.path.basename(path))):
         return Source(os.path.dirname(path) or ".", CONFIG_FILE, partial(_read_original, path))
     run = run_folder.folder_of(path) or (path if files.is_dir(path) else os.path.dirname(path))
+    if run == path and run_folder.RunFolder(run).stopped_on_patience():
+        path = files.join(run, checkpoints.BEST_FOLDER)  # which is what that run exported
     return Source(
         files.join(run, RUN_ASSETS),
         CONFIG_FILE,

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import logging
 import re
@@ -36,8 +37,8 @@ ABSENT = _Absent()
 def read(path: str, *, keep_empty: bool = False) -> list[Row]:
     """Every row, the header included. All have the same number of cells.
 
-    A blank line is no row. Neither is one of empty cells, unless `keep_empty`, and even then not
-    those that a spreadsheet leaves at the end. A .jsonl file's keys make its header.
+    Empty rows count only with `keep_empty`, and even then not those that a spreadsheet leaves
+    around a table. A .jsonl file's keys make its header.
     """
     text = files.read_text(path, limit=MAX_BYTES)
     parse = {"csv": _csv_rows, "jsonl": _json_rows}.get(path.lower().rpartition(".")[2], _tsv_rows)
@@ -50,13 +51,14 @@ def read(path: str, *, keep_empty: bool = False) -> list[Row]:
             f"{path}, line {ragged.line}: {len(ragged.cells)} columns, but expected "
             f"{len(rows[0].cells)}, as on line {rows[0].line}"
         )
-    if keep_empty:
-        width = len(rows[0].cells)
-        last = (parsed if width == 1 or parse is _json_rows else rows)[-1].line
-        return [
-            row for row in parsed if rows[0].line <= row.line <= last and len(row.cells) == width
-        ]
-    return rows
+    if not keep_empty:
+        return rows
+    if parse is _json_rows:
+        return parsed
+    if (width := len(rows[0].cells)) == 1:
+        return _with_blank_lines([row for row in parsed if len(row.cells) == 1])
+    inner = (row for row in parsed if rows[0].line <= row.line <= rows[-1].line)
+    return [row for row in inner if len(row.cells) == width]
 
 
 def to_tsv(rows: Iterable[Iterable[Any]]) -> str:
@@ -140,6 +142,16 @@ def _cell(value: Any) -> str:
     if isinstance(value, str):
         return value.encode(errors="replace").decode()  # JSON can hold half a surrogate pair
     return "" if value is None else json.dumps(value)
+
+
+def _with_blank_lines(rows: list[Row]) -> list[Row]:
+    """In a table of one column, a blank line between rows is an empty cell."""
+    blanks = [
+        Row(line, [""])
+        for above, below in itertools.pairwise(rows)
+        for line in range(above.line + above.cells[0].count("\n") + 1, below.line)
+    ]
+    return sorted(rows + blanks)
 
 
 def _filled(rows: Iterable[Row]) -> list[Row]:

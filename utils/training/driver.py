@@ -23,6 +23,7 @@ from official.utils.training.experiment import Experiment, Outcome
 from official.utils.training.history import Evaluation, History
 from official.utils.training.lock import locked_by_chief
 from official.utils.training.loop import TrainLoop
+from official.utils.training.model_fn import require_decorated
 from official.utils.training.run_config import RunConfig
 from official.utils.training.warm_start import WarmStart
 
@@ -72,7 +73,8 @@ class _Driver:
             for name in ("stop_threshold", "patience", "mlperf_log"):
                 if getattr(settings, name) is not None:
                     raise InputError(f"{name} needs evaluation data, and this run has none")
-        self.warm_start = experiment.warm_start or experiment.model_fn.warm_start_fn(settings)
+        model_fn = require_decorated(experiment.model_fn)
+        self.warm_start = experiment.warm_start or model_fn.warm_start_fn(settings)
         if self.warm_start is None and (source := settings.pretrained_model_checkpoint_path):
             self.warm_start = WarmStart(source, reset_head=not settings.eval_only)
         self.folder = run_folder.RunFolder(settings.model_dir)
@@ -166,8 +168,7 @@ class _Driver:
             raise InputError(f"eval_only needs a checkpoint, and {folder.path} has none")
         on_chief(lambda: folder.require_same(self.settings, None, training=False))
         self._warn()
-        ending = on_chief(lambda: folder.record() and folder.read(run_folder.RESULT)) or {}
-        takes_best = self.experiment.evaluates_best and ending.get("stop_reason") == "patience"
+        takes_best = self.experiment.evaluates_best and on_chief(folder.stopped_on_patience)
         checkpoint = folder.best.folder if takes_best else None
         evaluation = self._evaluate(self.hooks, checkpoint)
         if evaluation is None:

@@ -24,7 +24,7 @@ from official.utils.training.hooks import Hooks, RunInfo
 from official.utils.training.inference import Inference
 from official.utils.training.lock import locked_by_chief
 from official.utils.training.loop import TrainLoop
-from official.utils.training.model_fn import ModelFn
+from official.utils.training.model_fn import ModelFn, require_decorated
 from official.utils.training.run_config import RunConfig
 from official.utils.training.run_folder import RunFolder
 from official.utils.training.saver import Saver
@@ -50,9 +50,7 @@ class Estimator:
         warm_start_from: WarmStart | files.PathLike | None = None,
     ) -> None:
         """`warm_start_from` gives the initial weights, which count until there is a checkpoint."""
-        if not isinstance(model_fn, ModelFn):
-            raise InputError("decorate the model_fn with @model(networks_fn, optimizers_fn)")
-        self.model_fn = model_fn
+        self.model_fn = require_decorated(model_fn)
         self.params = model_fn.resolve(params)
         config = (config or RunConfig()).completed_by(self.params)
         folders = {os.path.expanduser(each) for each in (model_dir, config.model_dir) if each}

@@ -137,6 +137,12 @@ class ModelFn:
         return other
 
 
+def require_decorated(model_fn: object) -> ModelFn:
+    if not isinstance(model_fn, ModelFn):
+        raise InputError("decorate the model_fn with @model(networks_fn, optimizers_fn)")
+    return model_fn
+
+
 @contextmanager
 def precision(dtype: str) -> Iterator[None]:
     """Layers that are created inside use mixed precision. fp32 leaves the policy as it is."""

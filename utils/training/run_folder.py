@@ -39,7 +39,9 @@ _NOT_WORTH_MENTIONING = {"clean", "eval_only", "model_dir", _SOURCE}
 def folder_of(path: str) -> str | None:
     """The run folder that a folder or a checkpoint belongs to."""
     for _ in range(3):
-        if files.exists(files.join(path, SETTINGS)):
+        if files.exists(
+            record := files.join(path, SETTINGS)
+        ) and b"format_version" in files.read_bytes(record):
             return path
         path = os.path.dirname(path.rstrip("/"))
     return None
@@ -91,6 +93,9 @@ class RunFolder:
             return [e for e in self.read(EVALUATIONS) or [] if e["global_step"] <= up_to_step]
         except (KeyError, TypeError):
             raise InputError(f"{self.file(EVALUATIONS)} is not a list of evaluations") from None
+
+    def stopped_on_patience(self) -> bool:
+        return bool(self.record()) and (self.read(RESULT) or {}).get("stop_reason") == "patience"
 
     def stored_settings(self, cls: type[Settings], *scopes: Scope) -> dict[str, Any]:
         """The recorded values of those fields of `cls` that have one of these scopes."""

@@ -21,6 +21,7 @@ from official.bert import run_classifier as main
 from official.bert.classifier_settings import ClassifierSettings
 from official.utils import Estimator, InputContext, InputError, Outcome
 from official.utils.flags import command_line
+from official.utils.training import checkpoints
 from tests import bert
 
 REVIEWS = [
@@ -126,6 +127,16 @@ def test_a_run_folder_keeps_its_vocabulary(run, given_settings, tmp_path):
         plan(settings, init_checkpoint=run[0] / "best", clean=True)
 
 
+def test_a_run_that_ran_out_of_patience_is_a_source_of_its_best_weights(run, tmp_path):
+    folder = shutil.copytree(run[0], tmp_path / "run")
+    values = checkpoints.read(checkpoints.locate(str(folder)))
+    values["networks/bert/pooler/bias"] = np.full(bert.SIZE, 7, np.float32)
+    checkpoints.Checkpoints(str(folder / "checkpoints")).save(10_000, values)
+    assert load_pretrained(folder)[0].pooler.bias[0] == 7
+    (folder / "result.json").write_text('{"stop_reason": "patience"}')
+    assert load_pretrained(folder)[0].pooler.bias[0] != 7
+
+
 def test_applying_a_run_reads_columns_as_it_did(run, tmp_path):
     folder = shutil.copytree(run[0], tmp_path / "run")
     record = json.loads((folder / "settings.json").read_text())
@@ -133,6 +144,7 @@ def test_applying_a_run_reads_columns_as_it_did(run, tmp_path):
     (folder / "settings.json").write_text(json.dumps(record))
     for source in ({"output_dir": folder}, {"init_checkpoint": folder, "output_dir": tmp_path}):
         params = main.recipe.resolve({"task_name": "custom", "do_predict": True} | source)
+        assert params.max_seq_length == 16
         assert (params.text_pair_column, params.has_text_pairs, params.id_column) == (
             "reply",
             True,

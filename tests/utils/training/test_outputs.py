@@ -38,6 +38,11 @@ def test_a_run_without_evaluation_can_be_evaluated_later_and_cleaned(tmp_path):
     assert not (tmp_path / "assets/words.txt").exists()
 
 
+def test_the_driver_names_an_undecorated_model_fn(tmp_path):
+    with pytest.raises(InputError, match="decorate the model_fn"):
+        run(tmp_path, {"model_fn": lambda features, labels, mode, params: None})
+
+
 def test_a_users_file_is_never_replaced_by_an_output(tmp_path):
     (tmp_path / "out.txt").write_text("mine")
     with pytest.raises(InputError, match="out.txt belongs to no run"):
