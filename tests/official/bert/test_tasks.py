@@ -197,12 +197,8 @@ def test_custom_splits_must_agree_and_be_unambiguous(tmp_path):
 
 def test_empty_rows_keep_their_place_and_doubtful_ones_are_named(tmp_path, log):
     (tmp_path / "test.csv").write_text('text\na\n""\n\nb\n""\n')
-    assert [each.text_a for each in CustomProcessor().get_test_examples(tmp_path)] == [
-        "a",
-        "",
-        "b",
-        "",
-    ]
+    found = CustomProcessor().get_test_examples(tmp_path)
+    assert [each.text_a for each in found] == ["a", "", "", "b", ""]
     (tmp_path / "train.tsv").write_text("text\tlabel\na\tSpam\nb\tspam\nc\t\u00e9\nd\te\u0301\n")
     CustomProcessor().get_train_examples(tmp_path)
     assert "Labels: \u00e9 (2), Spam (1), spam (1)" in log.text
