@@ -2,11 +2,12 @@
 
     python -m benchmarks.bert_parity --glue_dir GLUE --xnli_dir XNLI [EXPORT_FOLDER ...]
 
-It needs the `compare` extra, and exits with 1 if an id differs, or an output by 1e-4.
+It needs the `compare` extra. It exits with 1 if an id differs, or if an output differs by 1e-4 and
+by more than transformers' own two implementations do on that row.
 """
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +42,28 @@ def differing_rows(name: str, examples: Sequence[InputExample]) -> int:
     )
 
 
-def encoder_differences(examples: Sequence[InputExample]) -> Iterator[tuple[str, float]]:
+def encoder_faults(examples: Sequence[InputExample]) -> int:
+    """On some inputs float32 cannot hold the tolerance, as transformers' two attentions show."""
     batch = _encode(BASE, examples, padding=True, return_tensors="pt")
-    theirs = transformers.AutoModel.from_pretrained(BASE)(**batch)
-    ours = load_pretrained(BASE)[0](_features(batch))
-    yield "sequence_output", _largest(ours["sequence_output"], theirs.last_hidden_state)
-    yield "pooled_output", _largest(ours["pooled_output"], theirs.pooler_output)
+    ours, model = (
+        load_pretrained(BASE)[0](_features(batch)),
+        transformers.AutoModel.from_pretrained(BASE),
+    )
+    theirs = model(**batch)
+    model.set_attn_implementation("eager")
+    eager, exact = model(**batch), model.double()(**batch)
+    faults = 0
+    for index, name in enumerate(("sequence_output", "pooled_output")):
+        rows = np.array(list(map(_largest, ours[name], theirs[index])))
+        rounding = np.array(list(map(_largest, eager[index], theirs[index])))
+        faults += np.count_nonzero(~(rows < np.maximum(TOLERANCE, rounding)))
+        print(
+            f"{name}: {np.sum(rows < TOLERANCE)} of {len(rows)} rows within {TOLERANCE:.0e}, median "
+            f"{np.median(rows):.1e}, largest {rows.max():.1e}; between transformers' own two "
+            f"attentions {rounding.max():.1e}; from float64, ours "
+            f"{_largest(ours[name], exact[index]):.1e} and theirs {_largest(theirs[index], exact[index]):.1e}"
+        )
+    return int(faults)
 
 
 def export_difference(path: str, examples: Sequence[InputExample]) -> tuple[str, float]:
@@ -110,9 +127,8 @@ def main() -> None:
         for title, examples in (("MRPC", mrpc), ("XNLI dev", xnli)):
             faults += (count := differing_rows(name, examples))
             print(f"{name}, {title}: {count} of {len(examples)} rows have other ids")
-    differences = [*encoder_differences(mrpc[:16])]
-    differences += [export_difference(path, mrpc[:16]) for path in options.exports]
-    for title, difference in differences:
+    faults += encoder_faults(mrpc[:16])
+    for title, difference in (export_difference(path, mrpc[:16]) for path in options.exports):
         faults += not difference < TOLERANCE
         print(f"{title}: largest difference {difference:.1e}")
     raise SystemExit(bool(faults))
