@@ -57,11 +57,11 @@ def encoder_faults(examples: Sequence[InputExample]) -> int:
         rows = np.array(list(map(_largest, ours[name], theirs[index])))
         rounding = np.array(list(map(_largest, eager[index], theirs[index])))
         faults += np.count_nonzero(~(rows < np.maximum(TOLERANCE, rounding)))
+        our_error, their_error = (_largest(x, exact[index]) for x in (ours[name], theirs[index]))
         print(
-            f"{name}: {np.sum(rows < TOLERANCE)} of {len(rows)} rows within {TOLERANCE:.0e}, median "
-            f"{np.median(rows):.1e}, largest {rows.max():.1e}; between transformers' own two "
-            f"attentions {rounding.max():.1e}; from float64, ours "
-            f"{_largest(ours[name], exact[index]):.1e} and theirs {_largest(theirs[index], exact[index]):.1e}"
+            f"{name}: {np.sum(rows < TOLERANCE)} of {len(rows)} rows within {TOLERANCE:.0e}, "
+            f"largest {rows.max():.1e}; between transformers' two attentions {rounding.max():.1e}; "
+            f"from float64, ours {our_error:.1e} and theirs {their_error:.1e}"
         )
     return int(faults)
 
