@@ -56,14 +56,14 @@ def encoder_faults(examples: Sequence[InputExample]) -> int:
     for index, name in enumerate(("sequence_output", "pooled_output")):
         rows = np.array(list(map(_largest, ours[name], theirs[index])))
         rounding = np.array(list(map(_largest, eager[index], theirs[index])))
-        faults += np.count_nonzero(~(rows < np.maximum(TOLERANCE, rounding)))
+        faults += int(np.sum(~(rows < np.maximum(TOLERANCE, rounding))))
         our_error, their_error = (_largest(x, exact[index]) for x in (ours[name], theirs[index]))
         print(
             f"{name}: {np.sum(rows < TOLERANCE)} of {len(rows)} rows within {TOLERANCE:.0e}, "
             f"largest {rows.max():.1e}; between transformers' two attentions {rounding.max():.1e}; "
             f"from float64, ours {our_error:.1e} and theirs {their_error:.1e}"
         )
-    return int(faults)
+    return faults
 
 
 def export_difference(path: str, examples: Sequence[InputExample]) -> tuple[str, float]:
