@@ -124,16 +124,21 @@ def writing(path: str) -> Iterator[None]:
         raise StorageError(f"cannot write {path}: {first_line(error)}") from error
 
 
-def write_atomically(path: str, content: str | bytes) -> None:
-    """Readers see the old content or the new, whenever this process dies."""
+@contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """A path to write in its place. Whenever this process dies, `path` is the old or the new."""
     temporary = path + TEMPORARY_SUFFIX
     with writing(path):
         try:
-            with tf.io.gfile.GFile(temporary, "wb") as file:
-                file.write(content)
+            yield temporary
             tf.io.gfile.rename(temporary, path, overwrite=True)
         finally:
             remove(temporary)
+
+
+def write_atomically(path: str, content: str | bytes) -> None:
+    with replacing(path) as temporary, tf.io.gfile.GFile(temporary, "wb") as file:
+        file.write(content)
 
 
 def append(path: str, text: str) -> None:

@@ -84,8 +84,7 @@ def _processor(settings: ClassifierSettings, tokenizer: Tokenizer) -> DataProces
 
 
 def _labels_of_model(settings: ClassifierSettings) -> Sequence[str]:
-    folder = run_folder.RunFolder(settings.model_dir)
-    if folder.record() and folder.checkpoints.steps():
+    if run_folder.RunFolder(settings.model_dir).has_trained():
         return settings.label_names
     return sources.locate(settings.init_checkpoint).label_names if settings.init_checkpoint else ()
 

@@ -52,7 +52,7 @@ class Basis:
     def of(cls, settings: BertSettings, *, resuming: bool = False) -> "Basis":
         """With `resuming`, a run in settings.model_dir comes before init_checkpoint."""
         name, folder = settings.init_checkpoint, RunFolder(settings.model_dir)
-        if resuming and not settings.clean and folder.record() and folder.checkpoints.steps():
+        if resuming and not settings.clean and folder.has_trained():
             name = folder.path
         source = sources.locate(name) if name else None
         config = _config_of(source, settings.bert_config_file) or settings.bert_config

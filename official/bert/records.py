@@ -37,15 +37,10 @@ def serialize(values: Values) -> bytes:
 @contextmanager
 def writer(path: str) -> Iterator[Callable[[Values | bytes], None]]:
     """The file appears only when it is whole."""
-    temporary = path + files.TEMPORARY_SUFFIX
-    with files.writing(path):
+    with files.replacing(path) as temporary:
         tf.io.gfile.makedirs(os.path.dirname(path) or ".")
-        try:
-            with tf.io.TFRecordWriter(temporary) as file:
-                yield lambda row: file.write(row if isinstance(row, bytes) else serialize(row))
-            tf.io.gfile.rename(temporary, path, overwrite=True)
-        finally:
-            files.remove(temporary)
+        with tf.io.TFRecordWriter(temporary) as file:
+            yield lambda row: file.write(row if isinstance(row, bytes) else serialize(row))
 
 
 @dataclass(frozen=True)

@@ -179,7 +179,7 @@ class _Driver:
         try:
             with locked_by_chief(folder.path, self.cluster):
                 earlier = on_chief(lambda: folder.read(run_folder.RESULT)) or {}
-                if on_chief(lambda: bool(folder.record() and folder.checkpoints.steps())):
+                if on_chief(folder.has_trained):
                     killed = {"stop_reason": "preempted"}  # what has no result.json did not finish
                     kept = (*_STORY_KEYS, *_SPEED_KEYS, *(() if evaluation else _SCORE_KEYS))
                     result |= _pick(earlier or killed, kept)

@@ -94,6 +94,10 @@ class RunFolder:
         except (KeyError, TypeError):
             raise InputError(f"{self.file(EVALUATIONS)} is not a list of evaluations") from None
 
+    def has_trained(self) -> bool:
+        """Whether a main has left a checkpoint here."""
+        return bool(self.record() and self.checkpoints.steps())
+
     def stopped_on_patience(self) -> bool:
         return bool(self.record()) and (self.read(RESULT) or {}).get("stop_reason") == "patience"
 
