@@ -184,6 +184,21 @@ def test_an_unknown_dev_label_is_named_and_unknown_tokens_warn(given_settings, t
     assert "7% of the tokens of train are unknown" in log.text
 
 
+def test_the_metric_and_the_batch_sizes_follow_their_flags(given_settings):
+    asked = {"do_train": True, "do_eval": True, "do_predict": True}
+    assert plan(given_settings | asked).metric == "accuracy"
+    experiment = plan(given_settings | asked, metric="f1", eval_batch_size=4, predict_batch_size=2)
+    sizes = []
+
+    def predict(input_fn):
+        sizes.append([len(batch["input_ids"]) for batch in input_fn()])
+        return [{"classes": 0, "probabilities": np.ones(2)}] * 3
+
+    predict(experiment.eval_input_fn)
+    experiment.outputs(Outcome(None, predict))
+    assert (experiment.metric, sizes) == ("f1", [[4, 1], [2, 1]])
+
+
 def test_mnli_scores_and_predicts_both_sets(pretrained, tmp_path):
     for split, count in (("matched", 4), ("mismatched", 2)):
         row = "7\t" + "x\t" * 7 + "film\tgood\tneutral\n"

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from scipy.special import log_softmax
 
-from official.bert import BertConfig, load_pretrained, tokenization
+from official.bert import BertConfig, load_pretrained, run_pretraining, run_squad, tokenization
 from official.bert.classifier_settings import ClassifierSettings
 from official.bert.pretrained import Basis
 from official.bert.run_classifier import classifier_model_fn
@@ -138,6 +138,16 @@ def test_a_classifier_is_matched_to_the_labels_by_name(tmp_path):
     assert bias(["red", "green", "blue"]).numpy().tolist() == [0, 0, 0]
     with pytest.raises(InputError, match="2 missing.*classifier"):
         bias(["red", "green", "blue"], eval_only=True)
+
+
+@pytest.mark.parametrize("main", [run_squad, run_pretraining])
+def test_a_builders_arguments_reach_its_model_fn(pretrained, main):
+    config = BertConfig.from_json_file(pretrained / "config.json")
+    model_fn = main.model_fn_builder(config, pretrained, 0.5, 40, 4, False, False)
+    params, positions = model_fn.resolve({}), {"masked_lm_positions": np.ones((3, 1), np.int32)}
+    assert (params.learning_rate, params.total_steps, params.warmup_steps) == (0.5, 40, 4)
+    encoder = model_fn(FEATURES | positions, None, "infer").networks["bert"].encoder
+    assert_close(encoder.embeddings.words, bert.Reference(bert.tensors()).table("word"))
 
 
 def test_weights_of_another_depth_are_refused_with_counts(tmp_path):

@@ -122,6 +122,14 @@ def test_a_run_learns_its_questions_and_writes_the_originals_files(settings, tmp
     assert "exact_match = 1\n" in (tmp_path / "run/eval_results.txt").read_text()
 
 
+@pytest.mark.parametrize("verbose", [False, True])
+def test_verbose_logging_names_each_corrected_question(settings, tmp_path, log, verbose):
+    path = write_squad(tmp_path / "off.json", {f" {PASSAGE}": QUESTIONS})
+    settings |= {"do_train": True, "train_file": path, "verbose_logging": verbose}
+    run_squad.plan(run_squad.recipe.resolve(settings))
+    assert log.text.count("answer_start misses") == 1 + verbose
+
+
 def test_questions_without_answers_are_predicted_and_not_scored(settings, tmp_path):
     path = write_squad(tmp_path / "new.json", {PASSAGE: [{"id": "n", "question": "Where?"}]})
     settings |= {"do_predict": True, "predict_file": path, "version_2_with_negative": False}
