@@ -7,7 +7,10 @@ COMMANDS = {
     "check": ("official.utils.check.command", "verify a recipe at small size"),
     "convert": ("official.utils.data.convert", "write class folders as TFRecord shards"),
     "mlperf": ("official.utils.mlperf.score", "repeat a run over seeds, and give MLPerf's score"),
-    "predict": ("official.utils.export.predict", "classify files with a run's exported model"),
+    "predict": (
+        "official.utils.export.predict",
+        "classify files, or write samples, with a run's exported model",
+    ),
     "report": ("official.utils.report.command", "write one HTML page that compares runs"),
 }
 

@@ -6,6 +6,7 @@ from official.utils.flags.run_settings import RunSettings
 from official.utils.flags.settings import Scope, setting
 from official.utils.training.contract import (
     EstimatorSpec,
+    Every,
     ModeKeys,
     Networks,
     Optimizers,
@@ -26,6 +27,7 @@ __all__ = [
     "Diverged",
     "Estimator",
     "EstimatorSpec",
+    "Every",
     "Experiment",
     "Hook",
     "InputContext",

@@ -11,6 +11,10 @@ class InputError(ZooError, ValueError):
     exit_status = 2
 
 
+class NoSuchData(InputError):
+    """A folder holds none of a dataset's files, as opposed to damaged ones."""
+
+
 class FolderInUse(InputError):
     """Another process is training into the run folder."""
 

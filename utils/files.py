@@ -141,6 +141,12 @@ def write_atomically(path: str, content: str | bytes) -> None:
         file.write(content)
 
 
+def write_with_folders(path: str, content: str | bytes) -> None:
+    with writing(path):
+        tf.io.gfile.makedirs(os.path.dirname(path) or ".")
+    write_atomically(path, content)
+
+
 def append(path: str, text: str) -> None:
     with writing(path), tf.io.gfile.GFile(path, "a") as file:
         file.write(text)

@@ -11,10 +11,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from official.models.bert import BertConfig
 from official.utils import InputError, RunSettings, Scope, setting
 from official.utils.flags.run_settings import free
-from official.utils.flags.settings import Fraction, Path
+from official.utils.flags.settings import Beta, Fraction, Path
 from official.utils.training import run_folder
 
-Beta = Annotated[float, Field(ge=0, lt=1)]
 SMALL = {
     "use_synthetic_data": True,
     "do_train": True,

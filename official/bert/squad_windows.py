@@ -11,6 +11,7 @@ from official.bert import sequences, tokenization
 from official.bert.sequences import Sequences
 from official.bert.squad_settings import SquadSettings
 from official.utils.data import cache
+from official.utils.data.buckets import starts_of_windows
 from official.utils.data.squad import Question
 from official.utils.training.feed import InputFn
 
@@ -66,12 +67,6 @@ def cut(questions: Sequence[Question], tokenizer: Tokenizer, params: SquadSettin
     arrays = dict(cache.arrays(f"squad-{key}", lambda: _cut(questions, tokenizer, params)))
     rows = Sequences(*map(arrays.pop, ("ids", "lengths", "first_lengths")))
     return Windows(questions, rows, **arrays)
-
-
-def starts_of_windows(tokens: int, room: int, stride: int) -> range:
-    """Every token is in some window, even if the stride is longer than one."""
-    stride = min(stride, room)
-    return range(0, max(0, tokens - room) + stride, stride)
 
 
 def _cut(

@@ -1,4 +1,4 @@
-"""The few lengths that batches of sequences are padded to.
+"""The few lengths that batches of sequences are padded to, and windows for longer ones.
 
 Few, since XLA compiles a step for each shape, and oneDNN builds a kernel for each.
 """
@@ -12,3 +12,9 @@ def bucket_length(lengths: tf.Tensor, maximum: int, buckets: int) -> tf.Tensor |
         return maximum  # which keeps the shape static
     step = -(-maximum // buckets)
     return tf.minimum(-(-tf.reduce_max(lengths) // step) * step, maximum)
+
+
+def starts_of_windows(tokens: int, room: int, stride: int) -> range:
+    """Every token is in some window, even if the stride is longer than one."""
+    stride = min(stride, room)
+    return range(0, max(0, tokens - room) + stride, stride)

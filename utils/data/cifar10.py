@@ -13,7 +13,7 @@ import tensorflow as tf
 from official.utils import files
 from official.utils.data import array_pickle, tfds
 from official.utils.data.images import ImageSet, Split, require_labels
-from official.utils.errors import InputError, first_line
+from official.utils.errors import InputError, NoSuchData, first_line
 
 _log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def load(data_dir: files.PathLike | None) -> ImageSet:
             return _read_archive(archive)
     if prepared := tfds.find(path, "cifar10"):
         return _read_tfds(prepared)
-    raise InputError(f"no CIFAR-10 in {path}: it has no data_batch_1.bin. {_FORMS}")
+    raise NoSuchData(f"no CIFAR-10 in {path}: it has no data_batch_1.bin. {_FORMS}")
 
 
 def find_batches(data_dir: str) -> tuple[str, str] | None:

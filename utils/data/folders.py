@@ -1,4 +1,4 @@
-"""Images in a folder for each class."""
+"""Images in folders: one for each class, or unlabelled."""
 
 import logging
 import os
@@ -54,6 +54,16 @@ def read_split(folder: str) -> EncodedSplit:
     by_class = images_by_class(folder)
     if not by_class:
         raise InputError(f"{folder}: holds no folders of images")
+    return _split_of(folder, by_class)
+
+
+def read_unlabelled(folder: str) -> EncodedSplit | None:
+    """All images in the folder, at any depth, as one class. None if there are none."""
+    paths = sorted(filter(_is_image, _visible_files(folder)))
+    return _split_of(folder, {"": paths}) if paths else None
+
+
+def _split_of(folder: str, by_class: dict[str, list[str]]) -> EncodedSplit:
     class_ids, sizes = tuple(by_class), [len(paths) for paths in by_class.values()]
     paths = [path for own in by_class.values() for path in own]
     path_table = tf.constant(paths)

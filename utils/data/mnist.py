@@ -12,7 +12,7 @@ import numpy as np
 from official.utils import files
 from official.utils.data import tfds
 from official.utils.data.images import ImageSet, Split, numbered_classes, require_labels
-from official.utils.errors import InputError
+from official.utils.errors import InputError, NoSuchData
 
 SHAPE = (28, 28, 1)
 NUM_CLASSES = 10
@@ -37,7 +37,7 @@ def load(data_dir: files.PathLike | None) -> ImageSet:
             return ImageSet(train, test, numbered_classes(NUM_CLASSES))
     if found := tfds.find(path, "mnist"):
         return tfds.read_images(found, SHAPE, NUM_CLASSES)
-    raise InputError(f"no MNIST in {path}: it has no train-images-idx3-ubyte. {_FORMS}")
+    raise NoSuchData(f"no MNIST in {path}: it has no train-images-idx3-ubyte. {_FORMS}")
 
 
 def _read_split(folder: str, prefix: str) -> Split:

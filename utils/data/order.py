@@ -6,6 +6,7 @@ same on any number of workers.
 
 import math
 
+import numpy as np
 import tensorflow as tf
 
 from official.utils.errors import InputError
@@ -21,6 +22,7 @@ def index_batches(
     num_epochs: int | None = 1,
     context: InputContext | None = None,
     across_epochs: bool = False,
+    groups: np.ndarray | None = None,
 ) -> tf.data.Dataset:
     """Batches of (example numbers, a stateless seed for each example), for a set of `size`.
 
@@ -29,7 +31,11 @@ def index_batches(
     through all examples in order.
 
     With `across_epochs`, the next epoch fills that last batch up, so that none is left out.
+    `groups` has a number for each example, such as its length's bucket. A training batch then
+    comes from one group, or from neighbouring ones where a group does not divide evenly.
     """
+    if across_epochs and groups is not None:
+        raise ValueError("batches that run across epochs cannot be grouped")
     context = context or default_context()
     if not is_training:
         numbers = tf.data.Dataset.range(context.shard_index, size, context.num_shards)
@@ -47,9 +53,10 @@ def index_batches(
     def epoch(number: tf.Tensor) -> tf.data.Dataset:
         key = tf.stack([tf.constant(context.seed, tf.int64), number])
         order_key, seeds_key = tf.unstack(tf.random.split(key, 2))
-        # Not index_shuffle: that is no permutation when the last index is 2**16, 2**17 and so on.
-        order = tf.argsort(tf.random.stateless_uniform([size], order_key, dtype=tf.float64))
+        order = _permutation(size, order_key)
         order = tf.reshape(tf.cast(order[: math.prod(shape)], tf.int64), shape)
+        if groups is not None:
+            order = _grouped(order, groups, tf.random.fold_in(order_key, 0))
         seeds = tf.random.stateless_uniform([*shape, 2], seeds_key, 0, 2**31 - 1, tf.int32)
         return tf.data.Dataset.from_tensor_slices((order, seeds))
 
@@ -63,3 +70,15 @@ def index_batches(
         tf.data.INFINITE_CARDINALITY if num_epochs is None else num_epochs * shape[0] // per_step
     )
     return batches.take(count).apply(tf.data.experimental.assert_cardinality(count))
+
+
+def _permutation(size: int, key: tf.Tensor) -> tf.Tensor:
+    """Not index_shuffle: that is no permutation when the last index is 2**16, 2**17 and so on."""
+    return tf.argsort(tf.random.stateless_uniform([size], key, dtype=tf.float64))
+
+
+def _grouped(batches: tf.Tensor, groups: np.ndarray, key: tf.Tensor) -> tf.Tensor:
+    """Deals the examples out again, group by group, and shuffles the new batches."""
+    examples = tf.reshape(batches, [-1])
+    examples = tf.gather(examples, tf.argsort(tf.gather(groups, examples), stable=True))
+    return tf.gather(tf.reshape(examples, batches.shape), _permutation(batches.shape[0], key))

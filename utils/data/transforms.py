@@ -51,14 +51,18 @@ def decode_image(content: tf.Tensor, channels: int) -> tf.Tensor:
     return tf.image.rgb_to_grayscale(image) if channels == 1 else image
 
 
+def resize(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
+    """From uint8 to uint8."""
+    return tf.saturate_cast(tf.round(tf.image.resize(images, size, antialias=True)), tf.uint8)
+
+
 def fixed_size_serving(
     shape: tuple[int, int, int], preprocess: Callable[[tf.Tensor], tf.Tensor], names: Sequence[str]
 ) -> Serving:
     """Takes uint8 images of this shape, or files, which it resizes to it."""
 
     def decode(content: tf.Tensor) -> tf.Tensor:
-        image = tf.image.resize(decode_image(content, shape[2]), shape[:2], antialias=True)
-        return tf.saturate_cast(tf.round(image), tf.uint8)
+        return resize(decode_image(content, shape[2]), shape[:2])
 
     return Serving(tf.TensorSpec([None, *shape], tf.uint8), preprocess, names, decode)
 

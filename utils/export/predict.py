@@ -1,4 +1,7 @@
-"""Classifies files with the model that a run exported. It needs neither data nor recipe."""
+"""Classifies files, or writes samples, with the model that a run exported.
+
+It needs neither data nor recipe.
+"""
 
 import argparse
 import logging
@@ -9,24 +12,30 @@ import tensorflow as tf
 
 from official.utils import files
 from official.utils.errors import InputError, first_line
-from official.utils.export.saved_model import FILE_SIGNATURE, INPUT_NAME
+from official.utils.export.saved_model import FILE_SIGNATURE, INPUT_NAME, SAMPLE_SIGNATURE
 from official.utils.training.run_folder import RESULT, RunFolder
 
 _log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 2**28
+MAX_SAMPLES = 10**6
+_SAMPLES_AT_ONCE = 64
+
+
+def load(run_dir: str) -> Any:
+    """The export of a run folder, or the SavedModel whose own folder `run_dir` is."""
+    path = run_dir if files.exists(files.join(run_dir, "saved_model.pb")) else _export(run_dir)
+    try:
+        return tf.saved_model.load(path)
+    except (OSError, ValueError, IndexError, tf.errors.OpError) as error:
+        raise InputError(f"{path} cannot be loaded: {first_line(error)}") from None
 
 
 class Predictor:
     def __init__(self, run_dir: str) -> None:
-        """`run_dir` may also be an exported SavedModel's own folder."""
-        path = run_dir if files.exists(files.join(run_dir, "saved_model.pb")) else _export(run_dir)
-        try:
-            self._model = tf.saved_model.load(path)
-        except (OSError, ValueError, IndexError, tf.errors.OpError) as error:
-            raise InputError(f"{path} cannot be loaded: {first_line(error)}") from None
+        self._model = load(run_dir)
         if FILE_SIGNATURE not in self._model.signatures:
-            raise InputError(f"{path} does not take files: its recipe's Serving has no `decode`")
+            raise InputError(f"{run_dir} does not take files: its recipe's Serving has no `decode`")
 
     def __call__(self, path: str) -> dict[str, Any]:
         content = files.read_bytes(path, limit=MAX_FILE_BYTES)
@@ -38,21 +47,57 @@ class Predictor:
         return {k: v.decode() if isinstance(v, bytes) else v.tolist() for k, v in values.items()}
 
 
+def write_samples(run_dir: str, folder: str, seeds: range) -> None:
+    """Each as sample_SEED.png, which depends on its seed alone."""
+    model = load(run_dir)
+    if SAMPLE_SIGNATURE not in model.signatures:
+        raise InputError(f"{run_dir} generates no samples; name the files that it is to classify")
+    for start in range(0, len(seeds), _SAMPLES_AT_ONCE):
+        some = list(seeds[start : start + _SAMPLES_AT_ONCE])
+        outputs = model.signatures[SAMPLE_SIGNATURE](**{INPUT_NAME: tf.constant(some, tf.int64)})
+        images = next((each for each in outputs.values() if each.dtype == tf.uint8), None)
+        if images is None:
+            raise InputError(f"{run_dir} has no uint8 images among its outputs, {list(outputs)}")
+        for seed, image in zip(some, images, strict=True):
+            path = files.join(folder, f"sample_{seed:05d}.png")
+            files.write_with_folders(path, tf.io.encode_png(image).numpy())
+    print(f"Wrote {len(seeds)} samples in {folder}")
+
+
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m official predict", description=__doc__)
     parser.add_argument("run_dir", help="a run folder, or an exported SavedModel")
-    parser.add_argument("files", nargs="+")
+    parser.add_argument("files", nargs="*", help="none for a generator")
     parser.add_argument("--json", action="store_true", help="print every output, as JSON lines")
-    options = parser.parse_args(arguments)
-    predictor, failures = Predictor(options.run_dir), 0
-    for path in options.files:
+    parser.add_argument("--num_samples", type=int, help="for a generator; 16 by default")
+    parser.add_argument("--seed", type=int, help="that of the first sample; 0 by default")
+    parser.add_argument("--output_dir", help="for the samples; RUN_DIR/samples by default")
+    options = parser.parse_intermixed_args(arguments)
+    if options.files:
+        for name in ("num_samples", "seed", "output_dir"):
+            if getattr(options, name) is not None:
+                raise InputError(f"--{name} is for samples, and files are given to classify")
+        _classify(Predictor(options.run_dir), options.files, as_json=options.json)
+        return
+    first, count = options.seed or 0, 16 if options.num_samples is None else options.num_samples
+    if options.json:
+        raise InputError("--json needs files to classify")
+    if not (0 < count <= MAX_SAMPLES and 0 <= first < 2**31):
+        raise InputError(f"--num_samples goes from 1 to {MAX_SAMPLES:,}, and --seed from 0 to 2^31")
+    folder = options.output_dir or files.join(options.run_dir, "samples")
+    write_samples(options.run_dir, folder, range(first, first + count))
+
+
+def _classify(predictor: Predictor, paths: Sequence[str], *, as_json: bool) -> None:
+    failures = 0
+    for path in paths:
         try:
             outputs = predictor(path)
         except InputError as error:
             _log.error("%s", error)
             failures += 1
             continue
-        if options.json or not {"labels", "probabilities"} <= outputs.keys():
+        if as_json or not {"labels", "probabilities"} <= outputs.keys():
             print(files.to_json({"file": path} | outputs))
         else:
             print(f"{path}: {outputs['labels']} ({max(outputs['probabilities']):.1%})")

@@ -4,27 +4,49 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from official.utils import files
 from official.utils.errors import InputError
 from official.utils.training.contract import ModeKeys, Networks, Serving
 from official.utils.training.model_fn import ModelFn
+from official.utils.training.state import layers_of
+from official.utils.training.taps import tapped
 
 INPUT_NAME = "input_tensor"
-FILE_SIGNATURE = "predict_bytes"
+FILE_SIGNATURE, SAMPLE_SIGNATURE, FEATURE_SIGNATURE = "predict_bytes", "sample", "features"
 
 
 def write(
     base: str, model_fn: ModelFn, params: Any, networks: Networks, serving: Serving, step: int
 ) -> str:
-    def outputs(features: Any) -> dict[str, tf.Tensor]:
-        predictions = dict(model_fn(features, None, ModeKeys.PREDICT, params, networks).predictions)
+    layers = [layer for each in networks.values() for layer in layers_of(each)]
+
+    @tf.function(autograph=False)  # so that the signatures share one trace
+    def forward(features: Any) -> tuple[dict[str, tf.Tensor], list[tf.Tensor]]:
+        """The predictions, and the input of the last dense layer if there is one."""
+        with tapped(each for each in layers if isinstance(each, keras.layers.Dense)) as calls:
+            spec = model_fn(features, None, ModeKeys.PREDICT, params, networks)
+        predictions = dict(spec.predictions)
         if not predictions:
             raise InputError("the model_fn returns no predictions to export")
         if serving.label_names:
             predictions["labels"] = tf.gather(list(serving.label_names), predictions["classes"])
-        return predictions
+        return predictions, [tf.cast(each.inputs, tf.float32) for each in calls[-1:]]
+
+    def from_raw(inputs: dict[str, tf.Tensor]) -> Any:
+        return forward(serving.preprocess(inputs if named else inputs[INPUT_NAME]))
+
+    def from_each(function: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DType) -> Any:
+        return _signature(
+            lambda inputs: forward(_features_of_each(inputs[INPUT_NAME], function, serving))[0],
+            {INPUT_NAME: tf.TensorSpec([None], dtype)},
+        )
+
+    def with_features(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        predictions, last = from_raw(inputs)
+        return predictions | dict(zip([FEATURE_SIGNATURE], last, strict=False))
 
     named = isinstance(serving.inputs, Mapping)
     specs = serving.inputs if named else {INPUT_NAME: serving.inputs}
@@ -32,15 +54,13 @@ def write(
     module.weights = [variable.value for each in networks.values() for variable in each.variables]
     module.global_step = tf.Variable(step, dtype=tf.int64, trainable=False)
     module.label_names = tf.Variable(list(serving.label_names), dtype=tf.string, trainable=False)
-    module.predict = _signature(
-        lambda inputs: outputs(serving.preprocess(inputs if named else inputs[INPUT_NAME])), specs
-    )
+    module.predict = _signature(lambda inputs: from_raw(inputs)[0], specs)
     signatures = {}
     if serving.decode:
-        signatures[FILE_SIGNATURE] = module.predict_bytes = _signature(
-            lambda inputs: outputs(_features_of_files(inputs[INPUT_NAME], serving)),
-            {INPUT_NAME: tf.TensorSpec([None], tf.string)},
-        )
+        signatures[FILE_SIGNATURE] = module.predict_bytes = from_each(serving.decode, tf.string)
+        signatures[FEATURE_SIGNATURE] = _signature(with_features, specs)
+    if draw := serving.draw:
+        signatures[SAMPLE_SIGNATURE] = from_each(lambda n: draw(tf.stack([n, 0])), tf.int64)
     main = module.predict_bytes if serving.files_by_default else module.predict
     signatures |= {"serving_default": main, "predict": main}
 
@@ -73,16 +93,19 @@ def _signature(function: Callable[[Any], Any], specs: Mapping[str, tf.TensorSpec
     )
 
 
-def _features_of_files(contents: tf.Tensor, serving: Serving) -> tf.Tensor:
-    """One file at a time, since only preprocessing brings them to one shape."""
+def _features_of_each(
+    items: tf.Tensor, to_raw: Callable[[tf.Tensor], tf.Tensor], serving: Serving
+) -> Any:
+    """One file or seed at a time, since only preprocessing brings files to one shape."""
 
-    def features(content: tf.Tensor) -> tf.Tensor:
-        assert serving.decode
-        return serving.preprocess(serving.decode(content)[None])[0]
+    def features(item: tf.Tensor) -> Any:
+        return tf.nest.map_structure(lambda each: each[0], serving.preprocess(to_raw(item)[None]))
 
-    one = tf.function(features, autograph=False).get_concrete_function(tf.TensorSpec([], tf.string))
+    one = tf.function(features, autograph=False).get_concrete_function(
+        tf.TensorSpec([], items.dtype)
+    )
     spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, one.structured_outputs)
-    return tf.map_fn(one, contents, fn_output_signature=spec)
+    return tf.map_fn(one, items, fn_output_signature=spec)
 
 
 def _new_version(base: str, fill: Callable[[str], Any]) -> str:

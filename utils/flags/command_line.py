@@ -14,10 +14,6 @@ from official.utils.errors import InputError
 from official.utils.flags import overrides
 from official.utils.flags.settings import Settings, suggestion
 
-_SOURCES = {
-    "config_file": "A YAML or JSON file of settings. Flags override it.",
-    "params_override": "Settings as `a=1,b=2`, YAML or JSON. They override --config_file.",
-}
 _FIRST_DEFAULTS: WeakKeyDictionary[flags.Flag[Any], Any] = WeakKeyDictionary()
 _BOOLEAN_WORDS = {"true", "false", "t", "f", "1", "0"}
 
@@ -45,7 +41,7 @@ def define_flags(cls: type[Settings], flag_values: flags.FlagValues = flags.FLAG
         for alias in about.aliases:
             if alias not in flag_values:
                 flags.DEFINE_alias(alias, name, flag_values=flag_values)
-    for name, help_text in _SOURCES.items():
+    for name, help_text in _sources(cls).items():
         flags.DEFINE_string(name, None, help_text, flag_values=flag_values)
 
 
@@ -59,8 +55,11 @@ def overrides_from_flags(cls: type[Settings], flag_values: flags.FlagValues) -> 
     }
     if path := flag_values.get_flag_value("config_file", None):
         values |= _canonical(cls, overrides.read_config_file(path), path)
-    if text := flag_values.get_flag_value("params_override", None):
-        values |= _canonical(cls, overrides.parse_params_override(text), "--params_override")
+    for name in cls.override_flags:
+        if text := flag_values.get_flag_value(name, None):
+            values |= _canonical(
+                cls, overrides.parse_params_override(text, f"--{name}"), f"--{name}"
+            )
     given = {
         name: flag for name, flag in ours.items() if flag.present or flag.value != flag.default
     }
@@ -96,10 +95,16 @@ def help_text(cls: type[Settings]) -> str:
             names = ", ".join(f"--{each}" for each in (name, *about.aliases))
             known = f" One of: {', '.join(cls.recipes) or 'none'}." if name == "recipe" else ""
             entries.append((f"{names} (default: {shown})", about.help + known))
-    entries += [(f"--{name}", text) for name, text in _SOURCES.items()]
+    entries += [(f"--{name}", text) for name, text in _sources(cls).items()]
     indent = {"initial_indent": " " * 6, "subsequent_indent": " " * 6}
     wrapper = textwrap.TextWrapper(width=100, **indent)  # type: ignore[arg-type]
     return "\n".join(f"  {head}\n{wrapper.fill(text)}" for head, text in sorted(entries))
+
+
+def _sources(cls: type[Settings]) -> dict[str, str]:
+    about = "Settings as `a=1,b=2`, YAML or JSON. They override --config_file."
+    file = {"config_file": "A YAML or JSON file of settings. Flags override it."}
+    return file | dict.fromkeys(cls.override_flags, about)
 
 
 def _defaults(cls: type[Settings]) -> dict[str, Any]:

@@ -50,9 +50,8 @@ def read_config_file(path: str) -> dict[str, Any]:
     return _mapping(_load(content, path), path)
 
 
-def parse_params_override(text: str) -> dict[str, Any]:
+def parse_params_override(text: str, source: str = "--params_override") -> dict[str, Any]:
     """`a=1,b=[1,2]`, a YAML or JSON mapping, or the path of a config file."""
-    source = "--params_override"
     if re.match(r"\s*[\w.]+\s*=", text):
         pairs = (pair.partition("=") for pair in _PAIR_SEPARATOR.split(text.rstrip(", ")))
         text = "\n".join(f"{name.strip()}: {value.strip()}" for name, _, value in pairs)

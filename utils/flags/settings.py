@@ -7,7 +7,7 @@ import functools
 import logging
 import os
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
@@ -36,6 +36,7 @@ def _to_paths(value: Any) -> Any:
 Path = Annotated[str, Field(min_length=1), BeforeValidator(_to_path)]
 Paths = Annotated[tuple[Path, ...], BeforeValidator(_to_paths)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Beta = Annotated[float, Field(ge=0, lt=1)]
 Listed = BeforeValidator(_to_items)
 """Annotates a tuple that may be written as "a,b" or "a b"."""
 
@@ -76,6 +77,8 @@ class Settings:
     """Names that users may know from elsewhere, each with the reason why it is not accepted."""
     moot: ClassVar[Mapping[str, str]] = {}
     """Keys of others' config files that change no result here. Each gives a warning."""
+    override_flags: ClassVar[tuple[str, ...]] = ("params_override",)
+    """The flags that take several settings at once, as `a=1,b=2`."""
 
     def __post_init__(self) -> None:
         cls: type = type(self)
@@ -125,11 +128,14 @@ class Settings:
 
     @classmethod
     def canonical(cls, overrides: Mapping[str, Any]) -> dict[str, Any]:
-        """`overrides` under the fields' own names. An unknown name is an error."""
+        """`overrides` under the fields' own names. An unknown name is an error.
+
+        An alias such as "opt.lr" may also be given as a key in a section, {"opt": {"lr": ...}}.
+        """
         names = {alias: name for name, about in cls.describe().items() for alias in about.aliases}
         names |= {name: name for name in cls.describe()}
         values: dict[str, Any] = {}
-        for key, value in overrides.items():
+        for key, value in _flattened(overrides, names):
             name = names.get(key, key)
             if name in cls.refused:
                 raise InputError(f"{name} is not accepted: {cls.refused[name]}")
@@ -150,6 +156,15 @@ class Settings:
                 if About in field.metadata:
                     described[name] = field.metadata[About]
         return described
+
+
+def _flattened(overrides: Mapping[str, Any], names: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    sections = {name.partition(".")[0] for name in names if "." in name}
+    for key, value in overrides.items():
+        if key in sections and isinstance(value, Mapping):
+            yield from ((f"{key}.{inner}", each) for inner, each in value.items())
+        else:
+            yield key, value
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

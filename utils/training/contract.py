@@ -5,12 +5,14 @@ optimizer is frozen.
 """
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
+
+from official.utils.errors import InputError
 
 
 class ModeKeys(enum.StrEnum):
@@ -38,10 +40,35 @@ class Subset:
     select: Callable[[keras.Variable], bool]
 
 
+@dataclass(frozen=True)
+class Every:
+    """An optimizer that acts only in the first of every `steps` steps.
+
+    Its schedule counts its own updates. In a step in which none of a network's optimizers acts,
+    that network keeps its batch norm statistics too.
+    """
+
+    steps: int
+    optimizer: keras.Optimizer | Subset
+
+
 Term: TypeAlias = tf.Tensor | Weighted
 """A value for each example. Among losses also a scalar: a regulariser, which is counted once."""
 Networks: TypeAlias = Mapping[str, keras.Layer]
-Optimizers: TypeAlias = Mapping[str, keras.Optimizer | Subset | Sequence[keras.Optimizer | Subset]]
+Entry: TypeAlias = keras.Optimizer | Subset | Every
+Optimizers: TypeAlias = Mapping[str, Entry | Sequence[Entry]]
+
+
+def each_optimizer(optimizers: Optimizers) -> Iterator[tuple[str, Subset, int]]:
+    """The network's name, the optimizer with what it owns, and the steps between its updates."""
+    for name, entries in optimizers.items():
+        for entry in entries if isinstance(entries, Sequence) else [entries]:
+            steps, inner = (
+                (entry.steps, entry.optimizer) if isinstance(entry, Every) else (1, entry)
+            )
+            if not (isinstance(steps, int) and steps > 0):
+                raise InputError(f"Every needs a positive number of steps; {name!r} has {steps!r}")
+            yield name, inner if isinstance(inner, Subset) else Subset(inner, lambda _: True), steps
 
 
 @dataclass(frozen=True)
@@ -90,6 +117,8 @@ class Serving:
     """Whether the main signatures take files too, rather than `inputs`."""
     extra_files: Callable[[Networks], Mapping[str, str | bytes]] = lambda networks: {}
     """What to put beside the SavedModel, by name: a vocabulary, or weights in another format."""
+    draw: Callable[[tf.Tensor], tf.Tensor] | None = None
+    """From a stateless seed to one raw example. With it, `predict` writes samples."""
 
 
 def _mean(term: Term) -> tf.Tensor:

@@ -69,10 +69,12 @@ class _Driver:
         if not settings.eval_only:
             parts = replicas * settings.gradient_accumulation_steps
             divide_batch(settings.batch_size, parts, f"{parts} accumulated parts")
-        if experiment.eval_input_fn is None:
-            for name in ("stop_threshold", "patience", "mlperf_log"):
-                if getattr(settings, name) is not None:
-                    raise InputError(f"{name} needs evaluation data, and this run has none")
+        lack = "a score" if experiment.eval_input_fn else "evaluation data"
+        for name in ("stop_threshold", "patience", "mlperf_log"):
+            if getattr(settings, name) is not None and not (
+                experiment.eval_input_fn and experiment.metric
+            ):
+                raise InputError(f"{name} needs {lack}, and this run has none")
         model_fn = require_decorated(experiment.model_fn)
         self.warm_start = experiment.warm_start or model_fn.warm_start_fn(settings)
         if self.warm_start is None and (source := settings.pretrained_model_checkpoint_path):
@@ -149,6 +151,7 @@ class _Driver:
             due = loop.step >= end or self.settings.evaluates_at(loop.step)
             if due and not history.covers(loop.step) and (evaluation := self._evaluate()):
                 history.add(evaluation)
+                self._draw(evaluation)
                 self.cluster.on_chief(lambda: self._record(loop, history))
             if history.stop_reason() or loop.step >= end:
                 return
@@ -175,7 +178,9 @@ class _Driver:
             self.estimator.restore(checkpoint)
         history = History(self.experiment, [evaluation] if evaluation else [])
         result = self._result("completed", history)
-        result["eval_only"] = _pick(self.settings.as_dict(), _EVALUATION_SETTINGS)
+        result["eval_only"] = _pick(
+            self.settings.as_dict(), _EVALUATION_SETTINGS + self.settings.remembered
+        )
         try:
             with locked_by_chief(folder.path, self.cluster):
                 earlier = on_chief(lambda: folder.read(run_folder.RESULT)) or {}
@@ -185,6 +190,8 @@ class _Driver:
                     result |= _pick(earlier or killed, kept)
                 else:
                     on_chief(self._bind)
+                if evaluation:
+                    self._draw(evaluation, checkpoint)
                 self._finish(result, evaluation, checkpoint)
         except FolderInUse as error:
             if evaluation is None:  # then the outputs were all that was asked for
@@ -193,7 +200,9 @@ class _Driver:
         return result
 
     def _require_usable_folders(self) -> None:
-        self.folder.require_ours([*self.experiment.files, *self.experiment.output_names])
+        experiment = self.experiment
+        drawn = [name for stem in experiment.pictures for name in self.folder.pictures(stem)]
+        self.folder.require_ours([*experiment.files, *experiment.output_names, *drawn])
         for name in ("model_dir", "export_dir", "benchmark_log_dir"):
             path = getattr(self.settings, name)
             while path and not files.exists(path) and "://" not in path:
@@ -252,6 +261,17 @@ class _Driver:
         _log.info("Evaluation at step %d on %d examples: %s", step, count, scores)
         return results
 
+    def _draw(self, evaluation: Evaluation, checkpoint: str | None = None) -> None:
+        outcome, step = self._outcome(evaluation, checkpoint), evaluation["global_step"]
+        for stem, draw in self.experiment.pictures.items():
+            self.cluster.on_chief(
+                functools.partial(self.folder.write_picture, stem, step, draw(outcome))
+            )
+
+    def _outcome(self, evaluation: Evaluation | None, checkpoint: str | None) -> Outcome:
+        predict = functools.partial(self.estimator.predict, checkpoint_path=checkpoint)
+        return Outcome(evaluation, predict)
+
     def _record(self, loop: TrainLoop, history: History) -> None:
         """In this order, so that a kill in between only makes the rerun evaluate again."""
         loop.saver.wait()
@@ -280,9 +300,10 @@ class _Driver:
         """Writes the outputs and the export of the last weights, or of `checkpoint`."""
         folder, on_chief, estimator = self.folder, self.cluster.on_chief, self.estimator
         step = (evaluation or result)["global_step"]
-        predict = functools.partial(estimator.predict, checkpoint_path=checkpoint)
-        if outputs := self.experiment.outputs(Outcome(evaluation, predict)):
+        if outputs := self.experiment.outputs(self._outcome(evaluation, checkpoint)):
             on_chief(lambda: folder.write_outputs(outputs))
+            for name, copy in self.experiment.copies.items():
+                on_chief(functools.partial(files.write_with_folders, copy, outputs[name]))
             _log.info("Wrote %s in %s", ", ".join(outputs), folder.path)
         path = estimator.export_saved_model(folder.file(run_folder.EXPORT), None, checkpoint)
         on_chief(lambda: folder.keep_only_export(path))
@@ -299,7 +320,7 @@ def _mlperf_hook(experiment: Experiment, started_ms: int) -> mlperf.MlperfHook:
         experiment.params,
         experiment.mlperf or mlperf.Benchmark(name=experiment.dataset_name.lower()),
         dataset=experiment.dataset_name,
-        metric=experiment.metric,
+        metric=str(experiment.metric),
         higher_is_better=experiment.higher_is_better,
         started_ms=started_ms,
     )

@@ -15,7 +15,7 @@ from official.utils.training.warm_start import WarmStart
 
 @dataclass(frozen=True)
 class Outcome:
-    """The model that a run ends with, which is the one that it exports."""
+    """The model at an evaluation, or the one that a run ends with and exports."""
 
     evaluation: Mapping[str, Any] | None
     predict: Callable[[InputFn], Iterator[dict[str, np.ndarray]]]
@@ -31,8 +31,8 @@ class Experiment:
     eval_input_fn: InputFn | None
     """None: the run is not evaluated."""
     dataset_name: str
-    metric: str = "accuracy"
-    """The score that stop_threshold, patience and the best checkpoint go by."""
+    metric: str | None = "accuracy"
+    """The score that stop_threshold, patience and the best checkpoint go by, if any can."""
     higher_is_better: bool = True
     warm_start: WarmStart | None = None
     """Unset: the model_fn's, or else what pretrained_model_checkpoint_path names."""
@@ -48,5 +48,9 @@ class Experiment:
     """Files for the run folder, by name, that are made at the end: predictions, say."""
     output_names: Collection[str] = ()
     """Their names, so that a user's file is found in their way before training starts."""
+    copies: Mapping[str, str] = field(default_factory=dict)
+    """By an output's name, a path outside the run folder that gets it too."""
+    pictures: Mapping[str, Callable[[Outcome], np.ndarray]] = field(default_factory=dict)
+    """By NAME, a uint8 image that each evaluation saves as NAME_STEP.png and for TensorBoard."""
     evaluates_best: bool = False
     """Whether eval_only takes the best checkpoint of a run that stopped on patience."""

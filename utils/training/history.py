@@ -19,7 +19,7 @@ class History:
         self._settings = experiment.params
 
     def add(self, evaluation: Evaluation) -> None:
-        if self._metric not in evaluation:
+        if self._metric and self._metric not in evaluation:
             raise InputError(f"no metric is named {self._metric!r}; there are {list(evaluation)}")
         self.evaluations.append(evaluation)
 
@@ -29,7 +29,7 @@ class History:
     @property
     def best(self) -> Evaluation | None:
         """The first evaluation with the best score."""
-        return max(self.evaluations, key=self._score, default=None)
+        return max(self.evaluations, key=self._score, default=None) if self._metric else None
 
     def stop_reason(self) -> str | None:
         settings, best = self._settings, self.best
@@ -48,5 +48,5 @@ class History:
         return "patience" if settings.patience and waited >= settings.patience else None
 
     def _score(self, evaluation: Evaluation) -> float:
-        score = evaluation.get(self._metric)
+        score = evaluation.get(self._metric or "")
         return -math.inf if score is None or math.isnan(score) else self._sign * score

@@ -116,6 +116,12 @@ class ModelFn:
         wrapper._function = function
         return wrapper
 
+    def with_networks(self, networks_fn: Callable[[Any], Networks]) -> "ModelFn":
+        """The same function, over other networks."""
+        other = copy.copy(self)
+        other._networks_fn = networks_fn
+        return other
+
     def with_optimizers(self, optimizers_fn: Callable[[Any], Optimizers]) -> "ModelFn":
         """The same model, trained by other optimizers."""
         other = copy.copy(self)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from official.utils import files
@@ -23,10 +24,12 @@ RESULT = "result.json"
 EXPORT = "export"
 
 _EVENTS = r"events\.out\.tfevents\..*"
+_PICTURES = "eval/pictures"
 _OWN_ENTRIES = {
     checkpoints.FOLDER: checkpoints.OWN_FILE.pattern,
     checkpoints.BEST_FOLDER: checkpoints.OWN_FILE.pattern,
     EXPORT: r"\d+(\.tmp)?",
+    _PICTURES: _EVENTS,
     "eval": _EVENTS,
     "plugins/profile": r"[\d_]+",
     "plugins": "(?!)",
@@ -144,6 +147,20 @@ class RunFolder:
     def write_outputs(self, texts: Mapping[str, str]) -> None:
         self._write_listed("outputs", texts)
 
+    def write_picture(self, stem: str, step: int, image: np.ndarray) -> None:
+        self._write_listed("files", {f"{stem}_{step:05d}.png": tf.io.encode_png(image).numpy()})
+        with files.writing(self.file(_PICTURES)):
+            writer = tf.summary.create_file_writer(self.file(_PICTURES))
+            with writer.as_default(step):
+                tf.summary.image(stem, image[None])
+            writer.close()
+
+    def pictures(self, stem: str) -> list[str]:
+        """The files that are named as `write_picture` names them."""
+        folder = os.path.dirname(stem)
+        names = (os.path.join(folder, name) for name in files.list_dir(self.file(folder)))
+        return [name for name in names if re.fullmatch(rf"{re.escape(stem)}_\d+\.png", name)]
+
     def withdraw_result(self) -> None:
         """Once training goes on, result.json and the outputs no longer hold."""
         if self.record():
@@ -195,15 +212,13 @@ class RunFolder:
         names = (self.record() or {}).get(key, [])
         return [name for name in names if re.fullmatch(r"(\w+/)?\w[\w.-]*", name)]
 
-    def _write_listed(self, key: str, texts: Mapping[str, str]) -> None:
+    def _write_listed(self, key: str, texts: Mapping[str, str | bytes]) -> None:
         if texts:
             self.write(
                 SETTINGS, (self.record() or {}) | {key: sorted({*self._listed(key), *texts})}
             )
         for name, text in texts.items():
-            with files.writing(self.file(name)):
-                tf.io.gfile.makedirs(os.path.dirname(self.file(name)))
-            files.write_atomically(self.file(name), text)
+            files.write_with_folders(self.file(name), text)
 
     def _is_newest(self, source: str) -> bool:
         """Whether initial weights from `source` are what this folder would resume from anyway."""

@@ -1,13 +1,12 @@
 """Describes a run's learning rates by asking its optimizers, whatever their schedules are."""
 
 import logging
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from official.utils.flags.run_settings import RunSettings
-from official.utils.training.contract import Subset
+from official.utils.training.contract import each_optimizer
 from official.utils.training.model_fn import ModelFn
 
 _log = logging.getLogger(__name__)
@@ -45,12 +44,10 @@ def _spread(total_steps: int, count: int) -> list[int]:
 
 def _rates(model_fn: ModelFn, params: Any, steps: list[int]) -> list[tuple[str, list[float]]]:
     found = []
-    for name, entry in model_fn.optimizers_fn(params).items():
-        for each in entry if isinstance(entry, Sequence) else [entry]:
-            optimizer = each.optimizer if isinstance(each, Subset) else each
-            rates = []
-            for step in steps:
-                optimizer.iterations.assign(step)
-                rates.append(float(optimizer.learning_rate))
-            found.append((name, rates))
+    for name, subset, every in each_optimizer(model_fn.optimizers_fn(params)):
+        rates = []
+        for step in steps:
+            subset.optimizer.iterations.assign(step // every)
+            rates.append(float(subset.optimizer.learning_rate))
+        found.append((name, rates))
     return found

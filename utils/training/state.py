@@ -7,7 +7,7 @@ state is collected from each network's own list of variables instead.
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils.errors import InputError
-from official.utils.training.contract import Networks, Optimizers, Subset
+from official.utils.training.contract import Networks, Optimizers, each_optimizer
 from official.utils.training.model_fn import ModelFn, precision
 from official.utils.training.run_config import RunConfig
 
@@ -32,6 +32,8 @@ class Update:
     name: str
     optimizer: keras.Optimizer
     variables: list[keras.Variable]
+    every: int
+    """It acts when the global step is a multiple of this."""
 
 
 class TrainState:
@@ -49,14 +51,7 @@ class TrainState:
                 for variable in network.variables
                 if variable.name == "seed_generator_state"
             )
-            self.statistics = _unique(
-                variable
-                for update in self.updates
-                for layer in layers_of(self.networks[update.name])
-                for variable in own_weights(layer)
-                if layer.trainable and not variable.trainable and "float" in variable.dtype
-            )
-            """What layers update by themselves as they train: batch norm's moving statistics."""
+            self.statistics = self.statistics_of(self.updates)
             trained = [variable for update in self.updates for variable in update.variables]
             changing = {id(variable) for variable in trained + self.statistics}
             self.averages = {
@@ -79,6 +74,16 @@ class TrainState:
     @property
     def step(self) -> int:
         return int(self.global_step.numpy())
+
+    def statistics_of(self, updates: Iterable[Update]) -> list[keras.Variable]:
+        """What their networks' layers update by themselves: batch norm's moving statistics."""
+        return _unique(
+            variable
+            for update in updates
+            for layer in layers_of(self.networks[update.name])
+            for variable in own_weights(layer)
+            if layer.trainable and not variable.trainable and "float" in variable.dtype
+        )
 
     def snapshot(self) -> Values:
         """A copy of everything that a checkpoint holds. Dropout seeds follow from the step."""
@@ -184,22 +189,19 @@ def _unique(variables: Iterable[keras.Variable]) -> list[keras.Variable]:
 
 def _updates(networks: Networks, optimizers: Optimizers, config: RunConfig) -> Iterator[Update]:
     scale = config.loss_scale or (FP16_LOSS_SCALE if config.dtype == "fp16" else 1)
-    for name, entry in optimizers.items():
+    for name, subset, every in each_optimizer(optimizers):
         if name not in networks:
             raise InputError(f"optimizer {name!r} has no network; there are {list(networks)}")
-        for optimizer in entry if isinstance(entry, Sequence) else [entry]:
-            variables = networks[name].trainable_variables
-            if isinstance(optimizer, Subset):
-                variables = list(filter(optimizer.select, variables))
-                optimizer = optimizer.optimizer
-            if not variables:
-                raise InputError(f"an optimizer of network {name!r} has no variable to train")
-            if optimizer.gradient_accumulation_steps:
-                raise InputError("set gradient_accumulation_steps on the run, not the optimizer")
-            if scale != 1 or config.dtype == "fp16":
-                optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=scale)
-            optimizer.build(variables)
-            yield Update(name, optimizer, variables)
+        optimizer = subset.optimizer
+        variables = list(filter(subset.select, networks[name].trainable_variables))
+        if not variables:
+            raise InputError(f"an optimizer of network {name!r} has no variable to train")
+        if optimizer.gradient_accumulation_steps:
+            raise InputError("set gradient_accumulation_steps on the run, not the optimizer")
+        if scale != 1 or config.dtype == "fp16":
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=scale)
+        optimizer.build(variables)
+        yield Update(name, optimizer, variables, every)
 
 
 def _require_match(variables: Mapping[str, Any], values: Values, source: str) -> None:

@@ -1,7 +1,9 @@
 """One compiled training step: gradients, their sum over replicas, and the updates."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import keras
@@ -78,16 +80,40 @@ class TrainStep:
         return done, values
 
     def step(self, batch: Batch) -> StepValues:
-        strategy = self._strategy
+        periods = sorted({update.every for update in self._state.updates} - {1})
+        return self._branch(batch, periods, due={1})
+
+    def _branch(self, batch: Batch, periods: list[int], due: set[int]) -> StepValues:
+        """Each set of optimizers that can be due has its own step, so none computes in vain."""
+        if not periods:
+            return self._step_of([each for each in self._state.updates if each.every in due], batch)
+        period, *others = periods
+        acts, rests = (
+            tf.function(partial(self._branch, batch, others, each), autograph=False)
+            for each in (due | {period}, due)
+        )
+        return tf.cond(tf.equal(self._state.global_step % period, 0), acts, rests)
+
+    def _step_of(self, updates: list[Update], batch: Batch) -> StepValues:
+        strategy, state = self._strategy, self._state
         strategy.run(self._reseed)
         examples, weights = self._denominators(batch)
         # XLA gets only this: it can neither reduce across devices nor update their variables.
-        gradients_fn = self._gradients
+        gradients_fn: Callable[..., Any] = partial(self._gradients, updates)
         if self._config.xla:
             gradients_fn = tf.function(gradients_fn, jit_compile=True, autograph=False)
-        gradients, totals = self._sum_over_parts(gradients_fn, batch, examples, weights)
-        values = strategy.run(self._apply, (gradients, totals))
+        moving = {id(each) for each in state.statistics_of(updates)}
+        with self._unchanged([each for each in state.statistics if id(each) not in moving]):
+            gradients, totals = self._sum_over_parts(gradients_fn, batch, examples, weights)
+        values = strategy.run(partial(self._apply, updates), (gradients, totals))
         return strategy.experimental_local_results(values)[0]
+
+    @contextmanager
+    def _unchanged(self, variables: list[keras.Variable]) -> Iterator[None]:
+        """Takes back what the ops inside do to these."""
+        before = self._strategy.run(lambda: [tf.identity(each.value) for each in variables])
+        yield
+        self._strategy.run(lambda values: _assign(variables, values), (before,))
 
     def _forward(self, batch: Batch) -> EstimatorSpec:
         return self._model_fn(*batch.arguments, ModeKeys.TRAIN, self._params, self._state.networks)
@@ -121,10 +147,8 @@ class TrainStep:
         weigh = tf.function(lambda: self._sum_over_parts(weights_of, batch), autograph=False)
         weights = {}
         if weigh.get_concrete_function().structured_outputs:
-            touched = self._state.statistics + self._state.seeds
-            before = strategy.run(lambda: [tf.identity(each.value) for each in touched])
-            weights = weigh()
-            strategy.run(lambda values: _assign(touched, values), (before,))
+            with self._unchanged(self._state.statistics + self._state.seeds):
+                weights = weigh()
         return strategy.run(
             lambda mask, weights: _sum_over_replicas((tf.reduce_sum(mask), weights)),
             (batch.mask, weights),
@@ -156,10 +180,13 @@ class TrainStep:
         return tf.while_loop(lambda i, _: i < parts, body, start, parallel_iterations=1)[1]
 
     def _gradients(
-        self, batch: Batch, examples: tf.Tensor, weights: dict[str, tf.Tensor] | None
+        self,
+        updates: list[Update],
+        batch: Batch,
+        examples: tf.Tensor,
+        weights: dict[str, tf.Tensor] | None,
     ) -> tuple[Gradients, Totals]:
         """This batch's share of the global batch's gradients. No `weights`: it is that batch."""
-        updates = self._state.updates
         with tf.GradientTape(persistent=len(updates) > 1, watch_accessed_variables=False) as tape:
             tape.watch([variable.value for update in updates for variable in update.variables])
             spec = self._forward(batch)
@@ -177,7 +204,7 @@ class TrainStep:
         ]
         return gradients, totals
 
-    def _apply(self, gradients: Gradients, totals: Totals) -> StepValues:
+    def _apply(self, updates: list[Update], gradients: Gradients, totals: Totals) -> StepValues:
         state = self._state
         totals = _sum_over_replicas(totals)
         values = totals.means()
@@ -187,7 +214,7 @@ class TrainStep:
             values[name] = tf.cast(tf.identity(update.optimizer.learning_rate), tf.float32)
         # No variable may change while another optimizer's gradients are still being computed.
         with tf.control_dependencies(tf.nest.flatten(gradients)):
-            for update, own in zip(state.updates, gradients, strict=True):
+            for update, own in zip(updates, gradients, strict=True):
                 update.optimizer.apply(_ready_for(update.optimizer, own), update.variables)
         self._average_statistics()
         step = state.global_step + 1
