@@ -5,6 +5,8 @@
     python -m benchmarks.speed jpeg --data_dir CLASS_FOLDERS
     python -m benchmarks.speed bert_tiny --data_dir MRPC_DIR --steps 100
     python -m benchmarks.speed bert_base --data_dir MRPC_DIR --steps 4 --rounds 2
+    python -m benchmarks.speed dcgan_mnist --data_dir MNIST_DIR --steps 20
+    python -m benchmarks.speed dcgan_cifar --data_dir CIFAR10_BINARY_DIR --steps 12
 
 It needs the `compare` extra.
 """
@@ -60,12 +62,25 @@ def bert(name: str, data_dir: str, steps: int) -> list[Contender]:
     ]
 
 
+def dcgan(dataset: str, data_dir: str, steps: int) -> list[Contender]:
+    shared = ["--dataset", dataset, "--data_dir", data_dir, "--batch_size", 128]
+    ours = [*shared, "--num_gpus", 0, "--mts", steps + 1, "--eval_samples", 2]
+    return [
+        Contender("dcgan_main", "official.gan.dcgan_main", ours, without_checkpoint=True),
+        Contender(
+            TORCH, "benchmarks.peers.torch_dcgan", [*shared, "--steps", steps], TUNED_ALLOCATOR
+        ),
+    ]
+
+
 SUITES: dict[str, Callable[[str, int], list[Contender]]] = {
     "resnet20": resnet20,
     "resnet50": resnet50,
     "jpeg": jpeg,
     "bert_tiny": partial(bert, "google/bert_uncased_L-2_H-128_A-2"),
     "bert_base": partial(bert, "google-bert/bert-base-uncased"),
+    "dcgan_mnist": partial(dcgan, "mnist"),
+    "dcgan_cifar": partial(dcgan, "cifar"),
 }
 
 

@@ -1,0 +1,95 @@
+"""DCGAN (Radford et al., arXiv:1511.06434), with the layer sizes of tensorflow/tpu."""
+
+from dataclasses import dataclass
+
+import keras
+from keras import layers
+
+from official.models.batch_norm import FusedBatchNorm
+from official.models.spectral_norm import SpectralNorm
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """The discriminator's layers, which the generator mirrors."""
+
+    image_shape: tuple[int, int, int]
+    filters: tuple[int, ...]
+    """Of each convolution, which halves the resolution."""
+    kernel_size: int
+    """That of the generator's first convolution too. Its others have 4."""
+    hidden: int | None = None
+    """The units of a dense layer before the last."""
+
+
+def mnist_architecture(width: int = 64) -> Architecture:
+    return Architecture(
+        image_shape=(28, 28, 1), filters=(width, 2 * width), kernel_size=4, hidden=16 * width
+    )
+
+
+def colour_architecture(size: int = 32, width: int = 64) -> Architecture:
+    """CIFAR-10's, with one more convolution for each doubling of the size."""
+    if size < 8 or size & (size - 1):
+        raise ValueError(f"image_size must be a power of two, from 8 on; got {size}")
+    filters = tuple(width * min(2**n, 8) for n in range(size.bit_length() - 3))
+    return Architecture(image_shape=(size, size, 3), filters=filters, kernel_size=5)
+
+
+def generator(architecture: Architecture, noise_dim: int) -> keras.Model:
+    """From noise to float32 images in [-1, 1]."""
+    size, _, channels = architecture.image_shape
+    *filters, deepest = architecture.filters
+    side = size >> len(architecture.filters)
+    x = noise = keras.Input((noise_dim,))
+    for name, units in (("hidden", architecture.hidden), ("projection", side * side * deepest)):
+        if units:
+            x = layers.Dense(units, **_options(name, use_bias=False))(x)
+            x = layers.ReLU()(_normalized(x, name))
+    x = layers.Reshape((side, side, deepest))(x)
+    kernel_size = architecture.kernel_size
+    for number, count in enumerate(reversed(filters), 1):
+        name = f"conv{number}"
+        x = layers.Conv2DTranspose(count, kernel_size, 2, "same", **_options(name, use_bias=False))(
+            x
+        )
+        x, kernel_size = layers.ReLU()(_normalized(x, name)), 4
+    x = layers.Conv2DTranspose(channels, 4, 2, "same", **_options("pixels"))(x)
+    return keras.Model(noise, layers.Activation("tanh", dtype="float32")(x), name="generator")
+
+
+def discriminator(
+    architecture: Architecture, *, batch_norm: bool = True, spectral_norm: bool = False
+) -> keras.Model:
+    """From images in [-1, 1] to a float32 logit for each, [batch, 1]."""
+
+    def linear(kind: type, *shape: int | str, **options: object) -> keras.Layer:
+        layer = kind(*shape, **options)
+        if spectral_norm:
+            return SpectralNorm(layer, name=f"{layer.name}_sn", dtype=layer.dtype_policy)
+        return layer
+
+    def block(x: keras.KerasTensor, name: str, kind: type, *shape: int | str) -> keras.KerasTensor:
+        has_norm = batch_norm and x is not images
+        x = linear(kind, *shape, **_options(name, use_bias=not has_norm))(x)
+        return layers.LeakyReLU(0.2)(_normalized(x, name) if has_norm else x)
+
+    x = images = keras.Input(architecture.image_shape)
+    for number, count in enumerate(architecture.filters, 1):
+        x = block(x, f"conv{number}", layers.Conv2D, count, architecture.kernel_size, 2, "same")
+    x = layers.Flatten()(x)
+    if architecture.hidden:
+        x = block(x, "hidden", layers.Dense, architecture.hidden)
+    logits = linear(layers.Dense, 1, dtype="float32", **_options("logit"))(x)
+    return keras.Model(images, logits, name="discriminator")
+
+
+def _normalized(x: keras.KerasTensor, name: str) -> keras.KerasTensor:
+    norm = FusedBatchNorm(momentum=0.9, epsilon=1e-5, name=f"{name}_bn")
+    return norm(x) if x.ndim == 4 else layers.Flatten()(norm(layers.Reshape((1, 1, -1))(x)))
+
+
+def _options(name: str, use_bias: bool = True) -> dict[str, object]:
+    """A bias before batch norm would have no effect."""
+    initializer = keras.initializers.TruncatedNormal(stddev=0.02)
+    return {"name": name, "use_bias": use_bias, "kernel_initializer": initializer}

@@ -1,0 +1,3 @@
+"""Generative adversarial networks."""
+
+from official import _quiet_import  # noqa: F401

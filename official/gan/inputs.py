@@ -1,0 +1,62 @@
+"""Batches of noise, with real images beside it.
+
+The noise is drawn here rather than in the model, so that it is the same on any number of replicas.
+"""
+
+import numpy as np
+import tensorflow as tf
+
+from official.gan.settings import DcganSettings
+from official.utils import InputContext
+from official.utils.data.order import index_batches
+from official.utils.training.feed import default_context
+
+Features = dict[str, tf.Tensor]
+
+
+def training(
+    images: np.ndarray, settings: DcganSettings, context: InputContext | None = None
+) -> tf.data.Dataset:
+    context, size = context or default_context(), settings.batch_size
+    with tf.device("CPU:0"):
+        pixels = tf.constant(images)
+
+    def features(step: tf.Tensor, batch: tuple[tf.Tensor, tf.Tensor]) -> Features:
+        numbers = batch[0]
+        key = tf.stack([tf.constant(context.seed + 2**32, tf.int64), step])
+        noise_key, share_key = tf.unstack(tf.random.split(key, 2))
+        mine = context.shard_index * numbers.shape[0] + tf.range(numbers.shape[0])
+        noise = tf.random.stateless_normal([size, settings.noise_dim], noise_key)
+        share = tf.random.stateless_uniform([size], share_key)
+        return _features(tf.gather(pixels, numbers), tf.gather(noise, mine), tf.gather(share, mine))
+
+    batches = index_batches(
+        len(images), size, is_training=True, num_epochs=None, context=context, across_epochs=True
+    )
+    return batches.enumerate(context.start_step).map(features)
+
+
+def evaluation(
+    images: np.ndarray, count: int, settings: DcganSettings, context: InputContext | None = None
+) -> tf.data.Dataset:
+    """`count` examples, for which the real images repeat if they must."""
+    share = np.random.default_rng(1).random(count, np.float32)
+    with tf.device("CPU:0"):
+        pixels, noise = tf.constant(images), tf.constant(fixed_noise(count, settings.noise_dim))
+
+    def features(numbers: tf.Tensor, seeds: tf.Tensor) -> Features:
+        real = tf.gather(pixels, numbers % len(images))
+        return _features(real, tf.gather(noise, numbers), tf.gather(share, numbers))
+
+    batches = index_batches(count, settings.batch_size, is_training=False, context=context)
+    return batches.map(features)
+
+
+def fixed_noise(count: int, noise_dim: int) -> np.ndarray:
+    """The same in every run. A larger count adds rows at the end."""
+    return np.random.default_rng(0).standard_normal((count, noise_dim), np.float32)
+
+
+def _features(pixels: tf.Tensor, noise: tf.Tensor, share: tf.Tensor) -> Features:
+    real = tf.cast(pixels, tf.float32) / 127.5 - 1
+    return {"real_images": real, "random_noise": noise, "real_share": share}

@@ -1,0 +1,64 @@
+"""The losses of a GAN, for any generator and discriminator.
+
+Each takes the discriminator's logits of real and of generated examples, and gives a value for
+each example.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+
+class Losses(NamedTuple):
+    generator: tf.Tensor
+    discriminator: tf.Tensor
+
+
+def minimax(real: tf.Tensor, generated: tf.Tensor) -> Losses:
+    """The generator minimises log(1 - D(G(z))) (Goodfellow et al., arXiv:1406.2661)."""
+    return Losses(-tf.nn.softplus(generated), tf.nn.softplus(-real) + tf.nn.softplus(generated))
+
+
+def non_saturating(real: tf.Tensor, generated: tf.Tensor) -> Losses:
+    """That paper's remedy for an early lack of gradient: it maximises log D(G(z))."""
+    return minimax(real, generated)._replace(generator=tf.nn.softplus(-generated))
+
+
+def hinge(real: tf.Tensor, generated: tf.Tensor) -> Losses:
+    """Lim and Ye, arXiv:1705.02894."""
+    return Losses(-generated, tf.nn.relu(1 - real) + tf.nn.relu(1 + generated))
+
+
+def wasserstein(real: tf.Tensor, generated: tf.Tensor) -> Losses:
+    """Arjovsky et al., arXiv:1701.07875. Add `gradient_penalty` to the discriminator's."""
+    return Losses(-generated, generated - real)
+
+
+def gradient_penalty(
+    discriminator: Callable[[tf.Tensor], tf.Tensor],
+    real: tf.Tensor,
+    generated: tf.Tensor,
+    share: tf.Tensor,
+) -> tf.Tensor:
+    """(|gradient| - 1)^2 at a blend of each pair (Gulrajani et al., arXiv:1704.00028).
+
+    `real` and `generated` are the examples themselves, and `share` has a uniform draw from [0, 1]
+    for each. The discriminator must treat each example alone, and so have no batch norm.
+    """
+    axes = list(range(1, len(real.shape)))
+    share = tf.reshape(share, [-1, *[1] * len(axes)])
+    blend = tf.stop_gradient(share * real + (1 - share) * generated)
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(blend)
+        logits = discriminator(blend)
+    squares = tf.reduce_sum(tf.square(tape.gradient(logits, blend)), axes)
+    return tf.square(tf.sqrt(squares + 1e-12) - 1)  # the root has no slope at zero
+
+
+BY_NAME = {
+    "minimax": minimax,
+    "non_saturating": non_saturating,
+    "hinge": hinge,
+    "wasserstein_gp": wasserstein,
+}

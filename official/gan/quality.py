@@ -1,0 +1,143 @@
+"""How close samples are to real images, in the eyes of a classifier."""
+
+import functools
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from official.utils import InputError, files
+from official.utils.data import transforms
+from official.utils.errors import first_line
+from official.utils.export import predict
+from official.utils.export.saved_model import FEATURE_SIGNATURE, INPUT_NAME
+
+_log = logging.getLogger(__name__)
+
+INCEPTION = "inception_v3"
+COVERED = 0.4
+"""A class is covered if its share of the samples is this much of its share of the real images."""
+_IMAGES_AT_ONCE = 100
+_MOST_CLASSES_SHOWN = 20
+
+
+def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
+    """Between Gaussians fitted to two sets of features, each [count, features].
+
+    With covariances A'A and B'B, the trace of the root of their product is the sum of the singular
+    values of AB'. Unlike a matrix root, that stays real and finite when they are singular.
+    """
+    sets = [np.asarray(each, np.float64) for each in (first, second)]
+    count, size = min(map(len, sets)), sets[0].shape[1]
+    if count < 2:
+        raise InputError(f"a Frechet distance needs two examples in each set; one has {count}")
+    if count <= size:
+        _log.warning("%d samples are too few for %d features: the distance is biased", count, size)
+    if not all(np.isfinite(each).all() for each in sets):
+        return float("nan")
+    a, b = (np.linalg.qr(each - each.mean(0), "r") / np.sqrt(len(each) - 1) for each in sets)
+    shift = sets[0].mean(0) - sets[1].mean(0)
+    overlap = np.linalg.norm(a @ b.T, "nuc")
+    return max(0.0, float(shift @ shift + np.sum(a**2) + np.sum(b**2) - 2 * overlap))
+
+
+@dataclass(frozen=True)
+class Extractor:
+    name: str
+    function: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
+    """From uint8 images to their features and their classes."""
+    is_inception: bool = False
+
+    def __call__(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        batches = np.split(images, range(_IMAGES_AT_ONCE, len(images), _IMAGES_AT_ONCE))
+        features, classes = zip(*(self.function(tf.constant(b)) for b in batches), strict=True)
+        return np.concatenate(features), np.concatenate(classes)
+
+
+def load_extractor(source: str, channels: int) -> Extractor:
+    """`source` is "inception_v3", or an image classifier's run folder or export."""
+    return (
+        _inception()
+        if source == INCEPTION and not files.exists(source)
+        else _ours(source, channels)
+    )
+
+
+def _ours(run_dir: str, channels: int) -> Extractor:
+    try:
+        model = predict.load(run_dir)
+    except InputError as error:
+        raise InputError(f"feature_model: {error}") from None
+    signature = model.signatures.get(FEATURE_SIGNATURE)
+    if signature is None or not {FEATURE_SIGNATURE, "classes"} <= set(signature.structured_outputs):
+        raise InputError(
+            f"feature_model: the export of {run_dir} gives no features. If it is an image "
+            "classifier, rerun it with --eval_only, which exports it again"
+        )
+    _, height, width, wanted = signature.structured_input_signature[1][INPUT_NAME].shape
+    if channels > wanted:
+        raise InputError(f"feature_model: {run_dir} takes grey images, and these are in colour")
+
+    def function(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        images = transforms.resize(images, (height, width)) if height else images
+        inputs = {INPUT_NAME: tf.repeat(images, wanted // channels, axis=-1)}
+        outputs = model.signatures[FEATURE_SIGNATURE](**inputs)
+        return outputs[FEATURE_SIGNATURE], outputs["classes"]
+
+    return Extractor(f"the classifier {run_dir}", function)
+
+
+def _inception() -> Extractor:
+    try:
+        network = keras.applications.InceptionV3(weights="imagenet")
+    except Exception as error:  # Keras turns a failed download into a bare Exception
+        raise InputError(
+            f"feature_model: InceptionV3 cannot be downloaded ({first_line(error)}); give the run "
+            "folder of a classifier instead"
+        ) from None
+    both = keras.Model(network.input, [network.layers[-1].input, network.output])
+
+    @tf.function(autograph=False, reduce_retracing=True)
+    def function(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        images = tf.image.resize(images, network.input.shape[1:3]) / 127.5 - 1
+        features, probabilities = both(tf.repeat(images, 3 // images.shape[-1], axis=-1))
+        return features, tf.argmax(probabilities, -1)
+
+    return Extractor("Keras's InceptionV3", function, is_inception=True)
+
+
+class Judge:
+    """A score_fn over the prediction `generated_images`."""
+
+    def __init__(self, extractor: Extractor, real: np.ndarray) -> None:
+        if len(real) < 2:
+            raise InputError("feature_model needs two real images or more to compare with")
+        self._extractor = extractor
+        self._real = functools.cache(lambda: extractor(real))
+
+    def __call__(self, rows: dict[str, np.ndarray], labels: Any, params: Any) -> dict[str, float]:
+        extractor = self._extractor
+        (features, classes), (real, real_classes) = (
+            extractor(rows["generated_images"]),
+            self._real(),
+        )
+        distance = frechet_distance(features, real)
+        present, real_counts = np.unique(real_classes, return_counts=True)
+        shares = np.array([np.mean(classes == each) for each in present])
+        _log.info(
+            "%s %.2f, of %d samples against %d real images, in the %d features of %s",
+            *("FID" if extractor.is_inception else "Frechet distance", distance),
+            *(len(features), len(real), real.shape[1], extractor.name),
+        )
+        if len(present) <= _MOST_CLASSES_SHOWN:
+            pairs = zip(present, shares, strict=True)
+            _log.info("Samples by class: %s", ", ".join(f"{c}: {s:.1%}" for c, s in pairs))
+        return {
+            "frechet_distance": distance,
+            "class_coverage": float(np.mean(shares >= COVERED * real_counts / len(real))),
+            "rarest_class_share": float(shares.min()),
+        } | ({"fid": distance} if extractor.is_inception else {})

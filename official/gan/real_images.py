@@ -1,0 +1,116 @@
+"""The images that a GAN learns from: MNIST, CIFAR-10, a folder, or TFRecord files."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from official.gan.settings import DcganSettings
+from official.utils import InputError, files
+from official.utils.data import cache, cifar10, folders, images, mnist, transforms
+from official.utils.data.encoded import Encoded, EncodedSplit
+from official.utils.errors import NoSuchData
+from official.utils.training.feed import without_autotuner
+
+_log = logging.getLogger(__name__)
+
+MAX_BYTES = 2**32
+"""Of all images, once they are decoded and resized."""
+Shape = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class RealImages:
+    """uint8, [count, height, width, channels]."""
+
+    name: str
+    train: np.ndarray
+    test: np.ndarray
+    """The training images, if there are no others."""
+
+
+def load(settings: DcganSettings) -> RealImages:
+    shape, test_files = settings.architecture.image_shape, settings.test_data_file
+    name = {"mnist": "MNIST", "cifar": "CIFAR-10", "folder": "images"}[settings.dataset]
+    if settings.use_synthetic_data:
+        train = test = images.synthetic(shape, 1, 1).train.images
+        train = np.resize(train, (max(len(train), settings.batch_size), *shape))
+    elif paths := settings.train_data_file or (settings.eval_only and test_files):
+        train = test = read_records(paths, shape)
+    elif settings.dataset == "folder":
+        train = test = _own(settings, InputError("--dataset folder needs images in --data_dir"))
+    else:
+        try:
+            data = (mnist if settings.dataset == "mnist" else cifar10).load(settings.data_dir)
+            train, test = data.train.images, data.test.images
+        except NoSuchData as error:
+            name, train = "images", _own(settings, error)
+            test = train
+    return RealImages(name, train, read_records(test_files, shape) if test_files else test)
+
+
+def read_records(patterns: Sequence[str], shape: Shape) -> np.ndarray:
+    """tensorflow/tpu's: raw pixels as `image_raw` if grey, and as `image`, in planes, if not."""
+    key, size = "image_raw" if shape[2] == 1 else "image", math.prod(shape)
+    pixels = bytearray()
+    for path in files.expand(patterns):
+        for number, example in enumerate(_examples(path), 1):
+            values = example.features.feature[key].bytes_list.value
+            if [len(each) for each in values] != [size]:
+                raise InputError(
+                    f"{path}, record {number}: needs {size} bytes as {key!r}, for images of shape "
+                    f"{shape}; does --dataset fit the file?"
+                )
+            pixels += values[0]
+            _require_room(len(pixels), path)
+    if not pixels:
+        raise InputError(f"{patterns[0]}: holds no records")
+    planes = np.frombuffer(pixels, np.uint8).reshape(-1, shape[2], *shape[:2])
+    return np.ascontiguousarray(planes.transpose(0, 2, 3, 1))
+
+
+def _examples(path: str) -> Iterator[tf.train.Example]:
+    count = 0
+    try:
+        for batch in without_autotuner(tf.data.TFRecordDataset(path).batch(1024)):
+            for record in batch.numpy():
+                yield tf.train.Example.FromString(record)
+                count += 1
+    except (tf.errors.DataLossError, DecodeError):
+        raise InputError(
+            f"{path}: truncated, compressed, or no TFRecord file of examples, from record "
+            f"{count + 1} on or soon after"
+        ) from None
+
+
+def _own(settings: DcganSettings, if_none: InputError) -> np.ndarray:
+    split = folders.read_unlabelled(settings.data_dir) if settings.data_dir else None
+    if split is None:
+        raise if_none
+    shape = settings.architecture.image_shape
+    _require_room(len(split) * math.prod(shape), split.origin)
+    split = split.checked(skip_unreadable=settings.skip_unreadable_images)
+    _log.info("%s: %d images, each cropped and resized to %s", split.origin, len(split), shape)
+    key = cache.fingerprint(split.fingerprint, shape, split.numbers.tolist())
+    return cache.array(f"squares-{key}", lambda: _squares(split, shape))
+
+
+def _squares(split: EncodedSplit, shape: Shape) -> np.ndarray:
+    """The largest central square of each image, at one size."""
+
+    def square(example: Encoded, seed: None) -> tf.Tensor:
+        image = transforms.decode_image(example.content, shape[2])
+        side = tf.reduce_min(tf.shape(image)[:2])
+        return transforms.resize(tf.image.resize_with_crop_or_pad(image, side, side), shape[:2])
+
+    batches = without_autotuner(split.batches(False, 256, square))
+    return np.concatenate([batch for batch, _ in batches])
+
+
+def _require_room(size: int, source: str) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{source}: the images need over {MAX_BYTES:,} bytes of memory")
