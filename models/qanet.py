@@ -1,0 +1,284 @@
+"""QANet (Yu et al., arXiv:1804.09541)."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import keras
+import tensorflow as tf
+from keras import layers
+
+from official.models.transformer import MASKED, Linear, attend
+
+PADDING, UNKNOWN = 0, 1
+"""Word ids. A character's id is 0 for padding too."""
+CHARACTERS = 1024
+_CHARACTER_KERNEL = 5
+
+Features = Mapping[str, tf.Tensor]
+
+
+@dataclass(frozen=True, kw_only=True)
+class QANetConfig:
+    """The defaults are the paper's."""
+
+    vocabulary_size: int
+    word_dim: int = 300
+    frozen_words: bool = False
+    """Whether the word vectors are given. That of UNKNOWN is learned even so."""
+    char_dim: int = 200
+    """0 leaves the characters out."""
+    highway_layers: int = 2
+    hidden_size: int = 128
+    num_heads: int = 8
+    ffn_ratio: int = 1
+    embedding_convs: int = 4
+    embedding_kernel_size: int = 7
+    model_blocks: int = 7
+    model_convs: int = 2
+    model_kernel_size: int = 5
+    model_passes: int = 3
+    """Through the one model encoder. The last three give the logits."""
+    word_dropout: float = 0.1
+    char_dropout: float = 0.05
+    layer_dropout: float = 0.1
+    attention_dropout: float = 0.0
+    output_dropout: float = 0.0
+    stochastic_depth: float = 0.1
+    """The chance that an encoder's last sublayer is skipped. It rises to that from the first."""
+
+
+class QANet(keras.Model):
+    """The float32 logits of an answer's first and last token, each [batch, context length].
+
+    The features are `context_words` and `question_words`, [batch, length], and `context_chars` and
+    `question_chars`, [batch, length, characters]. Padding does not change the result.
+    """
+
+    def __init__(self, config: QANetConfig) -> None:
+        super().__init__(name="qanet")
+        size, self.passes = config.hidden_size, config.model_passes
+        self.embedding = _Embedding(config)
+        self.embedding_encoder = _Encoder(
+            config, 1, config.embedding_convs, config.embedding_kernel_size, "embedding_encoder"
+        )
+        self.context_query = _ContextQueryAttention(config)
+        self.model_encoder = _Encoder(
+            config,
+            config.model_blocks,
+            config.model_convs,
+            config.model_kernel_size,
+            "model_encoder",
+        )
+        self.dropout = layers.Dropout(config.output_dropout)
+        self.start, self.end = (layers.Dense(1, use_bias=False, name=n) for n in ("start", "end"))
+        for head in (self.start, self.end):
+            head.build((None, 2 * size))
+        self.built = True
+
+    def call(self, features: Features, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+        def encoded(part: str) -> tuple[tf.Tensor, tf.Tensor]:
+            words = features[f"{part}_words"]
+            x = self.embedding(words, features.get(f"{part}_chars"), training=training)
+            real = tf.not_equal(words, PADDING)
+            return self.embedding_encoder(x, real, training=training), real
+
+        (context, real), (question, asked) = encoded("context"), encoded("question")
+        passes = [self.context_query(context, question, real, asked, training=training)]
+        for _ in range(self.passes):
+            passes.append(self.model_encoder(passes[-1], real, training=training))
+        first, second, third = (self.dropout(each, training=training) for each in passes[-3:])
+
+        def logits(head: keras.Layer, other: tf.Tensor) -> tf.Tensor:
+            values = head(tf.concat([first, other], -1))[..., 0]
+            return tf.where(real, tf.cast(values, tf.float32), MASKED)
+
+        return logits(self.start, second), logits(self.end, third)
+
+    def set_word_vectors(self, vectors: object) -> None:
+        """[vocabulary_size, word_dim]."""
+        self.embedding.words.embeddings.assign(vectors)
+
+
+class _Embedding(keras.Layer):
+    """Each word's vector beside one made of its characters, through highway layers."""
+
+    def __init__(self, config: QANetConfig) -> None:
+        super().__init__(name="embedding")
+        size = config.word_dim + config.char_dim
+        self.word_dropout = layers.Dropout(config.word_dropout)
+        self.char_dropout = layers.Dropout(config.char_dropout)
+        self.chars = self.char_conv = None
+        with keras.name_scope(self.name):
+            self.words = _table(config.vocabulary_size, config.word_dim, "words")
+            self.words.trainable = not config.frozen_words
+            self.unknown = keras.Variable("zeros", (config.word_dim,), "float32", name="unknown")
+            if config.char_dim:
+                self.chars = _table(CHARACTERS, config.char_dim, "chars")
+                self.char_conv = layers.Conv1D(config.char_dim, _CHARACTER_KERNEL, name="char_conv")
+                self.char_conv.build((None, None, config.char_dim))
+            self.highways = [
+                _linear(size, 2 * size, "highway") for _ in range(config.highway_layers)
+            ]
+            self.projection = _linear(size, config.hidden_size, "projection")
+        self.built = True
+
+    def call(self, words: tf.Tensor, chars: tf.Tensor | None, training: bool = False) -> tf.Tensor:
+        x = self.words(words)
+        x += tf.cast(tf.equal(words, UNKNOWN), x.dtype)[..., None] * tf.cast(self.unknown, x.dtype)
+        x = self.word_dropout(x, training=training)
+        if self.chars and self.char_conv:
+            letters = self.chars(tf.reshape(chars, [-1, tf.shape(chars)[-1]]))
+            spelled = tf.reduce_max(
+                self.char_conv(self.char_dropout(letters, training=training)), 1
+            )
+            shape = [*tf.unstack(tf.shape(words)), spelled.shape[-1]]
+            x = tf.concat([x, tf.reshape(tf.nn.relu(spelled), shape)], -1)
+        for highway in self.highways:
+            gate, transformed = tf.split(highway(x), 2, -1)
+            x += tf.sigmoid(gate) * (tf.nn.relu(transformed) - x)
+        return self.projection(x)
+
+
+class _Encoder(keras.Layer):
+    """Blocks of convolutions, self-attention and a feed-forward layer, and a last norm."""
+
+    def __init__(
+        self, config: QANetConfig, blocks: int, convs: int, kernel: int, name: str
+    ) -> None:
+        super().__init__(name=name)
+        self.block_length = convs + 2
+        self.sublayers = []
+        with keras.name_scope(name):
+            for number in range(1, blocks * self.block_length + 1):
+                place = (number - 1) % self.block_length
+                skip_rate = config.stochastic_depth * number / (blocks * self.block_length)
+                self.sublayers.append(
+                    _Convolution(config, skip_rate, kernel)
+                    if place < convs
+                    else (_SelfAttention, _FeedForward)[place - convs](config, skip_rate)
+                )
+            self.norm = _norm(config.hidden_size)
+        self.built = True
+
+    def call(self, x: tf.Tensor, real: tf.Tensor, training: bool = False) -> tf.Tensor:
+        positions = tf.cast(_sinusoids(tf.shape(x)[1], x.shape[-1]), x.dtype)
+        for number, sublayer in enumerate(self.sublayers):
+            if number % self.block_length == 0:
+                x += positions
+            x = sublayer(x, real, training=training)
+        return self.norm(x)
+
+
+class _Residual(keras.Layer):
+    """x + branch(norm(x)). In training, each example skips the branch at `skip_rate`."""
+
+    def __init__(self, config: QANetConfig, skip_rate: float, name: str) -> None:
+        super().__init__(name=name)
+        with keras.name_scope(name):
+            self.norm = _norm(config.hidden_size)
+        self.dropout = layers.Dropout(config.layer_dropout)
+        self.skip = layers.Dropout(skip_rate, noise_shape=(None, 1, 1))
+        self.built = True
+
+    def call(self, x: tf.Tensor, real: tf.Tensor, training: bool = False) -> tf.Tensor:
+        change = self.dropout(self.branch(self.norm(x), real, training), training=training)
+        return x + self.skip(change, training=training)
+
+    def branch(self, x: tf.Tensor, real: tf.Tensor, training: bool) -> tf.Tensor:
+        raise NotImplementedError
+
+
+class _Convolution(_Residual):
+    """Depthwise separable."""
+
+    def __init__(self, config: QANetConfig, skip_rate: float, kernel: int) -> None:
+        super().__init__(config, skip_rate, "convolution")
+        size, spread = config.hidden_size, keras.initializers.RandomNormal(stddev=kernel**-0.5)
+        with keras.name_scope(self.name):
+            self.depthwise = keras.Variable(
+                spread, (1, kernel, size, 1), "float32", name="depthwise"
+            )
+            self.pointwise = _linear(size, size, "pointwise", "relu")
+
+    def branch(self, x: tf.Tensor, real: tf.Tensor, training: bool) -> tf.Tensor:
+        rows = (x * tf.cast(real, x.dtype)[..., None])[:, None]
+        mixed = tf.nn.depthwise_conv2d(rows, tf.cast(self.depthwise, x.dtype), [1] * 4, "SAME")
+        return self.pointwise(tf.squeeze(mixed, 1))
+
+
+class _SelfAttention(_Residual):
+    def __init__(self, config: QANetConfig, skip_rate: float) -> None:
+        super().__init__(config, skip_rate, "attention")
+        size, self.heads = config.hidden_size, config.num_heads
+        self.attention_dropout = layers.Dropout(config.attention_dropout)
+        with keras.name_scope(self.name):
+            self.qkv, self.merge = _linear(size, 3 * size, "qkv"), _linear(size, size, "merge")
+
+    def branch(self, x: tf.Tensor, real: tf.Tensor, training: bool) -> tf.Tensor:
+        query, key, value = tf.split(self.qkv(x), 3, -1)
+        dropout = lambda weights: self.attention_dropout(weights, training=training)  # noqa: E731
+        return self.merge(attend(query, key, value, real, self.heads, dropout))
+
+
+class _FeedForward(_Residual):
+    def __init__(self, config: QANetConfig, skip_rate: float) -> None:
+        super().__init__(config, skip_rate, "feed_forward")
+        size, inner = config.hidden_size, config.hidden_size * config.ffn_ratio
+        with keras.name_scope(self.name):
+            self.up, self.down = _linear(size, inner, "up", "relu"), _linear(inner, size, "down")
+
+    def branch(self, x: tf.Tensor, real: tf.Tensor, training: bool) -> tf.Tensor:
+        return self.down(self.up(x))
+
+
+class _ContextQueryAttention(keras.Layer):
+    """[c, a, c*a, c*b], projected, from the trilinear similarity w . [c, q, c*q] of each pair."""
+
+    def __init__(self, config: QANetConfig) -> None:
+        super().__init__(name="context_query")
+        size = config.hidden_size
+        self.dropout = layers.Dropout(config.layer_dropout)
+        # The product's weights start alike, so that equal words attend to each other at once.
+        start = tf.stack([tf.zeros(size), tf.zeros(size), tf.fill([size], size**-0.5)])
+        with keras.name_scope(self.name):
+            self.trilinear = keras.Variable(start, name="trilinear")
+            self.projection = _linear(4 * size, size, "projection")
+        self.built = True
+
+    def call(
+        self, c: tf.Tensor, q: tf.Tensor, real: tf.Tensor, asked: tf.Tensor, training: bool = False
+    ) -> tf.Tensor:
+        of_c, of_q, of_both = tf.unstack(tf.cast(self.trilinear, c.dtype))
+        similarity = tf.matmul(c, q * of_both + of_c, transpose_b=True)
+        similarity += tf.reduce_sum(q * of_q, -1)[:, None]
+        to_question = tf.nn.softmax(tf.where(asked[:, None], similarity, MASKED))
+        to_context = tf.nn.softmax(
+            tf.where(real[:, None], tf.transpose(similarity, [0, 2, 1]), MASKED)
+        )
+        a, b = to_question @ q, to_question @ (to_context @ c)
+        return self.projection(self.dropout(tf.concat([c, a, c * a, c * b], -1), training=training))
+
+
+def _sinusoids(length: tf.Tensor, size: int) -> tf.Tensor:
+    rates = tf.exp(tf.linspace(0.0, -math.log(10_000.0), size // 2))
+    angles = tf.cast(tf.range(length), tf.float32)[:, None] * rates
+    return tf.concat([tf.sin(angles), tf.cos(angles)], -1)
+
+
+def _table(rows: int, size: int, name: str) -> keras.Layer:
+    layer = layers.Embedding(rows, size, keras.initializers.RandomNormal(stddev=1.0), name=name)
+    layer.build()
+    return layer
+
+
+def _linear(inputs: int, units: int, name: str, activation: str | None = None) -> keras.Layer:
+    layer = Linear(units, activation, name=name)
+    layer.build((None, inputs))
+    return layer
+
+
+def _norm(size: int) -> keras.Layer:
+    layer = layers.LayerNormalization(epsilon=1e-6, name="norm")
+    layer.build((None, None, size))
+    return layer

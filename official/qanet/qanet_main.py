@@ -1,0 +1,193 @@
+"""QANet on SQuAD 1.1.
+
+    python -m official.qanet.qanet_main --data_path DIR --vectors_file glove.840B.300d.txt \\
+        --mode train_and_eval
+
+DIR holds train-v1.1.json and dev-v1.1.json. The defaults are the paper's model, for which it
+published EM 73.6 and F1 82.7. `--recipe upstream` is tensorflow/tpu's cut-down one, and
+`--recipe small` is sized for a CPU.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official.models.qanet import Features, QANet
+from official.qanet import sources
+from official.qanet.examples import Examples
+from official.qanet.settings import QANetSettings, implied
+from official.qanet.vocabulary import Vocabulary
+from official.utils import (
+    EstimatorSpec,
+    Experiment,
+    InputError,
+    ModeKeys,
+    Networks,
+    Optimizers,
+    Outcome,
+    Recipe,
+    Serving,
+    Weighted,
+    files,
+    model,
+)
+from official.utils.data import squad
+from official.utils.training.optimizers import Adam
+from official.utils.training.schedules import Schedule
+
+NETWORK = "qanet"
+PREDICTIONS = "predictions.json"
+
+
+def networks(params: QANetSettings, vectors: np.ndarray | None = None) -> Networks:
+    network = QANet(params.network)
+    if vectors is not None:
+        network.set_word_vectors(vectors)
+    return {NETWORK: network}
+
+
+def optimizers(params: QANetSettings) -> Optimizers:
+    def rate(step: tf.Tensor) -> tf.Tensor:
+        share = tf.math.log(step + 2) / np.log(max(1, params.warmup_steps) + 1)
+        return params.learning_rate * tf.minimum(share, 1)
+
+    options = {name: getattr(params, name) for name in ("beta_1", "beta_2", "epsilon")}
+    return {NETWORK: Adam(Schedule(rate), global_clipnorm=params.grad_clip_norm or None, **options)}
+
+
+def serving(params: QANetSettings, vocabulary: Vocabulary | None = None) -> Serving:
+    shapes: dict[str, list[int | None]] = {"words": [None, None]}
+    if params.char_dim:
+        shapes["chars"] = [None, None, params.max_word_length]
+    inputs = {
+        f"{part}_{kind}": tf.TensorSpec(shape, tf.int32)
+        for part in ("context", "question")
+        for kind, shape in shapes.items()
+    }
+    beside = {"vocab.txt": vocabulary.as_text()} if vocabulary else {}
+    return Serving(inputs, extra_files=lambda networks: beside)
+
+
+def best_span(starts: tf.Tensor, ends: tf.Tensor, longest: int) -> dict[str, tf.Tensor]:
+    """The span of at most `longest` tokens whose two logits have the highest sum."""
+    padded = tf.pad(ends, [[0, 0], [0, longest - 1]], constant_values=-np.inf)
+    lasts = tf.range(tf.shape(ends)[1])[:, None] + tf.range(longest)
+    scores = tf.reshape(
+        starts[..., None] + tf.gather(padded, lasts, axis=1), [tf.shape(ends)[0], -1]
+    )
+    best = tf.argmax(scores, 1, tf.int32)
+    start = best // longest
+    return {"start": start, "end": start + best % longest, "score": tf.reduce_max(scores, 1)}
+
+
+@model(networks, optimizers, settings=QANetSettings, serving_fn=serving)
+def qanet_model_fn(
+    features: Features, labels: None, mode: ModeKeys, params: QANetSettings, networks: Networks
+) -> EstimatorSpec:
+    """The labels are the features `start` and `end`: the answer's tokens, or -1 if it is absent."""
+    network = networks[NETWORK]
+    starts, ends = network(features, training=mode == ModeKeys.TRAIN)
+    span = best_span(starts, ends, params.max_answer_length)
+    if mode == ModeKeys.PREDICT:
+        return EstimatorSpec(mode, span)
+
+    start, end = features["start"], features["end"]
+    has_answer = tf.cast(start >= 0, tf.float32)
+    cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
+    loss = cross_entropy(tf.maximum(start, 0), starts) + cross_entropy(tf.maximum(end, 0), ends)
+    terms = [loss if mode == ModeKeys.TRAIN else Weighted(loss, has_answer)]
+    if params.l2_reg:
+        terms.append(
+            params.l2_reg * tf.add_n([tf.nn.l2_loss(v) for v in network.trainable_variables])
+        )
+    hits = {"acc_start": tf.equal(span["start"], start), "acc_end": tf.equal(span["end"], end)}
+    hits["acc_span"] = hits["acc_start"] & hits["acc_end"]
+    metrics = {name: Weighted(hit, has_answer) for name, hit in hits.items()}
+    row = {"row": features["row"]} if "row" in features else {}
+    return EstimatorSpec(mode, span | row, {NETWORK: terms}, metrics)
+
+
+def scores(dev: Examples, spans: Mapping[str, np.ndarray], *_: Any) -> dict[str, float]:
+    """`em` is tensorflow/tpu's name for `exact_match`."""
+    texts = dev.answers(spans)
+    found = squad.score_questions([each for each in dev.questions if each.id in texts], texts)
+    return found | {"em": found["exact_match"], "eval_examples": len(texts)}
+
+
+def predictions(dev: Examples, outcome: Outcome) -> dict[str, str]:
+    rows = list(outcome.predict(dev.input_fn))
+    spans = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    return {
+        PREDICTIONS: files.to_json(dev.answers(spans | {"row": np.arange(len(rows))}), indent=2)
+        + "\n"
+    }
+
+
+def plan(settings: QANetSettings) -> Experiment:
+    wanted = [True] * (not settings.eval_only) + [False] * (settings.mode != "train")
+    read = {each: sources.questions(settings, is_training=each) for each in wanted}
+    vocabulary, params = sources.vocabulary(settings, read[True][1] if True in read else [])
+    sets = {}
+    for is_training, (path, questions) in read.items():
+        sets[is_training] = Examples(questions, vocabulary, params, is_training=is_training)
+        sets[is_training].report(path)
+    train, dev = sets.get(True), sets.get(False)
+    if train is not None:
+        if not train:
+            raise InputError(f"no answer fits in a window of max_length {params.max_length}")
+        params = params.replace(num_train_examples=len(train))
+    scored = dev if params.mode != "predict" else None
+    answered = dev if params.mode == "predict" or params.predict_path else None
+    first = next(iter(dev.input_fn())) if dev else {}
+    return Experiment(
+        model_fn=qanet_model_fn.with_networks(
+            partial(networks, vectors=vocabulary.vectors)
+        ).with_data(
+            serving_fn=partial(serving, vocabulary=vocabulary),
+            score_fn=partial(scores, scored) if scored else None,
+        ),
+        params=params,
+        train_input_fn=train.input_fn if train else None,
+        eval_input_fn=scored.input_fn if scored else None,
+        dataset_name="SQuAD",
+        metric="f1",
+        eval_examples=len(scored.questions) if scored else None,
+        raw_examples={name: first[name].numpy() for name in serving(params).inputs if dev},
+        files={
+            sources.VOCABULARY_FILE: vocabulary.as_text(),
+            "config.json": files.to_json(params.as_config(), indent=2) + "\n",
+        },
+        outputs=partial(predictions, answered) if answered else lambda outcome: {},
+        output_names=[PREDICTIONS] if answered else [],
+        copies={PREDICTIONS: params.predict_path} if params.predict_path else {},
+        evaluates_best=True,
+    )
+
+
+recipe = Recipe(
+    QANetSettings,
+    plan,
+    implied=implied,
+    small={
+        "use_synthetic_data": True,
+        "mode": "train_and_eval",
+        "word_dim": 8,
+        "char_dim": 4,
+        "highway_layers": 1,
+        "hidden_size": 8,
+        "num_heads": 2,
+        "embedding_convs": 0,
+        "model_blocks": 1,
+        "model_convs": 1,
+        "model_passes": 2,
+        "max_length": 16,
+        "batch_size": 8,
+        "warmup_steps": 0,
+    },
+)
+
+if __name__ == "__main__":
+    recipe.main()

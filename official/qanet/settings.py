@@ -1,0 +1,212 @@
+"""The settings of qanet_main. The dotted names are those of tensorflow/tpu's config."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from official.models.qanet import QANetConfig
+from official.utils import InputError, RunSettings, Scope, setting
+from official.utils.flags.run_settings import Decay, free
+from official.utils.flags.settings import Beta, Path
+
+shape = partial(setting, scope=Scope.MODEL)
+Size = Annotated[int, Field(ge=1, le=4096)]
+Count = Annotated[int, Field(ge=0, le=64)]
+Rate = Beta
+
+_UPSTREAM = {
+    "char_dim": 0,
+    "highway_layers": 0,
+    "num_heads": 4,
+    "ffn_ratio": 2,
+    "model_blocks": 1,
+    "model_kernel_size": 7,
+    "model_passes": 4,
+    "word_dropout": 0.15,
+    "layer_dropout": 0.25,
+    "attention_dropout": 0.1,
+    "output_dropout": 0.3,
+    "stochastic_depth": 0.0,
+    "max_length": 256,
+    "beta_1": 0.9,
+    "grad_clip_norm": 10.0,
+    "l2_reg": 5e-8,
+    "ema_decay": 0.999,
+}
+_SMALL = {
+    "word_dim": 64,
+    "char_dim": 32,
+    "max_word_length": 12,
+    "highway_layers": 1,
+    "hidden_size": 64,
+    "num_heads": 1,
+    "embedding_convs": 2,
+    "model_blocks": 1,
+    "word_dropout": 0.0,
+    "char_dropout": 0.0,
+    "layer_dropout": 0.0,
+    "stochastic_depth": 0.0,
+    "max_question_length": 24,
+    "learning_rate": 2e-3,
+    "warmup_steps": 200,
+    "l2_reg": 0.0,
+    "ema_decay": 0.995,
+    "train_epochs": 3,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class QANetSettings(RunSettings):
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {"upstream": _UPSTREAM, "small": _SMALL}
+    override_flags: ClassVar[tuple[str, ...]] = ("params_override", "config")
+    data_paths: ClassVar[tuple[str, ...]] = ("data_dir", "train_file", "predict_file")
+    remembered: ClassVar[tuple[str, ...]] = ("max_answer_length",)
+
+    mode: Literal["train", "eval", "predict", "train_and_eval"] = free(
+        "train", "train, eval, predict or train_and_eval."
+    )
+    data_dir: Path | None = free(
+        None,
+        "A folder with train-v1.1.json and dev-v1.1.json, and perhaps vocab.vec.",
+        *("data_path", "dataset.data_path", "dd"),
+    )
+    train_file: Path | None = free(None, "SQuAD JSON, in place of the folder's training set.")
+    predict_file: Path | None = free(None, "SQuAD JSON, in place of the folder's dev set.")
+    predict_path: Path | None = free(None, "Also write predictions.json to this path.")
+    vectors_file: Path | None = shape(
+        None, "GloVe or fastText text. Unset: the folder's vocab.vec, or else words are learned."
+    )
+    model_dir: Path = "runs/qanet"
+
+    max_length: Annotated[int, Field(ge=2, le=4096)] = setting(
+        400, "Longer passages are read in windows of this many tokens.", "dataset.max_length"
+    )
+    max_question_length: Size = setting(
+        50, "Longer questions are truncated.", "dataset.max_question_length"
+    )
+    max_word_length: Annotated[int, Field(ge=5, le=64)] = shape(
+        16, "The characters of a word that count.", "dataset.max_word_length"
+    )
+    max_answer_length: Size = free(30, "Tokens in an answer, at most.", "model.max_answer_length")
+    length_buckets: Annotated[int, Field(ge=1, le=16)] = setting(
+        16, "Batch and pad by this many lengths. A TPU needs 1.", "dataset.length_buckets"
+    )
+    batch_size: PositiveInt = setting(
+        32,
+        "Examples in a step, over all replicas.",
+        "dataset.train_batch_size",
+        "train_batch_size",
+        "bs",
+    )
+    eval_batch_size: PositiveInt = free(
+        16, "Examples in a step of evaluation.", "dataset.eval_batch_size"
+    )
+    train_epochs: PositiveInt | PositiveFloat = free(30, "The run's length.", "num_epochs", "te")
+    epoch_steps: NonNegativeInt = free(0, "Steps in an epoch; 0 is a full pass.", "steps_per_epoch")
+
+    vocabulary_size: PositiveInt | None = shape(None, "With padding and unknown.", flag=False)
+    frozen_words: bool = shape(False, "Whether the vectors came from a file.", flag=False)
+    word_dim: Size = shape(300, "The size of learned word vectors.", "model.word_dim")
+    char_dim: Annotated[int, Field(ge=0, le=4096)] = shape(
+        200, "The size of character vectors; 0 for none.", "model.char_dim"
+    )
+    highway_layers: Count = shape(2, "Over the embeddings.", "model.highway_layers")
+    hidden_size: Size = shape(128, "The width of the encoders.", "model.hidden_size")
+    num_heads: Size = shape(8, "Of self-attention.", "model.num_heads")
+    ffn_ratio: Size = shape(
+        1, "The feed-forward layer's width over hidden_size.", "model.ffn_ratio"
+    )
+    embedding_convs: Count = shape(4, "In the embedding encoder.", "model.embedding_convs")
+    embedding_kernel_size: Size = shape(7, "Their kernel.", "model.embedding_kernel_size")
+    model_blocks: Annotated[int, Field(ge=1, le=64)] = shape(
+        7, "In the model encoder.", "model.blocks"
+    )
+    model_convs: Count = shape(2, "In each of those blocks.", "model.convs")
+    model_kernel_size: Size = shape(5, "Their kernel.", "model.kernel_size")
+    model_passes: Annotated[int, Field(ge=2, le=16)] = shape(
+        3, "Through the model encoder.", "model.passes"
+    )
+    word_dropout: Rate = setting(0.1, "On word vectors.", "model.word_dropout")
+    char_dropout: Rate = setting(0.05, "On character vectors.", "model.char_dropout")
+    layer_dropout: Rate = setting(0.1, "On each sublayer's output.", "model.layer_dropout")
+    attention_dropout: Rate = setting(
+        0.0, "On self-attention's weights.", "model.attention_dropout"
+    )
+    output_dropout: Rate = setting(0.0, "Before the logits.", "model.output_dropout")
+    stochastic_depth: Rate = setting(
+        0.1, "The chance that an encoder's last sublayer is skipped.", "model.stochastic_depth"
+    )
+
+    learning_rate: PositiveFloat = setting(1e-3, "Adam's, after the warm-up.", "opt.lr", "lr")
+    warmup_steps: NonNegativeInt = setting(
+        1000, "The rate rises as a logarithm.", "opt.warmup_steps"
+    )
+    beta_1: Beta = setting(0.8, "The decay of the gradient's running mean.", "opt.beta_1")
+    beta_2: Beta = setting(0.999, "The decay of its running square.", "opt.beta_2")
+    epsilon: PositiveFloat = setting(1e-7, "Added to the root of that square.", "opt.epsilon")
+    grad_clip_norm: NonNegativeFloat = setting(
+        5.0, "The gradient's largest norm; 0 for any.", "opt.grad_clip_norm"
+    )
+    l2_reg: NonNegativeFloat = setting(
+        3e-7, "The loss gains this times sum(w^2) / 2.", "opt.l2_reg"
+    )
+    ema_decay: Decay | None = setting(
+        0.9999,
+        "Evaluate and export a moving average of the weights, with this decay.",
+        "opt.ema_decay",
+    )
+
+    def validate(self) -> None:
+        super().validate()
+        if self.hidden_size % 2 or self.hidden_size % self.num_heads:
+            raise InputError(
+                f"hidden_size {self.hidden_size} must be even, and a multiple of num_heads "
+                f"{self.num_heads}"
+            )
+        if self.stop_threshold is not None and not 0 <= self.stop_threshold <= 1:
+            raise InputError(f"stop_threshold is a fraction, as in 0.7; got {self.stop_threshold}")
+        if self.tpu and self.length_buckets > 1:
+            raise InputError("a TPU needs one shape: give --length_buckets 1")
+        if self.eval_only and self.mode == "train_and_eval":
+            raise InputError("give eval_only or --mode train_and_eval, not both")
+        self.require_effect(
+            predict_path=(self.mode != "train", "a mode that reads the dev set"),
+            char_dropout=(self.char_dim or self.eval_only, "char_dim"),
+        )
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.epoch_steps or super().steps_per_epoch
+
+    @property
+    def network(self) -> QANetConfig:
+        if self.vocabulary_size is None:
+            raise InputError("vocabulary_size is needed to build the network")
+        names = (field.name for field in dataclasses.fields(QANetConfig))
+        return QANetConfig(**{name: getattr(self, name) for name in names})
+
+    def as_config(self) -> dict[str, Any]:
+        """The recipe in sections, as --config_file takes it."""
+        config: dict[str, Any] = {
+            "num_epochs": self.train_epochs,
+            "steps_per_epoch": self.epoch_steps,
+        }
+        config |= {"train_steps": self.train_steps, "seed": self.seed}
+        config |= {"recipe": self.recipe, "vectors_file": self.vectors_file}
+        for name, about in self.describe().items():
+            for section, key in (alias.split(".") for alias in about.aliases if "." in alias):
+                config.setdefault(section, {})[key] = getattr(self, name)
+        return config
+
+
+def implied(settings: QANetSettings) -> Mapping[str, Any]:
+    """`mode` in the driver's terms, and the other way round."""
+    watched = settings.stop_threshold is not None or settings.patience or settings.mlperf_log
+    return {
+        "eval_only": settings.mode in ("eval", "predict"),
+        "mode": "eval" if settings.eval_only else "train_and_eval" if watched else "train",
+    }

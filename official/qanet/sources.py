@@ -1,0 +1,75 @@
+"""Where a run's questions and its vocabulary come from."""
+
+import numpy as np
+
+from official.qanet.settings import QANetSettings
+from official.qanet.vocabulary import Vocabulary
+from official.utils import InputError, files
+from official.utils.data import squad
+from official.utils.data.squad import Answer, Question
+from official.utils.training import run_folder
+
+VOCABULARY_FILE = "assets/vocab.txt"
+UPSTREAM_VECTORS = "vocab.vec"
+
+
+def questions(settings: QANetSettings, *, is_training: bool) -> tuple[str, list[Question]]:
+    """The file's path, and what it holds."""
+    if settings.use_synthetic_data:
+        return "synthetic text", _synthetic(
+            8 * settings.batch_size if is_training else 10, settings
+        )
+    flag, name = ("train_file", "train") if is_training else ("predict_file", "dev")
+    if not (getattr(settings, flag) or settings.data_dir):
+        raise InputError(f"give data_path, a folder with {name}-v1.1.json, or {flag}")
+    path = getattr(settings, flag) or files.join(settings.data_dir, f"{name}-v1.1.json")
+    found = squad.read(path)
+    if is_training or settings.mode != "predict":
+        squad.require_labels(found, path)
+    if impossible := next((each for each in found if each.is_impossible), None):
+        raise InputError(f"{path}, question {impossible.id}: has no answer, which QANet cannot say")
+    return path, found
+
+
+def vocabulary(settings: QANetSettings, train: list[Question]) -> tuple[Vocabulary, QANetSettings]:
+    """Weights that exist keep the vocabulary that they have. The settings are completed to fit."""
+    source = settings.pretrained_model_checkpoint_path
+    folder = source and run_folder.folder_of(source)
+    if run_folder.RunFolder(settings.model_dir).has_trained() and not settings.clean:
+        folder = settings.model_dir
+    if folder:
+        stored = run_folder.settings_beside(folder)
+        if "frozen_words" not in stored:
+            raise InputError(f"{folder} holds a run of another model; QANet needs one of its own")
+        words = Vocabulary.read(files.join(folder, VOCABULARY_FILE))
+        facts = {"frozen_words": stored["frozen_words"]}
+        facts |= {"word_dim": stored["word_dim"]} if stored["frozen_words"] else {}
+        return words, settings.replace(vocabulary_size=len(words.words), **facts)
+    if not train:
+        raise InputError(
+            f"--mode {settings.mode} needs a checkpoint, and {settings.model_dir} has none"
+        )
+    texts = dict.fromkeys(text for each in train for text in (each.passage, each.text))
+    path = settings.vectors_file or files.join(settings.data_dir or "", UPSTREAM_VECTORS)
+    if not (settings.vectors_file or (settings.data_dir and files.exists(path))):
+        words = Vocabulary.learned(texts)
+        return words, settings.replace(vocabulary_size=len(words.words))
+    words = Vocabulary.of_vectors(path, texts)
+    rows, size = np.shape(words.vectors)  # type: ignore[arg-type]
+    settings.require_effect(
+        word_dim=(settings.word_dim == size, f"vectors of that size; {path} has {size}")
+    )
+    return words, settings.replace(vocabulary_size=rows, word_dim=size, frozen_words=True)
+
+
+def _synthetic(count: int, settings: QANetSettings) -> list[Question]:
+    """Some passages need several windows. The answer is always the last word."""
+    random = np.random.default_rng(count)
+
+    def text(longest: int) -> str:
+        numbers = random.zipf(1.3, random.integers(2, longest + 2)) % 10_000
+        return " ".join(f"w{number}" for number in numbers)
+
+    passages = [text(settings.max_length * 5 // 4) for _ in range(count)]
+    answers = (Answer(each.split()[-1], each.rindex(" ") + 1) for each in passages)
+    return [Question(str(n), text(12), passages[n], (each,)) for n, each in enumerate(answers)]
