@@ -24,7 +24,8 @@ class SpectralNorm(keras.layers.Wrapper):
         )
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        matrix = tf.reshape(self.layer.kernel.value, [-1, self.direction.shape[0]])
+        kernel = tf.cast(self.layer.kernel.value, tf.float32)
+        matrix = tf.reshape(kernel, [-1, self.direction.shape[0]])
         left = tf.stop_gradient(tf.math.l2_normalize(matrix @ self.direction.value))
         right = tf.matmul(matrix, left, transpose_a=True)  # one round of power iteration
         if training and self.trainable:

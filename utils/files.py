@@ -101,7 +101,7 @@ def lines(path: str) -> Iterator[str]:
 
 def _decode(content: bytes, path: str, first_line: int = 1) -> str:
     try:
-        return content.decode("utf-8-sig")
+        return content.decode("utf-8-sig" if first_line == 1 else "utf-8")
     except UnicodeDecodeError as error:
         line = first_line + error.object.count(b"\n", 0, error.start)
         raise InputError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None

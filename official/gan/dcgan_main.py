@@ -25,6 +25,7 @@ from official.utils import (
     Outcome,
     Recipe,
     Serving,
+    WarmStart,
     model,
 )
 from official.utils.training.optimizers import Adam
@@ -97,6 +98,7 @@ def plan(settings: DcganSettings) -> Experiment:
     real = data.test[np.linspace(0, len(data.test) - 1, min(count, len(data.test)), dtype=int)]
     if settings.feature_model:
         judge = quality.Judge(quality.load_extractor(settings.feature_model, real.shape[-1]), real)
+    source = settings.pretrained_model_checkpoint_path
     return Experiment(
         model_fn=dcgan_model_fn.with_data(score_fn=judge),
         params=settings.replace(num_train_examples=len(data.train)),
@@ -105,6 +107,7 @@ def plan(settings: DcganSettings) -> Experiment:
         dataset_name=data.name,
         metric="frechet_distance" if judge else None,
         higher_is_better=False,
+        warm_start=WarmStart(source, reset_head=False) if source else None,
         eval_examples=count,
         raw_examples=inputs.fixed_noise(2, settings.noise_dim),
         pictures={"generated_images/gen": partial(grid, settings)},

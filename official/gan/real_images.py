@@ -50,6 +50,11 @@ def load(settings: DcganSettings) -> RealImages:
         except NoSuchData as error:
             name, train = "images", _own(settings, error)
             test = train
+            _log.warning(
+                "%s has none of the files of %s, so its %d pictures are the data, as %s. For "
+                "colour at any size, give --dataset folder",
+                *(settings.data_dir, settings.dataset, len(train), shape),
+            )
     return RealImages(name, train, read_records(test_files, shape) if test_files else test)
 
 

@@ -56,10 +56,10 @@ class DcganSettings(RunSettings):
     learning_rate: PositiveFloat = setting(2e-4, "Adam's, for both networks.")
     beta_1: Beta = setting(0.5, "The decay of the gradient's running mean.")
     beta_2: Beta = setting(0.999, "The decay of its running square.")
-    feature_model: Path | None = free(
+    feature_model: Path | None = setting(
         None, "What scores the samples: an image classifier's run folder, or inception_v3."
     )
-    eval_samples: Annotated[int, Field(ge=2, le=100_000)] = free(
+    eval_samples: Annotated[int, Field(ge=2, le=100_000)] = setting(
         5000, "Samples in an evaluation, and real images at most."
     )
     eval_loss: bool = free(True, "Evaluate both losses too.")

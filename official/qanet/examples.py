@@ -11,7 +11,7 @@ import tensorflow as tf
 from official.models.qanet import CHARACTERS, PADDING, UNKNOWN
 from official.qanet.settings import QANetSettings
 from official.qanet.vocabulary import TOKEN, Vocabulary
-from official.utils import InputContext
+from official.utils import InputContext, InputError
 from official.utils.data import order
 from official.utils.data.buckets import bucket_length, starts_of_windows
 from official.utils.data.squad import Question
@@ -46,7 +46,8 @@ def character_ids(token: str, length: int) -> list[int]:
 class Examples:
     """A row for each question, or for each of its overlapping windows if its passage is long.
 
-    The rows are sorted by length. For training, only those that hold their answer are kept.
+    The rows are sorted by length, unless evaluation is to stop early. For training, only those
+    that hold their answer are kept.
     """
 
     def __init__(
@@ -72,7 +73,11 @@ class Examples:
         )
         rows = np.array(list(self._windows(places)), _ROW)
         rows = rows[rows["start"] >= 0] if is_training else rows
-        self._rows = rows[np.argsort(rows["context_length"], kind="stable")]
+        is_cut_short = params.max_eval_steps and not is_training
+        self._rows = (
+            rows if is_cut_short else rows[np.argsort(rows["context_length"], kind="stable")]
+        )
+        self._report("Training set" if is_training else "Dev set")
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -89,7 +94,9 @@ class Examples:
                 length = min(room, len(passage) - shift)
                 yield number, passage.start + shift, length, asked.start, len(asked), *span
 
-    def report(self, source: str) -> None:
+    def _report(self, source: str) -> None:
+        if not len(self):
+            raise InputError(f"no answer fits in a window of max_length {self._params.max_length}")
         unknown = np.mean(self._words[self._tokens] == UNKNOWN)
         _log.log(
             logging.WARNING if unknown > _MOST_UNKNOWN else logging.INFO,

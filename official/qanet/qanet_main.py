@@ -23,13 +23,13 @@ from official.qanet.vocabulary import Vocabulary
 from official.utils import (
     EstimatorSpec,
     Experiment,
-    InputError,
     ModeKeys,
     Networks,
     Optimizers,
     Outcome,
     Recipe,
     Serving,
+    WarmStart,
     Weighted,
     files,
     model,
@@ -127,18 +127,16 @@ def predictions(dev: Examples, outcome: Outcome) -> dict[str, str]:
 
 
 def plan(settings: QANetSettings) -> Experiment:
-    wanted = [True] * (not settings.eval_only) + [False] * (settings.mode != "train")
-    read = {each: sources.questions(settings, is_training=each) for each in wanted}
-    vocabulary, params = sources.vocabulary(settings, read[True][1] if True in read else [])
-    sets = {}
-    for is_training, (path, questions) in read.items():
-        sets[is_training] = Examples(questions, vocabulary, params, is_training=is_training)
-        sets[is_training].report(path)
-    train, dev = sets.get(True), sets.get(False)
-    if train is not None:
-        if not train:
-            raise InputError(f"no answer fits in a window of max_length {params.max_length}")
-        params = params.replace(num_train_examples=len(train))
+    settings.require_fit_to_mode()
+    if settings.predict_path:
+        sources.require_room_for_answers(settings.predict_path)
+    seen = [] if settings.eval_only else sources.questions(settings, is_training=True)
+    unseen = [] if settings.mode == "train" else sources.questions(settings, is_training=False)
+    vocabulary, params = sources.vocabulary(settings, seen)
+    train = Examples(seen, vocabulary, params, is_training=True) if seen else None
+    dev = Examples(unseen, vocabulary, params, is_training=False) if unseen else None
+    params = params.replace(num_train_examples=len(train)) if train else params
+    source = params.pretrained_model_checkpoint_path
     scored = dev if params.mode != "predict" else None
     answered = dev if params.mode == "predict" or params.predict_path else None
     first = next(iter(dev.input_fn())) if dev else {}
@@ -154,6 +152,7 @@ def plan(settings: QANetSettings) -> Experiment:
         eval_input_fn=scored.input_fn if scored else None,
         dataset_name="SQuAD",
         metric="f1",
+        warm_start=WarmStart(source, reset_head=False) if source else None,
         eval_examples=len(scored.questions) if scored else None,
         raw_examples={name: first[name].numpy() for name in serving(params).inputs if dev},
         files={

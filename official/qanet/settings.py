@@ -18,6 +18,10 @@ Size = Annotated[int, Field(ge=1, le=4096)]
 Count = Annotated[int, Field(ge=0, le=64)]
 Rate = Beta
 
+_OF_EVALUATION = (
+    *("stop_threshold", "patience", "mlperf_log", "predict_file", "predict_path"),
+    *("steps_per_eval", "epochs_between_evals", "max_eval_steps"),
+)
 _UPSTREAM = {
     "char_dim": 0,
     "highway_layers": 0,
@@ -67,7 +71,7 @@ class QANetSettings(RunSettings):
     remembered: ClassVar[tuple[str, ...]] = ("max_answer_length",)
 
     mode: Literal["train", "eval", "predict", "train_and_eval"] = free(
-        "train", "train, eval, predict or train_and_eval."
+        "train", "train, eval, predict or train_and_eval, which flags of evaluation imply."
     )
     data_dir: Path | None = free(
         None,
@@ -171,12 +175,14 @@ class QANetSettings(RunSettings):
             raise InputError(f"stop_threshold is a fraction, as in 0.7; got {self.stop_threshold}")
         if self.tpu and self.length_buckets > 1:
             raise InputError("a TPU needs one shape: give --length_buckets 1")
-        if self.eval_only and self.mode == "train_and_eval":
-            raise InputError("give eval_only or --mode train_and_eval, not both")
-        self.require_effect(
-            predict_path=(self.mode != "train", "a mode that reads the dev set"),
-            char_dropout=(self.char_dim or self.eval_only, "char_dim"),
-        )
+        self.require_effect(char_dropout=(self.char_dim or self.eval_only, "char_dim"))
+
+    def require_fit_to_mode(self) -> None:
+        """For settings that `implied` has completed."""
+        if self.eval_only != (self.mode in ("eval", "predict")):
+            raise InputError(f"mode is {self.mode}, but eval_only is {self.eval_only}")
+        reads_dev = (self.mode != "train", "--mode train_and_eval")
+        self.require_effect(**dict.fromkeys(_OF_EVALUATION, reads_dev))
 
     @property
     def steps_per_epoch(self) -> int:
@@ -195,17 +201,20 @@ class QANetSettings(RunSettings):
             "num_epochs": self.train_epochs,
             "steps_per_epoch": self.epoch_steps,
         }
-        config |= {"train_steps": self.train_steps, "seed": self.seed}
-        config |= {"recipe": self.recipe, "vectors_file": self.vectors_file}
         for name, about in self.describe().items():
-            for section, key in (alias.split(".") for alias in about.aliases if "." in alias):
+            if dotted := next((alias for alias in about.aliases if "." in alias), None):
+                section, key = dotted.split(".")
                 config.setdefault(section, {})[key] = getattr(self, name)
+            elif about.flag and (
+                about.scope != Scope.FREE or name in ("recipe", "train_steps", "train_file")
+            ):
+                config[name] = getattr(self, name)
         return config
 
 
 def implied(settings: QANetSettings) -> Mapping[str, Any]:
     """`mode` in the driver's terms, and the other way round."""
-    watched = settings.stop_threshold is not None or settings.patience or settings.mlperf_log
+    watched = any(getattr(settings, n) != getattr(QANetSettings, n) for n in _OF_EVALUATION)
     return {
         "eval_only": settings.mode in ("eval", "predict"),
         "mode": "eval" if settings.eval_only else "train_and_eval" if watched else "train",

@@ -13,22 +13,18 @@ VOCABULARY_FILE = "assets/vocab.txt"
 UPSTREAM_VECTORS = "vocab.vec"
 
 
-def questions(settings: QANetSettings, *, is_training: bool) -> tuple[str, list[Question]]:
-    """The file's path, and what it holds."""
+def questions(settings: QANetSettings, *, is_training: bool) -> list[Question]:
     if settings.use_synthetic_data:
-        return "synthetic text", _synthetic(
-            8 * settings.batch_size if is_training else 10, settings
-        )
+        return _synthetic(8 * settings.batch_size if is_training else 10, settings)
     flag, name = ("train_file", "train") if is_training else ("predict_file", "dev")
-    if not (getattr(settings, flag) or settings.data_dir):
+    if not (path := _path(settings, flag, name)):
         raise InputError(f"give data_path, a folder with {name}-v1.1.json, or {flag}")
-    path = getattr(settings, flag) or files.join(settings.data_dir, f"{name}-v1.1.json")
     found = squad.read(path)
     if is_training or settings.mode != "predict":
         squad.require_labels(found, path)
     if impossible := next((each for each in found if each.is_impossible), None):
         raise InputError(f"{path}, question {impossible.id}: has no answer, which QANet cannot say")
-    return path, found
+    return found
 
 
 def vocabulary(settings: QANetSettings, train: list[Question]) -> tuple[Vocabulary, QANetSettings]:
@@ -41,6 +37,11 @@ def vocabulary(settings: QANetSettings, train: list[Question]) -> tuple[Vocabula
         stored = run_folder.settings_beside(folder)
         if "frozen_words" not in stored:
             raise InputError(f"{folder} holds a run of another model; QANet needs one of its own")
+        if folder != settings.model_dir and settings.vectors_file not in (
+            None,
+            stored["vectors_file"],
+        ):
+            raise InputError(f"vectors_file would have no effect: {folder} brings its own words")
         words = Vocabulary.read(files.join(folder, VOCABULARY_FILE))
         facts = {"frozen_words": stored["frozen_words"]}
         facts |= {"word_dim": stored["word_dim"]} if stored["frozen_words"] else {}
@@ -54,12 +55,33 @@ def vocabulary(settings: QANetSettings, train: list[Question]) -> tuple[Vocabula
     if not (settings.vectors_file or (settings.data_dir and files.exists(path))):
         words = Vocabulary.learned(texts)
         return words, settings.replace(vocabulary_size=len(words.words))
+    dev = _path(settings, "predict_file", "dev")
+    if dev and files.exists(dev):  # the vectors are frozen, so no label leaks
+        texts |= dict.fromkeys(
+            text for each in squad.read(dev) for text in (each.passage, each.text)
+        )
     words = Vocabulary.of_vectors(path, texts)
     rows, size = np.shape(words.vectors)  # type: ignore[arg-type]
     settings.require_effect(
         word_dim=(settings.word_dim == size, f"vectors of that size; {path} has {size}")
     )
     return words, settings.replace(vocabulary_size=rows, word_dim=size, frozen_words=True)
+
+
+def require_room_for_answers(path: str) -> None:
+    """predict_path is easily taken for predict_file, whose questions it would replace."""
+    if files.exists(path):
+        content = None if files.is_dir(path) else files.read_json(path)
+        if not (isinstance(content, dict) and all(isinstance(v, str) for v in content.values())):
+            raise InputError(
+                f"predict_path is written to, and {path} holds something other than answers. For "
+                "the questions to answer, give predict_file"
+            )
+
+
+def _path(settings: QANetSettings, flag: str, name: str) -> str:
+    in_folder = settings.data_dir and files.join(settings.data_dir, f"{name}-v1.1.json")
+    return getattr(settings, flag) or in_folder or ""
 
 
 def _synthetic(count: int, settings: QANetSettings) -> list[Question]:

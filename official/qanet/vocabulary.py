@@ -15,7 +15,7 @@ _log = logging.getLogger(__name__)
 
 TOKEN = re.compile(r"\w+|[^\w\s]")
 COMMON_WORDS = 50_000
-"""A vocabulary has this many at most, apart from the training data's words in a vectors file."""
+"""A vocabulary has this many at most, apart from the data's words in a vectors file."""
 MAX_VECTOR_SIZE = 4096
 _RESERVED = ("<padding>", "<unknown>")  # which no text is split into
 

@@ -21,7 +21,9 @@ assert "tensorflow" not in sys.modules
 import official.utils, tensorflow as tf
 known, entries = set(flags.FLAGS), os.listdir()
 from official.bert import create_pretraining_data, run_classifier, run_pretraining, run_squad
+from official.gan import dcgan_main
 from official.mnist import mnist_main
+from official.qanet import qanet_main
 from official.resnet import cifar10_main, digits_main, imagenet_main
 import models, utils
 assert models.MINE and utils.MINE and "site" in official.__file__

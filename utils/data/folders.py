@@ -11,6 +11,7 @@ from official.utils import files
 from official.utils.data import encoded
 from official.utils.data.encoded import Encoded, EncodedSplit
 from official.utils.errors import InputError
+from official.utils.training import run_folder
 
 _log = logging.getLogger(__name__)
 
@@ -58,8 +59,18 @@ def read_split(folder: str) -> EncodedSplit:
 
 
 def read_unlabelled(folder: str) -> EncodedSplit | None:
-    """All images in the folder, at any depth, as one class. None if there are none."""
-    paths = sorted(filter(_is_image, _visible_files(folder)))
+    """All images in the folder, at any depth, as one class. None if there are none.
+
+    Those that runs have written into their own folders are left out.
+    """
+    found = _visible_files(folder)
+    records = (path for path in found if os.path.basename(path) == run_folder.SETTINGS)
+    runs = tuple(
+        files.join(run, "")
+        for path in records
+        if (run := run_folder.folder_of(os.path.dirname(path)))
+    )
+    paths = sorted(path for path in found if _is_image(path) and not path.startswith(runs))
     return _split_of(folder, {"": paths}) if paths else None
 
 

@@ -22,18 +22,21 @@ def write(
     base: str, model_fn: ModelFn, params: Any, networks: Networks, serving: Serving, step: int
 ) -> str:
     layers = [layer for each in networks.values() for layer in layers_of(each)]
+    dense = [each for each in layers if isinstance(each, keras.layers.Dense) and serving.decode]
 
     @tf.function(autograph=False)  # so that the signatures share one trace
     def forward(features: Any) -> tuple[dict[str, tf.Tensor], list[tf.Tensor]]:
         """The predictions, and the input of the last dense layer if there is one."""
-        with tapped(each for each in layers if isinstance(each, keras.layers.Dense)) as calls:
+        with tapped(dense) as calls:
             spec = model_fn(features, None, ModeKeys.PREDICT, params, networks)
         predictions = dict(spec.predictions)
         if not predictions:
             raise InputError("the model_fn returns no predictions to export")
         if serving.label_names:
             predictions["labels"] = tf.gather(list(serving.label_names), predictions["classes"])
-        return predictions, [tf.cast(each.inputs, tf.float32) for each in calls[-1:]]
+        here = tf.compat.v1.get_default_graph()  # and not inside a loop or a branch
+        last = [each.inputs for each in calls[-1:] if getattr(each.inputs, "graph", None) is here]
+        return predictions, [tf.cast(each, tf.float32) for each in last]
 
     def from_raw(inputs: dict[str, tf.Tensor]) -> Any:
         return forward(serving.preprocess(inputs if named else inputs[INPUT_NAME]))

@@ -280,7 +280,8 @@ class _Driver:
         self.folder.write(run_folder.EVALUATIONS, history.evaluations)
 
     def _result(self, stop_reason: str, history: History) -> Result:
-        last = history.evaluations[-1] if history.evaluations else {}
+        is_current = stop_reason != "completed" or history.covers(self.estimator.state.step)
+        last = history.evaluations[-1] if history.evaluations and is_current else {}
         return {
             "stop_reason": stop_reason,
             "global_step": self.estimator.state.step,

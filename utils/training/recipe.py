@@ -55,7 +55,8 @@ class Recipe(Generic[S]):
         stored = folder.stored_settings(self.settings, Scope.MODEL, Scope.TRAINING)
         free = folder.stored_settings(self.settings, Scope.FREE)
         stored |= {name: free[name] for name in settings.remembered if name in free}
-        of_data = (*settings.data_paths, "dataset", "use_synthetic_data")
+        of_model = folder.stored_settings(self.settings, Scope.MODEL)
+        of_data = {*settings.data_paths, "dataset", "use_synthetic_data"} - of_model.keys()
         if any(given.get(name) for name in of_data):  # then none of the old data's hold
             return {name: value for name, value in stored.items() if name not in of_data}
         return stored | {name: free[name] for name in settings.data_paths if free.get(name)}

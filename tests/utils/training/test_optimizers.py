@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 
-from official.utils.training.optimizers import AdamWeightDecay, Lamb, Lars, Momentum
+from official.utils.training.optimizers import Adam, AdamWeightDecay, Lamb, Lars, Momentum
 from official.utils.training.schedules import piecewise, with_warmup
 
 
@@ -54,3 +54,9 @@ def test_warmup_replaces_the_first_steps():
     schedule = with_warmup(piecewise([6], [1.0, 0.1]), 1.0, 4)
     rates = [float(schedule(step)) for step in (0, 2, 4, 6, 7)]
     assert rates == pytest.approx([0, 0.5, 1, 1, 0.1])
+
+
+def test_the_fused_adam_equals_kerass():
+    gradients, options = [[1.0], [-2.0], [0.1]], {"beta_1": 0.5, "epsilon": 1e-8}
+    expected = weight_after(keras.optimizers.Adam(0.1, **options), gradients)
+    assert weight_after(Adam(0.1, **options), gradients) == pytest.approx(expected, rel=1e-5)

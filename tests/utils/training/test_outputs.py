@@ -3,6 +3,7 @@
 import dataclasses
 import json
 
+import numpy as np
 import pytest
 
 from official.utils import InputError, Recipe
@@ -67,3 +68,19 @@ def test_resuming_keeps_the_record_of_the_first_weights(tmp_path):
     run(tmp_path / "run", pmcp=tmp_path / "run", max_train_steps=2)
     record = json.loads((tmp_path / "run/settings.json").read_text())
     assert record["settings"]["pretrained_model_checkpoint_path"] == str(tmp_path / "first")
+
+
+def test_pictures_replace_no_file_of_the_users_and_are_cleaned(tmp_path):
+    drawing = {"pictures": {"art/p": lambda outcome: np.zeros((2, 2, 1), np.uint8)}, "metric": None}
+    (tmp_path / "art").mkdir()
+    (tmp_path / "art/p_00002.png").write_text("mine")
+    with pytest.raises(InputError, match="p_00002.png belongs to no run"):
+        run(tmp_path, drawing)
+    (tmp_path / "art/p_00002.png").rename(tmp_path / "art/mine.png")
+    with pytest.raises(InputError, match="stop_threshold needs a score"):
+        run(tmp_path, drawing, stop_threshold=1)
+    assert run(tmp_path, drawing)["best"] is None
+    assert len(list(tmp_path.glob("art/p_*"))) == 3
+    run(tmp_path, drawing, train_steps=1, clean=True)
+    assert sorted(each.name for each in tmp_path.glob("art/*")) == ["mine.png", "p_00001.png"]
+    assert len(list(tmp_path.glob("eval/pictures/*"))) == 1

@@ -1,13 +1,14 @@
 """A GAN with a frozen teacher needs nothing from the driver beyond its one rule."""
 
 import dataclasses
+from functools import partial
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from official.utils import EstimatorSpec, ModeKeys, Recipe, model
+from official.utils import EstimatorSpec, Every, ModeKeys, Recipe, model
 from tests import toy
 
 
@@ -81,3 +82,30 @@ def test_the_driver_stops_on_a_score_that_falls(tmp_path):
     assert last <= 0.4 < min(before)
     metrics = result["metrics"]
     assert metrics["loss"] == pytest.approx(metrics["generator_loss"] + metrics["critic_loss"])
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"replicas": 2, "gradient_accumulation_steps": 2, "iterations_per_loop": 2}]
+)
+def test_each_optimizer_keeps_its_cadence_and_a_resting_network_stays(tmp_path, params):
+    def with_statistics(params):
+        norm = keras.Sequential([keras.Input((4,)), keras.layers.BatchNormalization()])
+        return networks(params) | {"generator": norm}
+
+    def cadenced(params):
+        return {
+            k: Every(n, v) for n, (k, v) in zip((3, 2), optimizers(params).items(), strict=True)
+        }
+
+    @gan_fn.with_networks(with_statistics).with_optimizers(cadenced).wrap
+    def fn(features, labels, mode, params, networks):
+        generator = {"generator": partial(networks["generator"], training=True)}
+        return gan_fn(features, labels, mode, params, networks | generator)
+
+    estimator, moved = toy.estimator(tmp_path, fn=fn, adam=True, **params), []
+    for _ in range(5):
+        before = {name: each.get_weights() for name, each in estimator.networks.items()}
+        estimator.train(toy.train_input, steps=1)
+        after = {name: each.get_weights() for name, each in estimator.networks.items()}
+        moved.append([k for k in before if not all(map(np.array_equal, before[k], after[k]))])
+    assert moved == [["generator", "critic"], [], ["critic"], ["generator"], ["critic"]]

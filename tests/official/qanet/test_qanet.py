@@ -1,0 +1,97 @@
+"""One small run, in each of the modes."""
+
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from official.qanet import qanet_main
+from official.utils import InputError
+from official.utils.data import squad
+from tests.helpers import write_squad
+
+PEOPLE = {"Ann": "red", "Bob": "blue", "Cem": "green"}
+
+
+def questions(names, labelled=True, filler=""):
+    passage = filler + " ".join(f"{name} likes {PEOPLE[name]} ." for name in names)
+    qas = [
+        {"id": f"{names}{len(filler)}{name}", "question": f"What does {name} like?"}
+        for name in names
+    ]
+    for each, name in zip(qas, names, strict=True):
+        answer = {"text": PEOPLE[name], "answer_start": passage.index(PEOPLE[name])}
+        each |= {"answers": [answer]} if labelled else {}
+    return {passage: qas}
+
+
+def run(root, **overrides):
+    return qanet_main.recipe.run({"model_dir": root / "run", "hooks": ()} | overrides)
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("qanet")
+    seen = questions(("Ann", "Bob", "Cem")) | questions(("Cem", "Ann", "Bob"))
+    write_squad(root / "train-v1.1.json", seen)
+    write_squad(root / "dev-v1.1.json", seen | questions(("Bob",), filler="so " * 500))
+    words = ["likes", *PEOPLE, *PEOPLE.values()]
+    rows = (
+        f"{word.lower()} {' '.join(map(str, row))}\n"
+        for word, row in zip(words, 2 * np.eye(7), strict=True)
+    )
+    (root / "vocab.vec").write_text("7 7\n" + "".join(rows))
+    model = {"char_dim": 0, "highway_layers": 0, "hidden_size": 16, "embedding_convs": 0}
+    model |= {"model_convs": 1, "model_passes": 2, "max_length": 12, "length_buckets": 1}
+    length = {"batch_size": 6, "train_steps": 100, "warmup_steps": 0, "learning_rate": 5e-3}
+    result = run(root, recipe="small", data_path=root, **model, **length)
+    assert (result["global_step"], result["metrics"]) == (100, {})
+    return root
+
+
+def test_it_learns_to_read_the_question_and_every_question_counts(root):
+    (root / "vocab.vec").unlink()  # the run folder has all that it needs
+    result = run(root, mode="eval", predict_path=root / "out/answers.json")
+    assert result["eval_examples"] == 7
+    assert result["metrics"]["em"] >= 6 / 7 and "acc_span" in result["metrics"]
+    scores = squad.score(root / "dev-v1.1.json", root / "out/answers.json")
+    assert scores == pytest.approx({name: result["metrics"][name] for name in scores})
+    assert json.loads((root / "run/config.json").read_text())["model"]["word_dim"] == 7
+    stored = tf.train.load_checkpoint(str(root / "run/checkpoints/ckpt-100"))
+    (name,) = [each for each in stored.get_variable_to_shape_map() if "words" in each]
+    np.testing.assert_array_equal(stored.get_tensor(name)[2:], 2 * np.eye(7))
+
+
+def test_predict_answers_unlabelled_questions_even_of_an_empty_passage(root):
+    asked = questions(("Ann", "Bob", "Cem"), labelled=False) | {
+        "": [{"id": "none", "question": ""}]
+    }
+    path = write_squad(root / "new.json", asked)
+    result = run(root, mode="predict", predict_file=path, eval_batch_size=1)
+    answers = json.loads((root / "run/predictions.json").read_text())
+    assert list(answers.values()) == [*PEOPLE.values(), ""]
+    assert "\nann\n" in tf.io.gfile.GFile(result["export"]["path"] + "/vocab.txt").read()
+    with pytest.raises(InputError, match="no answers"):
+        run(root, mode="eval", predict_file=path)
+
+
+def test_bad_input_is_named_before_anything_is_written(tmp_path):
+    path = tmp_path / "train-v1.1.json"
+    path.write_text('{"data":\n [}')
+    with pytest.raises(InputError, match="train-v1.1.json: not valid JSON.* line 2"):
+        run(tmp_path, data_path=tmp_path)
+    write_squad(path, {"a": [{"id": "x", "question": "?", "is_impossible": True}]})
+    with pytest.raises(InputError, match="question x: has no answer"):
+        run(tmp_path, train_file=path)
+    write_squad(path, questions(("Ann",)))
+    (tmp_path / "v.txt").write_text("ann 1 2\n")
+    with pytest.raises(InputError, match="word_dim would have no effect.*v.txt has 2"):
+        run(tmp_path, train_file=path, vectors_file=tmp_path / "v.txt", word_dim=5)
+    with pytest.raises(InputError, match="--mode eval needs a checkpoint"):
+        run(tmp_path, predict_file=path, mode="eval")
+    with pytest.raises(InputError, match="holds something other than answers"):
+        run(tmp_path, train_file=path, predict_path=path)
+    with pytest.raises(InputError, match="max_eval_steps would have no effect"):
+        run(tmp_path, train_file=path, mode="train", max_eval_steps=1)
+    assert not (tmp_path / "run").exists()
