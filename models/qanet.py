@@ -1,14 +1,14 @@
 """QANet (Yu et al., arXiv:1804.09541)."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from official.models.transformer import MASKED, Linear, attend
+from official.models.transformer import MASKED, LayerNorm, Linear, attend
 
 PADDING, UNKNOWN = 0, 1
 """Word ids. A character's id is 0 for padding too."""
@@ -261,7 +261,7 @@ class _ContextQueryAttention(keras.Layer):
 
 
 def _sinusoids(length: tf.Tensor, size: int) -> tf.Tensor:
-    rates = tf.exp(tf.linspace(0.0, -math.log(10_000.0), size // 2))
+    rates = np.geomspace(1, 1e-4, size // 2, dtype=np.float32)
     angles = tf.cast(tf.range(length), tf.float32)[:, None] * rates
     return tf.concat([tf.sin(angles), tf.cos(angles)], -1)
 
@@ -279,6 +279,6 @@ def _linear(inputs: int, units: int, name: str, activation: str | None = None) -
 
 
 def _norm(size: int) -> keras.Layer:
-    layer = layers.LayerNormalization(epsilon=1e-6, name="norm")
+    layer = LayerNorm(epsilon=1e-6, name="norm")
     layer.build((None, None, size))
     return layer

@@ -69,3 +69,22 @@ class Linear(keras.layers.Dense):
         outputs = tf.expand_dims(tf.matmul(rows, self.kernel), 0)
         outputs = self.activation(tf.nn.bias_add(outputs, self.bias))
         return tf.reshape(outputs, [*tf.unstack(tf.shape(inputs))[:-1], self.units])
+
+
+class LayerNorm(keras.layers.LayerNormalization):
+    """Over the last axis, with its gradient written out, which is faster than TensorFlow's."""
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        @tf.custom_gradient
+        def standardize(values: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+            centred = values - _mean(values)
+            scale = tf.math.rsqrt(_mean(tf.square(centred)) + self.epsilon)
+            unit = centred * scale
+            return unit, lambda slope: (slope - _mean(slope) - unit * _mean(slope * unit)) * scale
+
+        unit = standardize(tf.cast(inputs, tf.float32))
+        return tf.cast(tf.nn.bias_add(unit * self.gamma, self.beta), self.compute_dtype)
+
+
+def _mean(values: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(values, -1, keepdims=True)

@@ -182,6 +182,8 @@ recipe = Recipe(
         "model_blocks": 1,
         "model_convs": 1,
         "model_passes": 2,
+        "layer_dropout": 0.0,
+        "stochastic_depth": 0.0,
         "max_length": 16,
         "batch_size": 8,
         "warmup_steps": 0,

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from official.models.batch_norm import FusedBatchNorm
 from official.models.resnet import ResNet, cifar_architecture, imagenet_architecture
+from official.models.transformer import LayerNorm
 from tests import toy
 
 IMAGES = np.random.default_rng(0).normal(3, 2, size=(4, 8, 8, 3)).astype(np.float32)
@@ -101,3 +102,17 @@ def test_synchronized_statistics_are_those_of_the_whole_batch():
     found = tf.function(lambda: strategy.run(lambda x: shared(x, training=True), (halves,)))()
     np.testing.assert_allclose(strategy.gather(found, 0), expected, atol=1e-5)
     np.testing.assert_allclose(shared.moving_variance, alone.moving_variance, rtol=1e-5)
+
+
+def test_our_layer_norm_has_the_values_and_the_gradients_of_kerass():
+    inputs, slope = (tf.random.stateless_normal([2, 3, 5], [seed, 0]) for seed in (0, 1))
+    found = []
+    for layer in (LayerNorm(), keras.layers.LayerNormalization()):
+        layer.build(inputs.shape)
+        layer.set_weights([np.arange(5), np.ones(5)])
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            outputs = layer(inputs)
+        found.append([outputs, *tape.gradient(outputs, [inputs, *layer.weights], slope)])
+    for ours, theirs in zip(*found, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)

@@ -116,31 +116,6 @@ class _WithMoments(keras.Optimizer):
         index = self._get_variable_index(variable)
         return self.means[index], self.squares[index]
 
-    def _fused_step(
-        self,
-        gradient: tf.Tensor,
-        variable: Any,
-        learning_rate: tf.Tensor,
-        power_1: Any,
-        power_2: Any,
-    ) -> None:
-        """The powers of the two betas correct the moments' bias; zeros leave it."""
-        rate, (mean, square) = tf.cast(learning_rate, variable.dtype), self._moments(variable)
-        if self.decay_rate and len(variable.shape) > 1:
-            variable.assign_sub(variable * (rate * self.decay_rate))
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=mean.handle,
-            v=square.handle,
-            beta1_power=power_1,
-            beta2_power=power_2,
-            lr=rate,
-            beta1=self.beta_1,
-            beta2=self.beta_2,
-            epsilon=self.epsilon,
-            grad=tf.convert_to_tensor(gradient),
-        )
-
     def _clip_gradients(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
         """TensorFlow's takes the norm in one pass, where Keras squares each gradient first."""
         if self.global_clipnorm:
@@ -152,19 +127,6 @@ class _WithMoments(keras.Optimizer):
         return super().get_config() | {name: getattr(self, name) for name in names}
 
 
-class Adam(_WithMoments):
-    """Adam as TensorFlow 1 defines it, in a fused op. `decay_rate` makes it AdamW."""
-
-    def __init__(
-        self, learning_rate: Any, decay_rate: float = 0.0, *, epsilon: float = 1e-8, **kwargs: Any
-    ) -> None:
-        super().__init__(learning_rate, decay_rate, epsilon=epsilon, **kwargs)
-
-    def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
-        count = tf.cast(self.iterations + 1, variable.dtype)
-        self._fused_step(gradient, variable, learning_rate, self.beta_1**count, self.beta_2**count)
-
-
 class AdamWeightDecay(_WithMoments):
     """BERT's optimizer: AdamW without bias correction, in a fused op.
 
@@ -172,7 +134,34 @@ class AdamWeightDecay(_WithMoments):
     """
 
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
-        self._fused_step(gradient, variable, learning_rate, 0.0, 0.0)
+        rate, (mean, square) = tf.cast(learning_rate, variable.dtype), self._moments(variable)
+        if self.decay_rate and len(variable.shape) > 1:
+            variable.assign_sub(variable * (rate * self.decay_rate))
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=mean.handle,
+            v=square.handle,
+            beta1_power=0.0,  # which turns the correction off
+            beta2_power=0.0,
+            lr=rate,
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=tf.convert_to_tensor(gradient),
+        )
+
+
+class Adam(AdamWeightDecay):
+    """Adam as TensorFlow 1 defines it, with bias correction and no decay, in a fused op."""
+
+    def __init__(self, learning_rate: Any, **kwargs: Any) -> None:
+        super().__init__(learning_rate, **{"decay_rate": 0.0, "epsilon": 1e-8} | kwargs)
+
+    def _backend_update_step(self, gradients: Any, variables: Any, learning_rate: Any) -> None:
+        """The correction of the moments' bias is the same for all, so it goes into the rate."""
+        count = tf.cast(self.iterations + 1, tf.float32)
+        correction = tf.sqrt(1 - self.beta_2**count) / (1 - self.beta_1**count)
+        super()._backend_update_step(gradients, variables, learning_rate * correction)
 
 
 class Lamb(_WithMoments):
