@@ -1,8 +1,8 @@
 """Reads what passes through a network's layers, without changing the network."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import keras
@@ -14,27 +14,35 @@ class Call(NamedTuple):
     outputs: Any
 
 
+class _Tap:
+    """Stands in for a layer's `call`. Replicas share the layer, and each has a thread."""
+
+    def __init__(self, layer: keras.Layer) -> None:
+        self.layer, self.call, self.shadowed = layer, layer.call, vars(layer).get("call")
+        self.listeners: dict[int, tuple[int, list[Call]]] = {}
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        outputs = self.call(inputs, *args, **kwargs)
+        for thread, calls in self.listeners.values():
+            if thread == threading.get_ident():
+                calls.append(Call(self.layer, inputs, outputs))
+        return outputs
+
+
 @contextmanager
 def tapped(layers: Iterable[keras.Layer]) -> Iterator[list[Call]]:
-    """Inside, each call of one of `layers` is added to the list as it returns."""
+    """Inside, this thread's calls of `layers` are added to the list as they return."""
     calls: list[Call] = []
-
-    def record(layer: keras.Layer, call: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        calls.append(Call(layer, inputs, call(inputs, *args, **kwargs)))
-        return calls[-1].outputs
-
-    with ExitStack() as stack:
-        for layer in layers:
-            stack.enter_context(_calling(layer, partial(record, layer, layer.call)))
-        yield calls
-
-
-@contextmanager
-def _calling(layer: keras.Layer, call: Callable[..., Any]) -> Iterator[None]:
-    before = vars(layer).get("call")
-    vars(layer)["call"] = call
+    taps = []
+    for layer in {id(each): each for each in layers}.values():
+        taps.append(layer.call if isinstance(layer.call, _Tap) else _Tap(layer))
+        taps[-1].listeners[id(calls)] = threading.get_ident(), calls
+        vars(layer)["call"] = taps[-1]
     try:
-        yield
+        yield calls
     finally:
-        del vars(layer)["call"]
-        vars(layer).update({"call": before} if before else {})
+        for tap in taps:
+            del tap.listeners[id(calls)]
+            if not tap.listeners:
+                del vars(tap.layer)["call"]
+                vars(tap.layer).update({"call": tap.shadowed} if tap.shadowed else {})
