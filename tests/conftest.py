@@ -7,8 +7,14 @@ from hypothesis import settings
 
 from official.utils.training.strategy import use_logical_cpus
 
-# Tests compile many programs, and run each only a few times.
+# isort: split
+import tensorflow as tf  # after `official`, which sets its environment
+
+# Tests compile many small programs, and run each only a few times. Those that start a process of
+# their own get the usual optimisations and threads there.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+tf.config.threading.set_intra_op_parallelism_threads(1)
 use_logical_cpus(4)
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
