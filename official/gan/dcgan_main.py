@@ -19,6 +19,7 @@ from official.utils import (
     EstimatorSpec,
     Every,
     Experiment,
+    InputContext,
     ModeKeys,
     Networks,
     Optimizers,
@@ -82,6 +83,16 @@ def dcgan_model_fn(
         penalties.append(params.gradient_penalty_weight * penalty)
     terms = {"generator": loss.generator, "discriminator": [loss.discriminator, *penalties]}
     return EstimatorSpec(mode, predictions, terms)
+
+
+def input_fn(
+    is_training: bool, params: DcganSettings, context: InputContext | None = None
+) -> tf.data.Dataset:
+    """Of the data that `params` name. The Estimator passes both `params` and `context`."""
+    data = real_images.load(params)
+    if is_training:
+        return inputs.training(data.train, params, context)
+    return inputs.evaluation(data.test, params.eval_samples, params, context)
 
 
 def grid(params: DcganSettings, outcome: Outcome) -> np.ndarray:

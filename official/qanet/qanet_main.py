@@ -120,10 +120,8 @@ def scores(dev: Examples, spans: Mapping[str, np.ndarray], *_: Any) -> dict[str,
 def predictions(dev: Examples, outcome: Outcome) -> dict[str, str]:
     rows = list(outcome.predict(dev.input_fn))
     spans = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-    return {
-        PREDICTIONS: files.to_json(dev.answers(spans | {"row": np.arange(len(rows))}), indent=2)
-        + "\n"
-    }
+    answers = dev.answers(spans | {"row": np.arange(len(rows))})
+    return {PREDICTIONS: files.to_json(answers, indent=2) + "\n"}
 
 
 def plan(settings: QANetSettings) -> Experiment:
@@ -140,10 +138,9 @@ def plan(settings: QANetSettings) -> Experiment:
     scored = dev if params.mode != "predict" else None
     answered = dev if params.mode == "predict" or params.predict_path else None
     first = next(iter(dev.input_fn())) if dev else {}
+    model_fn = qanet_model_fn.with_networks(partial(networks, vectors=vocabulary.vectors))
     return Experiment(
-        model_fn=qanet_model_fn.with_networks(
-            partial(networks, vectors=vocabulary.vectors)
-        ).with_data(
+        model_fn=model_fn.with_data(
             serving_fn=partial(serving, vocabulary=vocabulary),
             score_fn=partial(scores, scored) if scored else None,
         ),

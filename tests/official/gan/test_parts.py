@@ -209,6 +209,10 @@ def test_a_dataset_wins_over_pictures_beside_it(tmp_path):
     picture("red").save(tmp_path / "figure.png")
     data = load(dataset="cifar", data_dir=tmp_path)
     assert (data.name, len(data.train), len(data.test)) == ("CIFAR-10", 40, 10)
+    batch = next(
+        iter(dcgan_main.input_fn(False, DcganSettings(dataset="cifar", data_dir=tmp_path)))
+    )
+    np.testing.assert_allclose(batch["real_images"][:10], data.test / 127.5 - 1, atol=1e-6)
 
 
 @pytest.mark.parametrize(
