@@ -66,6 +66,24 @@ def test_the_default_is_the_papers_model_and_the_recipe_upstreams():
     assert (cut["highway/kernel"], cut["char_conv/kernel"], qanet.passes) == ([], [], 4)
 
 
+def test_the_remaining_sizes_take_effect():
+    params = TINY | {"embedding_kernel_size": 3, "max_answer_length": 1, "beta_2": 0.5}
+    batch = features([2, 3, 1, 4, 5, 6, 7, 8], [5]) | dict.fromkeys(("start", "end"), np.int32([1]))
+    spec = qanet_main.qanet_model_fn(batch, None, "train", params)
+    convolution, attention, _ = spec.networks["qanet"].embedding_encoder.sublayers
+    assert (convolution.depthwise.shape, attention.heads) == ((1, 3, 8, 1), 2)
+    assert (spec.optimizers["qanet"].beta_2, spec.predictions["start"]) == (
+        0.5,
+        spec.predictions["end"],
+    )
+    asked = [Question(str(n), "abcdefg", "a " * (9 - n)) for n in range(3)]
+    for steps, rows in ((None, [7, 8]), (1, [9, 8])):  # a capped evaluation keeps the file's order
+        dev = examples(asked, max_word_length=6, eval_batch_size=2, max_eval_steps=steps)
+        first = next(iter(dev.input_fn()))
+        assert np.count_nonzero(first["context_words"], axis=1).tolist() == rows
+    assert first["question_chars"][0, 0].numpy().tobytes().decode("utf-32") == "abcdef"
+
+
 def test_each_dropout_acts_in_training_only():
     names = [f"{each}_dropout" for each in ("word", "char", "layer", "attention", "output")]
     off = dict.fromkeys([*names, "stochastic_depth"], 0) | {"model_blocks": 1, "model_passes": 2}
