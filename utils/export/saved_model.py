@@ -54,10 +54,13 @@ def write(
     named = isinstance(serving.inputs, Mapping)
     specs = serving.inputs if named else {INPUT_NAME: serving.inputs}
     module = tf.Module()
-    module.weights = [variable.value for each in networks.values() for variable in each.variables]
     module.global_step = tf.Variable(step, dtype=tf.int64, trainable=False)
     module.label_names = tf.Variable(list(serving.label_names), dtype=tf.string, trainable=False)
     module.predict = _signature(lambda inputs: from_raw(inputs)[0], specs)
+    # A network that takes no part in predicting, such as a teacher, is left out.
+    used = {id(each) for each in module.predict.get_concrete_function().variables}
+    owned = ([variable.value for variable in each.variables] for each in networks.values())
+    module.weights = [value for own in owned if used & {*map(id, own)} for value in own]
     signatures = {}
     if serving.decode:
         signatures[FILE_SIGNATURE] = module.predict_bytes = from_each(serving.decode, tf.string)

@@ -144,7 +144,7 @@ class RunFolder:
         self.write(SETTINGS, record | {"settings": values} | listed)
         self._write_listed("files", texts)
 
-    def write_outputs(self, texts: Mapping[str, str]) -> None:
+    def write_outputs(self, texts: Mapping[str, str | bytes]) -> None:
         self._write_listed("outputs", texts)
 
     def write_picture(self, stem: str, step: int, image: np.ndarray) -> None:
@@ -233,8 +233,15 @@ class RunFolder:
 
     def _differences(self, settings: Settings, *scopes: Scope) -> list[str]:
         now = json.loads(files.to_json(settings.as_dict()))
+        cls, record = type(settings), self.record()
+        # A setting that is newer than the run was at its default, which is the old behaviour.
+        newer = {
+            name: json.loads(files.to_json(getattr(cls, name, None)))
+            for name, about in cls.describe().items()
+            if record and about.scope in scopes and about.flag and name not in record["settings"]
+        }
         return [
             f"{name} is {now[name]!s:.60}, was {before!s:.60}"
-            for name, before in self.stored_settings(type(settings), *scopes).items()
+            for name, before in (self.stored_settings(cls, *scopes) | newer).items()
             if now[name] != before and name not in _NOT_WORTH_MENTIONING
         ]

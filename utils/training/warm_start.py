@@ -19,6 +19,8 @@ from official.utils.training.state import (
 
 _log = logging.getLogger(__name__)
 
+_MOST_NAMED = 10
+
 
 @dataclass(frozen=True)
 class WarmStart:
@@ -74,7 +76,7 @@ class WarmStart:
         _log.info(
             "Warm start from %s: %d variables loaded, 0 missing, %d reset%s%s",
             *(self.source, len(wanted), len(reset)),
-            f" ({', '.join(sorted(reset))})" if reset else "",
+            f" ({', '.join(sorted(reset))})" if 0 < len(reset) <= _MOST_NAMED else "",
             f", {len(extra)} unused ({', '.join(other_heads)})" if extra else "",
         )
         return {name: stored[name] for name in wanted}

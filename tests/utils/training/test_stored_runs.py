@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from official.utils import InputError
 from official.utils.report import runs
 from official.utils.training.run_folder import FORMAT_VERSION
 from tests import toy
@@ -23,3 +24,12 @@ def test_a_stored_run_evaluates_reports_and_resumes(tmp_path, version):
     assert evaluated["metrics"] == pytest.approx(stored["metrics"], abs=1e-5)
     resumed, unbroken = toy.run(folder, **SETTINGS), toy.run(tmp_path / "unbroken", **SETTINGS)
     assert resumed["metrics"] == pytest.approx(unbroken["metrics"], abs=1e-4)
+
+
+def test_a_setting_that_is_newer_than_a_run_counts_as_having_had_its_default(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/stored/format_1", tmp_path / "run")
+    record = json.loads((folder / "settings.json").read_text())
+    del record["settings"]["clip"]
+    (folder / "settings.json").write_text(json.dumps(record))
+    with pytest.raises(InputError, match="other settings: clip is 1.0, was None. Use"):
+        toy.run(folder, **SETTINGS, clip=1)
