@@ -43,8 +43,10 @@ setup(
     ],
     extras_require={
         "gpu": ["tensorflow[and-cuda]~=2.22.0"],
+        "litert": ["ai-edge-litert>=2.0"],
         "compare": ["torch", "transformers"],
         "dev": [
+            "ai-edge-litert>=2.0",
             "build",
             "hypothesis",
             "mypy",

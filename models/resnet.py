@@ -40,6 +40,8 @@ class Architecture:
     """A stem of three 3x3 convolutions, and shortcuts that average-pool (arXiv:1812.01187)."""
     torch_layout: bool = False
     """As in PyTorch's ResNets: the max-pool pads both sides, and only a new shape is projected."""
+    filters: dict[str, int] | None = None
+    """By a convolution's name, in place of its usual number: what pruning has left."""
 
     def __post_init__(self) -> None:
         if self.version not in (1, 2):
@@ -84,6 +86,7 @@ class ResNet(keras.Model):
         features = _Body(architecture, data_format or "channels_last", dtype)(images)
         logits = layers.Dense(num_classes, dtype="float32", name=HEAD)(features)
         super().__init__(images, logits, name="resnet")
+        self.architecture = architecture
 
     def __call__(self, inputs: Any, training: bool | None = None, **kwargs: Any) -> Any:
         """Keras takes `training` by keyword only; Estimator-era code passes it by position."""
@@ -175,7 +178,7 @@ class _Body:
         if stride > 1 and size > 1:
             x = layers.ZeroPadding2D(size // 2, **self.spatial)(x)
         return layers.Conv2D(
-            filters,
+            (self.architecture.filters or {}).get(name, filters),
             size,
             stride,
             padding="same" if stride == 1 else "valid",

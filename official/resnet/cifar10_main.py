@@ -18,8 +18,10 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from official.models.resnet import DataFormat, ResNet, cifar_architecture
 from official.resnet import mlperf_rules, resnet_run_loop
+from official.resnet.compression import origins, techniques
+from official.resnet.compression.settings import CompressionSettings
 from official.resnet.optimization import NETWORK, optimizers
-from official.resnet.settings import DecayPoints, Depth, ResNetSettings
+from official.resnet.settings import DecayPoints, Depth
 from official.utils import (
     EstimatorSpec,
     Experiment,
@@ -46,7 +48,7 @@ _NUM_CLASSES, _NUM_IMAGES = NUM_CLASSES, NUM_IMAGES
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cifar10Settings(ResNetSettings):
+class Cifar10Settings(CompressionSettings):
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "r1.8": {
             "resnet_size": 32,
@@ -56,7 +58,7 @@ class Cifar10Settings(ResNetSettings):
         }
     }
     refused: ClassVar[Mapping[str, str]] = {
-        **ResNetSettings.refused,
+        **CompressionSettings.refused,
         "image_bytes_as_serving_input": "the export's predict_bytes signature takes image files",
     }
 
@@ -101,6 +103,7 @@ def serving(params: Cifar10Settings) -> Serving:
     return transforms.fixed_size_serving(cifar10.SHAPE, preprocess, params.label_names)
 
 
+@techniques.compressible
 @model(resnet_run_loop.networks, optimizers, settings=Cifar10Settings, serving_fn=serving)
 def cifar10_model_fn(
     features: tf.Tensor,
@@ -209,7 +212,7 @@ def _synthetic() -> images.ImageSet:
 def plan(settings: Cifar10Settings) -> Experiment:
     data = _synthetic() if settings.use_synthetic_data else cifar10.load(settings.data_dir)
     resnet_run_loop.warn_if_body_is_random(settings)
-    params = settings.replace(num_train_examples=len(data.train))
+    params = origins.completed(settings).replace(num_train_examples=len(data.train))
     batches = partial(
         data.batches, preprocess=preprocess, parallel_batches=params.num_parallel_calls
     )
@@ -231,7 +234,10 @@ def plan(settings: Cifar10Settings) -> Experiment:
 
 
 recipe = Recipe(
-    Cifar10Settings, plan, small={"resnet_size": 8, "batch_size": 8, "use_synthetic_data": True}
+    Cifar10Settings,
+    plan,
+    small={"resnet_size": 8, "batch_size": 8, "use_synthetic_data": True},
+    implied=origins.implied,
 )
 
 

@@ -10,7 +10,7 @@ ResNet-50 v1.5 for 90 epochs, for which tensorflow/models published 76.53% top-1
 
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,8 @@ import tensorflow as tf
 
 from official.models.resnet import DataFormat, ResNet, imagenet_architecture
 from official.resnet import hub, imagenet_data, mlperf_rules, resnet_run_loop
+from official.resnet.compression import techniques
+from official.resnet.compression.origins import completed, implied
 from official.resnet.imagenet_preprocessing import Preprocessing
 from official.resnet.imagenet_settings import NUM_IMAGES, ImagenetSettings
 from official.resnet.optimization import NETWORK, optimizers
@@ -29,7 +31,6 @@ from official.utils import (
     ModeKeys,
     Networks,
     Recipe,
-    Scope,
     Serving,
     WarmStart,
     files,
@@ -37,7 +38,6 @@ from official.utils import (
 )
 from official.utils.data import encoded, labels, records, sources, transforms
 from official.utils.flags import command_line
-from official.utils.training.run_folder import RunFolder, settings_beside
 
 _log = logging.getLogger(__name__)
 
@@ -79,6 +79,7 @@ def serving(params: ImagenetSettings) -> Serving:
     )
 
 
+@techniques.compressible
 @model(resnet_run_loop.networks, optimizers, settings=ImagenetSettings, serving_fn=serving)
 def imagenet_model_fn(
     features: tf.Tensor,
@@ -195,32 +196,15 @@ def _batches(
     return resnet_run_loop.mixed(dataset, settings, context) if is_training else dataset
 
 
-def implied(settings: ImagenetSettings) -> Mapping[str, Any]:
-    """Pretrained weights bring their architecture and preprocessing with them."""
-    source = settings.pretrained_model_checkpoint_path
-    if source is None:
-        return {}
-    if RunFolder(settings.model_dir).checkpoints.steps() and not settings.clean:
-        stored = settings_beside(settings.model_dir)  # a resumed run needs the source no longer
-    elif hub.is_hub_model(source):
-        return hub.settings_of(source)
-    else:
-        stored = settings_beside(source)
-    return {
-        name: stored[name]
-        for name, about in settings.describe().items()
-        if name in stored and about.scope == Scope.MODEL and about.flag
-    }
-
-
 def plan(settings: ImagenetSettings) -> Experiment:
+    settings = completed(settings)
     data = imagenet_data.load(settings)
     resnet_run_loop.warn_if_body_is_random(settings)
     params = settings.replace(class_ids=data.validation.class_ids, label_names=data.label_names)
     if data.train:
         params = params.replace(num_train_examples=len(data.train))
     warm_start, source = None, params.pretrained_model_checkpoint_path
-    if source and hub.is_hub_model(source):
+    if source and hub.is_hub_model(source) and not params.compresses:
         warm_start = WarmStart(source, not params.eval_only, partial(hub.weights, source))
     train, validation = data.train or data.validation, data.validation
     first = validation.read(tf.constant(validation.numbers[0]))

@@ -8,8 +8,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from official.models.resnet import Architecture, imagenet_architecture
 from official.resnet import mlperf_rules
+from official.resnet.compression.settings import CompressionSettings
 from official.resnet.imagenet_preprocessing import CHANNEL_MEANS, Preprocessing
-from official.resnet.settings import DecayPoints, ResNetSettings
+from official.resnet.settings import DecayPoints
 from official.utils import InputError, Scope, setting
 from official.utils.data import labels, sources
 from official.utils.flags.run_settings import free
@@ -23,7 +24,7 @@ def _of_model(default: Any, help: str, *aliases: str, flag: bool = True) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImagenetSettings(ResNetSettings):
+class ImagenetSettings(CompressionSettings):
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "mlperf": mlperf_rules.RECIPE,
         "tpu": {

@@ -48,6 +48,8 @@ def benchmark(params: ResNetSettings) -> Benchmark:
         for name, value in _FIXED.items()
         if getattr(params, name, None) != value
     ]
+    if getattr(params, "compresses", False):
+        deviations.append("the network is distilled, pruned or quantized")
     if params.label_smoothing not in (0, 0.1):
         deviations.append(f"label_smoothing is {params.label_smoothing}, not 0 or 0.1")
     if params.eval_offset_epochs not in range(4):

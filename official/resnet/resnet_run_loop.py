@@ -73,8 +73,10 @@ def networks(params: ResNetSettings) -> Networks:
 
 
 def warn_if_body_is_random(settings: ResNetSettings) -> None:
-    has_weights = settings.pretrained_model_checkpoint_path or (
-        RunFolder(settings.model_dir).checkpoints.steps() and not settings.clean
+    has_weights = (
+        settings.pretrained_model_checkpoint_path
+        or getattr(settings, "gap_ft", False)
+        or (RunFolder(settings.model_dir).checkpoints.steps() and not settings.clean)
     )
     if settings.fine_tune and not has_weights:
         _log.warning("fine_tune freezes a random network; give --pretrained_model_checkpoint_path")

@@ -88,9 +88,15 @@ class ResNetSettings(RunSettings):
 
     @property
     def architecture(self) -> Architecture:
-        return self.build_architecture(
-            version=self.resnet_version, bn_momentum=self.bn_momentum, resnet_d=self.resnet_d
-        )
+        return self.build_architecture(**self.architecture_options)
+
+    @property
+    def architecture_options(self) -> dict[str, Any]:
+        return {
+            "version": self.resnet_version,
+            "bn_momentum": self.bn_momentum,
+            "resnet_d": self.resnet_d,
+        }
 
     def build_architecture(self, **options: Any) -> Architecture:
         """CIFAR-10's network, unless a recipe has another."""

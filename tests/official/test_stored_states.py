@@ -10,6 +10,7 @@ from official.utils.training import checkpoints
 from tests.helpers import ROOT
 
 MODEL_FNS = {
+    "format_1_compressed": "official.resnet.cifar10_main:cifar10_model_fn",
     "format_1_dcgan": "official.gan.dcgan_main:dcgan_model_fn",
     "format_1_qanet": "official.qanet.qanet_main:qanet_model_fn",
 }

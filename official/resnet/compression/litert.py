@@ -1,0 +1,92 @@
+"""Converts a network for LiteRT, and runs the result."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from official.utils import InputError
+
+_TIMED_RUNS = 200
+
+
+def convert(network: keras.Model, image_size: int, calibration: np.ndarray | None = None) -> bytes:
+    """In float32 or, given preprocessed images to find the ranges on, wholly in int8."""
+    module = tf.Module()
+    module.weights = [each.value for each in network.weights]
+    function = tf.function(
+        lambda images: {"logits": network(images, training=False)}, autograph=False
+    )
+    images = tf.TensorSpec([1, image_size, image_size, 3], name="images")
+    converter = tf.lite.TFLiteConverter.from_concrete_functions(
+        [function.get_concrete_function(images)], module
+    )
+    if calibration is not None:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.representative_dataset = lambda: ([image[None]] for image in calibration)
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+        converter.inference_input_type = converter.inference_output_type = tf.int8
+    return bytes(converter.convert())
+
+
+def runtime() -> Any:
+    try:
+        from ai_edge_litert import interpreter
+    except ImportError:
+        raise InputError(
+            "this needs LiteRT: pip install '.[litert]' in the project's folder"
+        ) from None
+    return interpreter
+
+
+class Runner:
+    """A converted file in the LiteRT interpreter, on one thread."""
+
+    def __init__(self, content: bytes, *, xnnpack: bool = True) -> None:
+        """Without `xnnpack`, which is LiteRT's default, it uses the built-in kernels."""
+        kernels = runtime().OpResolverType
+        self._interpreter = runtime().Interpreter(
+            model_content=content,
+            num_threads=1,
+            experimental_op_resolver_type=kernels.AUTO
+            if xnnpack
+            else kernels.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        )
+        self._interpreter.allocate_tensors()
+        (self._input,) = self._interpreter.get_input_details()
+        (self._output,) = self._interpreter.get_output_details()
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        """From a preprocessed image to its logits, both as floats."""
+        scale, zero = self._input["quantization"]
+        values = np.clip(np.round(image / scale) + zero, -128, 127) if scale else image
+        self._interpreter.set_tensor(
+            self._input["index"], values[None].astype(self._input["dtype"])
+        )
+        self._interpreter.invoke()
+        scale, zero = self._output["quantization"]
+        logits = self._interpreter.get_tensor(self._output["index"])[0].astype(np.float32)
+        return (logits - zero) * (scale or 1)
+
+    def evaluate(self, batches: Iterable[Any]) -> dict[str, float]:
+        hits = [
+            self(image).argmax() == label
+            for images, labels in batches
+            for image, label in zip(np.asarray(images), np.asarray(labels), strict=True)
+        ]
+        return {"accuracy": float(np.mean(hits)), "eval_examples": len(hits)}
+
+    def seconds(self) -> float:
+        """For one more run on the last image."""
+        start = time.perf_counter()
+        self._interpreter.invoke()
+        return time.perf_counter() - start
+
+
+def latencies_ms(runners: list[Runner]) -> list[float]:
+    """Medians. The runners take turns, so that noise hits them alike."""
+    rounds = [[each.seconds() for each in runners] for _ in range(_TIMED_RUNS)]
+    return [float(each) for each in 1000 * np.median(rounds, axis=0)]

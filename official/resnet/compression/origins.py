@@ -1,0 +1,136 @@
+"""What a run takes from the folders that it starts from: shapes, and initial weights."""
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from official.models.resnet import HEAD
+from official.resnet import hub
+from official.resnet.compression import quantization, trained
+from official.resnet.compression.settings import CompressionSettings
+from official.resnet.compression.trained import TrainedRun
+from official.resnet.optimization import NETWORK
+from official.utils import InputError, Scope, WarmStart
+from official.utils.training.run_folder import RunFolder, settings_beside
+from official.utils.training.state import Values
+
+_log = logging.getLogger(__name__)
+
+TEACHER = "teacher"
+S = TypeVar("S", bound=CompressionSettings)
+
+
+def implied(settings: CompressionSettings) -> Mapping[str, Any]:
+    """Initial weights bring their architecture and preprocessing; a teacher, its architecture."""
+    source, folder = settings.pretrained_model_checkpoint_path, RunFolder(settings.model_dir)
+    for name in ("teacher_dir", "pruned_dir") if settings.clean else ():
+        if os.path.abspath(getattr(settings, name) or "/") == os.path.abspath(folder.path):
+            raise InputError(f"clean would remove {name}; use another model_dir")
+    if folder.checkpoints.steps() and not settings.clean:  # which needs the others no longer
+        stored = (folder.record() or {}).get("settings", {})
+        if settings.pruned_dir not in (None, stored.get("pruned_dir")):
+            raise InputError(f"{folder.path} holds another run than pruned_dir's; use a new one")
+        facts = {name: stored.get(name) for name in ("pruned_filters", "teacher_architecture")}
+        return (_shape(settings, stored) if source or settings.gap_ft else {}) | facts
+    found: dict[str, Any] = {}
+    if settings.gap_ft:
+        found = _shape(settings, _pruned_run(settings).settings)
+    elif source and hub.is_hub_model(source):
+        found = hub.settings_of(source) if "image_size" in settings.describe() else {}
+    elif source:
+        found = _shape(settings, settings_beside(source))
+    if settings.enable_kd:
+        found["teacher_architecture"] = _teacher_run(settings).architecture
+    return found
+
+
+def completed(params: S) -> S:
+    """For settings that were built in Python, and so have not been through `implied`."""
+    if params.gap_ft and not params.pruned_filters:
+        params = params.replace(**_shape(params, _pruned_run(params).settings))
+    if params.enable_kd and not params.teacher_architecture:
+        params = params.replace(teacher_architecture=_teacher_run(params).architecture)
+    return params
+
+
+def warm_start(params: Any) -> WarmStart | None:
+    """None leaves initial weights that have nothing to do with compression to the driver."""
+    if not isinstance(params, CompressionSettings):
+        return None
+    source = params.pretrained_model_checkpoint_path
+    if not (params.compresses or (source and settings_beside(source).get("enable_quantize"))):
+        return None
+    has_weights = bool(source or (params.gap_ft and not params.random_init))
+
+    def read() -> Values:
+        weights = {f"{NETWORK}/{name}": value for name, value in _student(params).items()}
+        if params.enable_kd:
+            teacher = _teacher_run(params)
+            teacher.require_data_of(params, "teacher_dir")
+            weights |= {f"{TEACHER}/{name}": value for name, value in teacher.weights().items()}
+        if params.enable_quantize and not (has_weights or params.online_quantize):
+            _log.warning("the ranges will be those of random weights; consider --online_quantize")
+        return weights
+
+    named = " and ".join(filter(None, (source, params.pruned_dir, params.teacher_dir)))
+    if not (named or params.enable_quantize):
+        return None
+    optional = (f"{HEAD}/", quantization.PREFIX) if has_weights else ("",)
+    heads = tuple(f"{NETWORK}/{each}" for each in optional)
+    return WarmStart(named or "nothing", False if params.eval_only else None, read, heads)
+
+
+def _student(params: CompressionSettings) -> Values:
+    """Training finds its own ranges and statistics. It keeps a head that is for its classes."""
+    source = params.pretrained_model_checkpoint_path
+    if params.gap_ft:
+        run = _pruned_run(params)
+        run.require_data_of(params, "pruned_dir")
+        weights = {} if params.random_init else run.weights()
+    elif source and hub.is_hub_model(source):
+        weights = trained.of_network(hub.weights(source))
+    else:
+        weights = trained.weights_at(source) if source else {}
+    if params.eval_only:
+        if params.enable_quantize and not any(k.startswith(quantization.PREFIX) for k in weights):
+            raise InputError("enable_quantize finds its ranges in training; eval_only has none")
+        return weights
+    before = trained.classes_of(settings_beside(source)) if source else []
+    is_new_task = params.fine_tune or before not in ([], trained.classes_of(params.as_dict()))
+    stale = (quantization.PREFIX, f"{HEAD}/") if is_new_task else quantization.PREFIX
+    return {
+        name: 0 * value if name.endswith("/updates") else value
+        for name, value in weights.items()
+        if not name.startswith(stale)
+    }
+
+
+def _teacher_run(params: CompressionSettings) -> TrainedRun:
+    return TrainedRun(params.teacher_dir or "", "teacher_dir")
+
+
+def _pruned_run(params: CompressionSettings) -> TrainedRun:
+    run = TrainedRun(params.pruned_dir or "", "pruned_dir")
+    if not run.settings.get("pruned_filters"):
+        raise InputError(
+            f"pruned_dir {run.path} is not pruned; see python -m official.resnet.prune"
+        )
+    if run.is_imagenet != ("image_size" in params.describe()):
+        raise InputError(
+            f"pruned_dir {run.path} is for {'imagenet' if run.is_imagenet else 'cifar10'}_main"
+        )
+    return run
+
+
+def _shape(settings: CompressionSettings, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a stored run's settings, those that decide its network and its input."""
+    if ("image_size" in stored) != ("image_size" in settings.describe()):
+        return {}
+    of_model = (name for name, about in settings.describe().items() if about.scope == Scope.MODEL)
+    left_out = {
+        "label_names",
+        "class_ids",
+        *(() if settings.eval_only else ("enable_quantize", "q_bits")),
+    }
+    return {name: stored[name] for name in of_model if name in stored and name not in left_out}

@@ -1,0 +1,103 @@
+"""The settings of compression, under the flag names of the MLPerf ResNet's compression fork."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from official.models.resnet import Architecture
+from official.resnet.settings import ResNetSettings
+from official.utils import InputError, Scope, setting
+from official.utils.flags.settings import Path
+
+_MODES = {"1": "kl", "2": "maximum", "max": "maximum", "3": "percentile"}
+Mode = Annotated[
+    Literal["kl", "maximum", "percentile"],
+    BeforeValidator(lambda value: _MODES.get(str(value).lower(), str(value).lower())),
+]
+Bits = Annotated[Literal[4, 8, 16], BeforeValidator(lambda v: int(v) if str(v).isdecimal() else v)]
+_REPLACED = {
+    ("pickle_model", "pm"): (
+        "pickles can run code; give --pruned_dir, which `python -m official.resnet.prune` writes"
+    ),
+    ("version_t", "vt"): "the teacher's version comes from its run folder, --teacher_dir",
+    ("kd_size", "ks"): "the teacher's depth comes from its run folder, --teacher_dir",
+    ("final_size", "fs"): "the last width follows from --resnet_size, or from --pruned_dir",
+    ("gap_start", "gst"): (
+        "--gap_train acts from the first step; to start later, train first and give that run as "
+        "--pretrained_model_checkpoint_path"
+    ),
+    ("oss_load", "osl"): "give --data_dir, as a mounted folder or a URL that TensorFlow reads",
+    ("copy_num", "cnum"): "every replica is quantized; --num_gpus says how many there are",
+}
+TECHNIQUES = ("enable_kd", "gap_train", "gap_ft", "enable_quantize")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompressionSettings(ResNetSettings):
+    refused: ClassVar[Mapping[str, str]] = {
+        **ResNetSettings.refused,
+        **{name: reason for names, reason in _REPLACED.items() for name in names},
+    }
+
+    enable_kd: bool = setting(False, "Distil the network of teacher_dir into this one.", "ek")
+    teacher_dir: Path | None = setting(None, "The teacher's run folder.")
+    temp_dst: PositiveFloat = setting(2.0, "The temperature of both networks' logits.", "tdst")
+    w_dst: NonNegativeFloat = setting(2.0, "The weight of the distillation loss.", "wdst")
+    enable_at: bool = setting(False, "Also match the teacher's attention maps.", "eat")
+    w_at: NonNegativeFloat = setting(8.0, "The weight of that loss.", "wat")
+    teacher_architecture: Architecture | None = setting(None, "From teacher_dir.", flag=False)
+
+    gap_train: bool = setting(False, "Push batch norm's scales to zero, for pruning.", "gt")
+    gap_lambda: NonNegativeFloat = setting(1e-4, "The loss gains this times sum(|scale|).", "gl")
+    gap_ft: bool = setting(False, "Fine-tune the network of pruned_dir.", "gft")
+    pruned_dir: Path | None = setting(None, "What `python -m official.resnet.prune` wrote.")
+    random_init: bool = setting(False, "Take only its shapes, not its weights.", "ri")
+    pruned_filters: dict[str, PositiveInt] | None = setting(
+        None, "Of each convolution.", scope=Scope.MODEL, flag=False
+    )
+
+    enable_quantize: bool = setting(False, "Quantization-aware training.", "eqz", scope=Scope.MODEL)
+    q_bits: Bits = setting(
+        8, "4, 8 or 16. The first and the last layer keep 8.", "qbt", scope=Scope.MODEL
+    )
+    q_mode: Mode = setting(
+        "kl", "How an input's range is chosen: kl (1), maximum (2) or percentile (3).", "qme"
+    )
+    online_quantize: bool = setting(False, "Keep adjusting the ranges during training.", "oqz")
+
+    def validate(self) -> None:
+        super().validate()
+        for switch, folder in (("enable_kd", "teacher_dir"), ("gap_ft", "pruned_dir")):
+            if getattr(self, switch) and not getattr(self, folder):
+                raise InputError(f"{switch} needs {folder}")
+        for name in ("gap_train", "enable_at", "random_init"):
+            if getattr(self, name) and self.fine_tune:
+                raise InputError(f"{name} needs to train the body, which fine_tune freezes")
+        if self.gap_ft and self.pretrained_model_checkpoint_path:
+            raise InputError("give pruned_dir or pretrained_model_checkpoint_path, not both")
+        needs = {
+            "enable_kd": ("teacher_dir", "temp_dst", "w_dst", "enable_at"),
+            "enable_at": ("w_at",),
+            "gap_train": ("gap_lambda",),
+            "gap_ft": ("pruned_dir", "random_init"),
+            "enable_quantize": ("q_bits", "q_mode", "online_quantize"),
+        }
+        for switch, names in needs.items():
+            self.require_effect(**dict.fromkeys(names, (getattr(self, switch), switch)))
+
+    @property
+    def compresses(self) -> bool:
+        return any(getattr(self, name) for name in TECHNIQUES)
+
+    @property
+    def architecture_options(self) -> dict[str, Any]:
+        return super().architecture_options | {"filters": self.pruned_filters}
+
+
+def without_techniques(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's settings, less those of how it was compressed and where its weights came from."""
+    own = CompressionSettings.describe().keys() - ResNetSettings.describe().keys()
+    dropped = own - {"pruned_filters"} | {"pretrained_model_checkpoint_path"}
+    return {name: value for name, value in stored.items() if name not in dropped}

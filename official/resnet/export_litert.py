@@ -1,0 +1,121 @@
+"""Exports a trained ResNet for LiteRT, in int8 and in float32, and measures both files.
+
+    python -m official.resnet.export_litert RUN_DIR [--data_dir DIR] [--output_dir OUT]
+
+Training images give the int8 ranges that the run has not learned. Accuracy is on the whole
+evaluation set, and both it and the latency come from the LiteRT interpreter.
+"""
+
+import argparse
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+
+from official.resnet import cifar10_main, imagenet_main
+from official.resnet.compression import litert, pruning, quantization
+from official.resnet.compression.trained import TrainedRun
+from official.utils import Experiment, InputContext, Recipe, files
+from official.utils.logs import console
+from official.utils.training.feed import without_autotuner
+
+_log = logging.getLogger("official.resnet.export_litert")
+
+CALIBRATION_IMAGES = 256
+FOLDER, REPORT = "litert", "litert.json"
+
+
+def export(
+    run_dir: str, data_dir: str | None = None, output_dir: str | None = None
+) -> dict[str, Any]:
+    """Writes model_int8.tflite, model_float32.tflite and the report that it returns."""
+    litert.runtime()
+    run = TrainedRun(run_dir, "RUN_DIR")
+    write = partial(_write, run, output_dir)
+    experiment, (network, aware) = _data_of(run, data_dir), _networks(run)
+    assert experiment.train_input_fn and experiment.eval_input_fn
+    examples = experiment.train_input_fn(context=InputContext()).unbatch().take(CALIBRATION_IMAGES)
+    calibration = np.array([image for image, _ in without_autotuner(examples)], np.float32)
+    contents = {
+        "float32": litert.convert(network, run.image_size),
+        "int8": litert.convert(aware or network, run.image_size, calibration),
+    }
+    paths = {kind: write(f"model_{kind}.tflite", content) for kind, content in contents.items()}
+    _log.info("Wrote both files; evaluating them on %d images", experiment.eval_examples)
+    runners = [litert.Runner(content) for content in contents.values()]
+    scores = [each.evaluate(without_autotuner(experiment.eval_input_fn())) for each in runners]
+    report: dict[str, Any] = {
+        "quantization_aware": bool(aware),
+        **pruning.cost(network, run.image_size),
+    }
+    for kind, score, latency in zip(contents, scores, litert.latencies_ms(runners), strict=True):
+        report[kind] = score | {"bytes": len(contents[kind]), "latency_ms": latency}
+        _log.info(
+            "%s: %s bytes, accuracy %.4f, %.3f ms for an image on one thread",
+            *(paths[kind], f"{len(contents[kind]):,}", score["accuracy"], latency),
+        )
+    write(REPORT, files.to_json(report, indent=2) + "\n")
+    return report
+
+
+def _write(run: TrainedRun, output_dir: str | None, name: str, content: str | bytes) -> str:
+    """In the run folder it is an output, which goes when training goes on."""
+    if output_dir:
+        files.write_with_folders(files.join(output_dir, name), content)
+    else:
+        run.folder.write_outputs({f"{FOLDER}/{name}": content})
+    return files.join(output_dir or run.folder.file(FOLDER), name)
+
+
+def _data_of(run: TrainedRun, data_dir: str | None) -> Experiment:
+    recipe: Recipe[Any] = imagenet_main.recipe if run.is_imagenet else cifar10_main.recipe
+    about_data = (
+        *(
+            "data_dir",
+            "dataset",
+            "use_synthetic_data",
+            "skip_unreadable_images",
+            "num_label_classes",
+        ),
+        *("labels_file", "image_size", "crop_fraction", "resize_method", "pixel_mean", "pixel_std"),
+    )
+    settings = {name: run.settings[name] for name in about_data if name in run.settings}
+    settings |= {"data_dir": data_dir, "use_synthetic_data": False} if data_dir else {}
+    experiment = recipe.plan(
+        recipe.settings.create(settings | {"batch_size": 1, "eval_batch_size": 32})
+    )
+    if experiment.params.use_synthetic_data:
+        _log.warning("the data is synthetic: only the sizes and latencies mean anything")
+    run.require_data_of(experiment.params, "RUN_DIR")
+    return experiment
+
+
+def _networks(run: TrainedRun) -> tuple[keras.Model, keras.Model | None]:
+    """The float network, and the quantized one if the run trained that."""
+    weights = run.weights(with_ranges=True)
+    network = run.network(weights)
+    if not run.settings.get("enable_quantize"):
+        return network, None
+    aware = quantization.quantized(network, run.settings["q_bits"])
+    aware.set_weights([weights[each.path] for each in aware.weights])
+    return network, quantization.frozen(aware)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m official.resnet.export_litert",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("run_dir")
+    parser.add_argument("--data_dir", help="the run's by default")
+    parser.add_argument("--output_dir", help="RUN_DIR/litert by default")
+    with console.program():
+        export(**vars(parser.parse_args(arguments)))
+
+
+if __name__ == "__main__":
+    main()

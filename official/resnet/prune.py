@@ -1,0 +1,81 @@
+"""Removes the channels with the smallest batch-norm scales from a trained ResNet.
+
+    python -m official.resnet.prune RUN_DIR --slim_ratio 0.5 --output_dir OUT
+
+Train RUN_DIR with --gap_train, and fine-tune the result with --gap_ft --pruned_dir OUT.
+"""
+
+import argparse
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from official.resnet.compression import pruning
+from official.resnet.compression.settings import without_techniques
+from official.resnet.compression.trained import TrainedRun
+from official.resnet.optimization import NETWORK
+from official.utils import InputError, files
+from official.utils.logs import console
+from official.utils.training import run_folder
+
+_log = logging.getLogger("official.resnet.prune")
+
+REPORT = "pruning.json"
+
+
+def prune(run_dir: str, slim_ratio: float, output_dir: str) -> dict[str, Any]:
+    """Writes a run folder whose one checkpoint has the smaller network, and returns its report."""
+    if not 0 <= slim_ratio < 1:
+        raise InputError(f"slim_ratio is a fraction under 1; got {slim_ratio}")
+    run, folder = TrainedRun(run_dir, "RUN_DIR"), run_folder.RunFolder(output_dir)
+    if files.list_dir(output_dir) or (files.exists(output_dir) and not files.is_dir(output_dir)):
+        raise InputError(f"output_dir {output_dir} is in use; give a new or an empty folder")
+    if not run.settings.get("gap_train"):
+        _log.warning(
+            "%s was trained without --gap_train, so few of its scales will be small", run_dir
+        )
+    network = run.network()
+    smaller = pruning.pruned(network, slim_ratio)
+    before, after = (pruning.cost(each, run.image_size) for each in (network, smaller))
+    report = {"source": run_dir, "slim_ratio": slim_ratio, "before": before, "after": after}
+
+    weights = {f"networks/{NETWORK}/{each.path}": each.numpy() for each in smaller.weights}
+    folder.checkpoints.save(0, weights | {"global_step": np.array(0, np.int64)})
+    folder.write(REPORT, report)
+    folder.write(run_folder.RESULT, {"stop_reason": "completed", "global_step": 0})
+    settings = without_techniques(run.settings)
+    settings |= {"model_dir": output_dir, "pruned_filters": smaller.architecture.filters}
+    record = {"format_version": run_folder.FORMAT_VERSION, "dataset": run.dataset}
+    folder.write(run_folder.SETTINGS, record | {"settings": settings, "files": [REPORT]})
+    for name, label in (("parameters", "Parameters"), ("flops", "FLOPs for an image")):
+        share = 1 - after[name] / before[name]
+        _log.info(
+            "%s: %s to %s, %.1f%% fewer",
+            label,
+            f"{before[name]:,}",
+            f"{after[name]:,}",
+            100 * share,
+        )
+    _log.info("Fine-tune it with --gap_ft --pruned_dir %s", output_dir)
+    return report
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m official.resnet.prune",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("run_dir")
+    parser.add_argument(
+        "--slim_ratio", type=float, default=0.5, help="the share of scales that count as small"
+    )
+    parser.add_argument("--output_dir", required=True, help="a new or an empty folder")
+    with console.program():
+        prune(**vars(parser.parse_args(arguments)))
+
+
+if __name__ == "__main__":
+    main()
