@@ -1,3 +1,4 @@
+import dataclasses
 import logging
 import os
 from pathlib import Path
@@ -10,11 +11,13 @@ from official.utils.training.strategy import use_logical_cpus
 # isort: split
 import tensorflow as tf  # after `official`, which sets its environment
 
+from official.models.resnet import ResNet
+
 # Tests compile many small programs, and run each only a few times. Those that start a process of
-# their own get the usual optimisations and threads there.
+# their own get the usual optimisations there. Idle threads would spin on the other worker's core.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-tf.config.threading.set_intra_op_parallelism_threads(1)
+os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
 use_logical_cpus(4)
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -37,6 +40,17 @@ def own_cache(tmp_path_factory):
 def log(caplog):
     caplog.set_level(logging.INFO, logger="official")
     return caplog
+
+
+@pytest.fixture
+def one_block(monkeypatch):
+    """Every ResNet has a single block, since tracing takes time for each layer."""
+    build = ResNet.__init__
+
+    def shallow(self, architecture, **options):
+        build(self, dataclasses.replace(architecture, blocks=(1,)), **options)
+
+    monkeypatch.setattr(ResNet, "__init__", shallow)
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent.parent
 def python(*arguments, env=None, **options):
     """Starts Python in the repository, as a user's shell would: without our tuning variables."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("TF")}
+    inherited["TF_NUM_INTRAOP_THREADS"] = "1"  # it shares the cores with other tests
     defaults = {"cwd": ROOT, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = [sys.executable, *map(str, arguments)]
     return subprocess.Popen(command, env=inherited | (env or {}), **(defaults | options))

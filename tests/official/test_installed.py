@@ -102,10 +102,12 @@ def test_imports_have_no_side_effects_and_the_documented_example_runs(user, tmp_
     assert list(tmp_path.glob("served/*/saved_model.pb"))
 
 
-def test_upstreams_way_of_writing_a_main(user, tmp_path):
+def test_upstreams_way_of_writing_a_main_hands_its_flags_to_the_driver(user, tmp_path):
     program = (
         "from absl import app, flags\n"
         "from official.resnet import cifar10_main\n"
+        "from official.utils.training import driver\n"
+        "driver.run = lambda s, plan: dict(metrics={}, global_step=s.last_step, eval_examples=0)\n"
         "cifar10_main.define_cifar_flags()\n"
         "app.run(lambda _: print(cifar10_main.run_cifar(flags.FLAGS)))\n"
     )

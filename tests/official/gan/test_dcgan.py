@@ -1,5 +1,7 @@
 """Whole runs of a narrow DCGAN, scored by a classifier's run."""
 
+import shutil
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -57,17 +59,16 @@ def test_each_evaluation_scores_and_draws(root, unbroken):
     np.testing.assert_allclose(grid[28:56, 28:56].astype(int), image[0, ..., 0], atol=1)
 
 
-def test_a_threshold_works_downward_and_the_run_resumes_exactly(root, unbroken, log):
-    first = unbroken["evaluations"][0]["frechet_distance"]
-    stopped = run(root, "halves", stop_threshold=first * 1.01)
-    assert (stopped["stop_reason"], stopped["global_step"]) == ("threshold", 2)
-    assert (
-        f"21 samples against 13 real images, in the 1024 features of the classifier {root}"
-        in log.text
-    )
-    resumed = run(root, "halves", stop_threshold=-1)
+def test_it_resumes_exactly_and_a_threshold_works_downward(root, unbroken, log):
+    for path in shutil.copytree(root / "unbroken", root / "halves").glob("*/ckpt-4.*"):
+        path.unlink()
+    first, last = (each["frechet_distance"] for each in unbroken["evaluations"])
+    assert last < first
+    resumed = run(root, "halves", stop_threshold=(first + last) / 2, train_steps=6)
+    assert (resumed["stop_reason"], resumed["global_step"]) == ("threshold", 4)
     assert resumed["weights_sha256"] == unbroken["weights_sha256"]
     assert resumed["evaluations"] == unbroken["evaluations"]
+    assert "21 samples against 13 real images, in the 1024 features of the classifier" in log.text
 
 
 def test_predict_writes_samples_that_depend_on_their_seed_alone(root, unbroken, tmp_path):

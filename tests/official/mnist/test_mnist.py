@@ -9,6 +9,6 @@ def test_the_linear_model_reaches_91_percent(real_data, tmp_path):
 
 
 def test_the_cnn_learns(real_data, tmp_path):
-    settings = {"data_dir": real_data("mnist"), "model_dir": tmp_path, "max_eval_steps": 10}
-    result = mnist_main.recipe.run(settings | {"train_steps": 60})
+    settings = {"data_dir": real_data("mnist"), "model_dir": tmp_path, "max_eval_steps": 25}
+    result = mnist_main.recipe.run(settings | {"train_steps": 60, "batch_size": 40})
     assert result["metrics"]["accuracy"] > 0.85

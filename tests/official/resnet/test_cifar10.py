@@ -132,7 +132,7 @@ def test_fine_tuning_changes_only_a_new_head(run, data_dir, tmp_path, log):
     assert "freezes a random network" in log.text
 
 
-def test_resnet_main_reads_no_data_when_it_is_synthetic(tmp_path):
+def test_resnet_main_reads_no_data_when_it_is_synthetic(tmp_path, one_block):
     settings = SMALL | {"model_dir": tmp_path, "use_synthetic_data": True, "max_train_steps": 1}
     arguments = (settings, cifar10_main.cifar10_model_fn, pytest.fail, "CIFAR-10")
     with pytest.raises(InputError, match="needs resnet_main's `shape`"):
@@ -143,7 +143,7 @@ def test_resnet_main_reads_no_data_when_it_is_synthetic(tmp_path):
 @pytest.mark.parametrize(
     "options", [{"dtype": "fp16", "data_format": "channels_first"}, {"dtype": "bf16", "xla": True}]
 )
-def test_other_precisions_and_layouts_train(data_dir, tmp_path, options):
+def test_other_precisions_and_layouts_train(data_dir, tmp_path, one_block, options):
     estimator = Estimator(cifar10_main.cifar10_model_fn, tmp_path, params=SMALL | options)
     before = estimator.state.weights["resnet/stem_conv/kernel"].numpy()
     estimator.train(partial(cifar10_main.input_fn, True, data_dir, 4), steps=2)

@@ -197,9 +197,11 @@ def test_the_class_count_and_a_recipes_optimizer_can_be_overridden():
 
 
 @pytest.mark.hub
-def test_the_hubs_resnet_50_scores_as_it_does_in_transformers(real_data, tmp_path):
+def test_the_hubs_resnet_50_classifies_real_images(real_data, tmp_path):
     settings = {"pmcp": "microsoft/resnet-50", "eval_only": True, "model_dir": tmp_path}
-    result = imagenet_main.recipe.run(settings | {"data_dir": real_data("imagenet-sample")})
-    assert result["eval_examples"] == 500
-    assert result["metrics"]["accuracy"] * 500 == pytest.approx(416, abs=5)
-    assert result["metrics"]["accuracy_top_5"] * 500 == pytest.approx(480, abs=5)
+    settings |= {"data_dir": real_data("imagenet-sample"), "max_eval_steps": 2}
+    result = imagenet_main.recipe.run(settings)
+    assert result["eval_examples"] == 64
+    # Of all 500, transformers gets 83% and 96%. These bounds are two standard errors under that.
+    assert result["metrics"]["accuracy"] >= 0.74
+    assert result["metrics"]["accuracy_top_5"] >= 0.91

@@ -22,7 +22,7 @@ MAINS = sorted(
 
 
 @pytest.mark.parametrize("module", MAINS)
-def test_our_recipes_pass(module):
+def test_our_recipes_pass(module, one_block):
     findings = list(command.check(importlib.import_module(module).recipe))
     assert [each for each in findings if each.status != "pass"] == []
     assert len(findings) == 7

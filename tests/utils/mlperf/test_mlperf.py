@@ -29,7 +29,7 @@ def resnet_log(tmp_path_factory):
     return run
 
 
-def test_an_open_division_log_passes_the_checker(resnet_log):
+def test_an_open_division_log_passes_the_checker(resnet_log, one_block):
     path = resnet_log(mlperf_division="open", train_epochs=7)
     code, _, output = complaints(path)
     assert code == 0, output
@@ -41,7 +41,7 @@ def test_an_open_division_log_passes_the_checker(resnet_log):
 
 
 @pytest.mark.parametrize("lars", [False, True])
-def test_a_closed_division_log_fails_on_its_accuracy_alone(resnet_log, log, lars):
+def test_a_closed_division_log_fails_on_its_accuracy_alone(resnet_log, one_block, log, lars):
     path = resnet_log(enable_lars=lars, max_train_steps=1)
     code, failed, output = complaints(path)
     assert code == 1 and len(failed) == 1 and "0.7590" in failed.pop(), output

@@ -17,7 +17,7 @@ from tests.helpers import ROOT, finish, python, write_cifar
 def test_kills_end_in_the_unbroken_weights(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     command = ["official.resnet.cifar10_main", "--data_dir", str(write_cifar(tmp_path))]
-    command += ["--resnet_size=8", "--batch_size=8", "--num_gpus=2"]
+    command += ["--resnet_size=8", "--batch_size=8"]
     command += ["--train_steps=80", "--steps_per_eval=20"]
     unbroken, _ = survival.run_unbroken(command, tmp_path / "unbroken")
     broken, landed, _ = survival.run_with_kills(

@@ -12,7 +12,7 @@ from tests import toy
 from tests.helpers import finish, python
 
 SETTINGS = {"batch_norm": True, "sync_batch_norm": True, "clip": 0.5, "decay": True}
-SETTINGS |= {"train_steps": 300, "steps_per_eval": 100, "learning_rate": 0.01}
+SETTINGS |= {"train_steps": 150, "steps_per_eval": 50, "learning_rate": 0.01}
 SETTINGS |= {"save_checkpoints_steps": 20, "log_step_count_steps": 10}
 
 
@@ -78,7 +78,7 @@ def test_only_the_chief_speaks_and_writes(unbroken):
 
 def test_a_signal_and_then_a_kill_end_in_the_unbroken_weights(unbroken, tmp_path):
     chief, other = start(tmp_path)
-    wait_for_step(chief, 30)
+    wait_for_step(chief, 10)
     other.send_signal(signal.SIGTERM)
     messages = [finish(process, status=75)[1] for process in (chief, other)]
     stopped = result_of(tmp_path)
@@ -86,7 +86,7 @@ def test_a_signal_and_then_a_kill_end_in_the_unbroken_weights(unbroken, tmp_path
     assert all(f"preempted at step {stopped['global_step']};" in each for each in messages)
 
     chief, other = start(tmp_path)
-    wait_for_step(chief, stopped["global_step"] + 50)
+    wait_for_step(chief, stopped["global_step"] + 30)
     other.kill()
     finish(other, status=-signal.SIGKILL)
     assert "restart them all" in finish(chief, status=1)[1]

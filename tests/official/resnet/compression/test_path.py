@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -71,25 +72,30 @@ def test_the_loss_has_each_technique_with_its_weight(root):
 
 @pytest.fixture(scope="module")
 def student(root):
-    """Stopped halfway, and resumed after the teacher and the pruned network have gone."""
-    sources = {name: root / f"{name}_copy" for name in ("teacher_dir", "pruned_dir")}
-    for name, copy in zip(("parent", "pruned"), sources.values(), strict=True):
-        shutil.copytree(root / name, copy)
-    given = everything(root, "student", num_gpus=2, **sources)
-    cifar10_main.recipe.run(given | {"max_train_steps": 2})
-    for copy in sources.values():
-        shutil.rmtree(copy)
-    return cifar10_main.recipe.run(given)
+    return cifar10_main.recipe.run(
+        everything(root, "student", num_gpus=2, save_checkpoints_steps=2)
+    )
+
+
+def test_a_student_starts_from_the_pruned_weights(root):
+    params = cifar10_main.recipe.resolve(everything(root, "fresh"))
+    networks = cifar10_main.cifar10_model_fn.networks_fn(params)
+    cifar10_main.cifar10_model_fn.warm_start_fn(params).load_into(networks)
+    found = {each.path: each.numpy() for each in networks["resnet"].weights}
+    for name, value in TrainedRun(str(root / "pruned"), "").weights().items():
+        np.testing.assert_array_equal(found[name], value)
 
 
 def test_all_techniques_combine_on_two_replicas_and_resume_exactly(root, student):
-    experiment = cifar10_main.plan(cifar10_main.recipe.resolve(everything(root, "unbroken")))
-    config = RunConfig(train_distribute=toy.mirrored(2))
-    estimator = Estimator(experiment.model_fn, root / "unbroken", config, experiment.params)
-    estimator.initialize()
-    for name, value in TrainedRun(str(root / "pruned"), "").weights().items():
-        np.testing.assert_array_equal(estimator.state.weights[f"resnet/{name}"].numpy(), value)
-    estimator.train(experiment.train_input_fn, steps=4)
+    for path in shutil.copytree(root / "student", root / "halfway").glob("*/ckpt-4.*"):
+        path.unlink()
+    with ExitStack() as stack:  # resuming needs neither folder
+        for name in ("parent", "pruned"):
+            stack.callback((root / name).rename(root / f"{name}_gone").rename, root / name)
+        experiment = cifar10_main.plan(cifar10_main.recipe.resolve(everything(root, "halfway")))
+        config = RunConfig(train_distribute=toy.mirrored(2))
+        estimator = Estimator(experiment.model_fn, root / "halfway", config, experiment.params)
+        estimator.train(experiment.train_input_fn, steps=2)
     assert estimator.state.weights_sha256() == student["weights_sha256"]
 
     saved, ranges = stored(root / "student"), [k for k in estimator.state.weights if "/range" in k]
