@@ -13,8 +13,8 @@ from official.qanet.settings import QANetSettings
 from official.qanet.vocabulary import TOKEN, Vocabulary
 from official.utils import InputContext, InputError
 from official.utils.data import order
-from official.utils.data.buckets import bucket_length, starts_of_windows
-from official.utils.data.squad import Question
+from official.utils.data.buckets import bucket_length, bucket_width, starts_of_windows
+from official.utils.data.squad import Question, distinct_texts
 
 _log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Examples:
         self.questions, self._params, self._is_training = questions, params, is_training
         forms: dict[str, int] = defaultdict(count(1).__next__)  # 0 is padding
         tokens, offsets, places = [0], [np.zeros((1, 2), np.int32)], {}
-        for text in dict.fromkeys(text for each in questions for text in (each.passage, each.text)):
+        for text in distinct_texts(questions):
             matches = list(TOKEN.finditer(text))
             places[text] = range(len(tokens), len(tokens) + len(matches))
             tokens += [forms[match[0]] for match in matches]
@@ -133,7 +133,7 @@ class Examples:
                     batch[f"{part}_chars"] = tf.gather(chars, forms)
             return batch
 
-        step = -(-params.max_length // params.length_buckets)
+        step = bucket_width(params.max_length, params.length_buckets)
         return order.index_batches(
             len(self),
             params.batch_size if self._is_training else params.eval_batch_size,

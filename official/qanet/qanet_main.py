@@ -130,7 +130,7 @@ def plan(settings: QANetSettings) -> Experiment:
         sources.require_room_for_answers(settings.predict_path)
     seen = [] if settings.eval_only else sources.questions(settings, is_training=True)
     unseen = [] if settings.mode == "train" else sources.questions(settings, is_training=False)
-    vocabulary, params = sources.vocabulary(settings, seen)
+    vocabulary, params = sources.vocabulary(settings, seen, unseen)
     train = Examples(seen, vocabulary, params, is_training=True) if seen else None
     dev = Examples(unseen, vocabulary, params, is_training=False) if unseen else None
     params = params.replace(num_train_examples=len(train)) if train else params

@@ -27,7 +27,9 @@ def questions(settings: QANetSettings, *, is_training: bool) -> list[Question]:
     return found
 
 
-def vocabulary(settings: QANetSettings, train: list[Question]) -> tuple[Vocabulary, QANetSettings]:
+def vocabulary(
+    settings: QANetSettings, train: list[Question], dev: list[Question]
+) -> tuple[Vocabulary, QANetSettings]:
     """Weights that exist keep the vocabulary that they have. The settings are completed to fit."""
     source = settings.pretrained_model_checkpoint_path
     folder = source and run_folder.folder_of(source)
@@ -50,17 +52,15 @@ def vocabulary(settings: QANetSettings, train: list[Question]) -> tuple[Vocabula
         raise InputError(
             f"--mode {settings.mode} needs a checkpoint, and {settings.model_dir} has none"
         )
-    texts = dict.fromkeys(text for each in train for text in (each.passage, each.text))
     path = settings.vectors_file or files.join(settings.data_dir or "", UPSTREAM_VECTORS)
     if not (settings.vectors_file or (settings.data_dir and files.exists(path))):
-        words = Vocabulary.learned(texts)
+        words = Vocabulary.learned(squad.distinct_texts(train))
         return words, settings.replace(vocabulary_size=len(words.words))
-    dev = _path(settings, "predict_file", "dev")
-    if dev and files.exists(dev):  # the vectors are frozen, so no label leaks
-        texts |= dict.fromkeys(
-            text for each in squad.read(dev) for text in (each.passage, each.text)
-        )
-    words = Vocabulary.of_vectors(path, texts)
+    dev_path = _path(settings, "predict_file", "dev")
+    if not dev and dev_path and files.exists(dev_path):  # for a later --mode eval
+        dev = squad.read(dev_path)
+    # The vectors are frozen, so the dev set's words leak no label.
+    words = Vocabulary.of_vectors(path, squad.distinct_texts(train + dev))
     rows, size = np.shape(words.vectors)  # type: ignore[arg-type]
     settings.require_effect(
         word_dim=(settings.word_dim == size, f"vectors of that size; {path} has {size}")

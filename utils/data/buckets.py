@@ -6,11 +6,15 @@ Few, since XLA compiles a step for each shape, and oneDNN builds a kernel for ea
 import tensorflow as tf
 
 
+def bucket_width(maximum: int, buckets: int) -> int:
+    return -(-maximum // buckets)
+
+
 def bucket_length(lengths: tf.Tensor, maximum: int, buckets: int) -> tf.Tensor | int:
     """The shortest of `buckets` evenly spaced lengths, up to `maximum`, that holds `lengths`."""
     if buckets == 1:
         return maximum  # which keeps the shape static
-    step = -(-maximum // buckets)
+    step = bucket_width(maximum, buckets)
     return tf.minimum(-(-tf.reduce_max(lengths) // step) * step, maximum)
 
 

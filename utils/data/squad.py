@@ -67,6 +67,11 @@ def read(path: files.PathLike, *, verbose: bool = False) -> list[Question]:
     return questions
 
 
+def distinct_texts(questions: Sequence[Question]) -> list[str]:
+    """Each passage and each question once, in order."""
+    return list(dict.fromkeys(text for each in questions for text in (each.passage, each.text)))
+
+
 def require_labels(questions: Sequence[Question], path: str) -> None:
     if unlabelled := next((each for each in questions if not each.is_labelled), None):
         raise InputError(f"{path}, question {unlabelled.id}: no answers, and not is_impossible")
