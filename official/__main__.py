@@ -6,12 +6,14 @@ import importlib
 COMMANDS = {
     "check": ("official.utils.check.command", "verify a recipe at small size"),
     "convert": ("official.utils.data.convert", "write class folders as TFRecord shards"),
+    "inspect": ("official.utils.debug.command", "apply the rules to a run's saved tensors"),
     "mlperf": ("official.utils.mlperf.score", "repeat a run over seeds, and give MLPerf's score"),
     "predict": (
         "official.utils.export.predict",
         "classify files, or write samples, with a run's exported model",
     ),
     "report": ("official.utils.report.command", "write one HTML page that compares runs"),
+    "tune": ("official.utils.tuning.command", "search for a recipe's fastest settings"),
 }
 
 
@@ -19,7 +21,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m official",
         formatter_class=argparse.RawDescriptionHelpFormatter,
-        epilog="commands:\n" + "\n".join(f"  {k:9}{about}" for k, (_, about) in COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {k:11}{about}" for k, (_, about) in COMMANDS.items()),
     )
     parser.add_argument("command", choices=COMMANDS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see COMMAND --help")

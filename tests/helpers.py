@@ -3,6 +3,7 @@ import hashlib
 import json
 import os
 import pickle
+import re
 import struct
 import subprocess
 import sys
@@ -82,3 +83,8 @@ def write_squad(path, questions_by_passage):
     paragraphs = [{"context": text, "qas": qas} for text, qas in questions_by_passage.items()]
     path.write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
     return path
+
+
+def examples_in(page):
+    """The Python blocks of a page of the manual."""
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)

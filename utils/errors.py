@@ -43,6 +43,13 @@ class Diverged(RunStopped):
         )
 
 
+class RuleFired(RunStopped):
+    """A rule of official.utils.debug found a fault, and was told to stop the run."""
+
+    stop_reason = "rule"
+    exit_status = 4
+
+
 class Preempted(RunStopped):
     stop_reason = "preempted"
     exit_status = 75  # EX_TEMPFAIL: try again

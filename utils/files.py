@@ -107,8 +107,8 @@ def _decode(content: bytes, path: str, first_line: int = 1) -> str:
         raise InputError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
 
 
-def read_json(path: str) -> Any:
-    content = read_bytes(path)
+def read_json(path: str, *, limit: int = 2**30) -> Any:
+    content = read_bytes(path, limit=limit)
     try:
         return json.loads(content)
     except (ValueError, RecursionError) as error:

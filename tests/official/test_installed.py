@@ -1,13 +1,12 @@
 """The package as users get it, in a folder that has its own utils.py and models.py."""
 
 import json
-import re
 import shutil
 import subprocess
 
 import pytest
 
-from tests.helpers import ROOT, finish, python, write_cifar, write_mnist
+from tests.helpers import ROOT, examples_in, finish, python, write_cifar, write_mnist
 
 PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
 OFFLINE = ("--no-deps", "--no-index", "--no-build-isolation")
@@ -94,8 +93,7 @@ def test_bad_data_is_one_line_and_exit_2(user, tmp_path):
 
 
 def test_imports_have_no_side_effects_and_the_documented_example_runs(user, tmp_path):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1]
-    example = example.replace("128", "8").replace("steps=100", "steps=2")
+    example = examples_in("python.md")[0].replace("128", "8").replace("steps=100", "steps=2")
     names = f"data_dir, model_dir, export_dir = {str(write_cifar(tmp_path))!r}, 'run', 'served'\n"
     out, _ = user("-c", IMPORTS + names + example)
     assert "'global_step': 2" in out

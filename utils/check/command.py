@@ -1,10 +1,7 @@
 """Verifies a recipe at small size. Flags after MODULE are the recipe's own."""
 
 import argparse
-import importlib
 import logging
-import os
-import sys
 import tempfile
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,10 +10,10 @@ from typing import Any
 
 from official.utils.check.checks import CHECKS, Failure, Inapplicable
 from official.utils.check.subject import Subject
-from official.utils.errors import InputError, ZooError, first_line
+from official.utils.errors import ZooError, first_line
 from official.utils.flags import command_line
 from official.utils.training import strategy
-from official.utils.training.recipe import Recipe
+from official.utils.training.recipe import Recipe, load_recipe
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("module", help="a module with a `recipe`, by name or as a .py file")
     parser.add_argument("flags", nargs=argparse.REMAINDER)
     options = parser.parse_args(arguments)
-    recipe = _load(options.module)
+    recipe = load_recipe(options.module)
     overrides = command_line.overrides_from_arguments(recipe.settings, options.flags)
     logging.getLogger("official").setLevel(logging.ERROR)
     width, failures = max(map(len, CHECKS)), []
@@ -67,17 +64,3 @@ def main(arguments: Sequence[str]) -> None:
         print(f"\n{finding.check}:\n{explanation}")
     if failures:
         raise SystemExit(1)
-
-
-def _load(module: str) -> Recipe[Any]:
-    name = module
-    if module.endswith(".py"):
-        folder, name = os.path.split(os.path.abspath(module.removesuffix(".py")))
-        sys.path.insert(0, folder)
-    try:
-        recipe = getattr(importlib.import_module(name), "recipe", None)
-    except ImportError as error:
-        raise InputError(f"{module} cannot be imported: {error}") from None
-    if not isinstance(recipe, Recipe):
-        raise InputError(f"{module} has no `recipe = Recipe(settings, plan)`")
-    return recipe

@@ -2,11 +2,20 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
+import official
 from official.utils.flags import command_line
 from official.utils.flags.settings import Settings
 from official.utils.logs import console
+
+_started_at: ContextVar[float | None] = ContextVar("started_at", default=None)
+
+
+def started_at() -> float | None:
+    """The `time.monotonic()` at which the program began, imports included. None outside of one."""
+    return _started_at.get()
 
 
 def run(
@@ -20,5 +29,9 @@ def run(
     if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(arguments):
         print(f"{(about or '').strip()}\n\nFlags:\n{command_line.help_text(cls)}")
         return
-    with console.program():
-        function(command_line.overrides_from_arguments(cls, arguments))
+    token = _started_at.set(official._IMPORTED_AT)
+    try:
+        with console.program():
+            function(command_line.overrides_from_arguments(cls, arguments))
+    finally:
+        _started_at.reset(token)

@@ -147,11 +147,43 @@ class LogSettings(Settings):
     mlperf_cache_cleared: bool = free(False, "Log that you dropped the page cache before the run.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class WatchSettings(Settings):
+    """Tensor capture and profiling."""
+
+    debug_dir: Path | None = free(None, "Save tensors here, for `python -m official inspect`.")
+    debug_collections: Annotated[tuple[str, ...], Listed] = free(
+        (),
+        "What to save beside losses and metrics: weights, biases, gradients, "
+        "optimizer_variables, inputs, outputs, layers, or all.",
+    )
+    debug_save_interval: PositiveInt = free(500, "Steps between saves.")
+    debug_rules: Annotated[tuple[str, ...], Listed] = free(
+        (), "Rules to apply at each save, or all. What they need is saved too."
+    )
+    debug_action: Literal["warn", "stop"] = free("warn", "When a rule fires: warn or stop.")
+    profile_steps: Annotated[tuple[PositiveInt, ...], Listed] = free(
+        (), "Trace steps A,B, both included, for XProf, and print the most expensive ops."
+    )
+    profile_every_n_steps: PositiveInt | None = free(None, "Trace one step in this many.")
+
+    def validate(self) -> None:
+        super().validate()
+        steps = self.profile_steps
+        if steps and (len(steps) != 2 or steps[0] > steps[1]):
+            raise InputError(f"profile_steps is a first and a last step, as in 10,12; got {steps}")
+        names = ("collections", "save_interval", "rules")
+        self.require_effect(
+            **{f"debug_{name}": (self.debug_dir, "debug_dir") for name in names},
+            debug_action=(self.debug_rules, "debug_rules"),
+        )
+
+
 _BIGQUERY_FLAGS = ("data_set", "run_table", "run_status_table", "metric_table")
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSettings(LogSettings, CadenceSettings, StepSettings, DeviceSettings):
+class RunSettings(WatchSettings, LogSettings, CadenceSettings, StepSettings, DeviceSettings):
     refused: ClassVar[Mapping[str, str]] = dict.fromkeys(
         [*(f"bigquery_{name}" for name in _BIGQUERY_FLAGS), "bds", "brt", "brst", "bmt"],
         "nothing is uploaded; load metric.log, which is JSON lines, into BigQuery yourself",
@@ -198,6 +230,11 @@ class RunSettings(LogSettings, CadenceSettings, StepSettings, DeviceSettings):
             raise InputError("clean would remove the checkpoint that eval_only is to evaluate")
         if self.mlperf_log and self.eval_only:
             raise InputError("mlperf_log times training, and eval_only does none")
+        if self.profile_steps or self.profile_every_n_steps:
+            if self.eval_only:
+                raise InputError("the profiler traces training steps, and eval_only takes none")
+            if "profilerhook" in map(str.lower, self.hooks):
+                raise InputError("one profiler can run at a time; leave ProfilerHook out of hooks")
         names = ("division", "org", "platform", "status", "cache_cleared")
         self.require_effect(
             train_epochs=(not self.train_steps, "--train_steps None"),

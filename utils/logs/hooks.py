@@ -9,6 +9,7 @@ import tensorflow as tf
 from official.utils.errors import InputError
 from official.utils.logs.logger import BaseBenchmarkLogger
 from official.utils.training.hooks import Hook, Pace, RunInfo, StepReport
+from official.utils.tuning.profiler import report_trace
 
 _log = logging.getLogger(__name__)
 
@@ -120,4 +121,5 @@ class ProfilerHook(Hook):
     def end(self, report: StepReport | None) -> None:
         if self._tracing:
             self._tracing = False
-            tf.profiler.experimental.stop()
+            step = report.step if report else 0
+            report_trace(self._output_dir, step, f"the call that ended at step {step}")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from official.utils import files
 from official.utils.errors import Diverged, FolderInUse, InputError, Preempted, RunStopped
 from official.utils.export import saved_model
+from official.utils.flags import program
 from official.utils.flags.run_settings import RunSettings
 from official.utils.flags.settings import Scope
 from official.utils.logs import console, hooks_helper, progress
@@ -17,6 +18,7 @@ from official.utils.logs.metric_hook import EvaluationLogHook
 from official.utils.misc.distribution_utils import divide_batch, per_device_batch_size
 from official.utils.mlperf import log as mlperf
 from official.utils.training import run_folder, runtime, schedule_report, strategy
+from official.utils.training.clock import Clock
 from official.utils.training.contract import ModeKeys
 from official.utils.training.estimator import Estimator
 from official.utils.training.experiment import Experiment, Outcome
@@ -26,6 +28,7 @@ from official.utils.training.loop import TrainLoop
 from official.utils.training.model_fn import require_decorated
 from official.utils.training.run_config import RunConfig
 from official.utils.training.warm_start import WarmStart
+from official.utils.tuning import profiler
 
 _log = logging.getLogger(__name__)
 
@@ -35,7 +38,7 @@ Result = dict[str, Any]
 # Keys of result.json that only a process that trained can fill, and a later one keeps.
 _STORY_KEYS = ("stop_reason", "evaluations", "best")
 _SCORE_KEYS = ("metrics", "eval_examples")
-_SPEED_KEYS = ("examples_per_sec", "train_seconds", "checkpoint_seconds", "train_devices")
+_SPEED_KEYS = ("examples_per_sec", "train_seconds", "checkpoint_seconds", "train_devices", "time")
 _EVALUATION_SETTINGS = ("data_dir", "use_synthetic_data", "max_eval_steps")
 
 
@@ -48,19 +51,28 @@ def run(settings: S, plan: Callable[[S], Experiment]) -> Result:
         InputError: before anything in the run folder has changed.
         Preempted, Diverged: after result.json is written.
     """
-    placement = strategy.choose_placement(settings)
-    runtime.tune(settings, placement)
-    config = RunConfig(train_distribute=strategy.create_strategy(settings, placement))
+    clock = Clock(program.started_at())
+    config, warning = set_up(settings)
     started_ms = mlperf.now_ms()
-    driver = _Driver(plan(settings), config, placement.warning)
+    driver = _Driver(plan(settings), config, clock, warning)
     if settings.mlperf_log:
         driver.hooks.append(_mlperf_hook(driver.experiment, started_ms))
     with console.chief_only(driver.cluster.is_chief):
         return driver.evaluate_only() if settings.eval_only else driver.train_and_evaluate()
 
 
+def set_up(settings: RunSettings) -> tuple[RunConfig, str | None]:
+    """Prepares the devices. Returns a config for them, and any warning about them."""
+    placement = strategy.choose_placement(settings)
+    runtime.tune(settings, placement)
+    distribution = strategy.create_strategy(settings, placement)
+    return RunConfig(train_distribute=distribution), placement.warning
+
+
 class _Driver:
-    def __init__(self, experiment: Experiment, config: RunConfig, warning: str | None) -> None:
+    def __init__(
+        self, experiment: Experiment, config: RunConfig, clock: Clock, warning: str | None
+    ) -> None:
         self.experiment = experiment
         self.settings = settings = experiment.params
         self.warning = warning
@@ -83,6 +95,7 @@ class _Driver:
         self.estimator = Estimator(
             experiment.model_fn, settings.model_dir, config, settings, self.warm_start
         )
+        self.estimator.clock = clock
         self.cluster = self.estimator.cluster
         self.logger = logger_for_run(settings)
         self.hooks = [
@@ -90,6 +103,8 @@ class _Driver:
             *hooks_helper.get_train_hooks(
                 settings.hooks, model_dir=settings.model_dir, metric_logger=self.logger
             ),
+            *self.estimator.capture,
+            *profiler.hooks_for(settings),
         ]
 
     def train_and_evaluate(self) -> Result:
@@ -132,6 +147,8 @@ class _Driver:
                 result["train_seconds"] = loop.pace().seconds
                 result["checkpoint_seconds"] = loop.saver.seconds
                 result["train_devices"] = self.cluster.devices
+                if stopped:
+                    result["time"] = self.estimator.clock.report()
             if isinstance(stopped, Diverged):
                 result |= {"global_step": stopped.step, "weights_sha256": None}
             on_chief(lambda: folder.write(run_folder.RESULT, result))  # in case the export fails
@@ -143,6 +160,9 @@ class _Driver:
                 self._finish(result, history.best, folder.best.folder)
             else:
                 self._finish(result, history.evaluations[-1] if history.covers(loop.step) else None)
+            if loop.step > start:
+                result["time"] = self.estimator.clock.report()
+            on_chief(lambda: folder.write(run_folder.RESULT, result))
         _log.info("Stopped at step %d: %s. Results are in %s", loop.step, reason, folder.path)
         return result
 
@@ -193,6 +213,8 @@ class _Driver:
                 if evaluation:
                     self._draw(evaluation, checkpoint)
                 self._finish(result, evaluation, checkpoint)
+                result.setdefault("time", self.estimator.clock.report())
+                on_chief(lambda: folder.write(run_folder.RESULT, result))
         except FolderInUse as error:
             if evaluation is None:  # then the outputs were all that was asked for
                 raise
@@ -313,7 +335,6 @@ class _Driver:
             path = on_chief(lambda: saved_model.copy(path, base))
         _log.info("The SavedModel of step %d is in %s", step, path)
         result["export"] = {"path": path, "global_step": step}
-        on_chief(lambda: folder.write(run_folder.RESULT, result))
 
 
 def _mlperf_hook(experiment: Experiment, started_ms: int) -> mlperf.MlperfHook:

@@ -1,5 +1,6 @@
 """tf.estimator's contract, on tf.distribute and Keras 3."""
 
+import functools
 import logging
 import os
 import tempfile
@@ -11,12 +12,14 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils import files
+from official.utils.debug import attach
 from official.utils.errors import InputError, Preempted
 from official.utils.export import saved_model
 from official.utils.flags.settings import Settings
 from official.utils.logs.progress import ProgressLines
 from official.utils.logs.summaries import SummaryHook
 from official.utils.training import checkpoints, signals
+from official.utils.training.clock import Clock
 from official.utils.training.cluster import Cluster
 from official.utils.training.contract import ModeKeys, Networks, Serving
 from official.utils.training.feed import Feed, InputFn, takes_context
@@ -67,6 +70,7 @@ class Estimator:
             files.join(self.model_dir, checkpoints.FOLDER), keep=config.keep_checkpoint_max
         )
         self._loop: TrainLoop | None = None
+        self.clock = Clock()
         self._build()
 
     @property
@@ -100,12 +104,14 @@ class Estimator:
         if isinstance(self.params, Settings):
             self.cluster.on_chief(lambda: folder.require_same(self.params, None, training=True))
         progress = ProgressLines(self.config.log_step_count_steps)
-        with self.training(input_fn, [progress, *(hooks or ())]) as loop:
+        self.clock = Clock()
+        with self.training(input_fn, [progress, *self._with_capture(hooks)]) as loop:
             target = loop.step + steps if steps else max_steps
             if target is None or target > loop.step:
                 self.cluster.on_chief(folder.withdraw_result)
             if not loop.run_until(target) and target:
                 _log.warning("the input ended at step %d, before step %d", loop.step, target)
+        self.clock.report()
         return self
 
     @contextmanager
@@ -115,10 +121,9 @@ class Estimator:
         Inside, `evaluate`, `predict` and `export_saved_model` use the weights in training.
         """
         cluster, config = self.cluster, self.config
+        hooks = [SummaryHook(self.model_dir, config.save_summary_steps), *hooks]
         all_hooks = Hooks(
-            [SummaryHook(self.model_dir, config.save_summary_steps), *hooks]
-            if cluster.is_chief
-            else []
+            hook for hook in hooks if cluster.is_chief or getattr(hook, "on_every_worker", False)
         )
         with locked_by_chief(self.model_dir, cluster), signals.stop_request() as stop_request:
             path = cluster.on_chief(lambda: self._checkpoints.newest(set_aside=True))
@@ -137,14 +142,17 @@ class Estimator:
                 state=self.state,
                 train_step=self.train_step,
                 open_input=lambda step: self.feed.training(input_fn, step),
-                saver=Saver(self.state, self._checkpoints, config, writes=cluster.is_chief),
+                saver=Saver(
+                    self.state, self._checkpoints, config, writes=cluster.is_chief, clock=self.clock
+                ),
                 hooks=all_hooks,
                 cluster=cluster,
                 config=config,
                 stop_request=stop_request,
+                clock=self.clock,
             )
             try:
-                run = RunInfo(self.model_dir, loop.step, self.networks, cluster.replicas)
+                run = RunInfo(self.model_dir, loop.step, self.networks, cluster.replicas, cluster)
                 all_hooks.notify("begin", run)
                 yield loop
             finally:
@@ -167,20 +175,19 @@ class Estimator:
         """
         batches = self.feed.evaluation(input_fn, steps)
         loop = self._loop
-        standing = loop.hooks if loop else Hooks([SummaryHook(self.model_dir, None)])
-        listeners = [standing, Hooks(hooks or ())] if self.cluster.is_chief else []
-        with self._weights_of(checkpoint_path):
-            for each in listeners:
-                each.notify("before_evaluation", self.state.step)
+        own = hooks if loop else [SummaryHook(self.model_dir, None), *self._with_capture(hooks)]
+        listeners = Hooks([*(loop.hooks if loop else ()), *self._of_chief(own)])
+        with self.clock.on("evaluation"), self._weights_of(checkpoint_path):
+            listeners.notify("before_evaluation", self.state.step)
             results = self._inference.evaluate(
                 batches,
+                listeners,
                 interrupted=loop.stop_request.is_set if loop else lambda: False,
             )
         if results is None:
             raise Preempted(self.state.step)
         results["global_step"] = self.state.step
-        for each in listeners:
-            each.notify("after_evaluation", results)
+        listeners.notify("after_evaluation", results)
         return results
 
     def predict(
@@ -189,11 +196,13 @@ class Estimator:
         predict_keys: Iterable[str] | None = None,
         checkpoint_path: files.PathLike | None = None,
         yield_single_examples: bool = True,
+        hooks: Iterable[Any] | None = None,
     ) -> Iterator[dict[str, np.ndarray]]:
         """A dict of predictions for each example, or for each batch, in order."""
         keys = list(predict_keys or ())
         with self._weights_of(checkpoint_path):
-            for batch in self._inference.predict(self.feed.stacked(input_fn, ModeKeys.PREDICT)):
+            batches = self.feed.stacked(input_fn, ModeKeys.PREDICT)
+            for batch in self._inference.predict(batches, Hooks(self._of_chief(hooks))):
                 if unknown := [key for key in keys if key not in batch]:
                     raise InputError(f"no prediction is named {unknown[0]!r}; see {list(batch)}")
                 chosen = {key: batch[key] for key in keys or batch}
@@ -227,11 +236,25 @@ class Estimator:
         with self._weights_of(checkpoint_path):
             return self.cluster.on_chief(export)
 
+    def _of_chief(self, hooks: Iterable[Any] | None) -> list[Any]:
+        return list(hooks or ()) if self.cluster.is_chief else []
+
+    def _with_capture(self, hooks: Iterable[Any] | None) -> list[Any]:
+        """Adds the hook that params or the environment ask for, unless one is given."""
+        hooks = list(hooks or ())
+        if any(isinstance(hook, attach.EstimatorHook) for hook in hooks):
+            return hooks
+        return [*hooks, *self.capture]
+
+    @functools.cached_property
+    def capture(self) -> list[Any]:
+        return attach.hooks_for(self.params)
+
     def _build(self) -> None:
         model_fn, params, config, cluster = self.model_fn, self.params, self.config, self.cluster
         self.state = TrainState(model_fn, params, config, cluster.strategy)
         self.train_step = TrainStep(model_fn, params, config, cluster, self.state)
-        self._inference = Inference(model_fn, params, cluster, self.networks, xla=config.xla)
+        self._inference = Inference(model_fn, params, cluster, self.state, xla=config.xla)
         self._is_initial, self._is_warm = True, False
 
     def initialize(self) -> None:

@@ -82,6 +82,22 @@ def without_autotuner(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset.with_options(options)
 
 
+def as_fed(dataset: tf.data.Dataset, threads: int | None = None) -> tf.data.Dataset:
+    """With the options that the driver reads every input under."""
+    # A pool of its own keeps the input from queueing behind the step on the inter-op threads.
+    options = tf.data.Options()
+    options.threading.private_threadpool_size = (
+        dataset.options().threading.private_threadpool_size or threads or os.cpu_count()
+    )
+    return without_autotuner(dataset).with_options(options)
+
+
+def require_dataset(dataset: object) -> tf.data.Dataset:
+    if not isinstance(dataset, tf.data.Dataset):
+        raise InputError(f"an input_fn must return a tf.data.Dataset; got {dataset!r:.60}")
+    return dataset
+
+
 class Feed:
     def __init__(self, cluster: Cluster, config: RunConfig, params: Any) -> None:
         self._cluster = cluster
@@ -121,9 +137,8 @@ class Feed:
             dataset = input_fn(**wanted(input_fn, context=context, mode=mode, params=self._params))
         finally:
             _hidden_seed.reset(token)
-        if not isinstance(dataset, tf.data.Dataset):
-            raise InputError(f"an input_fn must return a tf.data.Dataset; got {dataset!r:.60}")
-        if any(spec.shape.rank == 0 for spec in tf.nest.flatten(dataset.element_spec)):
+        specs = tf.nest.flatten(require_dataset(dataset).element_spec)
+        if any(spec.shape.rank == 0 for spec in specs):
             raise InputError("an input_fn must return batches; call .batch() on its dataset")
         if takes_context(input_fn):
             index, size = 0, 1
@@ -133,15 +148,8 @@ class Feed:
             mine=slice(index * cluster.local_replicas, (index + 1) * cluster.local_replicas),
             multiple=self._config.gradient_accumulation_steps if mode == ModeKeys.TRAIN else 1,
         )
-        # A pool of its own keeps the input from queueing behind the step on the inter-op threads.
-        options = tf.data.Options()
-        options.threading.private_threadpool_size = (
-            dataset.options().threading.private_threadpool_size
-            or self._config.datasets_num_private_threads
-            or os.cpu_count()
-        )
-        stacked = dataset.map(lambda *element: split(element))
-        stacked = without_autotuner(stacked).with_options(options)
+        threads = self._config.datasets_num_private_threads
+        stacked = as_fed(dataset.map(lambda *element: split(element)), threads)
         self.features_spec = tf.nest.map_structure(
             lambda spec: tf.TensorSpec([None, *spec.shape[2:]], spec.dtype),
             stacked.element_spec.features,

@@ -1,14 +1,17 @@
 """How other code watches a run. Logging and profiling are hooks, not branches in the loop."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
 from official.utils.errors import InputError
-from official.utils.training.contract import Networks
+from official.utils.training.cluster import Cluster
+from official.utils.training.contract import ModeKeys, Networks
+from official.utils.training.probe import StepView
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class RunInfo:
     start_step: int
     networks: Networks
     replicas: int
+    cluster: Cluster | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,21 @@ class Hook:
         """After the last step, if there was one, however training ended."""
 
 
+class Watcher(Hook):
+    """A hook that wraps single steps, as tensor capture and the profiler do."""
+
+    on_every_worker = False
+
+    def next_watched(self, step: int) -> int | None:
+        """The first global step, from `step` on, at which a step to be watched begins."""
+        return None
+
+    @contextmanager
+    def watch(self, view: StepView) -> Iterator[None]:
+        """Around each of those steps, and around every batch of evaluation and prediction."""
+        yield
+
+
 class Hooks:
     def __init__(self, hooks: Iterable[Any]) -> None:
         self._hooks = list(hooks)
@@ -95,6 +114,10 @@ class Hooks:
             if getattr(type(hook), "after_step", None) is not Hook.after_step
             and hasattr(hook, "after_step")
         ]
+        self._watchers = [hook for hook in self._hooks if isinstance(hook, Watcher)]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._hooks)
 
     @property
     def periods(self) -> list[int]:
@@ -104,6 +127,18 @@ class Hooks:
         for hook, period in self._stepping:
             if not period or report.step % period == 0:
                 hook.after_step(report)
+
+    def next_watched(self, step: int) -> int | None:
+        upcoming = (hook.next_watched(step) for hook in self._watchers)
+        return min((each for each in upcoming if each is not None), default=None)
+
+    @contextmanager
+    def watch(self, view: StepView) -> Iterator[None]:
+        with ExitStack() as stack:
+            for hook in self._watchers:
+                if view.mode != ModeKeys.TRAIN or hook.next_watched(view.step) == view.step:
+                    stack.enter_context(hook.watch(view))
+            yield
 
     def notify(self, event: str, argument: Any) -> None:
         for hook in self._hooks:

@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from official.utils.errors import Preempted
+from official.utils.errors import Preempted, RuleFired
+from official.utils.training.clock import Clock
 from official.utils.training.cluster import Cluster
 from official.utils.training.hooks import Hooks, Pace, StepReport
 from official.utils.training.run_config import RunConfig
 from official.utils.training.saver import Saver
 from official.utils.training.state import TrainState
-from official.utils.training.train_step import TrainStep
+from official.utils.training.train_step import StepValues, TrainStep
 
 SECONDS_BETWEEN_POLLS = 1.0
 STEPS_BETWEEN_CLUSTER_POLLS = 10
@@ -31,7 +32,9 @@ class TrainLoop:
         cluster: Cluster,
         config: RunConfig,
         stop_request: threading.Event,
+        clock: Clock,
     ) -> None:
+        self._clock = clock
         self.saver = saver
         self.hooks = hooks
         self.stop_request = stop_request
@@ -53,13 +56,20 @@ class TrainLoop:
 
         The next call then starts the input afresh.
         """
-        self._iterator = self._iterator or self._open_input(self.step)
+        started = time.monotonic()
+        with self._clock.on(self._phase("input")):
+            self._iterator = self._iterator or self._open_input(self.step)
         self._since = self._now() if self.last_report else None
         try:
             while self._iterator and (target is None or self.step < target):
-                self._advance(target)
+                with self._clock.on(self._phase("compute")):
+                    self._advance(target)
             self.saver.save()
+        except RuleFired:
+            self.saver.save()
+            raise
         finally:
+            self._clock.training_seconds += time.monotonic() - started
             self._pace, self._since = self.pace(), None
         return self._iterator is not None
 
@@ -69,9 +79,18 @@ class TrainLoop:
     def _now(self) -> Pace:
         return Pace(int(self._state.examples.numpy()), time.monotonic())
 
+    def _phase(self, steady: str) -> str:
+        return steady if self.last_report else "startup"
+
     def _advance(self, target: int | None) -> None:
-        count = self._steps_to_next_event(target)
-        done, values = self._train_step.run(self._iterator, count)
+        watched = self.hooks.next_watched(self.step)
+        if watched == self.step:
+            count, (done, values) = 1, self._watched_step()
+        else:
+            count = self._steps_to_next_event(target, watched)
+            done, values = self._train_step.run(self._iterator, count)
+        if self.last_report:
+            self._clock.move(self._train_step.waited, "compute", "input")
         if done < count:
             self._iterator = None
         if not done:
@@ -87,12 +106,24 @@ class TrainLoop:
         if stop:
             raise Preempted(self.step)
 
-    def _steps_to_next_event(self, target: int | None) -> int:
+    def _watched_step(self) -> tuple[int, StepValues]:
+        batch = self._train_step.next_batch(self._iterator)
+        if batch is None:
+            return 0, {}
+        view = self._train_step.view(batch, self.step)
+        with self._clock.on("watching"), self.hooks.watch(view):
+            with self._clock.on(self._phase("compute")):
+                values = self._train_step.run_on(batch)
+            view.values = lambda: values
+        return 1, values
+
+    def _steps_to_next_event(self, *stops: int | None) -> int:
         periods = [*self.hooks.periods, self._config.save_checkpoints_steps]
         periods += [self._cluster_period] if self._cluster.size > 1 else []
         distances = [period - self.step % period for period in periods if period]
-        distances += [] if target is None else [target - self.step]
-        return min(self._config.iterations_per_loop, *distances, 2**30)
+        distances += [stop - self.step for stop in stops if stop is not None]
+        limit = self._config.iterations_per_loop
+        return min(limit if self.last_report else 1, *distances, 2**30)
 
     def _poll(self) -> list[bool]:
         """Whether to stop, and whether to save. Waits for the device only now and then.

@@ -1,12 +1,16 @@
 """A recipe as a program: from a command line to the driver."""
 
+import importlib
 import inspect
+import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
 from absl import flags
 
+from official.utils.errors import InputError
 from official.utils.flags import command_line, program
 from official.utils.flags.settings import Scope
 from official.utils.training import driver
@@ -60,3 +64,18 @@ class Recipe(Generic[S]):
         if any(given.get(name) for name in of_data):  # then none of the old data's hold
             return {name: value for name, value in stored.items() if name not in of_data}
         return stored | {name: free[name] for name in settings.data_paths if free.get(name)}
+
+
+def load_recipe(module: str) -> Recipe[Any]:
+    """That of a module, by its name or as a .py file."""
+    name = module
+    if module.endswith(".py"):
+        folder, name = os.path.split(os.path.abspath(module.removesuffix(".py")))
+        sys.path.insert(0, folder)
+    try:
+        recipe = getattr(importlib.import_module(name), "recipe", None)
+    except ImportError as error:
+        raise InputError(f"{module} cannot be imported: {error}") from None
+    if not isinstance(recipe, Recipe):
+        raise InputError(f"{module} has no `recipe = Recipe(settings, plan)`")
+    return recipe

@@ -1,21 +1,31 @@
 """Saves the training state, in the background if asked to."""
 
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 
 from official.utils.errors import Diverged
 from official.utils.training.checkpoints import Checkpoints
+from official.utils.training.clock import Clock
 from official.utils.training.run_config import RunConfig
 from official.utils.training.state import TrainState
 
 
 class Saver:
     def __init__(
-        self, state: TrainState, checkpoints: Checkpoints, config: RunConfig, *, writes: bool
+        self,
+        state: TrainState,
+        checkpoints: Checkpoints,
+        config: RunConfig,
+        *,
+        writes: bool,
+        clock: Clock | None = None,
     ) -> None:
         """Every worker checks what is to be saved, so that all stop together; one `writes`."""
+        self._clock = clock or Clock()
         self._state = state
         self._checkpoints = checkpoints
         self._config = config
@@ -37,7 +47,11 @@ class Saver:
         if step == self._saved_step:
             return
         self.wait()
-        start = time.monotonic()
+        with self._timed():
+            self._write(step)
+        self._saved_step, self._saved_at = step, time.monotonic()
+
+    def _write(self, step: int) -> None:
         values = self._state.snapshot()
         for name, value in values.items():
             if value.dtype.kind == "f" and not np.isfinite(value).all():
@@ -48,14 +62,19 @@ class Saver:
             pool.shutdown(wait=False)
         elif self._writes:
             self._checkpoints.save(step, values)
-        self._saved_step, self._saved_at = step, time.monotonic()
-        self.seconds += self._saved_at - start
 
     def wait(self) -> None:
         """Returns once the last save is on disk, or raises its error."""
-        start, pending, self._pending = time.monotonic(), self._pending, None
+        pending, self._pending = self._pending, None
         if pending:
-            pending.result()
+            with self._timed():
+                pending.result()
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        start = time.monotonic()
+        with self._clock.on("checkpoints"):
+            yield
         self.seconds += time.monotonic() - start
 
     def raise_if_diverged(self) -> None:

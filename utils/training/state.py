@@ -62,14 +62,16 @@ class TrainState:
             self.global_step, self.examples, self.diverged_at = (
                 tf.Variable(0, dtype=tf.int64, trainable=False) for _ in range(3)
             )
-        self._saved = {"global_step": self.global_step}
-        self._saved |= {f"networks/{name}": each.value for name, each in self.weights.items()}
-        self._saved |= {f"averages/{name}": each for name, each in self.averages.items()}
+        self.slots: dict[str, tf.Variable] = {}
         for index, update in enumerate(self.updates):
             # A constant rate is a variable too, but it is for params to decide.
             slots = [each for each in update.optimizer.variables if each.name != "learning_rate"]
             for name, slot in zip(_stable_names(each.name for each in slots), slots, strict=True):
-                self._saved[f"optimizers/{index}/{name}"] = slot.value
+                self.slots[f"{index}/{name}"] = slot.value
+        self._saved = {"global_step": self.global_step}
+        self._saved |= {f"networks/{name}": each.value for name, each in self.weights.items()}
+        self._saved |= {f"averages/{name}": each for name, each in self.averages.items()}
+        self._saved |= {f"optimizers/{name}": each for name, each in self.slots.items()}
 
     @property
     def step(self) -> int:
@@ -154,6 +156,22 @@ def named_weights(networks: Networks) -> dict[str, keras.Variable]:
     }
 
 
+def named_layers(networks: Networks) -> dict[str, keras.Layer]:
+    """By "network/layer/inner". Unnamed layers are numbered in order: dense, dense_2 and so on."""
+    found: dict[int, tuple[str, keras.Layer]] = {}
+
+    def add(prefix: str, layers: list[keras.Layer]) -> None:
+        layers = [each for each in layers if not isinstance(each, keras.layers.InputLayer)]
+        for name, layer in zip(_stable_names(each.name for each in layers), layers, strict=True):
+            path = f"{prefix}/{name.replace('#', '_')}"
+            found.setdefault(id(layer), (path, layer))
+            add(path, _children(layer))
+
+    for name, network in networks.items():
+        add(name, _children(network) or [network])
+    return dict(found.values())
+
+
 def inference_weights(values: Values) -> Values:
     """A snapshot's weights, or their averages where it has them, named as by `named_weights`."""
     return {
@@ -167,6 +185,10 @@ def inference_weights(values: Values) -> Values:
 def layers_of(network: keras.Layer) -> list[keras.Layer]:
     """The network and every layer in it. Keras has no public way to reach into custom layers."""
     return list(network._flatten_layers())
+
+
+def _children(layer: keras.Layer) -> list[keras.Layer]:
+    return list(layer._flatten_layers(include_self=False, recursive=False))
 
 
 def own_weights(layer: keras.Layer) -> list[keras.Variable]:

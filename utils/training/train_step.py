@@ -1,9 +1,10 @@
 """One compiled training step: gradients, their sum over replicas, and the updates."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import keras
@@ -14,6 +15,7 @@ from official.utils.training.cluster import Cluster
 from official.utils.training.contract import EstimatorSpec, ModeKeys
 from official.utils.training.feed import Batch
 from official.utils.training.model_fn import ModelFn
+from official.utils.training.probe import Probed, Seen, StepView, Wish, seen_in
 from official.utils.training.run_config import RunConfig
 from official.utils.training.state import TrainState, Update
 from official.utils.training.totals import Totals, loss_weights, share_of_loss, totals_of
@@ -37,47 +39,82 @@ class TrainStep:
         self._model_fn = model_fn
         self._params = params
         self._config = config
+        self._cluster = cluster
         self._strategy = cluster.strategy
         self._state = state
-        self._one = tf.function(
-            lambda batch: self.step(cluster.unstack(batch) if cluster.on_cpu else batch),
-            autograph=False,
-        )
+        self._one = tf.function(lambda batch: self.step(self._placed(batch)), autograph=False)
+        self._prober = cache(lambda wish: tf.function(partial(self._probe, wish), autograph=False))
         self._many = tf.function(self._loop, autograph=False)
         self._spec: Any = None
         self._traced: Any = None
+        self.waited = 0.0
+        """The seconds that the last call spent waiting for its input."""
 
     def run(self, iterator: Any, count: int) -> tuple[int, StepValues]:
         """Takes `count` steps, or fewer if the input ends. Returns how many, and the last values.
 
         A single step does not wait for the device.
         """
+        if self._config.iterations_per_loop == 1:
+            batch = self.next_batch(iterator)
+            return (0, {}) if batch is None else (1, self.run_on(batch))
+        self._trace_for(iterator)
+        done, values, waited = self._many(iterator, tf.constant(count))
+        self.waited = float(waited)
+        return int(done), values
+
+    def next_batch(self, iterator: Any) -> Batch | None:
+        self._trace_for(iterator)
+        start = time.monotonic()
+        batch = next(iterator, None)
+        self.waited = time.monotonic() - start
+        return batch
+
+    def run_on(self, batch: Batch) -> StepValues:
+        return self._traced(batch)
+
+    def view(self, batch: Batch, step: int) -> StepView:
+        """Of the step that is about to run on `batch`."""
+
+        def probe(wish: Wish) -> Probed:
+            return self._prober(wish).get_concrete_function(self._spec)(batch)
+
+        def batches() -> tuple[Batch, ...]:
+            return self._strategy.experimental_local_results(self._placed(batch))
+
+        return StepView(ModeKeys.TRAIN, step, self._state, self._cluster, batches, probe)
+
+    def _trace_for(self, iterator: Any) -> None:
         if iterator.element_spec is not self._spec:
             self._spec = iterator.element_spec
             self._traced = self._one.get_concrete_function(self._spec)
-        if self._config.iterations_per_loop > 1:
-            done, values = self._many(iterator, tf.constant(count))
-            return int(done), values
-        batch = next(iterator, None)
-        return (0, {}) if batch is None else (1, self._traced(batch))
 
-    def _loop(self, iterator: Any, count: tf.Tensor) -> tuple[tf.Tensor, StepValues]:
-        def body(done: tf.Tensor, _: tf.Tensor, values: StepValues) -> Any:
-            batch = iterator.get_next_as_optional()
-            return tf.cond(
-                batch.has_value(),
-                lambda: (done + 1, True, self._traced(batch.get_value())),
-                lambda: (done, False, values),
-            )
+    def _placed(self, batch: Batch) -> Any:
+        return self._cluster.unstack(batch) if self._cluster.on_cpu else batch
+
+    def _loop(self, iterator: Any, count: tf.Tensor) -> tuple[tf.Tensor, StepValues, tf.Tensor]:
+        def body(done: tf.Tensor, _: tf.Tensor, values: StepValues, waited: tf.Tensor) -> Any:
+            with tf.control_dependencies([done]):
+                start = tf.timestamp()
+            with tf.control_dependencies([start]):
+                batch = iterator.get_next_as_optional()
+            with tf.control_dependencies([more := batch.has_value()]):
+                waited += tf.timestamp() - start
+            with tf.control_dependencies([waited]):
+                return tf.cond(
+                    more,
+                    lambda: (done + 1, True, self._traced(batch.get_value()), waited),
+                    lambda: (done, False, values, waited),
+                )
 
         zeros = {name: tf.zeros([]) for name in self._traced.structured_outputs}
-        done, _, values = tf.while_loop(
-            lambda done, more, _: more & (done < count),
+        done, _, values, waited = tf.while_loop(
+            lambda done, more, *_: more & (done < count),
             body,
-            (0, True, zeros),
+            (0, True, zeros, tf.zeros([], tf.float64)),
             parallel_iterations=1,
         )
-        return done, values
+        return done, values, waited
 
     def step(self, batch: Batch) -> StepValues:
         periods = sorted({update.every for update in self._state.updates} - {1})
@@ -96,17 +133,46 @@ class TrainStep:
 
     def _step_of(self, updates: list[Update], batch: Batch) -> StepValues:
         strategy, state = self._strategy, self._state
-        strategy.run(self._reseed)
+        moving = {id(each) for each in state.statistics_of(updates)}
+        with self._unchanged([each for each in state.statistics if id(each) not in moving]):
+            gradients, totals = self._passes(updates, batch)
+        values = strategy.run(partial(self._apply, updates), (gradients, totals))
+        return strategy.experimental_local_results(values)[0]
+
+    def _passes(self, updates: list[Update], batch: Batch) -> tuple[Gradients, Totals]:
+        """Forward and backward, on each replica."""
+        self._strategy.run(self._reseed)
         examples, weights = self._denominators(batch)
         # XLA gets only this: it can neither reduce across devices nor update their variables.
         gradients_fn: Callable[..., Any] = partial(self._gradients, updates)
         if self._config.xla:
             gradients_fn = tf.function(gradients_fn, jit_compile=True, autograph=False)
-        moving = {id(each) for each in state.statistics_of(updates)}
-        with self._unchanged([each for each in state.statistics if id(each) not in moving]):
-            gradients, totals = self._sum_over_parts(gradients_fn, batch, examples, weights)
-        values = strategy.run(partial(self._apply, updates), (gradients, totals))
-        return strategy.experimental_local_results(values)[0]
+        return self._sum_over_parts(gradients_fn, batch, examples, weights)
+
+    def _probe(self, wish: Wish, batch: Batch) -> Probed:
+        strategy, state = self._strategy, self._state
+        batch, variables = self._placed(batch), [*state.weights.values(), *state.seeds]
+        names = {id(variable): name for name, variable in state.weights.items()}
+
+        def forward(own: Batch) -> Seen:
+            self._reseed()
+            return seen_in(lambda: self._forward(own), state.networks, wish.layers)[1]
+
+        def unscaled(gradients: Gradients) -> dict[str, tf.Tensor]:
+            return {
+                names[id(variable)]: gradient / update.optimizer.scale_loss(tf.ones([]))
+                for update, own in zip(state.updates, _sum_over_replicas(gradients), strict=True)
+                for variable, gradient in zip(update.variables, own, strict=True)
+            }
+
+        gradients = {}
+        if wish.gradients:
+            with self._unchanged(variables):
+                summed = strategy.run(unscaled, (self._passes(state.updates, batch)[0],))
+            gradients = strategy.experimental_local_results(summed)[0]
+        with self._unchanged(variables):
+            seen = strategy.run(lambda own: forward(own), (batch,))
+        return Probed(list(strategy.experimental_local_results(seen)), gradients)
 
     @contextmanager
     def _unchanged(self, variables: list[keras.Variable]) -> Iterator[None]:

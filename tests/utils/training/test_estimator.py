@@ -137,7 +137,7 @@ def test_a_call_of_many_steps_ends_wherever_something_is_due(tmp_path):
     many = toy.estimator(tmp_path / "many", iterations_per_loop=4, save_checkpoints_steps=7)
     many.train(toy.train_input, hooks, steps=15)
     assert hooks[0].events == [("begin", 0), 5, 10, 15, ("end", 15)]
-    assert hooks[1].ends == (4, 5, 7, 10, 14, 15)
+    assert hooks[1].ends == (1, 5, 7, 10, 14, 15)  # the first step, which traces, goes alone
     assert saved_steps(many.model_dir) == [7, 14, 15]
     single = toy.estimator(tmp_path / "single").train(toy.train_input, steps=15)
     np.testing.assert_allclose(toy.weights(many), toy.weights(single), atol=1e-6)

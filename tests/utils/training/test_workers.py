@@ -7,6 +7,7 @@ import socket
 import numpy as np
 import pytest
 
+from official.utils.debug import create_trial, modes
 from official.utils.training import checkpoints
 from tests import toy
 from tests.helpers import finish, python
@@ -40,7 +41,8 @@ def start(folder, *, slurm=False):
         task = {"type": "worker", "index": index}
         return {"TF_CONFIG": json.dumps({"cluster": {"worker": workers}, "task": task})}
 
-    flags = [f"--{name}={value}" for name, value in (SETTINGS | {"slurm_port": port}).items()]
+    capture = {"debug_dir": folder / "trace", "debug_save_interval": 70, "debug_rules": "all"}
+    flags = [f"--{k}={v}" for k, v in (SETTINGS | capture | {"slurm_port": port}).items()]
     return [python("-m", "tests.toy", "--md", folder, *flags, env=environment(i)) for i in range(2)]
 
 
@@ -76,6 +78,14 @@ def test_only_the_chief_speaks_and_writes(unbroken):
     assert (folder / "metric.log").read_text().count('"accuracy"') == 3
 
 
+def test_captured_gradients_are_those_of_all_workers(unbroken, tmp_path):
+    toy.run(tmp_path, **SETTINGS, mts=1, debug_dir=tmp_path / "trace", debug_collections="all")
+    name = "gradients/net/sequential/dense/kernel"
+    alone, together = (create_trial(each / "trace") for each in (tmp_path, unbroken[0]))
+    assert together.steps(modes.TRAIN) == [0, 70, 140]
+    np.testing.assert_allclose(*(t.tensor(name).value(0) for t in (alone, together)), atol=1e-6)
+
+
 def test_a_signal_and_then_a_kill_end_in_the_unbroken_weights(unbroken, tmp_path):
     chief, other = start(tmp_path)
     wait_for_step(chief, 10)
@@ -95,3 +105,6 @@ def test_a_signal_and_then_a_kill_end_in_the_unbroken_weights(unbroken, tmp_path
     assert "Resuming" in outputs[0][0]
     for key in ("weights_sha256", "evaluations", "replicas"):
         assert result_of(tmp_path)[key] == result_of(unbroken[0])[key]
+    traces = (create_trial(each / "trace") for each in (tmp_path, unbroken[0]))
+    resumed, whole = (each.tensor("losses/loss").values(modes.TRAIN) for each in traces)
+    assert resumed == whole

@@ -1,0 +1,35 @@
+"""Applies rules to the tensors that a run saved, and exits with 1 if one fires."""
+
+import argparse
+from collections.abc import Sequence
+
+from official.utils.debug import rules
+from official.utils.debug.config import modes
+from official.utils.debug.inspector import Inspector
+from official.utils.debug.trial import create_trial
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(prog="python -m official inspect", description=__doc__)
+    parser.add_argument("debug_dir", help="a run's --debug_dir, or a hook's out_dir")
+    parser.add_argument("--rules", default="all", help=f"some of {', '.join(rules.RULES)}")
+    options = parser.parse_args(arguments)
+    chosen = rules.resolve(options.rules.replace(",", " ").split() or ["all"])
+    trial = create_trial(options.debug_dir)
+    print(
+        f"{trial.path}: {len(trial.tensor_names())} tensors, {len(trial.steps(modes.TRAIN))} "
+        f"training steps, {len(trial.evaluations())} evaluations"
+    )
+    inspector = Inspector(trial, chosen)
+    findings = {rules.name_of(each.rule): each for each in inspector.new_findings()}
+    for name in dict.fromkeys(map(rules.name_of, chosen)):
+        if name in findings:
+            print(f"FAIL  {findings[name]}")
+        elif name in inspector.unchecked:
+            print(f"skip  {name}: {inspector.unchecked[name]}")
+        else:
+            print(f"pass  {name}")
+    if inspector.unchecked:
+        print("To save more, run with --debug_collections all --debug_save_interval N.")
+    if findings:
+        raise SystemExit(1)

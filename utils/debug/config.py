@@ -1,0 +1,151 @@
+"""What to save, when, and whether whole or reduced."""
+
+import enum
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from official.utils.errors import InputError
+from official.utils.flags.settings import suggestion
+
+
+class modes(enum.StrEnum):
+    TRAIN = "train"
+    EVAL = "eval"
+    PREDICT = "infer"
+    GLOBAL = "global"
+    """Counts the steps of the other three together."""
+
+
+class CollectionKeys(enum.StrEnum):
+    """A tensor's name begins with its collection's."""
+
+    LOSSES = "losses"
+    METRICS = "metrics"
+    WEIGHTS = "weights"
+    BIASES = "biases"
+    GRADIENTS = "gradients"
+    OPTIMIZER_VARIABLES = "optimizer_variables"
+    INPUTS = "inputs"
+    OUTPUTS = "outputs"
+    LAYERS = "layers"
+    DEFAULT = "default"
+    """What `include_regex` matches, and what `save_tensor` is given."""
+    ALL = "all"
+
+
+@dataclass(frozen=True)
+class SaveConfig:
+    """Saves `save_steps`, and the multiples of `save_interval` from `start_step` to `end_step`.
+
+    The end is left out. Each mode counts its own steps, from 0, and may have a config of its own.
+    Unset, the interval is 500, or none if there are `save_steps`.
+    """
+
+    mode_save_configs: Mapping[modes, "SaveConfig"] | None = None
+    save_interval: int | None = None
+    start_step: int = 0
+    end_step: int | None = None
+    save_steps: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.mode_save_configs or {}, Mapping):
+            raise InputError("give SaveConfig's numbers by name, as in save_interval=100")
+        least = [("save_interval", self.save_interval, 1), ("start_step", self.start_step, 0)]
+        least += [("end_step", self.end_step, 1)]
+        least += [("save_steps", step, 0) for step in self.save_steps or ()]
+        for name, value, lowest in least:
+            if value is not None and not (isinstance(value, int | np.integer) and value >= lowest):
+                raise InputError(f"{name} must be a whole number from {lowest} up; got {value!r}")
+
+    def next_step(self, mode: modes, step: int) -> int | None:
+        """The first step to be saved, from `step` on."""
+        if own := (self.mode_save_configs or {}).get(mode):
+            return own.next_step(mode, step)
+        steps = [each for each in self.save_steps or () if each >= step]
+        if interval := self.save_interval or (None if self.save_steps else 500):
+            multiple = -(-max(step, self.start_step or 0) // interval) * interval
+            steps += [multiple] if self.end_step is None or multiple < self.end_step else []
+        return min(steps, default=None)
+
+
+REDUCTIONS: dict[str, Callable[[np.ndarray], Any]] = {
+    "min": np.min,
+    "max": np.max,
+    "mean": np.mean,
+    "std": np.std,
+    "variance": np.var,
+    "sum": np.sum,
+    "prod": np.prod,
+    "l1": lambda values: np.sum(np.abs(values)),
+    "l2": np.linalg.norm,
+}
+
+
+def reduce(values: np.ndarray, name: str) -> np.ndarray:
+    """`name` is a key of REDUCTIONS, with or without "abs_" before it."""
+    plain, wide = require_reduction(name), values.astype(np.float64)
+    with np.errstate(all="ignore"):
+        return np.asarray(REDUCTIONS[plain](wide if plain == name else np.abs(wide)))
+
+
+def require_reduction(name: str) -> str:
+    if (plain := name.removeprefix("abs_")) not in REDUCTIONS:
+        raise InputError(f"unknown reduction {name!r}; known: {', '.join(REDUCTIONS)}")
+    return plain
+
+
+@dataclass(frozen=True)
+class ReductionConfig:
+    """Saves these figures of a tensor in its place. Scalars are always saved as they are."""
+
+    reductions: Sequence[str] = ()
+    abs_reductions: Sequence[str] = ()
+    norms: Sequence[str] = ()
+    abs_norms: Sequence[str] = ()
+    save_raw_tensor: bool = False
+
+    def __post_init__(self) -> None:
+        for name in self.names:
+            require_reduction(name)
+
+    @property
+    def names(self) -> list[str]:
+        absolute = [*(self.abs_reductions or ()), *(self.abs_norms or ())]
+        return [*(self.reductions or ()), *(self.norms or ()), *(f"abs_{n}" for n in absolute)]
+
+
+@dataclass
+class Collection:
+    """Tensors that are saved alike. Unset configs are the hook's."""
+
+    name: str
+    save_config: SaveConfig | None = None
+    reduction_config: ReductionConfig | None = None
+    patterns: list[re.Pattern[str]] = field(default_factory=list)
+
+    def include(self, regex: str | Iterable[str]) -> None:
+        """Adds the tensors in whose names a pattern is found."""
+        self.patterns += compiled(regex)
+
+    def holds(self, tensor: str) -> bool:
+        if self.name in (CollectionKeys.ALL, tensor.partition("/")[0]):
+            return True
+        return any(pattern.search(tensor) for pattern in self.patterns)
+
+
+def compiled(regex: str | Iterable[str]) -> list[re.Pattern[str]]:
+    try:
+        return [re.compile(each) for each in ([regex] if isinstance(regex, str) else regex)]
+    except re.error as error:
+        raise InputError(f"{error.pattern!r} is no regular expression: {error}") from None
+
+
+def unknown_collection(name: str) -> InputError:
+    known = list(map(str, CollectionKeys))
+    return InputError(
+        f"unknown collection {name!r}{suggestion(name, known) or '; known: ' + ', '.join(known)}"
+    )

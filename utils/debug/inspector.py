@@ -1,0 +1,55 @@
+"""Applies rules to a trace's steps in order. Each rule speaks once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from official.utils.debug.config import modes
+from official.utils.debug.rules import Fault, Rule, name_of
+from official.utils.debug.trial import Trial, Unavailable
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: Rule
+    faults: Sequence[Fault]
+
+    def __str__(self) -> str:
+        first, others = self.faults[0], len(self.faults) - 1
+        more = f" ({others} more {'tensor does' if others == 1 else 'tensors do'} likewise)"
+        return (
+            f"{name_of(self.rule)} at step {first.step}: {first.tensor} {first.symptom}"
+            f"{more if others else ''}. Likely cause: {self.rule.cause}."
+        )
+
+
+class Inspector:
+    def __init__(self, trial: Trial, rules: Sequence[Rule], *, from_start: bool = True) -> None:
+        """Without `from_start`, it begins at the newest step."""
+        self._trial = trial
+        trial.live = False
+        self._silent = list(rules)
+        self._next = 0 if from_start else max(0, len(trial.steps(modes.TRAIN)) - 1)
+        self.unchecked = {name_of(rule): "no training step was saved" for rule in rules}
+        """The rules that have not been able to judge any step, and why."""
+
+    def new_findings(self) -> Iterator[Finding]:
+        self._trial.refresh()
+        steps = self._trial.steps(modes.TRAIN)
+        # With no new step, there may still be a new evaluation.
+        for index in range(max(0, min(self._next, len(steps) - 1)), len(steps)):
+            for rule in list(self._silent):
+                if faults := self._check(rule, steps[: index + 1]):
+                    self._silent.remove(rule)
+                    yield Finding(rule, faults)
+        self._next = len(steps)
+
+    def _check(self, rule: Rule, steps: Sequence[int]) -> list[Fault]:
+        name = name_of(rule)
+        try:
+            faults = list(rule.check(self._trial, steps))
+        except Unavailable as reason:
+            if name in self.unchecked:
+                self.unchecked[name] = str(reason)
+            return []
+        self.unchecked.pop(name, None)
+        return faults

@@ -1,0 +1,116 @@
+"""A trace's files, which docs/debugging.md describes. Each appears whole or not at all."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from official.utils import files
+from official.utils.debug.config import modes
+from official.utils.errors import InputError, first_line
+
+FORMAT_VERSION = 1
+RECORD = "trace.json"
+_STEPS = "steps"
+_STEP_FILE = re.compile(r"(\d+)-(train|eval|infer)-(\d+)-worker_(\d+)\.safetensors")
+
+
+@dataclass(frozen=True, order=True)
+class Entry:
+    """One worker's file of one step."""
+
+    global_step: int
+    mode: modes
+    mode_step: int
+    worker: int
+
+    @property
+    def name(self) -> str:
+        stem = f"{self.global_step:09d}-{self.mode}-{self.mode_step}-worker_{self.worker}"
+        return f"{stem}.safetensors"
+
+    def step_in(self, mode: modes) -> int | None:
+        if mode == modes.GLOBAL:
+            return self.global_step
+        return self.mode_step if mode == self.mode else None
+
+
+class Store:
+    def __init__(self, path: files.PathLike) -> None:
+        self.path = os.path.expanduser(path)
+        if "://" in self.path:
+            raise InputError(f"{self.path}: tensors are saved to a local folder only")
+
+    def record(self) -> dict[str, Any] | None:
+        path = files.join(self.path, RECORD)
+        if not files.exists(path):
+            return None
+        record = files.read_json(path)
+        if not (
+            isinstance(record, dict)
+            and isinstance(record.get("format_version"), int)
+            and isinstance(record.get("evaluations"), list)
+        ):
+            raise InputError(f"{path} was not written by tensor capture; use another folder")
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format {record['format_version']}, and this release reads up to "
+                f"{FORMAT_VERSION}; upgrade reference-zoo"
+            )
+        return record
+
+    def update_record(self, **changes: Any) -> None:
+        record = self.record() or {"format_version": FORMAT_VERSION, "evaluations": []}
+        content = files.to_json(record | changes, indent=2)
+        files.write_with_folders(files.join(self.path, RECORD), content)
+
+    def entries(self) -> list[Entry]:
+        matches = map(_STEP_FILE.fullmatch, files.list_dir(files.join(self.path, _STEPS)))
+        return sorted(Entry(int(m[1]), modes(m[2]), int(m[3]), int(m[4])) for m in matches if m)
+
+    def write(self, entry: Entry, arrays: Mapping[str, np.ndarray], about: Any) -> None:
+        """safetensors has no text, so an array of strings is stored as the bytes of its JSON."""
+        numbers = {k: np.asarray(v, order="C") for k, v in arrays.items() if v.dtype != object}
+        texts = {
+            name: np.vectorize(_to_text, otypes=[object])(array).tolist()
+            for name, array in arrays.items()
+            if name not in numbers
+        }
+        numbers |= {
+            name: np.frombuffer(json.dumps(v).encode(), np.uint8) for name, v in texts.items()
+        }
+        metadata = {"about": json.dumps(about | {"texts": list(texts)})}
+        files.write_with_folders(self._file(entry), safetensors.numpy.save(numbers, metadata))
+
+    def about(self, entry: Entry) -> dict[str, Any]:
+        with self._open(entry) as file:
+            return dict(json.loads(file.metadata()["about"]))
+
+    def read(self, entry: Entry, key: str, *, is_text: bool = False) -> np.ndarray:
+        """Loads this tensor alone."""
+        with self._open(entry) as file:
+            array = file.get_tensor(key)
+        return np.array(json.loads(array.tobytes()), object) if is_text else np.asarray(array)
+
+    def remove(self, entry: Entry) -> None:
+        with files.writing(self._file(entry)):
+            files.remove(self._file(entry))
+
+    def _file(self, entry: Entry) -> str:
+        return files.join(self.path, _STEPS, entry.name)
+
+    def _open(self, entry: Entry) -> Any:
+        try:
+            return safetensors.safe_open(self._file(entry), "numpy")
+        except (OSError, safetensors.SafetensorError) as error:
+            raise InputError(f"{self._file(entry)}: cannot be read: {first_line(error)}") from None
+
+
+def _to_text(content: bytes) -> str:
+    return content.decode(errors="surrogateescape")

@@ -1,0 +1,167 @@
+"""Reads a trace: while the run goes on, after it, or after a kill."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from official.utils import files
+from official.utils.debug import config
+from official.utils.debug.config import modes as Mode
+from official.utils.debug.store import RECORD, Entry, Store
+from official.utils.errors import InputError
+
+
+class Unavailable(InputError, LookupError):
+    """The trace does not hold that tensor, or not at that step, or only its reductions."""
+
+
+def create_trial(path: files.PathLike) -> "Trial":
+    return Trial(path)
+
+
+class Trial:
+    """Steps are global ones, unless a mode is given. Tensors are loaded one at a time."""
+
+    def __init__(self, path: files.PathLike) -> None:
+        self._store = Store(path)
+        self.path = self._store.path
+        if self._store.record() is None:
+            raise InputError(f"{self.path} holds no saved tensors: it has no {RECORD}")
+        self._abouts: dict[Entry, dict[str, Any]] = {}
+        self._entries: list[Entry] = []
+        self.live = True
+        """Whether each call looks for new steps. If not, only `refresh` does."""
+        self.refresh()
+
+    def refresh(self) -> None:
+        self._entries = self._store.entries()
+
+    def steps(self, mode: Mode = Mode.GLOBAL) -> list[int]:
+        return sorted({step for step, _ in self._find(mode)})
+
+    def modes(self) -> list[Mode]:
+        return list(dict.fromkeys(entry.mode for _, entry in self._find()))
+
+    def workers(self) -> list[str]:
+        """A worker is a replica."""
+        return [f"worker_{n}" for n in sorted({entry.worker for _, entry in self._find()})]
+
+    def global_step(self, mode: Mode, mode_step: int) -> int:
+        for _, entry in self._find(mode, mode_step):
+            return entry.global_step
+        raise Unavailable(f"{self.path} has no {mode} step {mode_step}")
+
+    def collections(self) -> dict[str, list[str]]:
+        """The names of the tensors that each holds."""
+        found: dict[str, set[str]] = {}
+        for _, entry in self._find():
+            for name, facts in self._about(entry)["tensors"].items():
+                for collection in facts["collections"]:
+                    found.setdefault(collection, set()).add(name)
+        return {collection: sorted(names) for collection, names in sorted(found.items())}
+
+    def tensor_names(
+        self,
+        *,
+        step: int | None = None,
+        mode: Mode = Mode.GLOBAL,
+        regex: str | Iterable[str] | None = None,
+        collection: str | None = None,
+    ) -> list[str]:
+        patterns = config.compiled(regex or "")
+        return sorted(
+            {
+                name
+                for _, entry in self._find(mode, step)
+                for name, facts in self._about(entry)["tensors"].items()
+                if collection in (None, config.CollectionKeys.ALL, *facts["collections"])
+                and any(pattern.search(name) for pattern in patterns)
+            }
+        )
+
+    def tensor(self, name: str) -> "Tensor":
+        if not any(name in self._about(entry)["tensors"] for _, entry in self._find()):
+            raise Unavailable(f"{self.path} has no tensor {name!r}; see tensor_names()")
+        return Tensor(self, name)
+
+    def evaluations(self) -> list[dict[str, Any]]:
+        """Each whole evaluation's results, with the `train_loss` of the step before it."""
+        return list((self._store.record() or {}).get("evaluations", []))
+
+    def _find(
+        self, mode: Mode = Mode.GLOBAL, step: int | None = None
+    ) -> Iterator[tuple[int, Entry]]:
+        if self.live:
+            self.refresh()
+        for entry in self._entries:
+            if (own := entry.step_in(mode)) is not None and step in (None, own):
+                yield own, entry
+
+    def _about(self, entry: Entry) -> dict[str, Any]:
+        if entry not in self._abouts:
+            self._abouts[entry] = self._store.about(entry)
+        return self._abouts[entry]
+
+
+class Tensor:
+    """What all replicas share, such as a weight or a gradient, is the same for any `worker`."""
+
+    def __init__(self, trial: Trial, name: str) -> None:
+        self._trial = trial
+        self.name = name
+
+    def steps(self, mode: Mode = Mode.GLOBAL) -> list[int]:
+        return sorted({step for step, _ in self._holding(mode)})
+
+    def value(
+        self, step_num: int, mode: Mode = Mode.GLOBAL, worker: str | None = None
+    ) -> np.ndarray:
+        entry, facts = self._locate(step_num, mode, worker)
+        if not facts["whole"]:
+            raise Unavailable(f"only {', '.join(facts['reductions'])} of {self.name} were saved")
+        is_text = self.name in self._trial._about(entry)["texts"]
+        return self._trial._store.read(entry, self.name, is_text=is_text)
+
+    def values(self, mode: Mode = Mode.GLOBAL, worker: str | None = None) -> dict[int, np.ndarray]:
+        return {step: self.value(step, mode, worker) for step in self.steps(mode)}
+
+    def shape(
+        self, step_num: int, mode: Mode = Mode.GLOBAL, worker: str | None = None
+    ) -> tuple[int, ...]:
+        return tuple(self.facts(step_num, mode, worker)["shape"])
+
+    def facts(
+        self, step_num: int, mode: Mode = Mode.GLOBAL, worker: str | None = None
+    ) -> dict[str, Any]:
+        return self._locate(step_num, mode, worker)[1]
+
+    def reduction_value(
+        self,
+        step_num: int,
+        reduction_name: str,
+        mode: Mode = Mode.GLOBAL,
+        worker: str | None = None,
+        abs: bool = False,
+    ) -> float:
+        """The saved figure, or else the one that the saved tensor gives."""
+        name = f"abs_{reduction_name}" if abs else reduction_name
+        entry, facts = self._locate(step_num, mode, worker)
+        if name in facts["reductions"]:
+            return float(self._trial._store.read(entry, f"{self.name}:{name}"))
+        return float(config.reduce(self.value(step_num, mode, worker), name))
+
+    def _holding(self, mode: Mode, step: int | None = None) -> Iterator[tuple[int, Entry]]:
+        for own, entry in self._trial._find(mode, step):
+            if self.name in self._trial._about(entry)["tensors"]:
+                yield own, entry
+
+    def _locate(self, step: int, mode: Mode, worker: str | None) -> tuple[Entry, dict[str, Any]]:
+        for _, entry in self._holding(mode, step):
+            facts = self._trial._about(entry)["tensors"][self.name]
+            if worker in (None, f"worker_{entry.worker}") or (
+                facts["shared"] and worker in self._trial.workers()
+            ):
+                return entry, facts
+        whose = f" for {worker}" if worker else ""
+        raise Unavailable(f"{self.name} was not saved{whose} at {mode} step {step}")

@@ -1,0 +1,76 @@
+"""Where a run's time goes."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_log = logging.getLogger(__name__)
+
+PHASES = {
+    "startup": "start-up and tracing",
+    "input": "waiting for input",
+    "compute": "compute",
+    "evaluation": "evaluation",
+    "checkpoints": "checkpoints",
+    "watching": "capture and profiling",
+    "other": "export and the rest",
+}
+INPUT_BOUND_SHARE = 0.25
+_LEAST_SECONDS_TO_JUDGE = 0.5
+
+
+class Clock:
+    """Books each moment to one phase: the innermost that is open, or else the standing one."""
+
+    def __init__(self, started: float | None = None) -> None:
+        """`started` is an earlier `time.monotonic()`, if the run began before this call."""
+        self._booked_to = time.monotonic() if started is None else started
+        self._open = ["startup"]
+        self._seconds: dict[str, float] = defaultdict(float)
+        self.training_seconds = 0.0
+
+    @contextmanager
+    def on(self, phase: str) -> Iterator[None]:
+        self._book()
+        self._open.append(phase)
+        try:
+            yield
+        finally:
+            self._book()
+            self._open.pop()
+            self._open[0] = "other"
+
+    def move(self, seconds: float, source: str, target: str) -> None:
+        """For time that was measured inside another phase."""
+        self._seconds[source] -= seconds
+        self._seconds[target] += seconds
+
+    def report(self) -> dict[str, Any]:
+        """Logs the breakdown so far, and returns it as result.json has it."""
+        self._book()
+        seconds = {phase: self._seconds[phase] for phase in PHASES}
+        total, stepping = sum(seconds.values()), seconds["input"] + seconds["compute"]
+        shown = (f"{PHASES[name]} {each:.1f} s" for name, each in seconds.items() if each)
+        _log.info("Time: %s", ", ".join(shown))
+        _log.info("Train End-to-End: %.2f seconds", self.training_seconds)
+        _log.info("Total End-to-End: %.2f seconds", total)
+        input_bound = seconds["input"] > max(INPUT_BOUND_SHARE * stepping, _LEAST_SECONDS_TO_JUDGE)
+        if input_bound:
+            _log.info(
+                "This run is input-bound: its steps spent %.0f%% of their time waiting for "
+                "batches. official.utils.tuning.optimize_input_fn may help.",
+                100 * seconds["input"] / stepping,
+            )
+        return seconds | {
+            "train_end_to_end": self.training_seconds,
+            "total_end_to_end": total,
+            "input_bound": input_bound,
+        }
+
+    def _book(self) -> None:
+        now = time.monotonic()
+        self._seconds[self._open[-1]] += now - self._booked_to
+        self._booked_to = now

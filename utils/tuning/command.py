@@ -1,0 +1,154 @@
+"""Searches for a recipe's fastest settings on this machine, and writes them for --config_file.
+
+Flags after MODULE are the recipe's own, and a setting that they give is not searched. Each trial
+runs in a fresh process, since TensorFlow's threads can be set only once.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import yaml
+
+from official.utils import files
+from official.utils.errors import InputError, ZooError
+from official.utils.flags import command_line
+from official.utils.flags.run_settings import RunSettings
+from official.utils.training.recipe import load_recipe
+from official.utils.tuning import contest
+
+Changes = Mapping[str, Any]
+_HEADER = "# Written by `python -m official tune`"
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(prog="python -m official tune", description=__doc__)
+    parser.add_argument("--output", default="tuned.yaml", help="default: tuned.yaml")
+    parser.add_argument("--budget", type=float, default=900, help="in seconds; default: 900")
+    parser.add_argument("--trial_seconds", type=float, default=5, help="timed; default: 5")
+    parser.add_argument("module", help="a module with a `recipe`, by name or as a .py file")
+    parser.add_argument("flags", nargs=argparse.REMAINDER)
+    options = parser.parse_args(arguments)
+    if min(options.budget, options.trial_seconds) <= 0:
+        raise InputError("budget and trial_seconds must be positive")
+    output = options.output
+    if files.exists(output) and not files.read_bytes(output).startswith(_HEADER.encode()):
+        raise InputError(f"{output} was not written by tune; give another --output")
+    recipe = load_recipe(options.module)
+    given = command_line.overrides_from_arguments(recipe.settings, options.flags)
+    settings = recipe.resolve(given)
+    trials = Trials(options.module, options.flags, options.trial_seconds)
+    best = search(trials, settings, given, time.monotonic() + options.budget)
+    # The search favours lucky measurements, so a gain is measured afresh.
+    before, after = (trials.run({}), trials.run(best)) if best else [trials.median({})] * 2
+    print(f"Before: {before:,.1f} examples/s")
+    print(f"After:  {after:,.1f} examples/s, {after / before:.2f}x, with {_shown(best)}")
+    # A main takes one --config_file, so this one must hold what the command's own did.
+    kept = command_line.overrides_from_arguments(recipe.settings, _config_flags(options.flags))
+    content = yaml.safe_dump({**kept, **best})
+    files.write_with_folders(output, f"{_HEADER}, for {options.module}.\n{content}")
+    print(f"Wrote {output}. Add --config_file {output} to the same command.")
+
+
+def search(trials: "Trials", settings: RunSettings, given: Changes, deadline: float) -> Changes:
+    """Tries one change at a time, on top of those that have won."""
+    best: Changes = {}
+    trials.run(best)
+    for change in _changes(settings, given):
+        if time.monotonic() + 2 * contest.ROUNDS * trials.usual_seconds > deadline:
+            print(f"The budget ended before {_shown(change)} was tried")
+            break
+        candidate = {**best, **change}
+        if trials.run(candidate) > trials.median(best) * contest.LEAST_GAIN and contest.beats(
+            lambda: trials.run(candidate),  # noqa: B023
+            lambda: trials.run(best),  # noqa: B023
+        ):
+            best = candidate
+    return best
+
+
+def _changes(settings: RunSettings, given: Changes) -> Iterator[Changes]:
+    cores, values = os.cpu_count() or 1, settings.as_dict()
+    for name, value in (
+        ("xla", not settings.xla),
+        ("iterations_per_loop", 10),
+        ("inter_op_parallelism_threads", 2),
+        ("intra_op_parallelism_threads", max(1, cores // 2)),
+        ("datasets_num_private_threads", max(1, cores // 2)),
+        ("num_parallel_calls", cores),
+    ):
+        if name in values and name not in (*given, *settings.refused) and values[name] != value:
+            try:
+                settings.replace(**{name: value})
+            except InputError:
+                continue  # such as xla with sync_batch_norm
+            yield {name: value}
+
+
+class Trials:
+    def __init__(self, module: str, flags: Sequence[str], seconds: float) -> None:
+        self._module, self._flags, self._seconds = module, flags, seconds
+        self._rates: dict[str, list[float]] = defaultdict(list)
+        self.usual_seconds = 0.0
+        """How long a process with no changes takes."""
+
+    def median(self, changes: Changes) -> float:
+        return statistics.median(self._rates[_shown(changes)])
+
+    def run(self, changes: Changes) -> float:
+        """Examples a second, or 0 if a change makes it fail or take five times as long."""
+        start = time.monotonic()
+        try:
+            rate = self._measure(changes)
+            outcome = f"{rate:,.1f} examples/s"
+        except (ZooError, subprocess.TimeoutExpired) as error:
+            if not changes:
+                raise
+            rate, outcome = 0.0, str(error) if isinstance(error, ZooError) else "too slow"
+        if not changes:
+            self.usual_seconds = time.monotonic() - start
+        self._rates[_shown(changes)].append(rate)
+        print(f"{_shown(changes)}: {outcome}", flush=True)
+        return rate
+
+    def _measure(self, changes: Changes) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            result = os.path.join(folder, "rate.json")
+            command = [
+                "-m",
+                "official.utils.tuning.trial",
+                self._module,
+                str(self._seconds),
+                result,
+            ]
+            flags = [*self._flags, *(f"--{name}={value}" for name, value in changes.items())]
+            process = subprocess.run(
+                [sys.executable, *command, *flags],
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=5 * self.usual_seconds if changes else None,
+            )
+            if process.returncode:
+                reason = process.stderr.strip().rpartition("\n")[2].removeprefix("error: ")
+                kind = InputError if process.returncode == InputError.exit_status else ZooError
+                raise kind(f"the trial failed with status {process.returncode}: {reason}")
+            return float(files.read_json(result))
+
+
+def _config_flags(flags: Sequence[str]) -> list[str]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config_file", "-config_file")
+    path = parser.parse_known_args(flags)[0].config_file
+    return [f"--config_file={path}"] if path else []
+
+
+def _shown(changes: Changes) -> str:
+    return ", ".join(f"{name}={value}" for name, value in changes.items()) or "no change"

@@ -1,0 +1,22 @@
+"""Decides whether one set-up is faster than another on a noisy machine."""
+
+from collections.abc import Callable
+
+ROUNDS = 3
+LEAST_GAIN = 1.03
+
+Rate = Callable[[], float]
+
+
+def beats(challenger: Rate, holder: Rate, rounds: int = ROUNDS) -> bool:
+    """Measures them in turn. The challenger's worst must exceed the holder's best by 3%.
+
+    Of two equal set-ups, one passes three rounds less than once in twenty times. A challenger is
+    dropped as soon as it cannot pass.
+    """
+    best, worst = 0.0, float("inf")
+    for _ in range(rounds):
+        best, worst = max(best, holder()), min(worst, challenger())
+        if worst <= best * LEAST_GAIN:
+            return False
+    return True

@@ -1,0 +1,241 @@
+"""Tunes an input_fn through tf.data's options and the input_fn's own arguments."""
+
+import functools
+import hashlib
+import inspect
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import psutil
+import tensorflow as tf
+from tensorflow.python.eager import context as eager
+
+from official.utils.errors import InputError
+from official.utils.training.contract import ModeKeys
+from official.utils.training.feed import InputContext, InputFn, as_fed, require_dataset, wanted
+from official.utils.tuning import contest
+
+_log = logging.getLogger(__name__)
+
+PARALLELISM_ARGUMENTS = (
+    "num_parallel_calls",
+    "num_parallel_batches",
+    "parallel_calls",
+    "parallel_batches",
+)
+COMPARED_BATCHES = 4
+_MEASUREMENTS = 30
+"""What the time budget is divided by."""
+
+
+@dataclass(frozen=True)
+class Knobs:
+    """The defaults change nothing."""
+
+    cache: bool = False
+    parallel_maps: bool = False
+    """tf.data's autotuner, which also runs each stateless `map` in parallel."""
+    parallelism: int | None = None
+    """For the input_fn's argument, if it has one of PARALLELISM_ARGUMENTS."""
+    prefetch: int | None = None
+    threads: int | None = None
+    one_thread_per_op: bool = False
+
+    def __str__(self) -> str:
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return ", ".join(f"{k}={v}" for k, v in values.items() if v) or "no change"
+
+
+class TunedInputFn:
+    """Takes the arguments of the input_fn that it was made from."""
+
+    def __init__(self, input_fn: InputFn, knobs: Knobs, arguments: Mapping[str, Any]) -> None:
+        self.__signature__ = inspect.signature(input_fn)
+        bound = input_fn.keywords if isinstance(input_fn, functools.partial) else {}
+        offered = {"context", "mode", "params"} & bound.keys()  # the driver must not replace these
+        self.__signature__ = self.__signature__.replace(
+            parameters=[p for p in self.__signature__.parameters.values() if p.name not in offered]
+        )
+        self.knobs = knobs
+        self.speedup = 1.0
+        """Of the input alone, as measured after the search."""
+        self._input_fn = input_fn
+        self._arguments = arguments
+        self._cached: tf.data.Dataset | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> tf.data.Dataset:
+        """The cache holds what the arguments of the tuning gave, so other ones go without it."""
+        if self.knobs.cache and not args and _same(kwargs, self._arguments):
+            self._cached = (
+                self._build(cache=True, **kwargs) if self._cached is None else self._cached
+            )
+            return self._cached
+        return self._build(*args, cache=False, **kwargs)
+
+    def _build(self, *args: Any, cache: bool, **kwargs: Any) -> tf.data.Dataset:
+        knobs, options = self.knobs, tf.data.Options()
+        if knobs.parallelism:
+            kwargs = dict.fromkeys(_parallelism_of(self._input_fn), knobs.parallelism) | kwargs
+        dataset = require_dataset(self._input_fn(*args, **kwargs))
+        if knobs.parallel_maps:
+            options.autotune.enabled = options.experimental_optimization.map_parallelization = True
+        if knobs.threads:
+            options.threading.private_threadpool_size = knobs.threads
+        if knobs.one_thread_per_op:
+            options.threading.max_intra_op_parallelism = 1
+        dataset = dataset.cache() if cache else dataset
+        dataset = dataset.prefetch(knobs.prefetch) if knobs.prefetch else dataset
+        return dataset.with_options(options)
+
+
+def optimize_input_fn(
+    input_fn: InputFn,
+    *,
+    seconds: float = 30.0,
+    cache_bytes: int | None = None,
+    params: Any = None,
+    mode: ModeKeys = ModeKeys.TRAIN,
+) -> TunedInputFn:
+    """Returns an input_fn that gives the same batches in the same order, at least as fast.
+
+    Args:
+        input_fn: it is called many times, with `params` and `mode` if it takes them.
+        seconds: the time budget.
+        cache_bytes: a finite dataset that is the same in every pass may be kept in memory, up to
+            this size. Unset: a quarter of the free memory.
+    """
+    if seconds <= 0:
+        raise InputError(f"seconds must be positive; got {seconds}")
+    if cache_bytes is None:
+        cache_bytes = psutil.virtual_memory().available // 4
+    arguments = wanted(input_fn, context=InputContext(), mode=mode, params=params)
+    bench = _Bench(arguments, seconds)
+    original = best = TunedInputFn(input_fn, Knobs(), arguments)
+    first = bench.first_batches(original)
+    is_repeatable = first == bench.first_batches(original)
+    for change in _changes(input_fn, is_repeatable):
+        if bench.left() < 2 * (contest.ROUNDS + 1) * bench.slice:
+            _log.info("The time budget ended before %s was tried", Knobs(**change))
+            break
+        if change.get("cache") and not bench.may_cache(best, cache_bytes):
+            continue
+        candidate = TunedInputFn(input_fn, replace(best.knobs, **change), arguments)
+        if contest.beats(bench.rate_of(candidate), bench.rate_of(best)) and (
+            not is_repeatable or bench.first_batches(candidate) == first
+        ):
+            best = candidate
+    if best is not original:
+        best.speedup = bench.rate_of(best)() / bench.rate_of(original)()
+    _log.info("Input tuning kept %s: %.2f times the throughput", best.knobs, best.speedup)
+    return best
+
+
+def _changes(input_fn: InputFn, is_repeatable: bool) -> Iterator[dict[str, Any]]:
+    """The likeliest gains come first."""
+    cores = os.cpu_count() or 1
+    yield {"parallel_maps": True}
+    # Parallel calls would deal out a stateful op's random numbers anew. Only a comparison of the
+    # batches can rule that out, and only a repeatable input can be compared.
+    if is_repeatable:
+        yield {"cache": True}
+        if _parallelism_of(input_fn):
+            yield from ({"parallelism": count} for count in (cores, 4 * cores))
+    yield {"one_thread_per_op": True}
+    yield {"threads": 2 * cores}
+    yield {"prefetch": 4}
+
+
+class _Bench:
+    def __init__(self, arguments: Mapping[str, Any], seconds: float) -> None:
+        self._arguments = arguments
+        self._deadline = time.monotonic() + seconds
+        self.slice = seconds / _MEASUREMENTS
+
+    def left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def open(self, input_fn: InputFn) -> tf.data.Dataset:
+        with _random_state_kept():
+            return as_fed(input_fn(**self._arguments))
+
+    def first_batches(self, input_fn: TunedInputFn) -> list[bytes]:
+        digests = [_digest(each)[0] for each in self.open(input_fn).take(COMPARED_BATCHES)]
+        if not digests:
+            raise InputError("the input_fn's dataset holds no batch")
+        return digests
+
+    def rate_of(self, input_fn: TunedInputFn) -> Callable[[], float]:
+        return lambda: steady_rate(self.open(input_fn), self.slice, fill=input_fn.knobs.cache)
+
+    def may_cache(self, input_fn: TunedInputFn, limit: int) -> bool:
+        """Whether it ends, fits, and is the same in a second pass and from a second call."""
+        stop = time.monotonic() + self.left() / 2
+        with _random_state_kept():
+            one, other = (as_fed(input_fn(**self._arguments)) for _ in range(2))
+        if one.cardinality() == tf.data.INFINITE_CARDINALITY:
+            return False
+        passes: list[list[bytes]] = []
+        for dataset in (one, one, other):
+            digests, size = [], 0
+            for batch in dataset:
+                digest, length = _digest(batch)
+                digests.append(digest)
+                size += length
+                if size > limit or time.monotonic() > stop:
+                    return False
+                if passes and passes[0][len(digests) - 1 : len(digests)] != [digest]:
+                    return False
+            passes.append(digests)
+        return all(each == passes[0] for each in passes)
+
+
+def steady_rate(dataset: tf.data.Dataset, seconds: float, *, fill: bool = False) -> float:
+    """Batches a second, after a warm-up that drains the buffers. `fill` adds a pass to it."""
+    for _ in dataset if fill else ():
+        pass
+    batches = iter(dataset.repeat())
+    next(batches)
+    for share in (0.25, 0.75):
+        start, count = time.perf_counter(), 0
+        while not count or time.perf_counter() - start < share * seconds:
+            next(batches)
+            count += 1
+    return count / (time.perf_counter() - start)
+
+
+def _parallelism_of(input_fn: InputFn) -> list[str]:
+    return [
+        each for each in inspect.signature(input_fn).parameters if each in PARALLELISM_ARGUMENTS
+    ]
+
+
+def _same(given: Mapping[str, Any], tuned: Mapping[str, Any]) -> bool:
+    return given.keys() == tuned.keys() and all(
+        given[k] is tuned[k] or given[k] == tuned[k] for k in given
+    )
+
+
+def _digest(batch: Any) -> tuple[bytes, int]:
+    digest, size = hashlib.blake2b(), 0
+    for tensor in tf.nest.flatten(batch, expand_composites=True):
+        content = tf.io.serialize_tensor(tensor).numpy()
+        digest.update(content)
+        size += len(content)
+    return digest.digest(), size
+
+
+@contextmanager
+def _random_state_kept() -> Iterator[None]:
+    """Each `shuffle` draws its seed from here, so a trial call would change the run's order."""
+    generator = getattr(eager.context(), "_rng", None)
+    state = generator and generator.getstate()
+    try:
+        yield
+    finally:
+        if generator:
+            generator.setstate(state)

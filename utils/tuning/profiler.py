@@ -1,0 +1,120 @@
+"""Traces chosen steps for XProf, and prints their most expensive ops."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import tensorflow as tf
+from tensorflow.tsl.profiler.protobuf import xplane_pb2
+
+from official.utils import files
+from official.utils.flags.run_settings import RunSettings
+from official.utils.training.contract import ModeKeys
+from official.utils.training.hooks import RunInfo, StepReport, Watcher
+from official.utils.training.probe import StepView
+
+_log = logging.getLogger(__name__)
+
+SHOWN_OPS = 10
+_HOST_OP = re.compile(r"[\w./>-]+:(\w+)")
+_HOLDERS = re.compile(r"_?Xla.*|(Stateless)?(While|If|Case)|.*PartitionedCall")
+
+
+def hooks_for(settings: RunSettings) -> list["StepProfiler"]:
+    steps, period = settings.profile_steps, settings.profile_every_n_steps
+    return [StepProfiler(settings.model_dir, steps, period)] if steps or period else []
+
+
+class StepProfiler(Watcher):
+    """Traces `steps`, a first and a last, and each multiple of `period`. The first step is 1."""
+
+    def __init__(
+        self, output_dir: files.PathLike, steps: Sequence[int] = (), period: int | None = None
+    ) -> None:
+        self._output_dir = str(output_dir)
+        self._span = range(steps[0], steps[-1] + 1) if steps else range(0)
+        self._period = period
+        self._first: int | None = None
+        self._has_traced = False
+
+    def begin(self, run: RunInfo) -> None:
+        self._has_traced = False
+
+    def next_watched(self, step: int) -> int | None:
+        upcoming = [(step // self._period + 1) * self._period] if self._period else []
+        if self._span and step < self._span[-1]:
+            is_tracing = self._first is not None
+            upcoming.append(self._span[-1] if is_tracing else max(step + 1, self._span[0]))
+        return min(upcoming) - 1 if upcoming else None
+
+    @contextmanager
+    def watch(self, view: StepView) -> Iterator[None]:
+        step, is_training = view.step + 1, view.mode == ModeKeys.TRAIN
+        if is_training and self._first is None:
+            tf.profiler.experimental.start(self._output_dir)
+            self._first = step
+        yield
+        if is_training and step not in self._span[:-1]:
+            float(view.values()["loss"])  # waits for the device
+            self._stop(step)
+
+    def end(self, report: StepReport | None) -> None:
+        if self._first is not None:
+            self._stop(report.step if report else self._first)
+        if report and not self._has_traced:
+            _log.warning("nothing was profiled: the run took none of the steps that were asked for")
+
+    def _stop(self, last: int) -> None:
+        first, self._first, self._has_traced = self._first or last, None, True
+        steps = f"step {last}" if first >= last else f"steps {first} to {last}"
+        report_trace(self._output_dir, last, steps)
+
+
+def report_trace(output_dir: str, step: int, title: str) -> None:
+    """Ends the trace that was started for `output_dir`, and logs what it found."""
+    parent = files.join(output_dir, "plugins", "profile")
+    earlier = set(files.list_dir(parent))
+    with files.writing(parent):
+        tf.profiler.experimental.stop()
+        for name in set(files.list_dir(parent)) - earlier:
+            # Folders are named by the second, so the next trace might overwrite this one.
+            folder = files.join(parent, f"{name}_{step}")
+            files.remove(folder)
+            tf.io.gfile.rename(files.join(parent, name), folder)
+            spent = picoseconds_by_op(folder)
+            rows = [
+                f"\n  {each / 1e9:10.2f} ms {each / spent.total():6.1%}  {op}"
+                for op, each in spent.most_common(SHOWN_OPS)
+            ]
+            _log.info("The most expensive ops of %s:%s", title, "".join(rows))
+            _log.info("To see the trace in %s: xprof --logdir %s", folder, output_dir)
+
+
+def picoseconds_by_op(folder: str) -> Counter[str]:
+    """By the kind of op, summed over threads. With an accelerator, its kernels alone."""
+    picoseconds: Counter[str] = Counter()
+    for name in files.list_dir(folder):
+        if name.endswith(".xplane.pb"):
+            space = xplane_pb2.XSpace.FromString(
+                files.read_bytes(files.join(folder, name), limit=2**31)
+            )
+            devices = [plane for plane in space.planes if plane.name.startswith("/device:")]
+            for plane in [each for each in devices if each.lines] or space.planes:
+                for kind, duration in _ops_of(plane):
+                    picoseconds[kind] += duration
+    return +picoseconds
+
+
+def _ops_of(plane: xplane_pb2.XPlane) -> Iterator[tuple[str, int]]:
+    of_xla = {key for key, stat in plane.stat_metadata.items() if stat.name == "hlo_op"}
+    for line in plane.lines:
+        for event in line.events:
+            name = plane.event_metadata[event.metadata_id].name
+            if plane.name.startswith("/device:") or any(
+                s.metadata_id in of_xla for s in event.stats
+            ):
+                yield re.sub(r"(\.\d+|\.clone)+$", "", name), event.duration_ps
+            elif (op := _HOST_OP.fullmatch(name)) and not _HOLDERS.fullmatch(op[1]):
+                yield op[1], event.duration_ps
