@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import tempfile
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 
 from official.utils.check.checks import CHECKS, Failure, Inapplicable
 from official.utils.check.subject import Subject
+from official.utils.debug import attach
 from official.utils.errors import ZooError, first_line
 from official.utils.flags import command_line
 from official.utils.training import strategy
@@ -52,6 +54,8 @@ def main(arguments: Sequence[str]) -> None:
     options = parser.parse_args(arguments)
     recipe = load_recipe(options.module)
     overrides = command_line.overrides_from_arguments(recipe.settings, options.flags)
+    overrides = {name: value for name, value in overrides.items() if not name.startswith("debug_")}
+    os.environ.pop(attach.CONFIG_VARIABLE, None)  # a trace belongs to one run, and these are many
     logging.getLogger("official").setLevel(logging.ERROR)
     width, failures = max(map(len, CHECKS)), []
     for finding in check(recipe, overrides):

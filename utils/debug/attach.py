@@ -129,7 +129,7 @@ def _build(file: _File) -> EstimatorHook:
         collection.include(own.include_regex)
         collection.reduction_config = _reduction_config(own)
         if any(key.rpartition(".")[2] in _STEP_KEYS for key in values):
-            collection.save_config = _save_config(values)
+            collection.save_config = _save_config(shared, values)
     hook.require_known_collections()
     return hook
 
@@ -141,10 +141,17 @@ def _parsed(cls: Any, values: dict[str, Any]) -> Any:
     return cls.model_validate(values)
 
 
-def _save_config(values: dict[str, Any]) -> SaveConfig:
+def _save_config(*layers: dict[str, Any]) -> SaveConfig:
+    """A later layer wins, and within one, a mode's own key. Steps replace an earlier interval."""
+
     def of_mode(prefix: str) -> SaveConfig:
-        own = {k.removeprefix(prefix): v for k, v in values.items() if k.startswith(prefix)}
-        given = _Parameters.model_validate(values | own)
+        merged: dict[str, Any] = {}
+        for values in layers:
+            own = {k.removeprefix(prefix): v for k, v in values.items() if k.startswith(prefix)}
+            if (values | own).keys() & {"save_steps", "save_interval"}:
+                merged |= {"save_steps": (), "save_interval": None}
+            merged |= values | own
+        given = _Parameters.model_validate(merged)
         return SaveConfig(**{key: getattr(given, key) for key in _STEP_KEYS})
 
     return SaveConfig({mode: of_mode(f"{prefix}.") for prefix, mode in _PREFIXES.items()})

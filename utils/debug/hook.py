@@ -217,25 +217,32 @@ class EstimatorHook(Watcher):
             if name not in list(CollectionKeys) and not collection.patterns:
                 raise config.unknown_collection(name)
 
+    def require_run(self, model_dir: str) -> None:
+        """Refuses a trace of another run."""
+        owner = (self._store.record() or {}).get("model_dir")
+        if owner and self._store.entries() and not set(owner) & set(self._paths_of(model_dir)):
+            raise InputError(
+                f"{self.out_dir} holds the tensors of the run in {owner[0]}; use another folder"
+            )
+
+    def _paths_of(self, model_dir: str) -> list[str]:
+        """Either identifies the run: one survives moving the trace, the other moving both."""
+        return [os.path.abspath(model_dir), os.path.relpath(model_dir, self.out_dir)]
+
     def _rewind(self, run: RunInfo) -> dict[modes, int]:
         """Forgets what came after the checkpoint that the run starts from, to save it again."""
+        self.require_run(run.model_dir)
         record, entries, start = self._store.record() or {}, self._store.entries(), run.start_step
-        # Either path identifies the run: one survives moving the trace, the other moving both.
-        paths = [os.path.abspath(run.model_dir), os.path.relpath(run.model_dir, self.out_dir)]
-        if entries and record.get("model_dir") and not set(paths) & set(record["model_dir"]):
-            raise InputError(
-                f"{self.out_dir} holds the tensors of the run in {record['model_dir'][0]}; "
-                "use another folder"
-            )
         kept = [each for each in record.get("evaluations", []) if each["global_step"] <= start]
-        batches = kept[-1]["eval_steps"] if kept else 0
+        batches = max((each["eval_steps"] for each in kept), default=0)
         limits = {modes.TRAIN: start, modes.EVAL: batches}
         lost = (each for each in entries if each.mode_step >= limits.get(each.mode, math.inf))
         cut = next(lost, None)
         for entry in reversed(entries):
-            if cut and entry.global_step >= cut.global_step:
+            is_safe = entry.mode == modes.TRAIN and entry.mode_step < start
+            if cut and entry.global_step >= cut.global_step and not is_safe:
                 self._store.remove(entry)
-        self._store.update_record(model_dir=paths, evaluations=kept)
+        self._store.update_record(model_dir=self._paths_of(run.model_dir), evaluations=kept)
         return dict(self._recorded_counts())
 
     def _recorded_counts(self) -> Counter[modes]:

@@ -16,6 +16,7 @@ from official.utils.errors import InputError
 from official.utils.flags.settings import suggestion
 
 TRAIN = modes.TRAIN
+_RATES_OF_SEVERAL_NETWORKS = "^metrics/.+_learning_rate$"
 
 
 class Fault(NamedTuple):
@@ -111,7 +112,7 @@ class LossNotDecreasing:
     def check(self, trial: Trial, steps: Sequence[int]) -> Iterator[Fault]:
         if len(steps) < self.num_steps or steps[-1] - steps[0] < self.min_steps:
             raise Unavailable(f"needs {self.num_steps} saves over {self.min_steps} steps or more")
-        if len(_tensors(trial, steps[-1], "losses")) > 1:
+        if trial.tensor_names(step=steps[-1], mode=TRAIN, regex=_RATES_OF_SEVERAL_NETWORKS):
             raise Unavailable("losses that compete, as a GAN's do, need not fall")
         loss, recent = trial.tensor("losses/loss"), steps[len(steps) // 3 :]
         recent = recent[:: -(-len(recent) // 50)]  # which bounds the cost in a long run

@@ -225,7 +225,9 @@ class _Driver:
         experiment = self.experiment
         drawn = [name for stem in experiment.pictures for name in self.folder.pictures(stem)]
         self.folder.require_ours([*experiment.files, *experiment.output_names, *drawn])
-        for name in ("model_dir", "export_dir", "benchmark_log_dir"):
+        for hook in self.estimator.capture:
+            hook.require_run(self.settings.model_dir)
+        for name in ("model_dir", "export_dir", "benchmark_log_dir", "debug_dir"):
             path = getattr(self.settings, name)
             while path and not files.exists(path) and "://" not in path:
                 path = os.path.dirname(path)

@@ -8,7 +8,8 @@ import contextvars
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,6 +38,16 @@ class InputContext:
 
 
 _hidden_seed = contextvars.ContextVar("hidden_seed", default=0)
+
+
+@contextmanager
+def hiding_seed(seed: int) -> Iterator[None]:
+    """Inside, `default_context` has this seed."""
+    token = _hidden_seed.set(seed)
+    try:
+        yield
+    finally:
+        _hidden_seed.reset(token)
 
 
 def default_context() -> InputContext:
@@ -132,11 +143,8 @@ class Feed:
         cluster = self._cluster
         index, size = (0, 1) if mode == ModeKeys.PREDICT else (cluster.index, cluster.size)
         context = InputContext(self._config.seed, start_step, index, size)
-        token = _hidden_seed.set(self._config.seed + (start_step << 31))
-        try:
+        with hiding_seed(self._config.seed + (start_step << 31)):
             dataset = input_fn(**wanted(input_fn, context=context, mode=mode, params=self._params))
-        finally:
-            _hidden_seed.reset(token)
         specs = tf.nest.flatten(require_dataset(dataset).element_spec)
         if any(spec.shape.rank == 0 for spec in specs):
             raise InputError("an input_fn must return batches; call .batch() on its dataset")

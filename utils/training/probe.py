@@ -66,9 +66,14 @@ def seen_in(
     }
     with tapped(layers.values()) as calls:
         spec = forward()
-    found = {}
+    found, graph = {}, tf.compat.v1.get_default_graph()
+
+    def can_leave(value: Any) -> bool:
+        """What an RNN's cell gives inside its loop cannot."""
+        return tf.is_symbolic_tensor(value) and value.graph is graph
+
     for name, layer in layers.items():
         outputs = tf.nest.flatten([call.outputs for call in calls if call.layer is layer])
-        for number, tensor in enumerate(filter(tf.is_tensor, outputs), 1):
+        for number, tensor in enumerate(filter(can_leave, outputs), 1):
             found[name if number == 1 else f"{name}#{number}"] = tensor
     return spec, Seen(dict(spec.predictions), found)

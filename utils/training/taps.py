@@ -21,8 +21,8 @@ class _Tap:
         self.layer, self.call, self.shadowed = layer, layer.call, vars(layer).get("call")
         self.listeners: dict[int, tuple[int, list[Call]]] = {}
 
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        outputs = self.call(inputs, *args, **kwargs)
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        outputs, inputs = self.call(*args, **kwargs), next(iter([*args, *kwargs.values()]), None)
         for thread, calls in self.listeners.values():
             if thread == threading.get_ident():
                 calls.append(Call(self.layer, inputs, outputs))

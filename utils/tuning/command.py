@@ -48,6 +48,9 @@ def main(arguments: Sequence[str]) -> None:
     best = search(trials, settings, given, time.monotonic() + options.budget)
     # The search favours lucky measurements, so a gain is measured afresh.
     before, after = (trials.run({}), trials.run(best)) if best else [trials.median({})] * 2
+    if best and after <= before:
+        print(f"The gain of {_shown(best)} did not hold")
+        best, after = {}, before
     print(f"Before: {before:,.1f} examples/s")
     print(f"After:  {after:,.1f} examples/s, {after / before:.2f}x, with {_shown(best)}")
     # A main takes one --config_file, so this one must hold what the command's own did.

@@ -17,7 +17,14 @@ from tensorflow.python.eager import context as eager
 
 from official.utils.errors import InputError
 from official.utils.training.contract import ModeKeys
-from official.utils.training.feed import InputContext, InputFn, as_fed, require_dataset, wanted
+from official.utils.training.feed import (
+    InputContext,
+    InputFn,
+    as_fed,
+    hiding_seed,
+    require_dataset,
+    wanted,
+)
 from official.utils.tuning import contest
 
 _log = logging.getLogger(__name__)
@@ -176,7 +183,9 @@ class _Bench:
         """Whether it ends, fits, and is the same in a second pass and from a second call."""
         stop = time.monotonic() + self.left() / 2
         with _random_state_kept():
-            one, other = (as_fed(input_fn(**self._arguments)) for _ in range(2))
+            one = as_fed(input_fn(**self._arguments))
+            with hiding_seed(1):  # as in a later `train` call
+                other = as_fed(input_fn(**self._arguments))
         if one.cardinality() == tf.data.INFINITE_CARDINALITY:
             return False
         passes: list[list[bytes]] = []

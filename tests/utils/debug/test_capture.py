@@ -2,6 +2,7 @@ import json
 import shutil
 from functools import partial
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -95,6 +96,19 @@ def test_capture_changes_no_bit_and_sees_the_steps_own_dropout(tmp_path, replica
     np.testing.assert_allclose(kernel[1], kernel[0] - 0.1 * gradient, atol=1e-6)
 
 
+def test_layers_with_keyword_inputs_and_loops_are_captured(tmp_path):
+    def networks(params):
+        x = keras.layers.Reshape((2, 2))(inputs := keras.Input((4,)))
+        x = keras.layers.MultiHeadAttention(1, 2, name="attention")(query=x, value=x)
+        return {"net": keras.Model(inputs, keras.layers.GRU(3, name="gru")(x))}
+
+    estimator = toy.estimator(tmp_path / "run", fn=toy.model_fn.with_networks(networks))
+    hook = EstimatorHook(tmp_path / "trace", include_collections="layers")
+    estimator.train(toy.train_input, [hook], steps=1)
+    names = create_trial(tmp_path / "trace").tensor_names(collection="layers")
+    assert {"layers/net/attention", "layers/net/gru"} <= set(names)
+
+
 def test_regexes_reductions_and_values_of_your_own(tmp_path):
     reductions = debug.ReductionConfig(reductions=["max"], abs_reductions=["mean"], norms=["l2"])
     hook = EstimatorHook(tmp_path, include_regex=["^weights/.*#2"], reduction_config=reductions)
@@ -162,7 +176,7 @@ def test_a_resumed_run_leaves_the_trace_of_an_unbroken_one(tmp_path):
     before = fingerprint(tmp_path / "a/trace")
     with pytest.raises(InputError, match="holds the tensors of the run in"):
         toy.run(tmp_path / "c", debug_dir=tmp_path / "a/trace")
-    assert fingerprint(tmp_path / "a/trace") == before and not (tmp_path / "c/metric.log").exists()
+    assert fingerprint(tmp_path / "a/trace") == before and not (tmp_path / "c").exists()
 
 
 def test_the_json_file_attaches_the_hook(tmp_path, monkeypatch):
@@ -174,6 +188,7 @@ def test_the_json_file_attaches_the_hook(tmp_path, monkeypatch):
         "CollectionConfigurations": [
             {"CollectionName": "weights", "CollectionParameters": weights},
             {"CollectionName": "mine", "CollectionParameters": {"include_regex": "labels"}},
+            {"CollectionName": "biases", "CollectionParameters": {"start_step": "1"}},
         ],
     }
     (tmp_path / "hook.json").write_text(json.dumps(content), encoding="utf-8-sig")
@@ -182,6 +197,7 @@ def test_the_json_file_attaches_the_hook(tmp_path, monkeypatch):
     trial = create_trial(tmp_path / "trace")
     assert trial.tensor("losses/loss").steps() == [0, 3]
     assert trial.tensor(trial.tensor_names(collection="weights")[0]).steps() == [1, 2]
+    assert trial.tensor("biases/net/sequential/dense/bias").steps() == [3]
     assert trial.collections()["mine"] == ["inputs/labels"]
 
 

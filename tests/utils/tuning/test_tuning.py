@@ -9,6 +9,7 @@ import tensorflow as tf
 import yaml
 
 from official.utils import InputError
+from official.utils.data.order import index_batches
 from official.utils.training.feed import takes_context
 from official.utils.tuning import command, contest, optimize_input_fn, pipeline, trial
 from tests import toy
@@ -59,6 +60,11 @@ def test_only_what_repeats_and_fits_is_cached(every_change_wins):
     assert listed(tuned()) == [[0, 1], [2, 3], [4, 5], [6, 7]] and next(calls) == before + 1
     assert listed(tuned(size=2)) == [[0, 1]]
     assert not optimize_input_fn(fixed, cache_bytes=30).knobs.cache
+
+    def hidden_context():
+        return index_batches(40, 4, is_training=True, num_epochs=1)
+
+    assert not optimize_input_fn(hidden_context).knobs.cache
 
     def shuffled():
         return tf.data.Dataset.range(100).shuffle(100).batch(10)
