@@ -5,9 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 import tensorflow as tf
 
 from official.utils.errors import FolderInUse, InputError, StorageError
+
+Arrays = dict[str, np.ndarray]
+_MESSAGE_BYTES = 2**24
+"""A gather takes this much on each device, for each replica."""
 
 
 class Cluster:
@@ -74,6 +79,17 @@ class Cluster:
         if "error" in outcome:
             raise errors[outcome["error"]](outcome["message"])
         return outcome["result"]
+
+    def arrays_from_chief(self, read: Callable[[], Arrays]) -> Arrays:
+        """Runs `read` on the chief alone, so that workers need no shared folder."""
+        if self.size == 1:
+            return read()
+        held: list[bytes] = []
+        self.on_chief(lambda: held.append(safetensors.numpy.save(read())))
+        content = b"".join(held)
+        starts = range(0, self.on_chief(lambda: len(content)), _MESSAGE_BYTES)
+        parts = (self.gather(content[start : start + _MESSAGE_BYTES])[0] for start in starts)
+        return safetensors.numpy.load(b"".join(parts))
 
     def _concatenate(self, values: np.ndarray) -> np.ndarray:
         local = self.per_replica(lambda index: tf.constant(values[:0] if index else values))

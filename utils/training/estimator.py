@@ -31,7 +31,7 @@ from official.utils.training.model_fn import ModelFn, require_decorated
 from official.utils.training.run_config import RunConfig
 from official.utils.training.run_folder import RunFolder
 from official.utils.training.saver import Saver
-from official.utils.training.state import TrainState, build_networks, named_weights
+from official.utils.training.state import TrainState, Values, build_networks, named_weights
 from official.utils.training.train_step import TrainStep
 from official.utils.training.warm_start import WarmStart
 
@@ -130,7 +130,7 @@ class Estimator:
             if path is None:
                 self.initialize()
             else:
-                self.state.load(checkpoints.read(path), path)
+                self.state.load(self._read(path), path)
                 if not takes_context(input_fn):
                     _log.warning(
                         "resuming at step %d, but the data order is not exact: an input_fn "
@@ -202,7 +202,8 @@ class Estimator:
         keys = list(predict_keys or ())
         with self._weights_of(checkpoint_path):
             batches = self.feed.stacked(input_fn, ModeKeys.PREDICT)
-            for batch in self._inference.predict(batches, Hooks(self._of_chief(hooks))):
+            own = hooks if self._loop else self._with_capture(hooks)
+            for batch in self._inference.predict(batches, Hooks(self._of_chief(own))):
                 if unknown := [key for key in keys if key not in batch]:
                     raise InputError(f"no prediction is named {unknown[0]!r}; see {list(batch)}")
                 chosen = {key: batch[key] for key in keys or batch}
@@ -267,14 +268,18 @@ class Estimator:
 
     def restore(self, checkpoint_path: files.PathLike | None = None) -> None:
         """Puts a checkpoint's weights into `networks`: by default the newest's, or the initial."""
-        path = checkpoint_path and checkpoints.locate(os.fspath(checkpoint_path))
+        given = checkpoint_path and os.fspath(checkpoint_path)
+        path = given and self.cluster.on_chief(lambda: checkpoints.locate(given))
         if path := path or self.latest_checkpoint():
-            self.state.load_for_inference(checkpoints.read(path), path)
+            self.state.load_for_inference(self._read(path), path)
             self._is_initial = False
         else:
             self.initialize()
             if not self._warm_start:
                 _log.warning("%s has no checkpoint; using untrained weights", self.model_dir)
+
+    def _read(self, path: str) -> Values:
+        return self.cluster.arrays_from_chief(lambda: checkpoints.read(path))
 
     @contextmanager
     def _weights_of(self, checkpoint_path: files.PathLike | None) -> Iterator[None]:

@@ -43,7 +43,10 @@ def start(folder, *, slurm=False):
 
     capture = {"debug_dir": folder / "trace", "debug_save_interval": 70, "debug_rules": "all"}
     flags = [f"--{k}={v}" for k, v in (SETTINGS | capture | {"slurm_port": port}).items()]
-    return [python("-m", "tests.toy", "--md", folder, *flags, env=environment(i)) for i in range(2)]
+    folders = (folder, folder / "unshared")  # as on hosts with no file system in common
+    return [
+        python("-m", "tests.toy", "--md", folders[i], *flags, env=environment(i)) for i in (0, 1)
+    ]
 
 
 def wait_for_step(process, step):
@@ -73,7 +76,7 @@ def test_two_workers_match_one_process(unbroken, tmp_path):
 def test_only_the_chief_speaks_and_writes(unbroken):
     folder, (chief, other) = unbroken
     assert "on 50 examples" in chief[0]
-    assert other == ("", "")
+    assert other == ("", "") and not (folder / "unshared").exists()
     assert len(list(folder.glob("events.out.*"))) == 1
     assert (folder / "metric.log").read_text().count('"accuracy"') == 3
 
