@@ -17,7 +17,11 @@ setup(
         }
     ),
     package_dir={"official": "official"} | {f"official.{name}": name for name in INSIDE_OFFICIAL},
-    package_data={"official": ["py.typed"], "official.utils.report": ["*.html"]},
+    package_data={
+        "official": ["py.typed"],
+        "official.utils.benchmark": ["*.cfg"],
+        "official.utils.report": ["*.html"],
+    },
     install_requires=[
         "absl-py>=2.1",
         "filelock>=3.16",
@@ -44,9 +48,11 @@ setup(
     extras_require={
         "gpu": ["tensorflow[and-cuda]~=2.22.0"],
         "litert": ["ai-edge-litert>=2.0"],
+        "sagemaker": ["boto3>=1.35"],
         "compare": ["torch", "transformers"],
         "dev": [
             "ai-edge-litert>=2.0",
+            "boto3>=1.35",
             "build",
             "hypothesis",
             "mypy",

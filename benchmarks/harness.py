@@ -1,14 +1,12 @@
-"""Times contenders in turn, each in a fresh process, so that noise hits them alike."""
+"""Times contenders in turn, as tasks of official.utils.benchmark, so noise hits them alike."""
 
-import json
-import os
+import shlex
 import statistics
-import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+
+from official.utils.benchmark import Task, run_task
 
 TUNED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
@@ -24,26 +22,20 @@ class Contender:
     without_checkpoint: bool = False
     """Leaves the last save out of the time, where it is large and the peer makes none."""
 
+    @property
+    def task(self) -> Task:
+        words = shlex.join(["python", "-m", self.module, *map(str, self.arguments)])
+        command = f'{words} --model_dir "$BENCHMARK_DIR"'
+        return Task(self.name, command, environment=self.environment)
+
 
 def measure(contender: Contender) -> tuple[float, int]:
-    """Examples a second, and the peak resident bytes of the largest process."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
-        command = [sys.executable, "-m", contender.module, *map(str, contender.arguments)]
-        process = subprocess.Popen(
-            [*command, "--model_dir", folder],
-            env=os.environ | dict(contender.environment),
-            stdout=output,
-            stderr=output,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            output.seek(0)
-            raise SystemExit(f"{contender.name} failed:\n{output.read().decode()}")
-        result = json.loads(Path(folder, "result.json").read_text())
-    rate = result["examples_per_sec"]
+    """Examples a second, and the peak resident bytes of its processes."""
+    found = run_task(contender.task, "runs/benchmark.log")
+    rate, result = found.metrics["examples_per_sec"], found.result
     if contender.without_checkpoint:
         rate *= result["train_seconds"] / (result["train_seconds"] - result["checkpoint_seconds"])
-    return rate, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return rate, round(found.metrics["cpu_memory_usage"] * 2**20)
 
 
 def compare(contenders: Sequence[Contender], rounds: int) -> None:

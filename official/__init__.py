@@ -6,5 +6,9 @@ import time
 _IMPORTED_AT = time.monotonic()  # where a main's clock starts
 
 # TensorFlow reads these once, as it loads. A value that is already set wins.
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # otherwise off on many x86 processors
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # lower levels still print at start-up
+_DEFAULTS = {
+    "TF_ENABLE_ONEDNN_OPTS": "1",  # otherwise off on many x86 processors
+    "TF_CPP_MIN_LOG_LEVEL": "3",  # lower levels still print at start-up
+}
+_DEFAULTED_VARIABLES = {name: value for name, value in _DEFAULTS.items() if name not in os.environ}
+os.environ.update(_DEFAULTED_VARIABLES)

@@ -2,8 +2,10 @@
 
 import argparse
 import importlib
+import sys
 
 COMMANDS = {
+    "benchmark": ("official.utils.benchmark.command", "run a task, and compare it with a baseline"),
     "check": ("official.utils.check.command", "verify a recipe at small size"),
     "convert": ("official.utils.data.convert", "write class folders as TFRecord shards"),
     "inspect": ("official.utils.debug.command", "apply the rules to a run's saved tensors"),
@@ -13,6 +15,7 @@ COMMANDS = {
         "classify files, or write samples, with a run's exported model",
     ),
     "report": ("official.utils.report.command", "write one HTML page that compares runs"),
+    "sagemaker": ("official.utils.sagemaker.command", "start training jobs on Amazon SageMaker"),
     "tune": ("official.utils.tuning.command", "search for a recipe's fastest settings"),
 }
 
@@ -25,11 +28,11 @@ def main() -> None:
     )
     parser.add_argument("command", choices=COMMANDS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see COMMAND --help")
-    options = parser.parse_args()
+    options = parser.parse_args(sys.argv[1:2])  # the rest goes on untouched, `--` included
     # Only now, since these load TensorFlow.
     command = importlib.import_module(COMMANDS[options.command][0])
     with importlib.import_module("official.utils.logs.console").program():
-        command.main(options.arguments)
+        command.main(sys.argv[2:])
 
 
 if __name__ == "__main__":

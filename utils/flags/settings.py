@@ -81,18 +81,24 @@ class Settings:
     """The flags that take several settings at once, as `a=1,b=2`."""
 
     def __post_init__(self) -> None:
-        cls: type = type(self)
-        for name, adapter in _adapters(cls).items():
-            value = getattr(self, name)
+        for name, value in self.converted(self.as_dict()).items():
+            object.__setattr__(self, name, value)
+        self.validate()
+
+    @classmethod
+    def converted(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Each value as its field's type, checked alone."""
+        kind: type = cls
+        result = {}
+        for name, value in values.items():
             try:
-                converted = adapter.validate_python(value)
+                result[name] = _adapters(kind)[name].validate_python(value)
             except pydantic.ValidationError as error:
                 reason = error.errors()[0]["msg"].removeprefix("Input ")
                 raise InputError(f"{name} {reason}; got {value!r:.80}") from None
-            if isinstance(value, bool) and not isinstance(converted, bool):
+            if isinstance(value, bool) and not isinstance(result[name], bool):
                 raise InputError(f"{name} should not be true or false; got {value!r}")
-            object.__setattr__(self, name, converted)
-        self.validate()
+        return result
 
     def validate(self) -> None:
         """Raises InputError for values that contradict each other."""

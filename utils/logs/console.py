@@ -12,6 +12,7 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from official.utils.errors import InputError, ZooError, first_line
+from official.utils.flags import script_mode
 
 _log = logging.getLogger("official")
 
@@ -38,7 +39,8 @@ def program() -> Iterator[None]:
         tf.get_logger().setLevel(logging.ERROR)
         logging.getLogger("absl").setLevel(logging.ERROR)
     try:
-        yield
+        with _failure_reported():
+            yield
     except ZooError as error:
         _fail(str(error), error.exit_status)
     except tf.errors.DataLossError as error:
@@ -55,6 +57,16 @@ def program() -> Iterator[None]:
         _log.removeHandler(handler)
         _log.setLevel(level)
         _log.propagate = propagate
+
+
+@contextmanager
+def _failure_reported() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        kind = "" if isinstance(error, ZooError) else f"{type(error).__name__}: "
+        script_mode.report_failure(f"{kind}{error}")
+        raise
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Any, Generic
 from absl import flags
 
 from official.utils.errors import InputError
-from official.utils.flags import command_line, program
+from official.utils.flags import command_line, program, script_mode
 from official.utils.flags.settings import Scope
 from official.utils.training import driver
 from official.utils.training.driver import Result, S
@@ -33,9 +33,12 @@ class Recipe(Generic[S]):
 
     def main(self, arguments: Sequence[str] | None = None) -> None:
         """Parses flags, runs, and turns a failure into one line and an exit status."""
-        program.run(
-            self.settings, self.run, arguments, inspect.getdoc(inspect.getmodule(self.plan))
-        )
+        about = inspect.getdoc(inspect.getmodule(self.plan))
+        program.run(self.settings, self._run_as_main, arguments, about)
+
+    def _run_as_main(self, given: Mapping[str, Any]) -> None:
+        script_mode.join_hosts()
+        self.run(script_mode.completed(self.settings, given))
 
     def run(self, settings: S | Mapping[str, Any] | flags.FlagValues) -> Result:
         """Runs on settings, overrides of the defaults, or parsed absl flags."""

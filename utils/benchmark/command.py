@@ -1,0 +1,95 @@
+"""Runs a task of a task file, or a built-in one, and writes its numbers.
+
+Flags after `--` are added to the main of ours that the task runs.
+"""
+
+import argparse
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from official.utils import files
+from official.utils.benchmark import shell, summary, task_file
+from official.utils.benchmark.runner import run_task
+from official.utils.errors import InputError, ZooError
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m official benchmark", description=__doc__)
+    add, built_in = parser.add_argument, ", ".join(task_file.task_names(task_file.BUILT_IN))
+    add("--task-file", default=task_file.BUILT_IN, help="default: the built-in tasks")
+    add("--task-name", required=True, help=f"built in are {built_in}")
+    add("--num-gpus", type=int, help="rewrites --gpus or --num_gpus")
+    add("--epochs", type=_number, help="rewrites --epochs or --train_epochs")
+    add("--dtype", help="rewrites --dtype")
+    add("--kvstore", help="rewrites --kvstore")
+    add("--data-dir", help="real data for a main of ours, in place of synthetic data")
+    add("--framework", help="goes before each key of the result")
+    add("--metrics-suffix", help="goes after each key of the result")
+    add("--repeat", type=int, default=1, help="runs; the result has their median and spread")
+    add("--time-limit", type=float, help="seconds for each run")
+    add("--baseline", help="an earlier result; a regression from it is exit status 1")
+    add("--tolerance", type=float, help="the share by which any metric may be worse")
+    add("--output", default="dlbenchmark_result.json", help="the logs go beside it")
+    add("flags", nargs="*", help=argparse.SUPPRESS)
+    return parser
+
+
+def _number(text: str) -> float:
+    return int(text) if text.lstrip("-").isdecimal() else float(text)
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = _parser().parse_args(arguments)
+    _require_sense(options)
+    task, output = _task(options), options.output
+    keys = summary.Keys(task.name, options.framework, options.metrics_suffix)
+    baseline = options.baseline and summary.read_baseline(options.baseline, keys)
+    with files.writing(output):
+        files.remove(output)  # if the task fails, nothing may pass for its result
+    stem = os.path.join(os.path.dirname(output), re.sub(r"[^\w.+-]", "_", task.name))
+    runs = []
+    for number in range(1, options.repeat + 1):
+        print(f"Run {number} of {options.repeat}: {task.command}", flush=True)
+        log = f"{stem}.log" if number == 1 else f"{stem}.{number}.log"
+        runs.append(run_task(task, log, options.time_limit).metrics)
+    numbers = summary.summarise(runs)
+    content = {keys.of(name): value for name, value in numbers.items()}
+    files.write_json(output, content)
+    print(*(f"{key}: {value:.6g}" for key, value in content.items()), f"Wrote {output}", sep="\n")
+    if baseline:
+        verdicts = list(
+            summary.compare(numbers, baseline, task.higher_is_better, options.tolerance)
+        )
+        for each in verdicts:
+            print(f"{each.outcome}  {each.metric} {each.detail}")
+        if failed := [each.metric for each in verdicts if each.outcome == "FAIL"]:
+            raise ZooError(
+                f"task {task.name}: worse than {options.baseline} in {', '.join(failed)}"
+            )
+
+
+def _require_sense(options: argparse.Namespace) -> None:
+    for name, least in (("repeat", 1), ("num_gpus", 0), ("tolerance", 0), ("time_limit", 0.001)):
+        if (value := getattr(options, name)) is not None and not value >= least:
+            raise InputError(f"--{name.replace('_', '-')} must be {least} or more; got {value}")
+    if options.tolerance is not None and not options.baseline:
+        raise InputError("--tolerance needs --baseline")
+    if files.is_dir(options.output):
+        raise InputError(f"--output must be a file, and {options.output} is a folder")
+    for given in filter(None, [options.baseline, options.task_file]):
+        if os.path.realpath(given) == os.path.realpath(options.output):
+            raise InputError(f"the result would replace {given}; copy it, or give another --output")
+
+
+def _task(options: argparse.Namespace) -> task_file.Task:
+    spec = {key: getattr(options, key) for key in ("num_gpus", "epochs", "dtype", "kvstore")}
+    task = task_file.read_task(options.task_file, options.task_name, **spec)
+    data = ["--data_dir", options.data_dir, "--nouse_synthetic_data"] if options.data_dir else []
+    try:
+        if (data or options.flags) and not shell.runs_our_main(task.command):
+            raise InputError("--data-dir and flags after -- are for a main of ours; it runs none")
+        return replace(task, command=shell.with_arguments(task.command, data + options.flags))
+    except InputError as error:
+        raise InputError(f"task {task.name}: {error}") from None

@@ -1,0 +1,62 @@
+"""Changes the flags in a task's shell command. Every value that goes in is quoted."""
+
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+
+from official.utils.errors import InputError
+
+_BARE = r"""(?:\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`|[^\s;&|<>()'"\\])"""
+_QUOTED = r"""(?:'[^']*'|"(?:[^"\\]|\\.)*")"""
+_BLANKS = r"(?:[ \t]|\\\n)+"
+_OUR_MAIN = re.compile(rf"(?<!\S)-m{_BLANKS}official\.\w+\.(?:\w+_main|run_\w+)\b")
+
+
+def runs_our_main(command: str) -> bool:
+    return bool(_OUR_MAIN.search(command))
+
+
+def has_flag(command: str, names: Iterable[str]) -> bool:
+    return bool(_flag(names).search(command))
+
+
+def with_flag(command: str, names: Iterable[str], value: object | None) -> str:
+    """Gives a new value to each flag of these names that the command has. None removes them."""
+
+    def changed(match: re.Match[str]) -> str:
+        return "" if value is None else match[1] + _quoted([str(value)], command[: match.start()])
+
+    return _flag(names).sub(changed, command)
+
+
+def with_arguments(command: str, words: Sequence[str], unless: Sequence[str] = ()) -> str:
+    """Adds words after the last flag of each main of ours that has no flag of `unless`."""
+    for main in reversed(list(_OUR_MAIN.finditer(command)) if words else []):
+        piece = _BARE if _is_in_quotes(command[: main.end()]) else rf"{_BARE}|\\[^\n]|{_QUOTED}"
+        flags = re.match(rf"(?:{_BLANKS}(?!#|\d+[<>])(?:{piece})++)*", command[main.end() :])
+        assert flags
+        if not (unless and has_flag(flags[0], unless)):
+            end = main.end() + flags.end()
+            command = f"{command[:end]} {_quoted(words, command[:end])}{command[end:]}"
+    return command
+
+
+def _flag(names: Iterable[str]) -> re.Pattern[str]:
+    flag = rf"[ \t]--?(?:{'|'.join(names)})(?:=|{_BLANKS})"
+    return re.compile(rf"({flag})(?!--)(?:{_QUOTED}|{_BARE}++)")
+
+
+def _quoted(words: Sequence[str], before: str) -> str:
+    """Inside the command's own quotes, as of `sh -c "..."`, no quoting of ours would hold."""
+    text = shlex.join(words)
+    if text != " ".join(words) and _is_in_quotes(before):
+        raise InputError(f"{text} cannot be put safely inside the command's quotes")
+    return text
+
+
+def _is_in_quotes(before: str) -> bool:
+    try:
+        shlex.split(before)
+    except ValueError:
+        return True
+    return False

@@ -1,0 +1,104 @@
+"""Starts a SageMaker training job for each instance type and Python version. Never run on AWS.
+
+Flags after MODULE are the main's own. AWS has no container image with TensorFlow 2.22, so you
+must build and push one: see docs/sagemaker.md.
+"""
+
+import argparse
+import dataclasses
+import importlib.util
+import json
+import logging
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from official.utils.errors import InputError, ZooError
+from official.utils.flags import command_line
+from official.utils.training.recipe import load_recipe
+
+_log = logging.getLogger(__name__)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m official sagemaker",
+        usage="%(prog)s [options] MODULE [its flags]",
+        description=__doc__,
+    )
+    add = parser.add_argument
+    add("-t", "--instance-types", nargs="+", required=True, help="such as ml.g5.xlarge")
+    add("--py-versions", nargs="+", default=["py311"], help="default: py311")
+    add("-r", "--role", required=True, help="the ARN of the jobs' IAM role")
+    add("--region", required=True)
+    add("--checkpoint-path", required=True, help="s3://...; each job gets a folder there")
+    add("--image", help="default: reference-zoo:2.22-{device}-{py_version} in the role's ECR")
+    add("--channel", action="append", default=[], metavar="NAME=S3", help="may be repeated")
+    add("--instance-count", type=int, default=1, help="workers in each job")
+    add("--volume-size", type=int, default=50, help="in GB; default: 50")
+    add("--max-run", type=int, default=86400, help="in seconds; default: a day")
+    add("--spot", action="store_true", help="use spot instances, and resume when interrupted")
+    add("--max-wait", type=int, help="a spot job's seconds in all; default: twice --max-run")
+    add("-w", "--wait", action="store_true", help="follow the jobs, and fail if one does")
+    add("--poll-seconds", type=float, default=30, help="default: 30")
+    add("--dry-run", action="store_true", help="print the requests, and contact nothing")
+    return parser
+
+
+def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, str, Sequence[str]]:
+    """argparse alone would take MODULE for one more instance type or Python version."""
+    parser = _parser()
+    for at, word in enumerate(arguments):
+        if re.fullmatch(r"official\.[\w.]+|[^-:][^:]*\.py", word):
+            return parser.parse_args(arguments[:at]), word, arguments[at + 1 :]
+    parser.parse_known_args(arguments)
+    raise InputError("give a MODULE: a main such as official.resnet.cifar10_main, or a .py file")
+
+
+def main(arguments: Sequence[str]) -> None:
+    options, module, flags = _parse(arguments)
+    if not importlib.util.find_spec("boto3"):
+        raise InputError("this command needs boto3: install the extra, as in '.[sagemaker]'")
+    from official.utils.sagemaker import bundle, service
+    from official.utils.sagemaker.launch import DEFAULT_IMAGE, Launch, warn_of_local_data
+
+    if not options.poll_seconds > 0:
+        raise InputError("--poll-seconds must be positive")
+    cls = load_recipe(module).settings
+    settings = command_line.overrides_from_arguments(cls, flags)
+    cls.converted(cls.canonical(settings))  # how they fit together may depend on the channels
+    warn_of_local_data(cls, settings)
+    channels = dict(each.partition("=")[::2] for each in options.channel)
+    if len(channels) < len(options.channel) or not all(channels.values()):
+        raise InputError("each --channel is NAME=s3://..., with a name of its own")
+    given: dict[str, Any] = dict(vars(options), module=module, settings=settings, channels=channels)
+    given["image"] = options.image or DEFAULT_IMAGE
+    launch = Launch(
+        **{f.name: given[f.name] for f in dataclasses.fields(Launch) if f.name in given}
+    )
+    requests, source = launch.requests(), bundle.pack(module)
+    if not options.image:
+        images = {each["AlgorithmSpecification"]["TrainingImage"] for each in requests}
+        _log.warning(
+            "AWS has no image with TensorFlow 2.22. You must have pushed %s, or give --image; "
+            "docs/sagemaker.md says how to build one",
+            " and ".join(sorted(images)),
+        )
+    if options.dry_run:
+        print(json.dumps(requests, indent=2))
+        return
+    aws = service.Service(launch.region)
+    aws.upload(source, launch.bundle_uri)
+    started = [each["TrainingJobName"] for each in requests if aws.start(each)]
+    if started:
+        folders = ",".join(f"{name}:{launch.uri(name)}" for name in started)
+        viewer = ["env", f"AWS_REGION={launch.region}", "tensorboard", "--logdir_spec", folders]
+        print(f"To follow them in TensorBoard: {shlex.join(viewer)}", flush=True)
+    try:
+        aws.wait(started if options.wait else [], options.poll_seconds)
+    except KeyboardInterrupt:
+        _log.warning("the jobs go on; stop them with `aws sagemaker stop-training-job`")
+        raise
+    if aws.faults:
+        raise ZooError(f"{len(aws.faults)} of {len(requests)} jobs failed: {', '.join(aws.faults)}")

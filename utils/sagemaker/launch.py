@@ -1,0 +1,178 @@
+"""What to run on SageMaker, and the CreateTrainingJob requests for it."""
+
+import json
+import logging
+import os
+import re
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from official.utils.errors import InputError
+from official.utils.flags.run_settings import RunSettings
+from official.utils.sagemaker import bundle, limits
+
+_log = logging.getLogger(__name__)
+
+Request = dict[str, Any]
+
+RUN_FOLDER = "/opt/ml/checkpoints"
+"""SageMaker copies it to S3 as it changes, and back when a spot job starts again."""
+DEFAULT_HYPERPARAMETERS = {"save_checkpoints_secs": 300, "keep_checkpoint_max": 2}
+DEFAULT_IMAGE = "{account}.dkr.ecr.{region}.{domain}/reference-zoo:2.22-{device}-{py_version}"
+_OUTPUTS = ("export_dir", "debug_dir", "benchmark_log_dir", "mlperf_log", "predict_path")
+_MAX_NAME = 63
+_ROLE = re.compile(r"arn:(aws[a-z-]*):iam::(\d{12}):role/.+")
+
+
+def _stamp() -> str:
+    return f"{time.strftime('%y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """One job for each instance type and Python version."""
+
+    module: str
+    settings: Mapping[str, Any]
+    """The main's, as its flags gave them."""
+    instance_types: Sequence[str]
+    py_versions: Sequence[str]
+    role: str
+    region: str
+    checkpoint_path: str
+    channels: Mapping[str, str]
+    image: str
+    instance_count: int
+    volume_size: int
+    max_run: int
+    spot: bool
+    max_wait: int | None
+    stamp: str = field(default_factory=_stamp)
+
+    def __post_init__(self) -> None:
+        if not _ROLE.fullmatch(self.role):
+            raise InputError(f"--role must be as arn:aws:iam::ACCOUNT:role/NAME; got {self.role}")
+        for path in (self.checkpoint_path, *self.channels.values()):
+            if not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/.*)?", path):
+                raise InputError(f"{path!r} must be as s3://BUCKET/PREFIX")
+        for version in self.py_versions:
+            if not re.fullmatch(r"py3(1[1-9]|[2-9]\d)?", version):
+                raise InputError(f"--py-versions are py3, or py311 and later; got {version}")
+        if self.max_wait is not None and not (self.spot and self.max_wait >= self.max_run):
+            raise InputError("--max-wait needs --spot, and must be --max-run or more")
+        if "model_dir" in self.settings:
+            raise InputError("each job has a model_dir of its own, under --checkpoint-path")
+        for name, uri in self._settings_in_s3().items():
+            if name in _OUTPUTS:
+                raise InputError(f"{name} cannot be in S3; put it under {RUN_FOLDER}")
+            if re.search(r"[*?,]", uri):
+                raise InputError(f"{name} must be one S3 prefix, with no pattern; got {uri}")
+        if self.spot and self.settings.get("clean") is True:
+            raise InputError("with --clean, a spot job would lose its work at each interruption")
+
+    @property
+    def bundle_uri(self) -> str:
+        return self.uri(f"source/{self.stamp}/sourcedir.tar.gz")
+
+    def uri(self, name: str) -> str:
+        return f"{self.checkpoint_path.rstrip('/')}/{name}"
+
+    def requests(self) -> list[Request]:
+        """All of them valid, or none."""
+        requests = [
+            self._request(instance_type, version)
+            for instance_type in dict.fromkeys(self.instance_types)
+            for version in dict.fromkeys(self.py_versions)
+        ]
+        for request in requests:
+            limits.require_valid(request)
+        return requests
+
+    def _request(self, instance_type: str, version: str) -> Request:
+        name = self._name(instance_type, version)
+        stopping = {"MaxRuntimeInSeconds": self.max_run}
+        stopping |= {"MaxWaitTimeInSeconds": self.max_wait or 2 * self.max_run} if self.spot else {}
+        inputs = [_channel(*each) for each in {**self._settings_in_s3(), **self.channels}.items()]
+        return {
+            "TrainingJobName": name,
+            "RoleArn": self.role,
+            "AlgorithmSpecification": {
+                "TrainingImage": self._image(instance_type, version),
+                "TrainingInputMode": "File",
+                "MetricDefinitions": [
+                    {"Name": "train:loss", "Regex": "step [0-9/]+: loss (-?[0-9.]+)"},
+                    {"Name": "validation:accuracy", "Regex": "Evaluation .* accuracy ([0-9.]+)"},
+                ],
+            },
+            "HyperParameters": self._hyperparameters(name),
+            **({"InputDataConfig": inputs} if inputs else {}),
+            "OutputDataConfig": {"S3OutputPath": self.uri("output")},
+            "CheckpointConfig": {"S3Uri": self.uri(name), "LocalPath": RUN_FOLDER},
+            "ResourceConfig": {
+                "InstanceType": instance_type,
+                "InstanceCount": self.instance_count,
+                "VolumeSizeInGB": self.volume_size,
+            },
+            "StoppingCondition": stopping,
+            "EnableManagedSpotTraining": self.spot,
+        }
+
+    def _name(self, instance_type: str, version: str) -> str:
+        """What makes it unique comes last, and is never cut."""
+        main = os.path.basename(self.module).removesuffix(".py").rpartition(".")[2]
+        tail = f"{instance_type.removeprefix('ml.')}-{version}-{self.stamp}"
+        name = f"{main[: max(0, _MAX_NAME - len(tail) - 1)]}-{tail}"
+        return re.sub(r"[^a-zA-Z0-9]+", "-", name).strip("-")
+
+    def _image(self, instance_type: str, version: str) -> str:
+        _, partition, _, _, account, _ = self.role.split(":", 5)
+        parts = {
+            "account": account,
+            "region": self.region,
+            "domain": "amazonaws.com.cn" if partition == "aws-cn" else "amazonaws.com",
+            "device": "gpu" if re.match(r"ml\.[gp]\d", instance_type) else "cpu",
+            "py_version": version,
+        }
+        if unknown := set(re.findall(r"\{(.*?)\}", self.image)) - parts.keys():
+            raise InputError(f"--image has {{{unknown.pop()}}}; it may have {', '.join(parts)}")
+        return re.sub(r"\{(.*?)\}", lambda match: parts[match[1]], self.image)
+
+    def _settings_in_s3(self) -> dict[str, str]:
+        """Each becomes a channel of its name, from which the job takes the setting."""
+        return {k: v for k, v in self.settings.items() if isinstance(v, str) and v[:5] == "s3://"}
+
+    def _hyperparameters(self, name: str) -> dict[str, str]:
+        """The container decodes each as JSON, and passes it as `--key value`."""
+        values = {**DEFAULT_HYPERPARAMETERS, **self.settings, "model_dir": RUN_FOLDER}
+        if self.settings.get("save_checkpoints_steps"):  # which excludes the default
+            values["save_checkpoints_secs"] = self.settings.get("save_checkpoints_secs")
+        flags = {k: _as_word(k, v) for k, v in values.items() if k not in self._settings_in_s3()}
+        flags |= {
+            "sagemaker_program": bundle.ENTRY,
+            "sagemaker_submit_directory": self.bundle_uri,
+            "sagemaker_job_name": name,
+            "sagemaker_region": self.region,
+        }
+        return {key: json.dumps(value) for key, value in flags.items()}
+
+
+def warn_of_local_data(cls: type[RunSettings], settings: Mapping[str, Any]) -> None:
+    for name in cls.data_paths:
+        if (path := settings.get(name)) and not str(path).startswith(("s3://", "/opt/ml/")):
+            _log.warning("%s is not uploaded, and must be in the image; or give s3://...", path)
+
+
+def _as_word(name: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        raise InputError(f"{name} holds several values, and cannot be a hyperparameter")
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return value if isinstance(value, int | float) else str(value)
+
+
+def _channel(name: str, uri: str) -> dict[str, Any]:
+    source = {"S3DataType": "S3Prefix", "S3Uri": uri, "S3DataDistributionType": "FullyReplicated"}
+    return {"ChannelName": name, "DataSource": {"S3DataSource": source}}

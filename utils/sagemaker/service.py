@@ -1,0 +1,78 @@
+"""The calls to AWS. One job's trouble never touches the others."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from official.utils.errors import ZooError, first_line
+from official.utils.sagemaker.launch import Request
+
+_log = logging.getLogger(__name__)
+
+ATTEMPTS = 8
+"""Of each call, with botocore's exponential back-off, when it is throttled or the line fails."""
+_LOST_AFTER_POLLS = 5
+_ENDED = ("Completed", "Failed", "Stopped")
+_AWS_ERRORS = (BotoCoreError, ClientError)
+
+
+class Service:
+    def __init__(self, region: str) -> None:
+        config = Config(retries={"mode": "standard", "total_max_attempts": ATTEMPTS})
+        try:
+            session = boto3.Session(region_name=region)
+            self._s3, self._jobs = (session.client(n, config=config) for n in ("s3", "sagemaker"))
+        except BotoCoreError as error:
+            raise ZooError(f"AWS cannot be used: {first_line(error)}") from None
+        self.faults: dict[str, str] = {}
+        """By job: why it did not start or complete."""
+
+    def upload(self, content: bytes, uri: str) -> None:
+        bucket, _, key = uri.removeprefix("s3://").partition("/")
+        try:
+            self._s3.put_object(Bucket=bucket, Key=key, Body=content)
+        except _AWS_ERRORS as error:
+            raise ZooError(f"cannot write {uri}, so no job started: {first_line(error)}") from None
+
+    def start(self, request: Request) -> bool:
+        name = request["TrainingJobName"]
+        try:
+            self._jobs.create_training_job(**request)
+        except self._jobs.exceptions.ResourceInUse:
+            pass  # the name is new, so this was a retry after a lost reply
+        except _AWS_ERRORS as error:
+            self._fail(name, f"did not start: {first_line(error)}")
+            return False
+        _log.info("Started %s", name)
+        return True
+
+    def wait(self, names: Sequence[str], poll_seconds: float) -> None:
+        states, misses = dict.fromkeys(names, ""), dict.fromkeys(names, 0)
+        while states:
+            for name in list(states):
+                try:
+                    job = self._jobs.describe_training_job(TrainingJobName=name)
+                except _AWS_ERRORS as error:
+                    misses[name] += 1
+                    if misses[name] == _LOST_AFTER_POLLS:
+                        self._fail(name, f"may still be running: {first_line(error)}")
+                        del states[name]
+                    continue
+                misses[name], status = 0, job["TrainingJobStatus"]
+                state = job.get("SecondaryStatus", status)
+                if status in ("Failed", "Stopped"):
+                    self._fail(name, f"{status.lower()}: {job.get('FailureReason', state)}")
+                elif state != states[name]:
+                    _log.info("%s: %s", name, state)
+                states[name] = state
+                if status in _ENDED:
+                    del states[name]
+            time.sleep(poll_seconds if states else 0)
+
+    def _fail(self, name: str, reason: str) -> None:
+        self.faults[name] = reason
+        _log.warning("%s %s", name, reason)
