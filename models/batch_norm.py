@@ -16,8 +16,8 @@ class FusedBatchNorm(keras.layers.BatchNormalization):
     """
 
     def build(self, input_shape: Any) -> None:
-        if not (self.center and self.scale) or self.renorm or len(input_shape) != 4:
-            raise ValueError("FusedBatchNorm needs images, center and scale, and has no renorm")
+        if not self.center or self.renorm or len(input_shape) != 4:
+            raise ValueError("FusedBatchNorm needs images and center, and has no renorm")
         super().build(input_shape)
         self.updates = self.add_weight(
             name="updates", shape=(), initializer="zeros", trainable=False, autocast=False
@@ -38,10 +38,13 @@ class FusedBatchNorm(keras.layers.BatchNormalization):
         self.updates.assign(updates + 1)
         return outputs
 
+    def _scale(self) -> Any:
+        return self.gamma.value if self.scale else tf.ones(self.beta.shape)
+
     def _fused(self, inputs: tf.Tensor, mean: Any = None, variance: Any = None) -> Any:
         return tf.compat.v1.nn.fused_batch_norm(
             inputs,
-            self.gamma.value,
+            self._scale(),
             self.beta.value,
             mean,
             variance,
@@ -57,7 +60,7 @@ class FusedBatchNorm(keras.layers.BatchNormalization):
         mean = replica.all_reduce("MEAN", tf.reduce_mean(values, axes, keepdims=True))
         centred = values - mean
         variance = replica.all_reduce("MEAN", tf.reduce_mean(centred**2, axes, keepdims=True))
-        gamma, beta = (tf.reshape(each, mean.shape) for each in (self.gamma, self.beta))
+        gamma, beta = (tf.reshape(each, mean.shape) for each in (self._scale(), self.beta))
         outputs = centred * (gamma * tf.math.rsqrt(variance + self.epsilon)) + beta
         count = tf.cast(tf.size(values) // tf.size(mean), tf.float32) * replica.num_replicas_in_sync
         unbiased = variance * count / (count - 1)

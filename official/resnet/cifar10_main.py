@@ -5,22 +5,22 @@
 DIR is the binary or the Python version, their parent, the downloaded .tar.gz, or a TFDS folder.
 Without it, TFDS downloads CIFAR-10. The defaults train ResNet-56 for 182 epochs, for which
 tensorflow/models published 92.6% to 93.8%. A shorter run keeps the schedule's shape.
+`--recipe fast` trains a network that is built for speed, in minutes on a CPU.
 """
 
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import tensorflow as tf
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from official.models.resnet import DataFormat, ResNet, cifar_architecture
-from official.resnet import mlperf_rules, resnet_run_loop
+from official.resnet import fast, mlperf_rules, optimization, resnet_run_loop
 from official.resnet.compression import origins, techniques
-from official.resnet.compression.settings import CompressionSettings
-from official.resnet.optimization import NETWORK, optimizers
+from official.resnet.optimization import NETWORK
 from official.resnet.settings import DecayPoints, Depth
 from official.utils import (
     EstimatorSpec,
@@ -29,10 +29,12 @@ from official.utils import (
     InputError,
     ModeKeys,
     Networks,
+    Optimizers,
     Recipe,
     Serving,
     files,
     model,
+    setting,
 )
 from official.utils.data import cifar10, images, transforms
 from official.utils.flags import command_line
@@ -48,20 +50,25 @@ _NUM_CLASSES, _NUM_IMAGES = NUM_CLASSES, NUM_IMAGES
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cifar10Settings(CompressionSettings):
+class Cifar10Settings(fast.FastSettings):
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        **fast.RECIPES,
         "r1.8": {
             "resnet_size": 32,
             "resnet_version": 2,
             "train_epochs": 250,
             "decay_points": (100 / 250, 150 / 250, 200 / 250),
-        }
+        },
     }
     refused: ClassVar[Mapping[str, str]] = {
-        **CompressionSettings.refused,
+        **fast.FastSettings.refused,
         "image_bytes_as_serving_input": "the export's predict_bytes signature takes image files",
     }
 
+    shift: Annotated[int, Field(ge=0, le=16)] = setting(4, "The most pixels to move an image by.")
+    holdout: PositiveInt | None = setting(
+        None, "Evaluate on this many of the training images, in place of the test set, for tuning."
+    )
     model_dir: Path = "runs/cifar10"
     resnet_size: Depth = 56
     batch_size: PositiveInt = 128
@@ -92,11 +99,27 @@ class Cifar10Model(ResNet):
         )
 
 
-def preprocess(batch: tf.Tensor, seeds: tf.Tensor | None = None) -> tf.Tensor:
-    """Pad by 4, crop and flip if there are seeds; then standardise each image."""
+def preprocess(
+    batch: tf.Tensor, seeds: tf.Tensor | None = None, *, shift: int = 4, reflect: bool = False
+) -> tf.Tensor:
+    """Pad, crop and flip if there are seeds; then standardise each image."""
     if seeds is not None:
-        batch = transforms.shift_and_flip(batch, seeds, pad=4, flip=True)
+        batch = transforms.shift_and_flip(batch, seeds, pad=shift, flip=True, reflect=reflect)
     return transforms.standardize(batch)
+
+
+def _augmentation(params: Cifar10Settings) -> dict[str, Any]:
+    """As arguments of `ImageSet.batches`."""
+    is_fast, shift = fast.is_chosen(params), getattr(params, "shift", 4)
+    return {"preprocess": partial(preprocess, shift=shift, reflect=is_fast), "alternate": is_fast}
+
+
+def networks(params: Cifar10Settings) -> Networks:
+    return (fast if fast.is_chosen(params) else resnet_run_loop).networks(params)
+
+
+def optimizers(params: Cifar10Settings) -> Optimizers:
+    return (fast if fast.is_chosen(params) else optimization).optimizers(params)
 
 
 def serving(params: Cifar10Settings) -> Serving:
@@ -104,7 +127,7 @@ def serving(params: Cifar10Settings) -> Serving:
 
 
 @techniques.compressible
-@model(resnet_run_loop.networks, optimizers, settings=Cifar10Settings, serving_fn=serving)
+@model(networks, optimizers, settings=Cifar10Settings, serving_fn=serving)
 def cifar10_model_fn(
     features: tf.Tensor,
     labels: tf.Tensor | None,
@@ -138,14 +161,16 @@ def input_fn(
 ) -> tf.data.Dataset:
     """Batches of standardised channels-last images, and their labels.
 
-    The Estimator passes `params`, which decide on mixup.
+    The Estimator passes `params`, which decide on the augmentation and `holdout`.
     `parse_record_fn(raw_record, is_training, dtype)` replaces the preprocessing. It gets each
     example as a record of the binary version, whichever version `data_dir` holds.
     """
-    batches = partial(cifar10.load(data_dir).batches, num_epochs=num_epochs, context=context)
+    params = cifar10_model_fn.resolve(params)
+    data = _split(cifar10.load(data_dir), params)
+    batches = partial(data.batches, num_epochs=num_epochs, context=context)
     if parse_record_fn in (None, parse_record):
         dataset = batches(
-            is_training, batch_size, preprocess, parallel_batches=num_parallel_batches
+            is_training, batch_size, parallel_batches=num_parallel_batches, **_augmentation(params)
         )
     else:
         dataset = batches(is_training, batch_size, lambda batch, _: batch)
@@ -156,7 +181,7 @@ def input_fn(
             num_parallel_calls=num_parallel_batches,
         ).batch(length or batch_size, drop_remainder=bool(length))
     if is_training:
-        dataset = resnet_run_loop.mixed(dataset, cifar10_model_fn.resolve(params), context)
+        dataset = resnet_run_loop.mixed(dataset, params, context)
     dataset = dataset.map(lambda images, labels: (tf.cast(images, dtype), labels))
     return resnet_run_loop.with_threads(dataset, datasets_num_private_threads)
 
@@ -209,12 +234,18 @@ def _synthetic() -> images.ImageSet:
     return images.synthetic(cifar10.SHAPE, NUM_CLASSES, NUM_IMAGES["train"])
 
 
+def _split(data: images.ImageSet, params: Cifar10Settings) -> images.ImageSet:
+    count = getattr(params, "holdout", None)
+    return data.holding_out(count) if count else data
+
+
 def plan(settings: Cifar10Settings) -> Experiment:
     data = _synthetic() if settings.use_synthetic_data else cifar10.load(settings.data_dir)
+    data = _split(data, settings)
     resnet_run_loop.warn_if_body_is_random(settings)
     params = origins.completed(settings).replace(num_train_examples=len(data.train))
     batches = partial(
-        data.batches, preprocess=preprocess, parallel_batches=params.num_parallel_calls
+        data.batches, parallel_batches=params.num_parallel_calls, **_augmentation(params)
     )
 
     def train_input_fn(context: InputContext) -> tf.data.Dataset:

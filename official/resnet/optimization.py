@@ -15,14 +15,16 @@ def optimizers(params: ResNetSettings) -> Optimizers:
     return {NETWORK: Momentum(schedule(params), params.momentum, params.nesterov)}
 
 
-def schedule(params: ResNetSettings) -> schedules.Schedule:
-    peak, total, warmup = peak_rate(params), params.total_steps, warmup_steps(params)
+def schedule(params: ResNetSettings, peak: float | None = None) -> schedules.Schedule:
+    peak, total, warmup = peak or peak_rate(params), params.total_steps, warmup_steps(params)
     if params.schedule_name == "cosine":
         decay = schedules.cosine(peak, total, params.cos_alpha)
     elif params.schedule_name == "polynomial":
         decay = schedules.polynomial(
             peak, params.end_learning_rate, warmup, total, POLYNOMIAL_POWER
         )
+    elif params.schedule_name == "linear":
+        decay = schedules.polynomial(peak, 0.0, warmup, total, 1)
     else:
         boundaries = [int(round(point * total, 6)) for point in params.decay_points]
         decay = schedules.piecewise(boundaries, [peak / 10**n for n in range(len(boundaries) + 1)])

@@ -35,8 +35,8 @@ class ResNetSettings(RunSettings):
     base_learning_rate: PositiveFloat | None = setting(
         None, "The peak rate for a batch of 256, which is scaled to the batch size."
     )
-    lr_schedule: Literal["step", "cosine", "polynomial"] | None = setting(
-        None, "step, cosine or polynomial. Unset: step, or polynomial for LARS."
+    lr_schedule: Literal["step", "cosine", "polynomial", "linear"] | None = setting(
+        None, "step, cosine, polynomial or linear. Unset: step, or polynomial for LARS."
     )
     enable_cos: bool = setting(False, "The same as --lr_schedule cosine.", "ec")
     cos_alpha: Fraction = setting(1e-4, "The cosine's last rate, as a fraction of the peak.", "ca")

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from official.utils.data.order import index_batches
 from official.utils.errors import InputError
-from official.utils.training.feed import InputContext
+from official.utils.training.feed import InputContext, default_context
 
 Preprocess = Callable[[tf.Tensor, tf.Tensor | None], tf.Tensor]
 """From a batch of uint8 images to features. It gets a seed for each image in training only."""
@@ -44,8 +44,14 @@ class ImageSet:
         num_epochs: int | None = 1,
         context: InputContext | None = None,
         parallel_batches: int | None = None,
+        alternate: bool = False,
     ) -> tf.data.Dataset:
-        """(features, int32 labels). Each batch is gathered and preprocessed whole."""
+        """(features, int32 labels). Each batch is gathered and preprocessed whole.
+
+        With `alternate`, an image's second seed rises by one in each epoch. So it is mirrored in
+        every other, which teaches more than a toss of a coin (Jordan, arXiv:2404.00498).
+        """
+        context = context or default_context()
         split = self.train if is_training else self.test
         with tf.device("CPU:0"):
             images, labels = tf.constant(split.images), tf.constant(split.labels, tf.int32)
@@ -55,9 +61,27 @@ class ImageSet:
             features = preprocess(tf.gather(images, rows), seeds if is_training else None)
             return features, tf.gather(labels, rows)
 
-        return index_batches(
+        def alternating(
+            step: tf.Tensor, batch: tuple[tf.Tensor, tf.Tensor]
+        ) -> tuple[tf.Tensor, ...]:
+            numbers, seeds = batch
+            turns = tf.cast(numbers + step // (len(split) // batch_size), tf.int32)
+            return numbers, tf.stack([seeds[:, 0], turns], axis=1)
+
+        batches = index_batches(
             len(split), batch_size, is_training=is_training, num_epochs=num_epochs, context=context
-        ).map(load, num_parallel_calls=parallel_batches)
+        )
+        if alternate and is_training:
+            batches = batches.enumerate(context.start_step).map(alternating)
+        return batches.map(load, num_parallel_calls=parallel_batches)
+
+    def holding_out(self, count: int) -> "ImageSet":
+        """The last `count` training images take the place of the test set."""
+        images, labels = self.train.images, self.train.labels
+        if not 0 < count < len(labels):
+            raise InputError(f"cannot hold out {count} of {len(labels)} training images")
+        kept, held = (Split(images[s], labels[s]) for s in (slice(-count), slice(-count, None)))
+        return ImageSet(kept, held, self.label_names)
 
 
 def synthetic(shape: tuple[int, int, int], num_classes: int, train_size: int) -> ImageSet:

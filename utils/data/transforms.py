@@ -11,9 +11,12 @@ JPEG_METHOD = "INTEGER_ACCURATE"
 """What Pillow uses. TensorFlow's default is less exact, and hardly faster."""
 
 
-def shift_and_flip(images: tf.Tensor, seeds: tf.Tensor, *, pad: int, flip: bool) -> tf.Tensor:
-    """Zero-pads each image, crops it back to size at random, and mirrors half of them.
+def shift_and_flip(
+    images: tf.Tensor, seeds: tf.Tensor, *, pad: int, flip: bool, reflect: bool = False
+) -> tf.Tensor:
+    """Pads each image, crops it back to size at random, and mirrors those of an odd second seed.
 
+    The padding is zeros, or a reflection.
     Two gathers do this for the whole batch, several times faster than an op for each image.
     """
     height, width = images.shape[1:3]
@@ -22,9 +25,16 @@ def shift_and_flip(images: tf.Tensor, seeds: tf.Tensor, *, pad: int, flip: bool)
     columns = tf.range(width)[None]
     if flip:
         columns = tf.where(seeds[:, 1:] % 2 == 1, columns[:, ::-1], columns)
-    padded = tf.pad(images, [[0, 0], [pad, pad], [pad, pad], [0, 0]])
-    rows = tf.gather(padded, top + tf.range(height), axis=1, batch_dims=1)
-    return tf.gather(rows, left + columns, axis=2, batch_dims=1)
+    rows, columns = top + tf.range(height), left + columns
+    if reflect:
+        rows, columns = _reflected(rows - pad, height), _reflected(columns - pad, width)
+    else:
+        images = tf.pad(images, [[0, 0], [pad, pad], [pad, pad], [0, 0]])
+    return tf.gather(tf.gather(images, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1)
+
+
+def _reflected(places: tf.Tensor, size: int) -> tf.Tensor:
+    return size - 1 - tf.abs(size - 1 - tf.abs(places))
 
 
 def standardize(images: tf.Tensor) -> tf.Tensor:

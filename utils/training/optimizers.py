@@ -5,6 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from official.utils.errors import InputError
+
 
 class _WithVelocity(keras.Optimizer):
     """Keeps one velocity for each variable."""
@@ -87,6 +89,63 @@ class Lars(_WithVelocity):
             "l2": self.l2,
             "trust": self.trust,
         }
+
+
+class Muon(_WithVelocity):
+    """Nesterov momentum whose step is made orthogonal (Jordan et al., 2024).
+
+    It is for the kernels of hidden layers, each taken as a matrix with a column for each output.
+    Give biases, norms, embeddings and the last layer to another optimizer, through `Subset`.
+    `renormalize` first scales a kernel to a mean square column length of 1, in place of weight
+    decay; that suits a kernel which a normalisation follows.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        momentum: float = 0.95,
+        newton_steps: int = 5,
+        renormalize: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.momentum = momentum
+        self.newton_steps = newton_steps
+        self.renormalize = renormalize
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        if vectors := [each.path for each in variables if len(each.shape) < 2]:
+            raise InputError(f"Muon trains matrices; give {vectors[0]} to another optimizer")
+        super().build(variables)
+
+    def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
+        gradient, weights = tf.convert_to_tensor(gradient), tf.convert_to_tensor(variable)
+        stored, outputs = self.velocities[self._get_variable_index(variable)], variable.shape[-1]
+        velocity = self.momentum * stored + gradient
+        self.assign(stored, velocity)
+        ahead = tf.reshape(gradient + self.momentum * velocity, [-1, outputs])
+        step = tf.reshape(orthogonalized(ahead, self.newton_steps), variable.shape)
+        if self.renormalize:
+            weights *= tf.math.divide_no_nan(outputs**0.5, tf.norm(weights))
+        self.assign(variable, weights - tf.cast(learning_rate, variable.dtype) * step)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("momentum", "newton_steps", "renormalize")
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+def orthogonalized(matrix: tf.Tensor, steps: int) -> tf.Tensor:
+    """Keeps the singular vectors, and drives the singular values to between about 0.7 and 1.2.
+
+    This Newton-Schulz iteration has Jordan's coefficients, which give up convergence for speed.
+    """
+    if matrix.shape[0] < matrix.shape[1]:
+        return tf.transpose(orthogonalized(tf.transpose(matrix), steps))
+    matrix = tf.math.divide_no_nan(matrix, tf.norm(matrix))
+    for _ in range(steps):
+        gram = tf.matmul(matrix, matrix, transpose_a=True)
+        matrix = 3.4445 * matrix + matrix @ (2.0315 * gram @ gram - 4.7750 * gram)
+    return matrix
 
 
 class _WithMoments(keras.Optimizer):

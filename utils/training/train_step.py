@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any
 
 import keras
@@ -253,22 +253,17 @@ class TrainStep:
         weights: dict[str, tf.Tensor] | None,
     ) -> tuple[Gradients, Totals]:
         """This batch's share of the global batch's gradients. No `weights`: it is that batch."""
-        with tf.GradientTape(persistent=len(updates) > 1, watch_accessed_variables=False) as tape:
+        sharing = {each.name: [u for u in updates if u.name == each.name] for each in updates}
+        with tf.GradientTape(persistent=len(sharing) > 1, watch_accessed_variables=False) as tape:
             tape.watch([variable.value for update in updates for variable in update.variables])
             spec = self._forward(batch)
             totals = totals_of(spec, batch.mask)
             weights = loss_weights(spec, batch.mask) if weights is None else weights
-            losses = []
-            for update in updates:
-                if update.name not in spec.losses:
-                    raise InputError(f"the model_fn returns no losses[{update.name!r}] to minimise")
-                loss = share_of_loss(totals, update.name, examples, weights)
-                losses.append(update.optimizer.scale_loss(loss))
-        gradients = [
-            _dense(tape.gradient(loss, [each.value for each in update.variables]), update)
-            for update, loss in zip(updates, losses, strict=True)
-        ]
-        return gradients, totals
+            if missing := [name for name in sharing if name not in spec.losses]:
+                raise InputError(f"the model_fn returns no losses[{missing[0]!r}] to minimise")
+            losses = {name: share_of_loss(totals, name, examples, weights) for name in sharing}
+        passes = (_backward(tape, losses[name], own) for name, own in sharing.items())
+        return [gradients for each in passes for gradients in each], totals
 
     def _apply(self, updates: list[Update], gradients: Gradients, totals: Totals) -> StepValues:
         state = self._state
@@ -305,6 +300,24 @@ class TrainStep:
             rate = 1 - tf.minimum(self._config.ema_decay, (1 + count) / (10 + count))
             for name, average in self._state.averages.items():
                 average.assign_add(rate * (self._state.weights[name].value - average))
+
+
+def _backward(tape: tf.GradientTape, loss: tf.Tensor, updates: list[Update]) -> Gradients:
+    """One pass for all the optimizers of a network. Each gets gradients under its own loss scale.
+
+    The pass takes the smallest scale, so that whichever optimizer overflows can bring it down.
+    """
+    one = tf.ones([], loss.dtype)
+    scales = [update.optimizer.scale_loss(one) for update in updates]
+    are_same = all(scale is scales[0] for scale in scales)
+    least = scales[0] if are_same else reduce(tf.minimum, scales)
+    found = tape.gradient(loss, [[v.value for v in each.variables] for each in updates], least)
+    gradients = list(map(_dense, found, updates))
+    if are_same:
+        return gradients
+    return [
+        [g * (scale / least) for g in own] for own, scale in zip(gradients, scales, strict=True)
+    ]
 
 
 def _ready_for(optimizer: keras.Optimizer, gradients: list[tf.Tensor]) -> list[tf.Tensor]:

@@ -1,0 +1,78 @@
+"""A shallow network that learns CIFAR-10 in a few epochs.
+
+Its ideas come from Keller Jordan's airbench (arXiv:2404.00498): a frozen convolution that whitens
+the image, filters that start as the identity, batch norm without a scale, and max-pooling.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers
+
+from official.models.batch_norm import FusedBatchNorm
+from official.models.resnet import HEAD
+
+_DEVIATIONS = (
+    (3.012, 1.203, 0.563),
+    (0.687, 0.148, 0.084),
+    (0.745, 0.158, 0.086),
+    (0.291, 0.054, 0.037),
+)
+"""Of each pattern in each colour, over standardised images of CIFAR-10's training set."""
+
+
+def fast_net(
+    widths: Sequence[int], depth: int, *, num_classes: int, bn_momentum: float
+) -> keras.Model:
+    """From standardised RGB images to float32 logits.
+
+    Each width has a group of `depth` convolutions, which halves the resolution after its first. A
+    shortcut goes round any that follow the first, if they are two or more.
+    """
+    images = keras.Input((None, None, 3), name="images")
+    whiten = layers.Conv2D(24, 2, use_bias=False, trainable=False, name="whiten")
+    x = layers.ReLU()(whiten(images))
+    whiten.set_weights([whitening_filters()])
+    for group, width in enumerate(widths, 1):
+        for number in range(1, depth + 1):
+            name = f"group{group}_conv{number}"
+            x = layers.Conv2D(
+                width, 3, padding="same", use_bias=False, kernel_initializer=_identity, name=name
+            )(x)
+            x = layers.MaxPooling2D()(x) if number == 1 else x
+            norm = FusedBatchNorm(
+                scale=False, momentum=bn_momentum, epsilon=1e-4, name=f"{name}_bn"
+            )
+            x = layers.Activation("silu")(norm(x))
+            if number == 1:
+                shortcut = x
+        x = layers.Add()([x, shortcut]) if depth > 2 else x
+    features = layers.Rescaling(1 / widths[-1], dtype="float32")(layers.GlobalMaxPooling2D()(x))
+    start = keras.initializers.RandomNormal(stddev=1)
+    head = layers.Dense(
+        num_classes, use_bias=False, kernel_initializer=start, dtype="float32", name=HEAD
+    )
+    return keras.Model(images, head(features), name="fast_net")
+
+
+def whitening_filters() -> np.ndarray:
+    """Twelve 2x2 filters whose outputs are uncorrelated and of unit variance, and their negatives.
+
+    A photograph's patches have nearly the same principal components as any other's: Haar's four
+    patterns, each in brightness, red against blue, and green against both. So no data is needed.
+    """
+    haar = np.array([[1, 1], [1, -1]]) / np.sqrt(2)
+    colours = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
+    filters = np.kron(np.kron(haar, haar), colours).T / np.ravel(_DEVIATIONS)
+    return np.concatenate([filters, -filters], axis=1).reshape(2, 2, 3, 24)
+
+
+def _identity(shape: Sequence[int], dtype: Any = None) -> Any:
+    """The first filters pass their channel on. Any further ones are random."""
+    *_, inputs, outputs = shape
+    passed = np.zeros(shape, np.float32)
+    passed[1, 1] = np.eye(inputs, outputs)
+    random = keras.initializers.VarianceScaling(1 / 3, distribution="uniform")(shape, dtype)
+    return keras.ops.where(np.arange(outputs) < inputs, passed, random)

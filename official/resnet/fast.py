@@ -1,0 +1,95 @@
+"""CIFAR-10 in minutes: the recipes `fast` and `fast94`, after Keller Jordan's airbench."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeGuard
+
+from pydantic import Field, PositiveFloat
+
+from official.models.fast_net import fast_net
+from official.models.resnet import HEAD
+from official.resnet import optimization
+from official.resnet.compression.settings import TECHNIQUES, CompressionSettings
+from official.resnet.optimization import NETWORK
+from official.utils import InputError, Networks, Optimizers, Scope, Subset, setting
+from official.utils.flags.settings import Listed
+from official.utils.training.optimizers import Momentum, Muon
+
+FILTER_RATE = 0.09
+_FAST = {
+    "network": "fast",
+    "model_dir": "runs/cifar10_fast",
+    "batch_size": 250,
+    "train_epochs": 3.5,
+    "lr_schedule": "linear",
+    "momentum": 0.85,
+    "nesterov": True,
+    "weight_decay": 0.0,
+    "label_smoothing": 0.2,
+    "bn_momentum": 0.6,
+    "shift": 1,
+    "epochs_between_evals": 5,
+}
+RECIPES = {
+    "fast": _FAST,
+    "fast94": _FAST
+    | {
+        "model_dir": "runs/cifar10_fast94",
+        "fast_widths": (64, 256, 256),
+        "train_epochs": 12,
+        "shift": 2,
+    },
+}
+_OF_RESNETS = ("resnet_size", "resnet_version", "resnet_d", "data_format", "fine_tune")
+
+Widths = Annotated[
+    tuple[Annotated[int, Field(gt=0, le=4096)], ...], Listed, Field(min_length=1, max_length=4)
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FastSettings(CompressionSettings):
+    network: Literal["resnet", "fast"] = setting(
+        "resnet", "resnet, or fast: the network of --recipe fast, with Muon.", scope=Scope.MODEL
+    )
+    fast_widths: Widths = setting((32, 128, 128), "Its groups' channels.", scope=Scope.MODEL)
+    fast_depth: Annotated[int, Field(gt=0, le=16)] = setting(
+        2, "Its convolutions in each group.", scope=Scope.MODEL
+    )
+    head_rate: PositiveFloat = setting(400.0, "Its last layer's peak learning rate.")
+    bias_rate: PositiveFloat = setting(10.0, "That of its batch norms' offsets.")
+
+    def validate(self) -> None:
+        super().validate()
+        is_fast = self.network == "fast"
+        own = ("fast_widths", "fast_depth", "head_rate", "bias_rate")
+        others = (*_OF_RESNETS, *TECHNIQUES, "enable_lars", "base_learning_rate")
+        self.require_effect(**dict.fromkeys(own, (is_fast, "--network fast")))
+        self.require_effect(**dict.fromkeys(others, (not is_fast, "--network resnet")))
+        if is_fast and self.mlperf_log:
+            raise InputError("mlperf_log describes SGD and LARS only, and not Muon")
+
+
+def is_chosen(params: Any) -> TypeGuard[FastSettings]:
+    return isinstance(params, FastSettings) and params.network == "fast"
+
+
+def networks(params: FastSettings) -> Networks:
+    shape, classes = (params.fast_widths, params.fast_depth), len(params.label_names)
+    return {NETWORK: fast_net(*shape, num_classes=classes, bn_momentum=params.bn_momentum)}
+
+
+def optimizers(params: FastSettings) -> Optimizers:
+    """Muon for the filters, at `learn_rate`, and SGD for the rest."""
+
+    def sgd(peak: float) -> Momentum:
+        return Momentum(optimization.schedule(params, peak), params.momentum, params.nesterov)
+
+    rate = optimization.schedule(params, params.learn_rate or FILTER_RATE)
+    muon = Muon(rate, momentum=0.6, newton_steps=3, renormalize=True)
+    return {
+        NETWORK: [
+            Subset(muon, lambda variable: len(variable.shape) == 4),
+            Subset(sgd(params.head_rate), lambda variable: variable.path.startswith(HEAD)),
+            Subset(sgd(params.bias_rate), lambda variable: variable.name == "beta"),
+        ]
+    }
