@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from official.utils.benchmark import Task, run_task
 
+HEADER = "| Suite | Set-up | Examples/s | Ours over it | Peak memory |\n|---|---|---|---|---|"
 TUNED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 
@@ -38,8 +39,11 @@ def measure(contender: Contender) -> tuple[float, int]:
     return rate, round(found.metrics["cpu_memory_usage"] * 2**20)
 
 
-def compare(contenders: Sequence[Contender], rounds: int) -> None:
-    """Prints a table. A ratio is the first contender's rate over another's in the same round."""
+def compare(contenders: Sequence[Contender], rounds: int, suite: str = "") -> float:
+    """Prints rows under HEADER, and returns the first contender's median rate.
+
+    A ratio is the first contender's rate over another's in the same round.
+    """
     rates: list[list[float]] = [[] for _ in contenders]
     peaks = [0] * len(contenders)
     for _ in range(rounds):
@@ -48,11 +52,12 @@ def compare(contenders: Sequence[Contender], rounds: int) -> None:
             rates[index].append(rate)
             peaks[index] = max(peaks[index], peak)
             print(f"{contender.name}: {rate:.1f}", file=sys.stderr)
-    print("| Set-up | Examples/s, median (range) | Ours over it | Peak memory |\n|---|---|---|---|")
     for contender, own, peak in zip(contenders, rates, peaks, strict=True):
         ratios = [ours / theirs for ours, theirs in zip(rates[0], own, strict=True)]
         ratio = "" if own is rates[0] else _spread(ratios, ".2f")
-        print(f"| {contender.name} | {_spread(own, '.1f')} | {ratio} | {peak / 1e9:.2f} GB |")
+        cells = ["" if ratio else f"`{suite}`", contender.name, _spread(own, ".1f"), ratio]
+        print("|", " | ".join(cells), f"| {peak / 1e9:.2f} GB |", flush=True)
+    return statistics.median(rates[0])
 
 
 def _spread(values: Sequence[float], form: str) -> str:

@@ -1,32 +1,42 @@
 """Our throughput beside the peers', interleaved in one run. Run it on an idle machine.
 
+    python -m benchmarks.speed all --data_dir DATA
     python -m benchmarks.speed resnet20 --data_dir CIFAR10_BINARY_DIR
-    python -m benchmarks.speed resnet50 --steps 10
-    python -m benchmarks.speed jpeg --data_dir CLASS_FOLDERS
-    python -m benchmarks.speed bert_tiny --data_dir MRPC_DIR --steps 100
-    python -m benchmarks.speed bert_base --data_dir MRPC_DIR --steps 4 --rounds 2
-    python -m benchmarks.speed dcgan_mnist --data_dir MNIST_DIR --steps 20
-    python -m benchmarks.speed dcgan_cifar --data_dir CIFAR10_BINARY_DIR --steps 12
 
-It needs the `compare` extra.
+The first prints the table of docs/results.md, from DATA's cifar10, mnist, imagenette and glue/MRPC.
+It needs the `compare` extra, and a C++ compiler for torch.compile.
 """
 
 import argparse
+import os
+import time
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
-from benchmarks.harness import TUNED_ALLOCATOR, Contender, compare
+import numpy as np
 
-TORCH = "PyTorch, channels_last, tuned allocator"
+from benchmarks.harness import HEADER, TUNED_ALLOCATOR, Contender, compare
+
+TORCH = "PyTorch, channels_last"
+RESNET20_FLOPS = 3 * 82.2e6
+"""For an image: the forward pass, and twice that backward."""
 
 
 def resnet20(data_dir: str, steps: int) -> list[Contender]:
     shared = ["--data_dir", data_dir, "--batch_size", 128]
     ours = [*shared, "--resnet_size", 20, "--num_gpus", 0, "--max_train_steps", steps + 1]
     peers = [*shared, "--steps", steps]
+
+    def torch(name: str, *flags: str) -> Contender:
+        arguments = [*peers, "--depth", 20, *flags]
+        return Contender(name, "benchmarks.peers.torch_resnet", arguments, TUNED_ALLOCATOR)
+
     return [
         Contender("cifar10_main", "official.resnet.cifar10_main", [*ours, "--max_eval_steps", 1]),
-        Contender(TORCH, "benchmarks.peers.torch_resnet", [*peers, "--depth", 20], TUNED_ALLOCATOR),
+        torch("PyTorch, eager", "--channels_first"),
+        torch(TORCH),
+        torch(f"{TORCH}, torch.compile", "--compile"),
         Contender("Keras `fit`, defaults", "benchmarks.peers.keras_resnet", peers),
     ]
 
@@ -53,7 +63,7 @@ def bert(name: str, data_dir: str, steps: int) -> list[Contender]:
     """Fine-tuning on MRPC."""
     shared = ["--data_dir", data_dir, "--batch_size", 32, "--init_checkpoint", name]
     ours = [*shared, "--task_name", "mrpc", "--do_train", "--num_gpus", 0, "--mts", steps + 1]
-    peer = "transformers on PyTorch, dynamic padding, fused AdamW, tuned allocator"
+    peer = "transformers on PyTorch"
     return [
         Contender("run_classifier", "official.bert.run_classifier", ours, without_checkpoint=True),
         Contender(
@@ -73,27 +83,52 @@ def dcgan(dataset: str, data_dir: str, steps: int) -> list[Contender]:
     ]
 
 
-SUITES: dict[str, Callable[[str, int], list[Contender]]] = {
-    "resnet20": resnet20,
-    "resnet50": resnet50,
-    "jpeg": jpeg,
-    "bert_tiny": partial(bert, "google/bert_uncased_L-2_H-128_A-2"),
-    "bert_base": partial(bert, "google-bert/bert-base-uncased"),
-    "dcgan_mnist": partial(dcgan, "mnist"),
-    "dcgan_cifar": partial(dcgan, "cifar"),
+class Suite(NamedTuple):
+    contenders: Callable[[str, int], list[Contender]]
+    folder: str
+    steps: int
+
+
+SUITES = {
+    "resnet20": Suite(resnet20, "cifar10", 30),
+    "resnet50": Suite(resnet50, "", 4),
+    "jpeg": Suite(jpeg, "imagenette", 100),
+    "bert_tiny": Suite(partial(bert, "google/bert_uncased_L-2_H-128_A-2"), "glue/MRPC", 100),
+    "bert_base": Suite(partial(bert, "google-bert/bert-base-uncased"), "glue/MRPC", 3),
+    "dcgan_mnist": Suite(partial(dcgan, "mnist"), "mnist", 20),
+    "dcgan_cifar": Suite(partial(dcgan, "cifar"), "cifar10", 12),
 }
+
+
+def sgemm_peak(size: int = 2048) -> float:
+    """FLOP/s of NumPy's best product of two float32 matrices, in thirty."""
+    matrix, seconds = np.ones((size, size), np.float32), []
+    for _ in range(30):
+        start = time.perf_counter()
+        np.matmul(matrix, matrix)
+        seconds.append(time.perf_counter() - start)
+    return 2 * size**3 / min(seconds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("suite", choices=SUITES)
+    parser.add_argument("suite", choices=["all", *SUITES])
     parser.add_argument("--data_dir", default="")
-    parser.add_argument("--steps", type=int, default=50, help="timed steps in each round")
+    parser.add_argument("--steps", type=int, help="timed in each round; default: the suite's own")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    compare(SUITES[options.suite](options.data_dir, options.steps), options.rounds)
+    rates = {}
+    print(HEADER)
+    for name, suite in SUITES.items():
+        if options.suite in ("all", name):
+            inner = [suite.folder] if options.suite == "all" else []
+            data_dir, steps = os.path.join(options.data_dir, *inner), options.steps or suite.steps
+            rates[name] = compare(suite.contenders(data_dir, steps), options.rounds, name)
+    if "resnet20" in rates:
+        ours, peak = rates["resnet20"] * RESNET20_FLOPS, sgemm_peak()
+        print(f"\nOur ResNet-20 runs at {ours / peak:.0%} of SGEMM's {peak / 1e9:.0f} GFLOP/s.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Our ResNet-20 on CIFAR-10, or ResNet-50 on random images, in PyTorch with channels_last."""
+"""Our ResNet-20 on CIFAR-10, or ResNet-50 on random images, in PyTorch."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -43,7 +43,7 @@ def resnet(depth: int) -> nn.Module:
             steps.append(Block(channels, width * 2**stage, stride, not index, deep))
             channels = steps[-1].outputs
     head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1001 if deep else 10)]
-    return nn.Sequential(*steps, *head).to(memory_format=torch.channels_last)
+    return nn.Sequential(*steps, *head)
 
 
 def cifar10_batches(data_dir: Path, size: int) -> Batches:
@@ -69,19 +69,23 @@ def random_batches(size: int) -> Batches:
 def main() -> None:
     parser = common.parser()
     parser.add_argument("--depth", type=int, choices=(20, 50), required=True)
+    parser.add_argument("--channels_first", action="store_true", help="PyTorch's default layout")
+    parser.add_argument("--compile", action="store_true")
     options = parser.parse_args()
+    layout = torch.contiguous_format if options.channels_first else torch.channels_last
     size = options.batch_size
     batches = (
         cifar10_batches(options.data_dir, size) if options.depth == 20 else random_batches(size)
     )
-    model = resnet(options.depth)
+    model = resnet(options.depth).to(memory_format=layout)
+    model = torch.compile(model) if options.compile else model
     rate = 0.1 if options.depth == 20 else 0.001
     optimizer = torch.optim.SGD(model.parameters(), rate, 0.9, weight_decay=2e-4, fused=True)
 
     def step() -> None:
         images, labels = next(batches)
         optimizer.zero_grad()
-        functional.cross_entropy(model(images), labels).backward()
+        functional.cross_entropy(model(images.contiguous(memory_format=layout)), labels).backward()
         optimizer.step()
 
     common.time_steps(options, step)

@@ -244,7 +244,7 @@ def plan(settings: Cifar10Settings) -> Experiment:
     data = _split(data, settings)
     resnet_run_loop.warn_if_body_is_random(settings)
     params = origins.completed(settings).replace(num_train_examples=len(data.train))
-    batches = partial(
+    batches: Callable[..., tf.data.Dataset] = partial(
         data.batches, parallel_batches=params.num_parallel_calls, **_augmentation(params)
     )
 

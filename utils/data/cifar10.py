@@ -120,13 +120,14 @@ def _read_batches(origin: str, suffix: str, read: Callable[[str], bytes]) -> Ima
             source = files.join(origin, name + suffix)
             planes, labels = parse(read(name + suffix), source)
             require_labels(labels, len(LABEL_NAMES), source)
-            parts.append((planes.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels))
+            by_colour = planes.reshape(-1, 3, 32, 32).swapaxes(0, 1)
+            parts.append((np.stack(list(by_colour), axis=-1), labels))  # faster than a transpose
         counts = [len(labels) for _, labels in parts]
         if min(counts) < max(counts) == NUM_IMAGES["train"] // len(TRAIN_FILES):
             short = files.join(origin, names[int(np.argmin(counts))] + suffix)
             raise InputError(f"{short}: truncated: {min(counts)} images, not {max(counts)}")
         images, labels = (np.concatenate(column) for column in zip(*parts, strict=True))
-        return Split(np.ascontiguousarray(images), labels)
+        return Split(images, labels)
 
     data = ImageSet(split(TRAIN_FILES), split((TEST_FILE,)), LABEL_NAMES)
     if (len(data.train), len(data.test)) != tuple(NUM_IMAGES.values()):

@@ -1,5 +1,6 @@
 """Labelled images that fit in memory, and the pipeline over them."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -28,6 +29,12 @@ class Split:
     def __len__(self) -> int:
         return self.repeated_to or len(self.labels)
 
+    @functools.cached_property
+    def tensors(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """One copy serves every pipeline over it."""
+        with tf.init_scope(), tf.device("CPU:0"):
+            return tf.constant(self.images), tf.constant(self.labels, tf.int32)
+
 
 @dataclass(frozen=True)
 class ImageSet:
@@ -53,8 +60,7 @@ class ImageSet:
         """
         context = context or default_context()
         split = self.train if is_training else self.test
-        with tf.device("CPU:0"):
-            images, labels = tf.constant(split.images), tf.constant(split.labels, tf.int32)
+        images, labels = split.tensors
 
         def load(numbers: tf.Tensor, seeds: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             rows = numbers % len(split.labels)

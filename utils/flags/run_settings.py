@@ -57,7 +57,7 @@ class DeviceSettings(Settings):
     tpu_zone: str | None = free(None, "The TPU's zone.")
     gcp_project: str | None = free(None, "The TPU's project.", "gp")
     inter_op_parallelism_threads: NonNegativeInt = free(
-        0, "Ops that run at once. 0: one for each CPU replica, or TensorFlow's choice.", "inter"
+        0, "Ops that run at once. 0: on CPUs, two or one a replica.", "inter"
     )
     intra_op_parallelism_threads: NonNegativeInt = free(
         0, "Threads within one op. 0: one for each core.", "intra"

@@ -21,10 +21,11 @@ def tune(settings: DeviceSettings, placement: Placement) -> None:
         os.environ["TF_GPU_THREAD_MODE"] = settings.tf_gpu_thread_mode
     if placement.kind == "CPU":
         _keep_freed_memory()
-    # Each oneDNN op already fills the cores, so two at once only evict each other's caches.
+    # A oneDNN op fills the cores. A second fills the gaps between them; more only evict caches.
     alone_on_cpu = placement.kind == "CPU" and not placement.resolver
+    usual = max(placement.count, 1 if intra == 1 else 2)
     try:
-        if threads := inter or (placement.count if alone_on_cpu else 0):
+        if threads := inter or (usual if alone_on_cpu else 0):
             tf.config.threading.set_inter_op_parallelism_threads(threads)
         if intra:
             tf.config.threading.set_intra_op_parallelism_threads(intra)

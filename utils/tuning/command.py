@@ -82,7 +82,7 @@ def _changes(settings: RunSettings, given: Changes) -> Iterator[Changes]:
     for name, value in (
         ("xla", not settings.xla),
         ("iterations_per_loop", 10),
-        ("inter_op_parallelism_threads", 2),
+        ("inter_op_parallelism_threads", 1),
         ("intra_op_parallelism_threads", max(1, cores // 2)),
         ("datasets_num_private_threads", max(1, cores // 2)),
         ("num_parallel_calls", cores),

@@ -31,10 +31,11 @@ SHORT = {"train_steps": 900, "batch_size": 256}
             Cifar10Settings(**SHORT, lr_schedule="polynomial", end_learning_rate=0.04),
             {0: 0.2, 450: 0.08, 900: 0.04},
         ),
+        (Cifar10Settings(**SHORT, lr_schedule="linear"), {0: 0.2, 450: 0.1, 900: 0}),
         (Cifar10Settings(**SHORT, enable_lars=True), {25: 2.5, 50: 5, 475: 1.250075, 900: 1e-4}),
         (ImagenetSettings(train_steps=900, batch_size=32768, enable_lars=True), {70: 16, 140: 32}),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_schedules(settings, expected):
     schedule = optimization.schedule(settings)
@@ -46,6 +47,9 @@ def test_schedules(settings, expected):
     [
         {"cos_alpha": 0.1},
         {"mx_mode": 1},
+        {"head_rate": 1},
+        {"network": "fast", "resnet_size": 20},
+        {"network": "fast", "gap_train": True},
         {"train_steps": 5, "train_epochs": 1},
         {"enable_cos": True, "decay_points": [0.5]},
         {"mlperf_org": "us"},

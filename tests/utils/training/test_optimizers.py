@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 
-from official.utils.training.optimizers import Adam, AdamWeightDecay, Lamb, Lars, Momentum
+from official.utils.training.optimizers import Adam, AdamWeightDecay, Lamb, Lars, Momentum, Muon
 from official.utils.training.schedules import piecewise, with_warmup
 
 
@@ -48,6 +48,23 @@ def test_lamb_moves_a_kernel_by_a_share_of_its_norm_and_leaves_biases_to_adam():
     step = np.array([1 + 0.5 * 3, -1 + 0.5 * 4])
     assert kernel[0] == pytest.approx([3, 4] - 0.1 * 5 * step / np.linalg.norm(step), rel=1e-4)
     assert weight_after(Lamb(0.1), [[2.0], [2.0]], start=[3.0]) == pytest.approx([2.8], rel=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 4, 5), (2, 9)])
+def test_muon_steps_along_the_gradients_singular_vectors(shape):
+    gradient = np.random.default_rng(0).normal(size=shape).astype(np.float32) * 1000
+    step = -np.array(weight_after(Muon(1.0), [gradient], start=np.zeros(shape, np.float32)))
+    left, _, right = np.linalg.svd(gradient.reshape(-1, shape[-1]), full_matrices=False)
+    inner = left.T @ step.reshape(-1, shape[-1]) @ right.T
+    np.testing.assert_allclose(inner, np.diag(np.diag(inner)), atol=1e-4)
+    assert np.diag(inner).min() > 0.65 and np.diag(inner).max() < 1.25
+
+
+def test_muon_renormalizes_and_refuses_vectors():
+    kernel = weight_after(Muon(1.0, renormalize=True), [[[0.0], [0.0]]], start=[[3.0], [4.0]])
+    assert np.ravel(kernel) == pytest.approx([0.6, 0.8])
+    with pytest.raises(ValueError, match="another optimizer"):
+        weight_after(Muon(1.0), [[1.0]])
 
 
 def test_warmup_replaces_the_first_steps():

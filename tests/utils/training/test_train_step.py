@@ -212,6 +212,19 @@ def test_optimizers_may_share_a_loss_and_own_parts_of_a_network(tmp_path):
     ]
 
 
+def test_one_backward_pass_serves_optimizers_whose_loss_scales_differ(tmp_path):
+    def optimizers(_):
+        first, second = (keras.optimizers.SGD(0.1, loss_scale_factor=each) for each in (64.0, 4.0))
+        is_first = lambda each: each.shape == (4, 8)  # noqa: E731
+        return {"net": [Subset(first, is_first), Subset(second, lambda each: not is_first(each))]}
+
+    split = trained(tmp_path / "a", fn=toy.model_fn.with_optimizers(optimizers))
+    whole = toy.model_fn.with_optimizers(lambda _: {"net": keras.optimizers.SGD(0.1)})
+    np.testing.assert_allclose(toy.weights(split), toy.weights(trained(tmp_path / "b", fn=whole)))
+    graph = split.train_step._traced.graph
+    assert sum(op.type == "TanhGrad" for op in graph.get_operations()) == 1
+
+
 def test_keras_own_accumulation_is_refused(tmp_path):
     fn = one_weight(lambda: keras.optimizers.SGD(1.0, gradient_accumulation_steps=2))
     with pytest.raises(InputError, match="gradient_accumulation_steps on the run"):
