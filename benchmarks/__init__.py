@@ -1,1 +1,1 @@
-"""Speed and survival, measured. docs/results.md has the commands and the figures."""
+"""Speed, parity, scores and survival, measured. docs/results.md has the commands and figures."""

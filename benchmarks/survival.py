@@ -74,7 +74,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--seconds", type=float, default=8, help="the longest life of a start")
+    parser.add_argument("--seconds", type=float, default=8, help="the longest wait after a step")
     parser.add_argument("--save_steps", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0, help="seeds the moments of the kills")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="a main and its flags")

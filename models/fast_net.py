@@ -5,6 +5,7 @@ the image, filters that start as the identity, batch norm without a scale, and m
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import keras
@@ -15,33 +16,36 @@ from official.models.batch_norm import FusedBatchNorm
 from official.models.resnet import HEAD
 
 _DEVIATIONS = (
-    (3.012, 1.203, 0.563),
-    (0.687, 0.148, 0.084),
-    (0.745, 0.158, 0.086),
-    (0.291, 0.054, 0.037),
+    (3.170, 0.914, 0.439),
+    (0.574, 0.122, 0.071),
+    (0.626, 0.132, 0.075),
+    (0.236, 0.046, 0.034),
 )
-"""Of each pattern in each colour, over standardised images of CIFAR-10's training set."""
+"""Of each pattern in each colour, over CIFAR-10's training set with normalised channels."""
 
 
 def fast_net(
     widths: Sequence[int], depth: int, *, num_classes: int, bn_momentum: float
 ) -> keras.Model:
-    """From standardised RGB images to float32 logits.
+    """From RGB images, normalised by channel, to float32 logits.
 
     Each width has a group of `depth` convolutions, which halves the resolution after its first. A
     shortcut goes round any that follow the first, if they are two or more.
     """
     images = keras.Input((None, None, 3), name="images")
     whiten = layers.Conv2D(24, 2, use_bias=False, trainable=False, name="whiten")
-    x = layers.ReLU()(whiten(images))
+    x = layers.Activation("silu")(whiten(images))
     whiten.set_weights([whitening_filters()])
     for group, width in enumerate(widths, 1):
         for number in range(1, depth + 1):
             name = f"group{group}_conv{number}"
-            x = layers.Conv2D(
-                width, 3, padding="same", use_bias=False, kernel_initializer=_identity, name=name
-            )(x)
-            x = layers.MaxPooling2D()(x) if number == 1 else x
+            conv = partial(layers.Conv2D, width, 3, use_bias=False, kernel_initializer=_identity)
+            if number == 1:
+                # The sizes are odd, so the pool would drop the last row and column of "same".
+                x = layers.ZeroPadding2D(((1, 0), (1, 0)))(x)
+                x = layers.MaxPooling2D()(conv(name=name)(x))
+            else:
+                x = conv(padding="same", name=name)(x)
             norm = FusedBatchNorm(
                 scale=False, momentum=bn_momentum, epsilon=1e-4, name=f"{name}_bn"
             )
@@ -58,7 +62,7 @@ def fast_net(
 
 
 def whitening_filters() -> np.ndarray:
-    """Twelve 2x2 filters whose outputs are uncorrelated and of unit variance, and their negatives.
+    """Twelve 2x2 filters that leave little correlation and unit variance, and their negatives.
 
     A photograph's patches have nearly the same principal components as any other's: Haar's four
     patterns, each in brightness, red against blue, and green against both. So no data is needed.

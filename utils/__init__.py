@@ -1,7 +1,7 @@
 """Everything that does not depend on a model. These names are what a recipe is written with."""
 
 from official import _quiet_import  # noqa: F401
-from official.utils.errors import Diverged, InputError, Preempted
+from official.utils.errors import Diverged, InputError, Preempted, RuleFired
 from official.utils.flags.run_settings import RunSettings
 from official.utils.flags.settings import Scope, setting
 from official.utils.training.contract import (
@@ -38,6 +38,7 @@ __all__ = [
     "Outcome",
     "Preempted",
     "Recipe",
+    "RuleFired",
     "RunConfig",
     "RunSettings",
     "Scope",

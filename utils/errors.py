@@ -20,7 +20,7 @@ class FolderInUse(InputError):
 
 
 class StorageError(ZooError):
-    """The run folder could not be written."""
+    """A file could not be written."""
 
 
 class RunStopped(ZooError):

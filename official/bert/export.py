@@ -8,7 +8,7 @@ import tensorflow as tf
 from official.bert import tokenization, weight_names
 from official.bert.pretrained import Basis
 from official.utils import Networks, Serving, files, hub_files
-from official.utils.training.state import named_weights
+from official.utils.training.names import named_weights
 
 TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
 

@@ -65,6 +65,8 @@ class Cifar10Settings(fast.FastSettings):
         "image_bytes_as_serving_input": "the export's predict_bytes signature takes image files",
     }
 
+    remembered: ClassVar[tuple[str, ...]] = ("holdout",)
+
     shift: Annotated[int, Field(ge=0, le=16)] = setting(4, "The most pixels to move an image by.")
     holdout: PositiveInt | None = setting(
         None, "Evaluate on this many of the training images, in place of the test set, for tuning."
@@ -99,19 +101,21 @@ class Cifar10Model(ResNet):
         )
 
 
-def preprocess(
-    batch: tf.Tensor, seeds: tf.Tensor | None = None, *, shift: int = 4, reflect: bool = False
-) -> tf.Tensor:
+def preprocess(batch: tf.Tensor, seeds: tf.Tensor | None = None, *, shift: int = 4) -> tf.Tensor:
     """Pad, crop and flip if there are seeds; then standardise each image."""
     if seeds is not None:
-        batch = transforms.shift_and_flip(batch, seeds, pad=shift, flip=True, reflect=reflect)
+        batch = transforms.shift_and_flip(batch, seeds, pad=shift, flip=True)
     return transforms.standardize(batch)
 
 
 def _augmentation(params: Cifar10Settings) -> dict[str, Any]:
     """As arguments of `ImageSet.batches`."""
-    is_fast, shift = fast.is_chosen(params), getattr(params, "shift", 4)
-    return {"preprocess": partial(preprocess, shift=shift, reflect=is_fast), "alternate": is_fast}
+    return {"preprocess": _preprocess_of(params), "alternate": fast.is_chosen(params)}
+
+
+def _preprocess_of(params: Cifar10Settings) -> Callable[..., tf.Tensor]:
+    own = fast.preprocess if fast.is_chosen(params) else preprocess
+    return partial(own, shift=getattr(params, "shift", 4))
 
 
 def networks(params: Cifar10Settings) -> Networks:
@@ -123,7 +127,7 @@ def optimizers(params: Cifar10Settings) -> Optimizers:
 
 
 def serving(params: Cifar10Settings) -> Serving:
-    return transforms.fixed_size_serving(cifar10.SHAPE, preprocess, params.label_names)
+    return transforms.fixed_size_serving(cifar10.SHAPE, _preprocess_of(params), params.label_names)
 
 
 @techniques.compressible
@@ -236,7 +240,7 @@ def _synthetic() -> images.ImageSet:
 
 def _split(data: images.ImageSet, params: Cifar10Settings) -> images.ImageSet:
     count = getattr(params, "holdout", None)
-    return data.holding_out(count) if count else data
+    return data.holding_out(count) if count and not data.train.repeated_to else data
 
 
 def plan(settings: Cifar10Settings) -> Experiment:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeGuard
 
+import tensorflow as tf
 from pydantic import Field, PositiveFloat
 
 from official.models.fast_net import fast_net
@@ -11,10 +12,12 @@ from official.resnet import optimization
 from official.resnet.compression.settings import TECHNIQUES, CompressionSettings
 from official.resnet.optimization import NETWORK
 from official.utils import InputError, Networks, Optimizers, Scope, Subset, setting
+from official.utils.data import transforms
 from official.utils.flags.settings import Listed
 from official.utils.training.optimizers import Momentum, Muon
 
 FILTER_RATE = 0.09
+CHANNEL_MEANS, CHANNEL_DEVIATIONS = (125.3, 123.0, 113.6), (63.1, 62.2, 66.6)
 _FAST = {
     "network": "fast",
     "model_dir": "runs/cifar10_fast",
@@ -55,8 +58,8 @@ class FastSettings(CompressionSettings):
     fast_depth: Annotated[int, Field(gt=0, le=16)] = setting(
         2, "Its convolutions in each group.", scope=Scope.MODEL
     )
-    head_rate: PositiveFloat = setting(400.0, "Its last layer's peak learning rate.")
-    bias_rate: PositiveFloat = setting(10.0, "That of its batch norms' offsets.")
+    head_rate: PositiveFloat = setting(800.0, "Its last layer's peak learning rate.")
+    bias_rate: PositiveFloat = setting(25.0, "That of its batch norms' offsets.")
 
     def validate(self) -> None:
         super().validate()
@@ -73,13 +76,20 @@ def is_chosen(params: Any) -> TypeGuard[FastSettings]:
     return isinstance(params, FastSettings) and params.network == "fast"
 
 
+def preprocess(batch: tf.Tensor, seeds: tf.Tensor | None = None, *, shift: int) -> tf.Tensor:
+    """Shift and flip if there are seeds; then normalise by the training set's statistics."""
+    if seeds is not None:
+        batch = transforms.shift_and_flip(batch, seeds, pad=shift, flip=True, reflect=True)
+    return (tf.cast(batch, tf.float32) - CHANNEL_MEANS) / CHANNEL_DEVIATIONS
+
+
 def networks(params: FastSettings) -> Networks:
     shape, classes = (params.fast_widths, params.fast_depth), len(params.label_names)
     return {NETWORK: fast_net(*shape, num_classes=classes, bn_momentum=params.bn_momentum)}
 
 
 def optimizers(params: FastSettings) -> Optimizers:
-    """Muon for the filters, at `learn_rate`, and SGD for the rest."""
+    """Muon for the filters, at `learn_rate`, and SGD with `momentum` for the rest."""
 
     def sgd(peak: float) -> Momentum:
         return Momentum(optimization.schedule(params, peak), params.momentum, params.nesterov)

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from official.models.resnet import Architecture, cifar_architecture
 from official.utils import InputError, RunSettings, Scope, setting
-from official.utils.flags.settings import Fraction, Listed
+from official.utils.flags.settings import Beta, Fraction, Listed
 
 Depth = Annotated[int, Field(gt=0, le=2000)]
 DecayPoints = Annotated[tuple[Fraction, ...], Listed]
@@ -25,7 +25,7 @@ class ResNetSettings(RunSettings):
     resnet_d: bool = setting(False, "The ResNet-D stem and shortcuts.", scope=Scope.MODEL)
     fine_tune: bool = setting(False, "Train only the last layer.", "ft")
     bn_momentum: Fraction = setting(0.997, "The momentum of batch norm's moving statistics.")
-    momentum: Annotated[float, Field(ge=0, lt=1)] = setting(0.9, "The optimizer's momentum.")
+    momentum: Beta = setting(0.9, "The optimizer's momentum.")
     weight_decay: NonNegativeFloat = setting(1e-4, "The loss gains this times sum(w^2) / 2.", "wd")
     nesterov: bool = setting(False, "Nesterov momentum.")
     enable_lars: bool = setting(False, "The LARS optimizer, with polynomial decay.", "el")

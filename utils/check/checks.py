@@ -14,7 +14,7 @@ from official.utils.errors import first_line
 from official.utils.export.saved_model import INPUT_NAME
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Weighted
 from official.utils.training.feed import InputContext, takes_context, wanted
-from official.utils.training.state import layers_of
+from official.utils.training.names import layers_of
 
 _OVERFIT_STEPS = 20
 _SAMPLED_BATCHES, _MOST_SHAPES = 100, 16

@@ -50,7 +50,7 @@ def convert(
 
 def _write_shard(path: str, split: EncodedSplit, numbers: np.ndarray) -> None:
     images = tf.data.Dataset.from_tensor_slices(numbers).map(split.read, num_parallel_calls=8)
-    with tf.io.TFRecordWriter(path + files.TEMPORARY_SUFFIX) as writer:
+    with files.replacing(path) as temporary, tf.io.TFRecordWriter(temporary) as writer:
         for content, label, _ in without_autotuner(images).as_numpy_iterator():
             example = tf.train.Example()
             feature = example.features.feature
@@ -58,7 +58,6 @@ def _write_shard(path: str, split: EncodedSplit, numbers: np.ndarray) -> None:
             feature[records.LABEL_KEY].int64_list.value.append(label + 1)
             feature["image/class/synset"].bytes_list.value.append(split.class_ids[label].encode())
             writer.write(example.SerializeToString())
-    tf.io.gfile.rename(path + files.TEMPORARY_SUFFIX, path)
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -36,12 +36,7 @@ UNNAMED_IMAGENET = (BACKGROUND, *numbered(IMAGENET_CLASSES))
 
 def read_labels_file(path: str) -> dict[str, str]:
     """Names by id, in order. A line is an id and, after a tab or else a space, maybe a name."""
-    try:
-        text = files.read_bytes(path, limit=MAX_FILE_BYTES).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path}: not UTF-8 text, at byte {error.start}; save it as that"
-        ) from None
+    text = files.read_text(path, limit=MAX_FILE_BYTES)
     names: dict[str, str] = {}
     for number, line in enumerate(unicodedata.normalize("NFC", text).splitlines(), 1):
         if line.strip():

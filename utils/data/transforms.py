@@ -1,4 +1,4 @@
-"""Stateless transforms of whole batches of images, [batch, height, width, channels]."""
+"""Decoding, stateless transforms and serving of images. Batches have their channels last."""
 
 from collections.abc import Callable, Sequence
 

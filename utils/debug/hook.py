@@ -166,8 +166,7 @@ class EstimatorHook(Watcher):
             counts = self._counts or self._recorded_counts()
             last = self._last.values["loss"] if self._last else None
             entry = {**results, "train_loss": last, "eval_steps": counts[modes.EVAL]}
-            earlier = (self._store.record() or {}).get("evaluations", [])
-            self._store.update_record(evaluations=[*earlier, entry])
+            self._store.update_record(evaluations=[*self._store.evaluations(), entry])
 
         self._on_chief(record)
         self._apply_rules()
@@ -232,8 +231,8 @@ class EstimatorHook(Watcher):
     def _rewind(self, run: RunInfo) -> dict[modes, int]:
         """Forgets what came after the checkpoint that the run starts from, to save it again."""
         self.require_run(run.model_dir)
-        record, entries, start = self._store.record() or {}, self._store.entries(), run.start_step
-        kept = [each for each in record.get("evaluations", []) if each["global_step"] <= start]
+        entries, start = self._store.entries(), run.start_step
+        kept = [each for each in self._store.evaluations() if each["global_step"] <= start]
         batches = max((each["eval_steps"] for each in kept), default=0)
         limits = {modes.TRAIN: start, modes.EVAL: batches}
         lost = (each for each in entries if each.mode_step >= limits.get(each.mode, math.inf))
@@ -248,7 +247,7 @@ class EstimatorHook(Watcher):
     def _recorded_counts(self) -> Counter[modes]:
         """The batches of evaluation and prediction that the trace knows of."""
         self.require_known_collections()
-        evaluations = (self._store.record() or {}).get("evaluations", [])
+        evaluations = self._store.evaluations()
         counts = Counter({modes.EVAL: evaluations[-1]["eval_steps"] if evaluations else 0})
         for entry in self._store.entries():
             if entry.mode != modes.TRAIN:

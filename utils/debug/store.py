@@ -65,6 +65,9 @@ class Store:
             )
         return record
 
+    def evaluations(self) -> list[dict[str, Any]]:
+        return list((self.record() or {}).get("evaluations", []))
+
     def update_record(self, **changes: Any) -> None:
         record = self.record() or {"format_version": FORMAT_VERSION, "evaluations": []}
         content = files.to_json(record | changes, indent=2)

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils.training.contract import ModeKeys
+from official.utils.training.names import named_layers
 from official.utils.training.probe import StepView, Wish
-from official.utils.training.state import named_layers
 
 Wanted = Callable[[str], bool]
 

@@ -87,7 +87,7 @@ class Trial:
 
     def evaluations(self) -> list[dict[str, Any]]:
         """Each whole evaluation's results, with the `train_loss` of the step before it."""
-        return list((self._store.record() or {}).get("evaluations", []))
+        return self._store.evaluations()
 
     def _find(
         self, mode: Mode = Mode.GLOBAL, step: int | None = None

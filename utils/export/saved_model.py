@@ -11,7 +11,7 @@ from official.utils import files
 from official.utils.errors import InputError
 from official.utils.training.contract import ModeKeys, Networks, Serving
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.state import layers_of
+from official.utils.training.names import layers_of
 from official.utils.training.taps import tapped
 
 INPUT_NAME = "input_tensor"
@@ -118,14 +118,10 @@ def _new_version(base: str, fill: Callable[[str], Any]) -> str:
     """A folder named by the time, as TensorFlow Serving expects. It appears only when whole."""
     taken = [int(name) for name in files.list_dir(base) if name.isdecimal()]
     path = files.join(base, str(max([int(time.time()), *(each + 1 for each in taken)])))
-    with files.writing(path):
-        if "://" in path:  # object stores cannot rename a folder; saved_model.pb comes last
+    if "://" in path:  # object stores cannot rename a folder; saved_model.pb comes last
+        with files.writing(path):
             fill(path)
-            return path
-        temporary = path + files.TEMPORARY_SUFFIX
-        try:
+    else:
+        with files.replacing(path) as temporary:
             fill(temporary)
-            tf.io.gfile.rename(temporary, path)
-        finally:
-            files.remove(temporary)
     return path

@@ -220,7 +220,9 @@ class RunSettings(WatchSettings, LogSettings, CadenceSettings, StepSettings, Dev
         None, "Stop after this many evaluations without a new best score."
     )
     pretrained_model_checkpoint_path: Path | None = free(
-        None, "First weights for all but the last layer: a run folder or a checkpoint.", "pmcp"
+        None,
+        "First weights, but for a classifier's last layer: a run folder or checkpoint.",
+        "pmcp",
     )
     num_train_examples: PositiveInt | None = setting(None, "The size of an epoch.", flag=False)
 

@@ -57,8 +57,7 @@ def _from_channels(cls: type[RunSettings], given: Mapping[str, Any]) -> dict[str
         for key, folder in os.environ.items()
         if key.startswith(_CHANNEL)
     }
-    names = {alias: name for name, about in cls.describe().items() for alias in about.aliases}
-    names |= {name: name for name in cls.describe()}
+    names = cls.names()
     found = {names[key]: channels.pop(key) for key in list(channels) if key in names}
     spoken_for = " ".join(map(str, given.values()))
     if others := [each for each in channels.values() if each not in spoken_for]:

@@ -138,8 +138,7 @@ class Settings:
 
         An alias such as "opt.lr" may also be given as a key in a section, {"opt": {"lr": ...}}.
         """
-        names = {alias: name for name, about in cls.describe().items() for alias in about.aliases}
-        names |= {name: name for name in cls.describe()}
+        names = cls.names()
         values: dict[str, Any] = {}
         for key, value in _flattened(overrides, names):
             name = names.get(key, key)
@@ -153,6 +152,13 @@ class Settings:
             if values.setdefault(name, value) != value:
                 raise InputError(f"{name} is given twice, as {values[name]!r} and {value!r}")
         return values
+
+    @classmethod
+    def names(cls) -> dict[str, str]:
+        """Each field's own name, by that and by its aliases."""
+        described = cls.describe()
+        aliases = {alias: name for name, about in described.items() for alias in about.aliases}
+        return aliases | {name: name for name in described}
 
     @classmethod
     def describe(cls) -> dict[str, About]:

@@ -25,7 +25,7 @@ _OWN_FLAGS = ("seed", "model_dir", "output_dir", "md", "mlperf_log", "clean")
 def minutes_to_train(path: str) -> float | None:
     """Infinite for a run that missed its target. None for one that was cut short."""
     events = {}
-    for number, line in enumerate(files.read_bytes(path).decode().splitlines(), 1):
+    for number, line in enumerate(files.lines(path), 1):
         if _MARK in line:
             try:
                 event = json.loads(line.partition(_MARK)[2])

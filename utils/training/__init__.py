@@ -1,1 +1,1 @@
-"""The model_fn contract, the Estimator and the driver."""
+"""The model_fn contract, the Estimator and the driver, with optimizers and schedules."""

@@ -48,8 +48,8 @@ def run(settings: S, plan: Callable[[S], Experiment]) -> Result:
     `plan` reads the data. It is called once the devices are set up, since it may run ops.
 
     Raises:
-        InputError: before anything in the run folder has changed.
-        Preempted, Diverged: after result.json is written.
+        InputError: for bad settings or data.
+        Preempted, Diverged, RuleFired: after result.json is written.
     """
     clock = Clock(program.started_at())
     config, warning = set_up(settings)

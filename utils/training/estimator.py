@@ -28,10 +28,11 @@ from official.utils.training.inference import Inference
 from official.utils.training.lock import locked_by_chief
 from official.utils.training.loop import TrainLoop
 from official.utils.training.model_fn import ModelFn, require_decorated
+from official.utils.training.names import named_weights
 from official.utils.training.run_config import RunConfig
 from official.utils.training.run_folder import RunFolder
 from official.utils.training.saver import Saver
-from official.utils.training.state import TrainState, Values, build_networks, named_weights
+from official.utils.training.state import TrainState, Values, build_networks
 from official.utils.training.train_step import TrainStep
 from official.utils.training.warm_start import WarmStart
 
@@ -94,6 +95,7 @@ class Estimator:
         Raises:
             Preempted: on SIGTERM or Ctrl-C, after saving.
             Diverged: when the loss is not finite, without saving.
+            RuleFired: when a hook's rule stops the run, after saving.
         """
         if steps is not None and max_steps is not None:
             raise InputError("give steps or max_steps, not both")

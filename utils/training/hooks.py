@@ -62,7 +62,7 @@ class StepReport:
 
 
 class Hook:
-    """The protocol. Inheriting is optional, and so is each member. Hooks run on the chief only."""
+    """The protocol. Inheriting is optional, and so is each member. It runs on the chief only."""
 
     every_n_steps: int | None = 1
     """`after_step` runs at multiples of this; a call of several steps ends there.
@@ -90,6 +90,7 @@ class Watcher(Hook):
     """A hook that wraps single steps, as tensor capture and the profiler do."""
 
     on_every_worker = False
+    """In training, as a hook that probes must be."""
 
     def next_watched(self, step: int) -> int | None:
         """The first global step, from `step` on, at which a step to be watched begins."""

@@ -135,9 +135,10 @@ class Muon(_WithVelocity):
 
 
 def orthogonalized(matrix: tf.Tensor, steps: int) -> tf.Tensor:
-    """Keeps the singular vectors, and drives the singular values to between about 0.7 and 1.2.
+    """Keeps the singular vectors, and drives the singular values towards 1.
 
-    This Newton-Schulz iteration has Jordan's coefficients, which give up convergence for speed.
+    This Newton-Schulz iteration has Jordan's coefficients, which give up convergence for speed:
+    five steps bring most to between 0.7 and 1.2.
     """
     if matrix.shape[0] < matrix.shape[1]:
         return tf.transpose(orthogonalized(tf.transpose(matrix), steps))

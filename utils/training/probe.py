@@ -14,7 +14,8 @@ import tensorflow as tf
 from official.utils.training.cluster import Cluster
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Networks
 from official.utils.training.feed import Batch
-from official.utils.training.state import TrainState, named_layers
+from official.utils.training.names import named_layers
+from official.utils.training.state import TrainState
 from official.utils.training.taps import tapped
 
 Named = dict[str, tf.Tensor]

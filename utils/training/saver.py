@@ -22,10 +22,10 @@ class Saver:
         config: RunConfig,
         *,
         writes: bool,
-        clock: Clock | None = None,
+        clock: Clock,
     ) -> None:
         """Every worker checks what is to be saved, so that all stop together; one `writes`."""
-        self._clock = clock or Clock()
+        self._clock = clock
         self._state = state
         self._checkpoints = checkpoints
         self._config = config

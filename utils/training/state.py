@@ -5,8 +5,6 @@ state is collected from each network's own list of variables instead.
 """
 
 import hashlib
-import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +17,7 @@ import tensorflow as tf
 from official.utils.errors import InputError
 from official.utils.training.contract import Networks, Optimizers, each_optimizer
 from official.utils.training.model_fn import ModelFn, precision
+from official.utils.training.names import layers_of, named_weights, own_weights, stable_names
 from official.utils.training.run_config import RunConfig
 
 Values = dict[str, np.ndarray]
@@ -66,7 +65,7 @@ class TrainState:
         for index, update in enumerate(self.updates):
             # A constant rate is a variable too, but it is for params to decide.
             slots = [each for each in update.optimizer.variables if each.name != "learning_rate"]
-            for name, slot in zip(_stable_names(each.name for each in slots), slots, strict=True):
+            for name, slot in zip(stable_names(each.name for each in slots), slots, strict=True):
                 self.slots[f"{index}/{name}"] = slot.value
         self._saved = {"global_step": self.global_step}
         self._saved |= {f"networks/{name}": each.value for name, each in self.weights.items()}
@@ -145,33 +144,6 @@ def build_networks(model_fn: ModelFn, params: Any, config: RunConfig) -> Network
     return networks
 
 
-def named_weights(networks: Networks) -> dict[str, keras.Variable]:
-    """By "network/layer/weight"."""
-    return {
-        f"{network_name}/{name}": variable
-        for network_name, network in networks.items()
-        for name, variable in zip(
-            _stable_names(each.path for each in network.weights), network.weights, strict=True
-        )
-    }
-
-
-def named_layers(networks: Networks) -> dict[str, keras.Layer]:
-    """By "network/layer/inner". Unnamed layers are numbered in order: dense, dense_2 and so on."""
-    found: dict[int, tuple[str, keras.Layer]] = {}
-
-    def add(prefix: str, layers: list[keras.Layer]) -> None:
-        layers = [each for each in layers if not isinstance(each, keras.layers.InputLayer)]
-        for name, layer in zip(_stable_names(each.name for each in layers), layers, strict=True):
-            path = f"{prefix}/{name.replace('#', '_')}"
-            found.setdefault(id(layer), (path, layer))
-            add(path, _children(layer))
-
-    for name, network in networks.items():
-        add(name, _children(network) or [network])
-    return dict(found.values())
-
-
 def inference_weights(values: Values) -> Values:
     """A snapshot's weights, or their averages where it has them, named as by `named_weights`."""
     return {
@@ -180,29 +152,6 @@ def inference_weights(values: Values) -> Values:
         for name, value in values.items()
         if name.startswith(prefix)
     }
-
-
-def layers_of(network: keras.Layer) -> list[keras.Layer]:
-    """The network and every layer in it. Keras has no public way to reach into custom layers."""
-    return list(network._flatten_layers())
-
-
-def _children(layer: keras.Layer) -> list[keras.Layer]:
-    return list(layer._flatten_layers(include_self=False, recursive=False))
-
-
-def own_weights(layer: keras.Layer) -> list[keras.Variable]:
-    inner = {id(variable) for child in layers_of(layer)[1:] for variable in child.weights}
-    return [variable for variable in layer.weights if id(variable) not in inner]
-
-
-def _stable_names(paths: Iterable[str]) -> Iterator[str]:
-    """Replaces Keras's numbering (dense_7), which depends on what the process built before."""
-    seen: Counter[str] = Counter()
-    for path in paths:
-        name = re.sub(r"_\d+(?=[_/]|$)", "", path)
-        seen[name] += 1
-        yield name if seen[name] == 1 else f"{name}#{seen[name]}"
 
 
 def _unique(variables: Iterable[keras.Variable]) -> list[keras.Variable]:

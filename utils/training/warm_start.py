@@ -8,14 +8,8 @@ from official.utils import files
 from official.utils.errors import InputError
 from official.utils.training import checkpoints
 from official.utils.training.contract import Networks
-from official.utils.training.state import (
-    TrainState,
-    Values,
-    inference_weights,
-    layers_of,
-    named_weights,
-    own_weights,
-)
+from official.utils.training.names import layers_of, named_weights, own_weights
+from official.utils.training.state import TrainState, Values, inference_weights
 
 _log = logging.getLogger(__name__)
 

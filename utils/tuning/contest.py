@@ -8,14 +8,14 @@ LEAST_GAIN = 1.03
 Rate = Callable[[], float]
 
 
-def beats(challenger: Rate, holder: Rate, rounds: int = ROUNDS) -> bool:
+def beats(challenger: Rate, holder: Rate) -> bool:
     """Measures them in turn. The challenger's worst must exceed the holder's best by 3%.
 
     Of two equal set-ups, one passes three rounds less than once in twenty times. A challenger is
     dropped as soon as it cannot pass.
     """
     best, worst = 0.0, float("inf")
-    for _ in range(rounds):
+    for _ in range(ROUNDS):
         best, worst = max(best, holder()), min(worst, challenger())
         if worst <= best * LEAST_GAIN:
             return False

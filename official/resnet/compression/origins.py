@@ -39,7 +39,11 @@ def implied(settings: CompressionSettings) -> Mapping[str, Any]:
     elif source and hub.is_hub_model(source):
         found = hub.settings_of(source) if "image_size" in settings.describe() else {}
     elif source:
-        found = _shape(settings, settings_beside(source))
+        stored = settings_beside(source)
+        theirs, ours = (each.get("network", "resnet") for each in (stored, settings.as_dict()))
+        if stored and theirs != ours and not settings.eval_only:
+            raise InputError(f"{source} holds the {theirs} network, and this recipe has another")
+        found = _shape(settings, stored)
     if settings.enable_kd:
         found["teacher_architecture"] = _teacher_run(settings).architecture
     return found

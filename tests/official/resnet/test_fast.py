@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from official.models.fast_net import whitening_filters
-from official.resnet import cifar10_main
+from official.resnet import cifar10_main, fast
 from official.resnet.compression.trained import TrainedRun
 from official.utils import InputContext, InputError
 from official.utils.data import cifar10, images, transforms
@@ -28,14 +28,16 @@ def test_the_recipe_learns_held_out_images_and_resumes_exactly(tmp_path, real_da
     assert resumed["weights_sha256"] == whole["weights_sha256"]
     with pytest.raises(InputError, match="holds the fast network"):
         TrainedRun(str(tmp_path), "teacher_dir")
+    with pytest.raises(InputError, match="holds the fast network"):
+        cifar10_main.recipe.resolve({"pmcp": tmp_path, "model_dir": tmp_path / "other"})
 
 
 def test_the_fixed_filters_whiten_real_images(real_data):
-    batch = transforms.standardize(cifar10.load(real_data("cifar10")).test.images[:500])
+    batch = fast.preprocess(cifar10.load(real_data("cifar10")).test.images[:500], shift=0)
     outputs = tf.nn.conv2d(batch, whitening_filters()[..., :12].astype("float32"), 1, "VALID")
     covariance = np.cov(outputs.numpy().reshape(-1, 12).T)
     np.testing.assert_allclose(covariance, np.eye(12), atol=0.45)
-    assert np.abs(covariance - np.diag(np.diag(covariance))).max() < 0.15
+    assert np.abs(covariance - np.diag(np.diag(covariance))).max() < 0.35
 
 
 def test_flips_alternate_by_epoch_also_after_a_resume():
