@@ -2,7 +2,7 @@
 
     python -m official.resnet.digits_main
 
-It stops at 97% accuracy on 360 held-out images, and exports. docs/adding-a-model.md explains a recipe like this.
+It stops at 97% accuracy on 360 held-out images, and exports.
 The digits are from the UCI repository, by Alpaydin and Kaynak.
 """
 

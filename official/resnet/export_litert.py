@@ -73,14 +73,9 @@ def _write(run: TrainedRun, output_dir: str | None, name: str, content: str | by
 def _data_of(run: TrainedRun, data_dir: str | None) -> Experiment:
     recipe: Recipe[Any] = imagenet_main.recipe if run.is_imagenet else cifar10_main.recipe
     about_data = (
-        *(
-            "data_dir",
-            "dataset",
-            "use_synthetic_data",
-            "skip_unreadable_images",
-            "num_label_classes",
-        ),
-        *("labels_file", "image_size", "crop_fraction", "resize_method", "pixel_mean", "pixel_std"),
+        *("data_dir", "dataset", "use_synthetic_data", "holdout", "skip_unreadable_images"),
+        *("num_label_classes", "labels_file", "image_size", "crop_fraction", "resize_method"),
+        *("pixel_mean", "pixel_std"),
     )
     settings = {name: run.settings[name] for name in about_data if name in run.settings}
     settings |= {"data_dir": data_dir, "use_synthetic_data": False} if data_dir else {}
