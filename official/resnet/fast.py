@@ -22,7 +22,7 @@ _FAST = {
     "network": "fast",
     "model_dir": "runs/cifar10_fast",
     "batch_size": 250,
-    "train_epochs": 3.5,
+    "train_epochs": 4.5,
     "lr_schedule": "linear",
     "momentum": 0.85,
     "nesterov": True,
@@ -38,7 +38,10 @@ RECIPES = {
     | {
         "model_dir": "runs/cifar10_fast94",
         "fast_widths": (64, 256, 256),
-        "train_epochs": 12,
+        "batch_size": 500,
+        "train_epochs": 16,
+        "learn_rate": 0.08,
+        "epochs_between_evals": 4,
         "shift": 2,
     },
 }
