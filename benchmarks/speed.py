@@ -44,10 +44,9 @@ def resnet20(data_dir: str, steps: int) -> list[Contender]:
 def resnet50(data_dir: str, steps: int) -> list[Contender]:
     """Ours also decodes and crops a JPEG for each example; the peer reuses one batch."""
     ours = ["--batch_size", 16, "--use_synthetic_data", "--num_gpus", 0, "--max_eval_steps", 1]
-    main = "official.resnet.imagenet_main"
     peer = ["--batch_size", 16, "--steps", steps, "--depth", 50]
     return [
-        Contender("imagenet_main", main, [*ours, "--mts", steps + 1], without_checkpoint=True),
+        Contender("imagenet_main", "official.resnet.imagenet_main", [*ours, "--mts", steps + 1]),
         Contender(TORCH, "benchmarks.peers.torch_resnet", peer, TUNED_ALLOCATOR),
     ]
 

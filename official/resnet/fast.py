@@ -39,9 +39,8 @@ RECIPES = {
         "model_dir": "runs/cifar10_fast94",
         "fast_widths": (64, 256, 256),
         "batch_size": 500,
-        "train_epochs": 16,
+        "train_epochs": 20,
         "learn_rate": 0.08,
-        "epochs_between_evals": 4,
         "shift": 2,
     },
 }
