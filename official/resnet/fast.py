@@ -22,7 +22,7 @@ _FAST = {
     "network": "fast",
     "model_dir": "runs/cifar10_fast",
     "batch_size": 250,
-    "train_epochs": 4.5,
+    "train_epochs": 6.5,
     "lr_schedule": "linear",
     "momentum": 0.85,
     "nesterov": True,
@@ -30,7 +30,7 @@ _FAST = {
     "label_smoothing": 0.2,
     "bn_momentum": 0.6,
     "shift": 1,
-    "epochs_between_evals": 5,
+    "epochs_between_evals": 7,
 }
 RECIPES = {
     "fast": _FAST,
