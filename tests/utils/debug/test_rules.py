@@ -98,6 +98,8 @@ def test_overfit_fires_on_memorised_labels(tmp_path, capsys):
     out = inspect(tmp_path / "trace", capsys)
     assert "FAIL  overfit at step 40: losses/loss is" in out
     assert "skip  dead_relu: needs the collection layers" in out
+    command.main([str(tmp_path / "trace"), "--rules", "exploding_tensor"])
+    assert capsys.readouterr().out.splitlines()[1:] == ["pass  exploding_tensor"]
 
 
 def test_a_run_that_diverges_between_saves_leaves_its_last_loss(tmp_path, capsys):

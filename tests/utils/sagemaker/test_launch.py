@@ -70,6 +70,11 @@ def test_a_dry_run_contacts_nothing(aws, monkeypatch, capsys):
     assert json.loads(last["HyperParameters"]["model_dir"]) == last["CheckpointConfig"]["LocalPath"]
 
 
+def test_max_wait_replaces_its_default(aws, capsys):
+    request, _ = dry_run(capsys, "--spot", "--max-run", "600", "--max-wait", "700")
+    assert request["StoppingCondition"]["MaxWaitTimeInSeconds"] == 700
+
+
 def test_a_recipe_of_your_own_goes_into_the_bundle(aws, tmp_path, capsys):
     path = tmp_path / f"{'long_' * 20}toy.py"
     path.write_text((ROOT / "tests/toy.py").read_text())

@@ -92,10 +92,11 @@ def test_nothing_is_kept_without_a_gain(monkeypatch):
 
 
 def test_tune_writes_what_won_for_config_file(tmp_path, monkeypatch, capsys):
-    tried = []
+    tried, timed_for = [], []
 
     def measure(self, changes):
         tried.append(changes)
+        timed_for.append(self._seconds)
         if changes.get("xla"):
             raise InputError("xla failed")
         return 100 + 50 * ("iterations_per_loop" in changes) + len(changes)
@@ -110,7 +111,8 @@ def test_tune_writes_what_won_for_config_file(tmp_path, monkeypatch, capsys):
     with pytest.raises(InputError, match="own.yaml was not written by tune"):
         command.main(["--output", str(own), "tests.toy"])
     tried.clear()
-    command.main(["--output", str(output), "--budget", "1e-9", "tests.toy"])
+    command.main(["--output", str(output), "--budget", "1e-9", "--trial_seconds", "2", "tests.toy"])
+    assert timed_for[-1] == 2
     assert tried == [{}] and "The budget ended" in capsys.readouterr().out
 
 
