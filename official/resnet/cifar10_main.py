@@ -47,6 +47,7 @@ NUM_IMAGES = cifar10.NUM_IMAGES
 DATASET_NAME = "CIFAR-10"
 _HEIGHT, _WIDTH, _NUM_CHANNELS = HEIGHT, WIDTH, NUM_CHANNELS  # their names before r1.13
 _NUM_CLASSES, _NUM_IMAGES = NUM_CLASSES, NUM_IMAGES
+_OF_EVALUATION_INPUT = ("recipe", "network", "holdout")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,6 +170,8 @@ def input_fn(
     `parse_record_fn(raw_record, is_training, dtype)` replaces the preprocessing. It gets each
     example as a record of the binary version, whichever version `data_dir` holds.
     """
+    if isinstance(params, Mapping) and not is_training:  # they may be another model_fn's
+        params = {name: params[name] for name in _OF_EVALUATION_INPUT if name in params}
     params = cifar10_model_fn.resolve(params)
     data = _split(cifar10.load(data_dir), params)
     batches = partial(data.batches, num_epochs=num_epochs, context=context)

@@ -77,5 +77,7 @@ def test_both_recipes_build_and_shift_sets_the_augmentation(tmp_path):
     np.testing.assert_allclose(
         sorted_pixels(True, shift=0, holdout=1), np.sort(plain, None), atol=1e-4
     )
+    np.testing.assert_array_equal(sorted_pixels(False, units=3), sorted_pixels(False))
+    assert not np.array_equal(sorted_pixels(False, recipe="fast"), sorted_pixels(False))
     with pytest.raises(InputError, match="cannot hold out 40 of 40"):
         sorted_pixels(False, holdout=40)
