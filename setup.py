@@ -42,7 +42,7 @@ setup(
         "tensorboard~=2.22.0",
         "tensorflow~=2.22.0",
         "tensorflow-datasets~=4.9.10",
-        "tokenizers>=0.21",
+        "tokenizers>=0.21,<1",  # 1.x gives no offsets
         "tqdm>=4.66",
     ],
     extras_require={
