@@ -4,12 +4,20 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/uv pip install --python $(BIN)/python
 
+# The `gpu` extra, which is CUDA, is installed where an NVIDIA driver is.
+# `make run GPU=0` or `GPU=1` overrides that.
+NVIDIA_DRIVER ?= /proc/driver/nvidia/version
+GPU := $(if $(wildcard $(NVIDIA_DRIVER))$(shell command -v nvidia-smi),1,0)
+ifeq ($(filter 0 1,$(GPU)),)
+$(error GPU must be 0 or 1, not "$(GPU)")
+endif
+
 # Modules are compiled as they are first imported, and TensorFlow's are too many to do twice.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test pytest lint
 
-run: $(VENV)/.run
+run: $(VENV)/.run $(if $(filter 1,$(GPU)),$(VENV)/.gpu)
 	$(BIN)/python -m official.resnet.digits_main $(ARGS)
 
 test: lint pytest
@@ -26,6 +34,11 @@ $(VENV)/.run: setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt uv
 	$(INSTALL) --quiet --constraint constraints.txt --editable .
+	touch $@
+
+$(VENV)/.gpu: $(VENV)/.run
+	@echo "Installing CUDA, which takes several GB. make run GPU=0 skips it."
+	$(INSTALL) --quiet --constraint constraints.txt --editable '.[gpu]'
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.run
