@@ -3,6 +3,9 @@
 from setuptools import find_packages, setup
 
 INSIDE_OFFICIAL = ("models", "utils")
+TENSORFLOW = ">=2.20,<3"  # 2.20 is the last release with a build for TPUs
+LITERT = "ai-edge-litert>=2.0.2,<3"
+BOTO3 = "boto3>=1.35,<2"
 
 setup(
     name="reference-zoo",
@@ -22,37 +25,41 @@ setup(
         "official.utils.benchmark": ["*.cfg"],
         "official.utils.report": ["*.html"],
     },
+    # Each lower bound has been run. `.ci/wheel --resolution lowest-direct` runs them again.
     install_requires=[
-        "absl-py>=2.1",
-        "filelock>=3.16",
-        "huggingface-hub>=0.30",
-        "importlib-resources",  # TFDS needs it to download, and does not say so
-        "jinja2>=3.1",
-        "keras~=3.16",
-        "matplotlib>=3.8",
-        "ml-dtypes>=0.5",
-        "mlperf-logging~=4.1",
-        "numpy>=2.0",
-        "pillow>=11.0",
-        "psutil>=6.0",
-        "pydantic~=2.9",
-        "pyyaml>=6.0",
-        "safetensors>=0.5",
-        "scikit-learn>=1.5",
-        "tensorboard~=2.22.0",
-        "tensorflow~=2.22.0",
-        "tensorflow-datasets~=4.9.10",
+        "absl-py>=2.1,<3",
+        "filelock>=3.16,<5",
+        "huggingface-hub>=0.30,<3",
+        "importlib-resources>=6.0,<8",  # TFDS needs it to download, and does not say so
+        "jinja2>=3.1,<4",
+        "keras>=3.16,<3.17",  # we use a few of its private names, which any release may change
+        "matplotlib>=3.8.4,<4",
+        "ml-dtypes>=0.5.1,<1",
+        "mlperf-logging>=4.1.1,<5",
+        "numpy>=2.0,<3",
+        "pillow>=11.0,<14",
+        "protobuf>=6.31.1,<8",
+        "psutil>=6.0,<8",
+        "pydantic>=2.9,<3",
+        "pyyaml>=6.0,<7",
+        "safetensors>=0.5,<1",
+        "scikit-learn>=1.5,<2",
+        "tensorboard>=2.20,<3",
+        f"tensorflow{TENSORFLOW}",
+        "tensorflow-datasets>=4.9.10,<4.10",  # we give its private downloader a timeout
         "tokenizers>=0.21,<1",  # 1.x gives no offsets
-        "tqdm>=4.66",
+        "tqdm>=4.66,<5",
     ],
+    # There is no `tpu` extra. tensorflow-tpu writes the same files as tensorflow and must replace
+    # it, whereas an extra can only add.
     extras_require={
-        "gpu": ["tensorflow[and-cuda]~=2.22.0"],
-        "litert": ["ai-edge-litert>=2.0"],
-        "sagemaker": ["boto3>=1.35"],
-        "compare": ["torch", "transformers"],
+        "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}"],
+        "litert": [LITERT],
+        "sagemaker": [BOTO3],
+        "compare": ["torch>=2.13,<3", "transformers>=5.27.1,<6"],
         "dev": [
-            "ai-edge-litert>=2.0",
-            "boto3>=1.35",
+            LITERT,
+            BOTO3,
             "build",
             "hypothesis",
             "mypy",
