@@ -103,13 +103,14 @@ class BertEncoder(keras.Model):
         self, features: Features, training: bool = False, pooled_only: bool = False
     ) -> dict[str, tf.Tensor]:
         """With `pooled_only`, the last layer computes the first token alone."""
-        ids = tf.cast(features["input_ids"], tf.int32)
+        # With int32 indices, a GPU would leave part of a gather's gradient to the host.
+        ids = tf.cast(features["input_ids"], tf.int64)
         if (ids.shape[1] or 0) > (positions := self.config.max_position_embeddings):
             raise ValueError(
                 f"input_ids has {ids.shape[1]} tokens; the model has {positions} positions"
             )
         mask = features.get("input_mask", tf.ones_like(ids))
-        segments = tf.cast(features.get("segment_ids", tf.zeros_like(ids)), tf.int32)
+        segments = tf.cast(features.get("segment_ids", tf.zeros_like(ids)), tf.int64)
         packing = Packing(mask, skip_padding=self.skip_padding)
         tokens = self.embeddings(ids, segments, packing=packing, training=training)
         for block in self.blocks:
@@ -170,9 +171,8 @@ class BertPretrainer(keras.Model):
 
     def call(self, features: Features, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         outputs = self.encoder(features, training=training)
-        chosen = tf.gather(
-            outputs["sequence_output"], features["masked_lm_positions"], batch_dims=1
-        )
+        positions = tf.cast(features["masked_lm_positions"], tf.int64)
+        chosen = tf.gather(outputs["sequence_output"], positions, batch_dims=1)
         hidden = self.norm(self.transform(chosen))
         table = tf.cast(self.encoder.embeddings.words, hidden.dtype)
         words = tf.einsum("bph,vh->bpv", hidden, table) + tf.cast(self.word_bias, hidden.dtype)
@@ -201,7 +201,7 @@ class _Embeddings(keras.Layer):
     def call(
         self, ids: tf.Tensor, segments: tf.Tensor, *, packing: Packing, training: bool = False
     ) -> tf.Tensor:
-        positions = tf.broadcast_to(tf.range(tf.shape(ids)[1]), tf.shape(ids))
+        positions = tf.broadcast_to(tf.cast(tf.range(tf.shape(ids)[1]), tf.int64), tf.shape(ids))
         tables = ((self.words, ids), (self.positions, positions), (self.segments, segments))
         # Gathering from the variable itself would make TensorFlow copy it at every later read.
         rows = [tf.gather(tf.identity(table.value), packing.pack(at)) for table, at in tables]

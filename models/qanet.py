@@ -78,7 +78,7 @@ class QANet(keras.Model):
 
     def call(self, features: Features, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         def encoded(part: str) -> tuple[tf.Tensor, tf.Tensor]:
-            words = features[f"{part}_words"]
+            words = tf.cast(features[f"{part}_words"], tf.int64)  # a GPU leaves int32 to the host
             x = self.embedding(words, features.get(f"{part}_chars"), training=training)
             real = tf.not_equal(words, PADDING)
             return self.embedding_encoder(x, real, training=training), real
@@ -128,6 +128,7 @@ class _Embedding(keras.Layer):
         x += tf.cast(tf.equal(words, UNKNOWN), x.dtype)[..., None] * tf.cast(self.unknown, x.dtype)
         x = self.word_dropout(x, training=training)
         if self.chars and self.char_conv:
+            chars = tf.cast(chars, tf.int64)
             letters = self.chars(tf.reshape(chars, [-1, tf.shape(chars)[-1]]))
             spelled = tf.reduce_max(
                 self.char_conv(self.char_dropout(letters, training=training)), 1

@@ -64,9 +64,9 @@ def pretraining_model_fn(
     """As in the original, the labels are among the features."""
     inputs = {name: features[name] for name in INPUTS}
     word_logits, pair_logits = networks[NETWORK](inputs, training=mode == ModeKeys.TRAIN)
-    words = tf.argmax(word_logits, -1, tf.int32)
+    words = tf.argmax(word_logits, -1)  # int64, since a GPU compares int32 on the host
     predictions = {
-        "masked_lm_ids": words,
+        "masked_lm_ids": tf.cast(words, tf.int32),
         "next_sentence_probabilities": tf.nn.softmax(pair_logits),
     }
     if mode == ModeKeys.PREDICT:
@@ -74,17 +74,17 @@ def pretraining_model_fn(
 
     cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
     hidden_words, weights = (
-        tf.cast(features["masked_lm_ids"], tf.int32),
+        tf.cast(features["masked_lm_ids"], tf.int64),
         features["masked_lm_weights"],
     )
-    is_random = tf.cast(tf.reshape(features["next_sentence_labels"], [-1]), tf.int32)
+    is_random = tf.reshape(tf.cast(features["next_sentence_labels"], tf.int64), [-1])
     losses = {
         "masked_lm_loss": Weighted(cross_entropy(hidden_words, word_logits), weights),
         "next_sentence_loss": cross_entropy(is_random, pair_logits),
     }
     accuracies = {
         "masked_lm_accuracy": Weighted(words == hidden_words, weights),
-        "next_sentence_accuracy": tf.argmax(pair_logits, -1, tf.int32) == is_random,
+        "next_sentence_accuracy": tf.argmax(pair_logits, -1) == is_random,
     }
     return EstimatorSpec(mode, predictions, {NETWORK: list(losses.values())}, losses | accuracies)
 

@@ -78,9 +78,10 @@ def best_span(starts: tf.Tensor, ends: tf.Tensor, longest: int) -> dict[str, tf.
     scores = tf.reshape(
         starts[..., None] + tf.gather(padded, lasts, axis=1), [tf.shape(ends)[0], -1]
     )
-    best = tf.argmax(scores, 1, tf.int32)
-    start = best // longest
-    return {"start": start, "end": start + best % longest, "score": tf.reduce_max(scores, 1)}
+    best = tf.argmax(scores, 1)  # int64, since a GPU leaves arithmetic on int32 to the host
+    first = best // longest
+    start, end = (tf.cast(each, tf.int32) for each in (first, first + best % longest))
+    return {"start": start, "end": end, "score": tf.reduce_max(scores, 1)}
 
 
 @model(networks, optimizers, settings=QANetSettings, serving_fn=serving)
@@ -94,7 +95,7 @@ def qanet_model_fn(
     if mode == ModeKeys.PREDICT:
         return EstimatorSpec(mode, span)
 
-    start, end = features["start"], features["end"]
+    start, end = (tf.cast(features[name], tf.int64) for name in ("start", "end"))
     has_answer = tf.cast(start >= 0, tf.float32)
     cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
     loss = cross_entropy(tf.maximum(start, 0), starts) + cross_entropy(tf.maximum(end, 0), ends)
@@ -103,7 +104,8 @@ def qanet_model_fn(
         terms.append(
             params.l2_reg * tf.add_n([tf.nn.l2_loss(v) for v in network.trainable_variables])
         )
-    hits = {"acc_start": tf.equal(span["start"], start), "acc_end": tf.equal(span["end"], end)}
+    first, last = (tf.cast(span[name], tf.int64) for name in ("start", "end"))
+    hits = {"acc_start": tf.equal(first, start), "acc_end": tf.equal(last, end)}
     hits["acc_span"] = hits["acc_start"] & hits["acc_end"]
     metrics = {name: Weighted(hit, has_answer) for name, hit in hits.items()}
     row = {"row": features["row"]} if "row" in features else {}

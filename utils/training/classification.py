@@ -29,7 +29,7 @@ def classifier_spec(
     if labels.shape.rank == 2 and labels.shape[1] == num_classes:
         targets, labels = tf.cast(labels, tf.float32), tf.argmax(labels, axis=-1)
     else:
-        labels = tf.cast(tf.reshape(labels, [-1]), tf.int64)
+        labels = tf.reshape(tf.cast(labels, tf.int64), [-1])  # a GPU reshapes int32 on the host
         # A label that is no class must not pass as a row of zeros, whose loss is zero.
         targets = tf.one_hot(labels, num_classes)
         targets /= tf.reduce_sum(targets, axis=-1, keepdims=True)
