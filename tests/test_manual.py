@@ -25,7 +25,7 @@ def test_adding_a_model(tmp_path, monkeypatch, capsys):
     )
     capsys.readouterr()
     check.main(["wine.py"])
-    assert capsys.readouterr().out.count("pass") == 7
+    assert capsys.readouterr().out.count("pass") == 8
 
 
 def test_capture(tmp_path, capsys):

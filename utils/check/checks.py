@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from official.utils.check import gpu_audit, gpu_kernels
 from official.utils.check.subject import STEPS, Subject
 from official.utils.errors import first_line
 from official.utils.export.saved_model import INPUT_NAME
@@ -18,6 +19,7 @@ from official.utils.training.names import layers_of
 
 _OVERFIT_STEPS = 20
 _SAMPLED_BATCHES, _MOST_SHAPES = 100, 16
+_FAULTS_SHOWN = 3
 
 
 class Failure(Exception):
@@ -214,6 +216,18 @@ def step_compiles(subject: Subject) -> str:
     return "with static shapes" + (f", {shapes} of them" if shapes > 1 else "")
 
 
+def step_stays_on_gpu(subject: Subject) -> str:
+    if not gpu_kernels.are_listed():
+        raise Inapplicable("this build of TensorFlow has no GPU kernels to look up")
+    parts = subject.experiment.params.gradient_accumulation_steps
+    step = subject.trained.train_step.step
+    count, faults = gpu_audit.audit(step, subject.batches.element_spec, parts)
+    if faults:
+        shown = " ".join(map(str, faults[:_FAULTS_SHOWN]))
+        raise Failure(f"A GPU would wait for the host at {len(faults)} of {count:,} ops. {shown}")
+    return f"{count:,} ops have kernels, and no batch returns to the host"
+
+
 CHECKS: dict[str, Callable[[Subject], str]] = {
     "the loss falls on one batch": loss_falls,
     "every variable gets a gradient": gradients_reach_everything,
@@ -222,6 +236,7 @@ CHECKS: dict[str, Callable[[Subject], str]] = {
     "evaluation counts every example": evaluation_counts_everything,
     "the export equals predict": export_equals_predict,
     "the step compiles under XLA": step_compiles,
+    "the step stays on a GPU": step_stays_on_gpu,
 }
 
 

@@ -25,7 +25,26 @@ MAINS = sorted(
 def test_our_recipes_pass(module, one_block):
     findings = list(command.check(importlib.import_module(module).recipe))
     assert [each for each in findings if each.status != "pass"] == []
-    assert len(findings) == 7
+    assert len(findings) == 8
+
+
+@pytest.mark.parametrize(
+    ("module", "overrides"),
+    [
+        ("resnet.cifar10_main", {"recipe": "fast", "resnet_size": None}),
+        ("resnet.cifar10_main", {"mix_up": True, "dtype": "fp16", "ema_decay": 0.9}),
+        ("resnet.cifar10_main", {"enable_lars": True, "dtype": "bf16"}),
+        ("resnet.cifar10_main", {"enable_quantize": True, "online_quantize": True}),
+        ("bert.run_pretraining", {"dtype": "fp16", "gradient_accumulation_steps": 2}),
+        ("gan.dcgan_main", {"loss": "wasserstein_gp", "discriminator_steps": 2}),
+    ],
+    ids=str,
+)
+def test_our_options_stay_on_a_gpu(tmp_path, one_block, module, overrides):
+    recipe = importlib.import_module(f"official.{module}").recipe
+    given = {name: each for name, each in {**recipe.small, **overrides}.items() if each is not None}
+    subject = Subject(recipe.plan(recipe.settings.create(given)), str(tmp_path))
+    assert "ops have kernels" in checks.step_stays_on_gpu(subject)
 
 
 def with_loss(change):
@@ -117,6 +136,11 @@ BROKEN = {
         {"train_input_fn": partial(toy.eval_input, 16)},
         "no static shape",
     ),
+    "int32 arithmetic": (
+        checks.step_stays_on_gpu,
+        with_features(lambda x: x + tf.cast(tf.cast(x, tf.int32) % 2, tf.float32)),
+        r"at 1 of \d+ ops.*FloorMod, from .*test_check.py:\d+.*batch of int32.*Cast to int64",
+    ),
 }
 
 
@@ -132,7 +156,7 @@ def test_the_command_prints_a_table_explains_and_fails(capsys):
     with pytest.raises(SystemExit, match="1"):
         command.main(["tests.toy", "--learning_rate=0", "--dropout=0.2", "--batch_norm"])
     table, explanation = capsys.readouterr().out.split("\n\n")
-    assert [line[:4] for line in table.splitlines()] == ["FAIL"] + ["pass"] * 6
+    assert [line[:4] for line in table.splitlines()] == ["FAIL"] + ["pass"] * 7
     assert "Look at the learning rate" in " ".join(explanation.split())
 
 

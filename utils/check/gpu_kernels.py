@@ -1,0 +1,51 @@
+"""Which kernel a GPU would run for an op. TensorFlow lists them on a machine without one, too."""
+
+import functools
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow.python.framework.kernels import get_registered_kernels_for_op
+
+
+class Kernel(NamedTuple):
+    """For each input and output, whether the kernel keeps it in the host's memory."""
+
+    host_inputs: list[bool]
+    host_outputs: list[bool]
+
+
+def are_listed() -> bool:
+    """They are not in a TensorFlow that was built without GPU support."""
+    return any(each.device_type == "GPU" for each in _candidates("MatMul"))
+
+
+def kernel_for(op: tf.Operation) -> Kernel | None:
+    for each in _candidates(op.type):
+        if all(_is_met(constraint, op) for constraint in each.constraint):
+            sides = (op.op_def.input_arg, op.op_def.output_arg)
+            return Kernel(*(_on_host(op, side, each.host_memory_arg) for side in sides))
+    return None
+
+
+@functools.cache
+def _candidates(op_type: str) -> list[Any]:
+    """In TensorFlow's order of preference. A DEFAULT kernel serves any device that has no other."""
+    kernels = get_registered_kernels_for_op(op_type).kernel
+    usable = [each for each in kernels if each.device_type in ("GPU", "DEFAULT") and not each.label]
+    return sorted(usable, key=lambda each: (each.device_type != "GPU", -each.priority))
+
+
+def _is_met(constraint: Any, op: tf.Operation) -> bool:
+    value, allowed = op.get_attr(constraint.name), constraint.allowed_values.list
+    choices = [*map(tf.as_dtype, allowed.type), *allowed.s, *allowed.i, *allowed.b]
+    return all(each in choices for each in (value if isinstance(value, list) else [value]))
+
+
+def _on_host(op: tf.Operation, arguments: Any, host_names: Any) -> list[bool]:
+    """One argument can stand for a list of tensors."""
+    places = []
+    for argument in arguments:
+        count = op.get_attr(argument.number_attr) if argument.number_attr else 1
+        count = len(op.get_attr(argument.type_list_attr)) if argument.type_list_attr else count
+        places += [argument.name in host_names] * count
+    return places
