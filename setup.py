@@ -3,8 +3,9 @@
 from setuptools import find_packages, setup
 
 INSIDE_OFFICIAL = ("models", "utils")
-TENSORFLOW = ">=2.20,<3"  # 2.20 is the last release with a build for TPUs
-LITERT = "ai-edge-litert>=2.0.2,<3"
+# We use private names of TensorFlow, so later minor versions wait until they have been tested.
+TENSORFLOW = ">=2.20,<2.23"  # 2.20 is the last release with a build for TPUs
+LITERT = "ai-edge-litert>=2.4.1,<3"  # 2.0 cannot be imported beside TensorFlow 2.20
 BOTO3 = "boto3>=1.35,<2"
 
 setup(
@@ -38,7 +39,7 @@ setup(
         "mlperf-logging>=4.1.1,<5",
         "numpy>=2.0,<3",
         "pillow>=11.0,<14",
-        "protobuf>=6.31.1,<8",
+        "protobuf>=6.33.6,<8",  # 6.31 warns at each import of TensorFlow 2.20
         "psutil>=6.0,<8",
         "pydantic>=2.9,<3",
         "pyyaml>=6.0,<7",
