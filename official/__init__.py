@@ -9,6 +9,7 @@ _IMPORTED_AT = time.monotonic()  # where a main's clock starts
 _DEFAULTS = {
     "TF_ENABLE_ONEDNN_OPTS": "1",  # otherwise off on many x86 processors
     "TF_MKL_OPTIMIZE_PRIMITIVE_MEMUSE": "0",  # otherwise some kernels are built at each step
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # otherwise a process takes nearly all GPU memory
     "TF_CPP_MIN_LOG_LEVEL": "3",  # lower levels still print at start-up
 }
 _DEFAULTED_VARIABLES = {name: value for name, value in _DEFAULTS.items() if name not in os.environ}

@@ -104,7 +104,7 @@ def mirrored(replicas):
     if replicas == 1:
         return None
     devices = [f"CPU:{index}" for index in range(replicas)]
-    return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
+    return tf.distribute.MirroredStrategy(devices)
 
 
 def estimator(folder, replicas=1, fn=model_fn, warm_start=None, **params):

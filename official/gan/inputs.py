@@ -9,7 +9,7 @@ import tensorflow as tf
 from official.gan.settings import DcganSettings
 from official.utils import InputContext
 from official.utils.data.order import index_batches
-from official.utils.training.feed import default_context
+from official.utils.training.feed import default_context, sent_compactly
 
 Features = dict[str, tf.Tensor]
 
@@ -33,7 +33,7 @@ def training(
     batches = index_batches(
         len(images), size, is_training=True, num_epochs=None, context=context, across_epochs=True
     )
-    return batches.enumerate(context.start_step).map(features)
+    return sent_compactly(batches.enumerate(context.start_step).map(features), _scaled)
 
 
 def evaluation(
@@ -49,7 +49,7 @@ def evaluation(
         return _features(real, tf.gather(noise, numbers), tf.gather(share, numbers))
 
     batches = index_batches(count, settings.batch_size, is_training=False, context=context)
-    return batches.map(features)
+    return batches.map(features).map(_scaled)
 
 
 def fixed_noise(count: int, noise_dim: int) -> np.ndarray:
@@ -58,5 +58,9 @@ def fixed_noise(count: int, noise_dim: int) -> np.ndarray:
 
 
 def _features(pixels: tf.Tensor, noise: tf.Tensor, share: tf.Tensor) -> Features:
-    real = tf.cast(pixels, tf.float32) / 127.5 - 1
-    return {"real_images": real, "random_noise": noise, "real_share": share}
+    return {"real_images": pixels, "random_noise": noise, "real_share": share}
+
+
+def _scaled(features: Features) -> Features:
+    """Turns the real images from uint8 into floats between -1 and 1."""
+    return features | {"real_images": tf.cast(features["real_images"], tf.float32) / 127.5 - 1}

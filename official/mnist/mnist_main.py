@@ -8,7 +8,7 @@ MNIST.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import keras
 import tensorflow as tf
@@ -87,9 +87,18 @@ def input_fn(
     num_epochs: int | None = 1,
     context: InputContext | None = None,
 ) -> tf.data.Dataset:
-    return mnist.load(data_dir).batches(
-        is_training, batch_size, preprocess, num_epochs=num_epochs, context=context
-    )
+    return _batches(mnist.load(data_dir), is_training, batch_size, num_epochs, context)
+
+
+def _batches(
+    data: images.ImageSet,
+    is_training: bool,
+    batch_size: int,
+    num_epochs: int | None = 1,
+    context: InputContext | None = None,
+) -> tf.data.Dataset:
+    options: dict[str, Any] = {"num_epochs": num_epochs, "context": context, "expand": preprocess}
+    return data.batches(is_training, batch_size, images.unchanged, **options)
 
 
 def plan(settings: MnistSettings) -> Experiment:
@@ -97,12 +106,11 @@ def plan(settings: MnistSettings) -> Experiment:
         data = images.synthetic(mnist.SHAPE, mnist.NUM_CLASSES, mnist.NUM_TRAIN_IMAGES)
     else:
         data = mnist.load(settings.data_dir)
-    batches = partial(data.batches, batch_size=settings.batch_size, preprocess=preprocess)
     return Experiment(
         model_fn=mnist_model_fn,
         params=settings.replace(num_train_examples=len(data.train)),
-        train_input_fn=partial(batches, True, num_epochs=None),
-        eval_input_fn=partial(batches, False),
+        train_input_fn=partial(_batches, data, True, settings.batch_size, None),
+        eval_input_fn=partial(_batches, data, False, settings.batch_size),
         dataset_name="MNIST",
         eval_examples=len(data.test),
         raw_examples=data.test.images[:3],

@@ -104,19 +104,19 @@ class Cifar10Model(ResNet):
 
 def preprocess(batch: tf.Tensor, seeds: tf.Tensor | None = None, *, shift: int = 4) -> tf.Tensor:
     """Pad, crop and flip if there are seeds; then standardise each image."""
-    if seeds is not None:
-        batch = transforms.shift_and_flip(batch, seeds, pad=shift, flip=True)
-    return transforms.standardize(batch)
+    return transforms.standardize(_augment(batch, seeds, shift=shift))
+
+
+def _augment(batch: tf.Tensor, seeds: tf.Tensor | None, *, shift: int) -> tf.Tensor:
+    return batch if seeds is None else transforms.shift_and_flip(batch, seeds, pad=shift, flip=True)
 
 
 def _augmentation(params: Cifar10Settings) -> dict[str, Any]:
     """As arguments of `ImageSet.batches`."""
-    return {"preprocess": _preprocess_of(params), "alternate": fast.is_chosen(params)}
-
-
-def _preprocess_of(params: Cifar10Settings) -> Callable[..., tf.Tensor]:
-    own = fast.preprocess if fast.is_chosen(params) else preprocess
-    return partial(own, shift=getattr(params, "shift", 4))
+    is_fast = fast.is_chosen(params)
+    augment = partial(fast.augment if is_fast else _augment, shift=getattr(params, "shift", 4))
+    expand = fast.normalize if is_fast else transforms.standardize
+    return {"preprocess": augment, "expand": expand, "alternate": is_fast}
 
 
 def networks(params: Cifar10Settings) -> Networks:
@@ -128,7 +128,8 @@ def optimizers(params: Cifar10Settings) -> Optimizers:
 
 
 def serving(params: Cifar10Settings) -> Serving:
-    return transforms.fixed_size_serving(cifar10.SHAPE, _preprocess_of(params), params.label_names)
+    normalize = _augmentation(params)["expand"]
+    return transforms.fixed_size_serving(cifar10.SHAPE, normalize, params.label_names)
 
 
 @techniques.compressible
@@ -189,7 +190,7 @@ def input_fn(
         ).batch(length or batch_size, drop_remainder=bool(length))
     if is_training:
         dataset = resnet_run_loop.mixed(dataset, params, context)
-    dataset = dataset.map(lambda images, labels: (tf.cast(images, dtype), labels))
+    dataset = resnet_run_loop.cast_images(dataset, dtype)
     return resnet_run_loop.with_threads(dataset, datasets_num_private_threads)
 
 

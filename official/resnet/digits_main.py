@@ -33,7 +33,7 @@ from official.utils import (
     setting,
 )
 from official.utils.data import transforms
-from official.utils.data.images import ImageSet, Split, numbered_classes
+from official.utils.data.images import ImageSet, Split, numbered_classes, unchanged
 from official.utils.flags.settings import Path
 from official.utils.training.classification import classifier_spec
 
@@ -97,11 +97,13 @@ def input_fn(
     num_epochs: int | None = 1,
     context: InputContext | None = None,
 ) -> tf.data.Dataset:
-    def preprocess(images: tf.Tensor, seeds: tf.Tensor | None) -> tf.Tensor:
-        return transforms.standardize(images)
-
     return load().batches(
-        is_training, batch_size, preprocess, num_epochs=num_epochs, context=context
+        is_training,
+        batch_size,
+        unchanged,
+        num_epochs=num_epochs,
+        context=context,
+        expand=transforms.standardize,
     )
 
 

@@ -80,8 +80,18 @@ def is_chosen(params: Any) -> TypeGuard[FastSettings]:
 
 def preprocess(batch: tf.Tensor, seeds: tf.Tensor | None = None, *, shift: int) -> tf.Tensor:
     """Shift and flip if there are seeds; then normalise by the training set's statistics."""
-    if seeds is not None:
-        batch = transforms.shift_and_flip(batch, seeds, pad=shift, flip=True, reflect=True)
+    return normalize(augment(batch, seeds, shift=shift))
+
+
+def augment(batch: tf.Tensor, seeds: tf.Tensor | None, *, shift: int) -> tf.Tensor:
+    """Shifts and flips uint8 images if there are seeds, and fills the border by reflection."""
+    if seeds is None:
+        return batch
+    return transforms.shift_and_flip(batch, seeds, pad=shift, flip=True, reflect=True)
+
+
+def normalize(batch: tf.Tensor) -> tf.Tensor:
+    """Gives each colour channel mean 0 and variance 1 over CIFAR-10's training set."""
     return (tf.cast(batch, tf.float32) - CHANNEL_MEANS) / CHANNEL_DEVIATIONS
 
 

@@ -38,6 +38,7 @@ from official.utils import (
 )
 from official.utils.data import encoded, labels, records, sources, transforms
 from official.utils.flags import command_line
+from official.utils.training.feed import sent_compactly
 
 _log = logging.getLogger(__name__)
 
@@ -137,10 +138,8 @@ def input_fn(
             "%s has %d classes and the model %d; see label_names", data_dir, found, outputs
         )
     dataset = _batches(split, is_training, batch_size, settings, num_epochs, context)
-    return resnet_run_loop.with_threads(
-        dataset.map(lambda images, targets: (tf.cast(images, dtype), targets)),
-        datasets_num_private_threads,
-    )
+    dataset = resnet_run_loop.cast_images(dataset, dtype)
+    return resnet_run_loop.with_threads(dataset, datasets_num_private_threads)
 
 
 def get_synth_input_fn(dtype: tf.DType = tf.float32) -> Callable[..., tf.data.Dataset]:
@@ -156,7 +155,7 @@ def get_synth_input_fn(dtype: tf.DType = tf.float32) -> Callable[..., tf.data.Da
         size = NUM_IMAGES["train"] if is_training else batch_size
         split = encoded.synthetic(size, labels.UNNAMED_IMAGENET)
         dataset = _batches(split, is_training, batch_size, ImagenetSettings(), num_epochs, context)
-        return dataset.map(lambda images, targets: (tf.cast(images, dtype), targets))
+        return resnet_run_loop.cast_images(dataset, dtype)
 
     return synthetic_input_fn
 
@@ -185,15 +184,14 @@ def _batches(
     num_epochs: int | None = 1,
     context: InputContext | None = None,
 ) -> tf.data.Dataset:
-    dataset = split.batches(
-        is_training,
-        batch_size,
-        settings.preprocessing,
-        num_epochs=num_epochs,
-        context=context,
-        parallel_calls=settings.num_parallel_calls,
-    )
-    return resnet_run_loop.mixed(dataset, settings, context) if is_training else dataset
+    options: dict[str, Any] = {"num_epochs": num_epochs, "context": context}
+    options["parallel_calls"], preprocessing = settings.num_parallel_calls, settings.preprocessing
+    dataset = split.batches(is_training, batch_size, preprocessing, **options)
+    if not is_training:
+        return dataset
+    pixels = split.batches(is_training, batch_size, preprocessing.random_pixels, **options)
+    dataset = sent_compactly(pixels, preprocessing.normalization, whole=dataset)
+    return resnet_run_loop.mixed(dataset, settings, context)
 
 
 def plan(settings: ImagenetSettings) -> Experiment:

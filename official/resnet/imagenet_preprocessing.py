@@ -1,6 +1,7 @@
 """From an encoded image of any size to the network's input."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import tensorflow as tf
 
@@ -8,6 +9,24 @@ from official.utils.data import transforms
 from official.utils.data.encoded import Encoded
 
 CHANNEL_MEANS = (123.68, 116.78, 103.94)
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """Subtracts `mean` from the colour channels of images, and divides them by `std`."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def __call__(self, images: tf.Tensor) -> tf.Tensor:
+        # On whole rows: TensorFlow is several times slower when it broadcasts over 3 channels.
+        height, width = images.shape[-3:-1]
+        rows = tf.cast(tf.reshape(images, [-1, width * 3]), tf.float32)
+        rows -= tf.constant(self.mean * width)
+        if set(self.std) != {1}:
+            rows /= tf.constant(self.std * width)
+        batch = [-1] * (images.shape.rank - 3)
+        return tf.reshape(rows, [*batch, height, width, 3])
 
 
 @dataclass(frozen=True)
@@ -25,10 +44,15 @@ class Preprocessing:
     def __call__(self, example: Encoded, seed: tf.Tensor | None) -> tf.Tensor:
         if seed is None:
             return self.centre(transforms.decode_image(example.content, 3))
-        crop = _random_crop(example.content, example.boxes, seed)
-        # Flipping before the resize moves bytes rather than floats.
-        crop = tf.cond(seed[1] % 2 == 1, lambda: tf.reverse(crop, [1]), lambda: crop)
-        return self._normalize(self._resize(crop, (self.size, self.size)))
+        return self.normalization(self._random_view(example, seed))
+
+    def random_pixels(self, example: Encoded, seed: tf.Tensor | None) -> tf.Tensor:
+        """The training view before its normalization, rounded to uint8."""
+        return tf.cast(self._random_view(example, seed) + 0.5, tf.uint8)
+
+    @property
+    def normalization(self) -> Normalization:
+        return Normalization(self.mean, self.std)
 
     def centre(self, images: tf.Tensor) -> tf.Tensor:
         """The evaluation view of one uint8 image, or of a batch."""
@@ -36,21 +60,21 @@ class Preprocessing:
         resized = shape * int(self.size / self.crop_fraction) // tf.reduce_min(shape)
         top, left = tf.unstack((resized - self.size) // 2)
         crop = self._resize(images, resized)[..., top : top + self.size, left : left + self.size, :]
-        return self._normalize(tf.ensure_shape(crop, [*images.shape[:-3], self.size, self.size, 3]))
+        return self.normalization(
+            tf.ensure_shape(crop, [*images.shape[:-3], self.size, self.size, 3])
+        )
+
+    def _random_view(self, example: Encoded, seed: Any) -> tf.Tensor:
+        crop = _random_crop(example.content, example.boxes, seed)
+        # Flipping before the resize moves bytes rather than floats.
+        crop = tf.cond(seed[1] % 2 == 1, lambda: tf.reverse(crop, [1]), lambda: crop)
+        return self._resize(crop, (self.size, self.size))
 
     def _resize(self, images: tf.Tensor, shape: tf.Tensor | tuple[int, int]) -> tf.Tensor:
         if not self.resize.startswith("pil_"):
             return tf.image.resize(images, shape, self.resize)
         resized = tf.image.resize(images, shape, self.resize.removeprefix("pil_"), antialias=True)
         return tf.clip_by_value(tf.round(resized), 0, 255)
-
-    def _normalize(self, images: tf.Tensor) -> tf.Tensor:
-        """On whole rows: TensorFlow is several times slower when it broadcasts over 3 channels."""
-        rows = tf.reshape(images, [-1, self.size * 3]) - tf.constant(self.mean * self.size)
-        if set(self.std) != {1}:
-            rows /= tf.constant(self.std * self.size)
-        batch = [-1] * (images.shape.rank - 3)
-        return tf.reshape(rows, [*batch, self.size, self.size, 3])
 
 
 def _random_crop(content: tf.Tensor, boxes: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

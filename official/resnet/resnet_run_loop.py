@@ -26,7 +26,7 @@ from official.utils.data import images, transforms
 from official.utils.flags import command_line
 from official.utils.flags.run_settings import StepSettings
 from official.utils.training.classification import classifier_spec
-from official.utils.training.feed import InputFn, default_context, wanted
+from official.utils.training.feed import InputFn, default_context, in_both_forms, wanted
 from official.utils.training.model_fn import POLICIES, ModelFn
 from official.utils.training.optimizers import Momentum
 from official.utils.training.run_folder import RunFolder
@@ -271,4 +271,11 @@ def with_threads(dataset: tf.data.Dataset, threads: int | None) -> tf.data.Datas
     options = tf.data.Options()
     if threads:
         options.threading.private_threadpool_size = threads
-    return dataset.prefetch(2).with_options(options)
+    return in_both_forms(dataset, lambda each: each.prefetch(2).with_options(options))
+
+
+def cast_images(dataset: tf.data.Dataset, dtype: tf.DType) -> tf.data.Dataset:
+    """Gives the images of a dataset of (images, labels) this dtype, unless they have it."""
+    if dataset.element_spec[0].dtype == dtype:
+        return dataset
+    return dataset.map(lambda images, labels: (tf.cast(images, dtype), labels))

@@ -1,7 +1,7 @@
 """The settings that the CIFAR-10 and ImageNet recipes share."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -85,6 +85,10 @@ class ResNetSettings(RunSettings):
                 nesterov=(not self.enable_lars, "SGD, not LARS"),
                 mx_mode=(self.mix_up, "mix_up"),
             )
+
+    def for_export(self) -> Self:
+        """Exports keep their channels last, which is the only layout that every CPU can run."""
+        return self.replace(data_format=None) if self.data_format == "channels_first" else self
 
     @property
     def architecture(self) -> Architecture:

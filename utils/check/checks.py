@@ -14,7 +14,7 @@ from official.utils.check.subject import STEPS, Subject
 from official.utils.errors import first_line
 from official.utils.export.saved_model import INPUT_NAME
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Weighted
-from official.utils.training.feed import InputContext, takes_context, wanted
+from official.utils.training.feed import Batch, InputContext, takes_context, wanted
 from official.utils.training.names import layers_of
 
 _OVERFIT_STEPS = 20
@@ -220,8 +220,12 @@ def step_stays_on_gpu(subject: Subject) -> str:
     if not gpu_kernels.are_listed():
         raise Inapplicable("this build of TensorFlow has no GPU kernels to look up")
     parts = subject.experiment.params.gradient_accumulation_steps
-    step = subject.trained.train_step.step
-    count, faults = gpu_audit.audit(step, subject.batches.element_spec, parts)
+    sent = subject.trained.feed.training(subject.train_input_fn, 0)
+
+    def step(batch: Batch) -> Any:
+        return subject.trained.train_step.step(batch.expanded_by(sent.expand))
+
+    count, faults = gpu_audit.audit(step, sent.element_spec, parts)
     if faults:
         shown = " ".join(map(str, faults[:_FAULTS_SHOWN]))
         raise Failure(f"A GPU would wait for the host at {len(faults)} of {count:,} ops. {shown}")

@@ -38,7 +38,7 @@ class Subject:
         strategy = tf.distribute.OneDeviceStrategy("CPU:0")
         if replicas > 1:
             devices = [f"CPU:{index}" for index in range(replicas)]
-            strategy = tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
+            strategy = tf.distribute.MirroredStrategy(devices)
         return Estimator(
             model_fn or self.experiment.model_fn,
             model_dir or tempfile.mkdtemp(dir=self.scratch),

@@ -114,7 +114,10 @@ class EncodedSplit:
         )
         length = batch_size // (context.num_shards if context else 1)
         examples = order.unbatch().map(load, num_parallel_calls=parallel_calls or _threads())
-        return examples.batch(length, drop_remainder=is_training)
+        batches = examples.batch(length, drop_remainder=is_training)
+        if not is_training:
+            return batches
+        return batches.apply(tf.data.experimental.assert_cardinality(order.cardinality()))
 
     def _check_all(self) -> np.ndarray:
         _log.info("Checking the %d images of %s, once", len(self), self.origin)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from official.utils.data.order import index_batches
 from official.utils.errors import InputError
-from official.utils.training.feed import InputContext, default_context
+from official.utils.training.feed import Expand, InputContext, default_context, sent_compactly
 
 Preprocess = Callable[[tf.Tensor, tf.Tensor | None], tf.Tensor]
 """From a batch of uint8 images to features. It gets a seed for each image in training only."""
@@ -52,8 +52,12 @@ class ImageSet:
         context: InputContext | None = None,
         parallel_batches: int | None = None,
         alternate: bool = False,
+        expand: Expand | None = None,
     ) -> tf.data.Dataset:
         """(features, int32 labels). Each batch is gathered and preprocessed whole.
+
+        With `expand`, `preprocess` leaves the images in uint8 and `expand` turns them into
+        features. Training then sends the uint8 images to the devices, and expands them there.
 
         With `alternate`, an image's second seed rises by one in each epoch. So it is mirrored in
         every other, which teaches more than a toss of a coin (Jordan, arXiv:2404.00498).
@@ -79,7 +83,8 @@ class ImageSet:
         )
         if alternate and is_training:
             batches = batches.enumerate(context.start_step).map(alternating)
-        return batches.map(load, num_parallel_calls=parallel_batches)
+        batches = batches.map(load, num_parallel_calls=parallel_batches)
+        return sent_compactly(batches, expand) if expand else batches
 
     def holding_out(self, count: int) -> "ImageSet":
         """The last `count` training images take the place of the test set."""
@@ -88,6 +93,11 @@ class ImageSet:
             raise InputError(f"cannot hold out {count} of {len(labels)} training images")
         kept, held = (Split(images[s], labels[s]) for s in (slice(-count), slice(-count, None)))
         return ImageSet(kept, held, self.label_names)
+
+
+def unchanged(images: tf.Tensor, seeds: tf.Tensor | None) -> tf.Tensor:
+    """The `preprocess` of a recipe without augmentation, whose `expand` does all the work."""
+    return images
 
 
 def synthetic(shape: tuple[int, int, int], num_classes: int, train_size: int) -> ImageSet:

@@ -16,21 +16,42 @@ def shift_and_flip(
 ) -> tf.Tensor:
     """Pads each image, crops it back to size at random, and mirrors those of an odd second seed.
 
-    The padding is zeros, or a reflection.
-    Two gathers do this for the whole batch, several times faster than an op for each image.
+    The padding is zeros, or a reflection. Every op here copies whole rows of pixels, which is
+    three times as fast as gathering single pixels. So the images that move sideways by the same
+    amount are cut out together.
     """
-    height, width = images.shape[1:3]
-    places = 2 * pad + 1
-    top, left = seeds[:, :1] % places, seeds[:, :1] // places % places
-    columns = tf.range(width)[None]
-    if flip:
-        columns = tf.where(seeds[:, 1:] % 2 == 1, columns[:, ::-1], columns)
-    rows, columns = top + tf.range(height), left + columns
+    height, width, channels = images.shape[1:]
+    count, places = tf.shape(images)[0], 2 * pad + 1
+    top, left = seeds[:, :1] % places, seeds[:, 0] // places % places
+    rows = tf.reshape(images, [-1, width * channels])
+    row_numbers = top - pad + tf.range(height)
     if reflect:
-        rows, columns = _reflected(rows - pad, height), _reflected(columns - pad, width)
-    else:
-        images = tf.pad(images, [[0, 0], [pad, pad], [pad, pad], [0, 0]])
-    return tf.gather(tf.gather(images, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1)
+        row_numbers = _reflected(row_numbers, height)
+    is_inside = (row_numbers >= 0) & (row_numbers < height)
+    row_numbers += height * tf.range(count)[:, None]
+    if flip:
+        mirrored = tf.reverse(tf.reshape(images, [-1, width, channels]), [1])
+        rows = tf.concat([rows, tf.reshape(mirrored, [-1, width * channels])], axis=0)
+        row_numbers += seeds[:, 1:] % 2 * count * height
+        left = tf.where(seeds[:, 1] % 2 == 1, 2 * pad - left, left)
+    rows = _padded_rows(rows, pad, channels, reflect)
+    row_numbers = tf.where(is_inside, row_numbers, tf.shape(rows)[0] - 1)
+    groups = [
+        tf.gather(rows, numbers)[..., start * channels : (start + width) * channels]
+        for start, numbers in enumerate(tf.dynamic_partition(row_numbers, left, places))
+    ]
+    crops = tf.dynamic_stitch(tf.dynamic_partition(tf.range(count), left, places), groups)
+    return tf.ensure_shape(tf.reshape(crops, [-1, height, width, channels]), images.shape)
+
+
+def _padded_rows(rows: tf.Tensor, pad: int, channels: int, reflect: bool) -> tf.Tensor:
+    """Adds `pad` pixels at both ends of each row. With zeros, it also adds a last row of them."""
+    if not reflect:
+        return tf.pad(rows, [[0, 1], [pad * channels] * 2])
+    width = rows.shape[1] // channels
+    before, after = range(pad, 0, -1), range(width - 2, width - 2 - pad, -1)
+    pixels = [rows[:, each * channels : (each + 1) * channels] for each in (*before, *after)]
+    return tf.concat([*pixels[:pad], rows, *pixels[pad:]], axis=1)
 
 
 def _reflected(places: tf.Tensor, size: int) -> tf.Tensor:

@@ -14,6 +14,7 @@ from official.utils import files
 from official.utils.errors import InputError, first_line
 from official.utils.export.saved_model import FILE_SIGNATURE, INPUT_NAME, SAMPLE_SIGNATURE
 from official.utils.training.run_folder import RESULT, RunFolder
+from official.utils.training.strategy import unusable_gpu_warning
 
 _log = logging.getLogger(__name__)
 
@@ -73,6 +74,8 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--seed", type=int, help="that of the first sample; 0 by default")
     parser.add_argument("--output_dir", help="for the samples; RUN_DIR/samples by default")
     options = parser.parse_intermixed_args(arguments)
+    if warning := unusable_gpu_warning():
+        _log.warning("%s", warning)
     if options.files:
         for name in ("num_samples", "seed", "output_dir"):
             if getattr(options, name) is not None:

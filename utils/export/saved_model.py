@@ -1,8 +1,11 @@
 """Writes SavedModels that need nothing of this project to run. docs/export.md has the format."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
+from unittest import mock
 
 import keras
 import tensorflow as tf
@@ -27,7 +30,7 @@ def write(
     @tf.function(autograph=False)  # so that the signatures share one trace
     def forward(features: Any) -> tuple[dict[str, tf.Tensor], list[tf.Tensor]]:
         """The predictions, and the input of the last dense layer if there is one."""
-        with tapped(dense) as calls:
+        with _channels_last_inside(layers), tapped(dense) as calls:
             spec = model_fn(features, None, ModeKeys.PREDICT, params, networks)
         predictions = dict(spec.predictions)
         if not predictions:
@@ -88,6 +91,27 @@ def copy(source: str, base: str) -> str:
                 tf.io.gfile.copy(files.join(folder, name), files.join(inner, name))
 
     return _new_version(base, copy_to)
+
+
+@contextmanager
+def _channels_last_inside(layers: list[keras.Layer]) -> Iterator[None]:
+    """Makes channels_first convolutions and poolings transpose their input and their output.
+
+    Without oneDNN, a CPU has no kernels for their own layout.
+    """
+
+    def transposing(call: Callable[..., Any], inputs: tf.Tensor, **options: Any) -> tf.Tensor:
+        outputs = call(keras.ops.moveaxis(inputs, 1, -1), **options)
+        return keras.ops.moveaxis(outputs, -1, 1)
+
+    with ExitStack() as stack:
+        for layer in layers:
+            has_window = hasattr(layer, "kernel_size") or hasattr(layer, "pool_size")
+            is_plain = layers_of(layer) == [layer] and not hasattr(layer, "state_size")  # no RNN
+            if has_window and is_plain and getattr(layer, "data_format", "") == "channels_first":
+                changes = {"data_format": "channels_last", "call": partial(transposing, layer.call)}
+                stack.enter_context(mock.patch.dict(vars(layer), changes))
+        yield
 
 
 def _signature(function: Callable[[Any], Any], specs: Mapping[str, tf.TensorSpec]) -> Any:

@@ -47,7 +47,11 @@ class DeviceSettings(Settings):
     )
     turn_off_distribution_strategy: bool = free(False, "The same as --distribution_strategy off.")
     all_reduce_alg: Literal["nccl", "hierarchical_copy", "ring"] | None = free(
-        None, "nccl or hierarchical_copy between GPUs; nccl or ring between workers.", "ara"
+        None,
+        "How replicas add up their gradients: nccl (GPUs), ring (CPUs or several workers), or "
+        "hierarchical_copy (an even number of devices in one machine). Unset: nccl on GPUs, and "
+        "ring on CPUs.",
+        "ara",
     )
     slurm_port: Annotated[int, Field(ge=1, le=65535)] = free(
         8888, "Under Slurm, the port of each node's first worker."
@@ -90,6 +94,11 @@ class StepSettings(Settings):
     dtype: DType = setting("fp32", "fp32, or mixed precision: fp16 or bf16.", "dt", "precision")
     loss_scale: PositiveFloat | None = setting(
         None, "First loss scale; it halves on overflow. Unset: 128 for fp16, else none.", "ls"
+    )
+    tf32: bool = free(
+        True,
+        "On NVIDIA GPUs from Ampere on, let float32 products and convolutions round their inputs "
+        "to 10 bits of mantissa, which is faster. --notf32 keeps all 23.",
     )
     xla: bool = free(False, "Compile the forward and backward passes with XLA.", "enable_xla")
     iterations_per_loop: PositiveInt = free(1, "Steps in each call from Python.")

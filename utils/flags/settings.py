@@ -103,6 +103,10 @@ class Settings:
     def validate(self) -> None:
         """Raises InputError for values that contradict each other."""
 
+    def for_export(self) -> Self:
+        """The settings under which the networks are exported. They must have the same weights."""
+        return self
+
     def require_effect(self, **needs: tuple[object, str]) -> None:
         """Refuses a setting that was given in vain. Each has (whether it counts, what it needs)."""
         unasked = self.recipes.get(getattr(self, "recipe", None) or "", {})

@@ -1,5 +1,6 @@
 """This process's place among the workers, and the few things that they must agree on."""
 
+import functools
 import json
 from collections.abc import Callable
 from typing import Any
@@ -8,19 +9,61 @@ import numpy as np
 import safetensors.numpy
 import tensorflow as tf
 
+from official.utils import internals
 from official.utils.errors import FolderInUse, InputError, StorageError
 
 Arrays = dict[str, np.ndarray]
 _MESSAGE_BYTES = 2**24
 """A gather takes this much on each device, for each replica."""
+_MOST_FLAGS = 8
+_OVER_THE_RING = tf.distribute.experimental.CommunicationOptions(
+    implementation=tf.distribute.experimental.CommunicationImplementation.RING
+)
+"""For the workers' messages, which start and end on the host and gain nothing from NCCL."""
+
+
+def compiled(function: Callable[..., Any], *, jit_compile: bool | None = None) -> Any:
+    """A tf.function without AutoGraph. It has a plain name, since a TPU refuses `<lambda>`."""
+
+    def compiled_function(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    return tf.function(compiled_function, jit_compile=jit_compile, autograph=False)
+
+
+def sum_over_replicas(values: Any) -> Any:
+    """Sums a structure of tensors over all replicas, packed into one all-reduce for each dtype."""
+    replica = tf.distribute.get_replica_context()
+    if replica.num_replicas_in_sync == 1:
+        return values
+    # The identity puts each on this replica's device: what leaves a loop or a function has none.
+    flat = [tf.identity(each) for each in tf.nest.flatten(values)]
+    for dtype in dict.fromkeys(each.dtype for each in flat):
+        places = [place for place, each in enumerate(flat) if each.dtype == dtype]
+        totals = replica.all_reduce("SUM", [flat[place] for place in places])
+        for place, total in zip(places, totals, strict=True):
+            flat[place] = total
+    return tf.nest.pack_sequence_as(values, flat)
+
+
+def require_two_equal_groups(replicas: int) -> None:
+    """Refuses hierarchical_copy where TensorFlow would silently drop a replica's gradients."""
+    if replicas % 2 and replicas > 1:
+        raise InputError(
+            "all_reduce_alg hierarchical_copy adds up two equal groups of devices, so it needs an "
+            f"even number of them, and this run has {replicas}. Use the default reduction"
+        )
 
 
 class Cluster:
     """A single process is a cluster of one. Every worker must make the same calls, in order."""
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
+        internals.give_own_collective_keys(strategy)
         self.strategy = strategy
         self.replicas: int = strategy.num_replicas_in_sync
+        if isinstance(internals.reduction_of(strategy), tf.distribute.HierarchicalCopyAllReduce):
+            require_two_equal_groups(self.replicas)
         self.local_replicas = len(strategy.extended.worker_devices)
         self.size = self.replicas // self.local_replicas
         ids = strategy.experimental_distribute_values_from_function(
@@ -38,6 +81,7 @@ class Cluster:
 
     @property
     def on_cpu(self) -> bool:
+        """Whether the replicas are on the CPU rather than on accelerators."""
         return self.devices[0].startswith("CPU")
 
     def unstack(self, stacked: Any) -> Any:
@@ -56,14 +100,18 @@ class Cluster:
             return [message]
         # Collectives take neither strings nor bytes: send the length, then 32-bit words.
         words = np.frombuffer(message + bytes(-len(message) % 4), np.int32)
-        lengths, joined = self._concatenate(np.array([len(message)])), self._concatenate(words)
+        lengths = self._concatenate(tf.constant([len(message)])).numpy().astype(np.int64)
+        joined = self._concatenate(tf.constant(words)).numpy()
         starts = np.cumsum([0, *(lengths + -lengths % 4)])
         content = joined.tobytes()
         return [content[start : start + n] for start, n in zip(starts, lengths, strict=False)]
 
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether some worker has raised it."""
-        return [any(column) for column in zip(*self.gather(bytes(flags)), strict=True)]
+        if self.size == 1:
+            return list(flags)
+        raised = np.pad(np.array(flags, np.float32), (0, _MOST_FLAGS - len(flags)))
+        return [bool(count) for count in self._count(tf.constant(raised)).numpy()[: len(flags)]]
 
     def on_chief(self, function: Callable[[], Any]) -> Any:
         """Runs `function` on the chief alone. All get its result, which is JSON, or its error."""
@@ -91,6 +139,34 @@ class Cluster:
         parts = (self.gather(content[start : start + _MESSAGE_BYTES])[0] for start in starts)
         return safetensors.numpy.load(b"".join(parts))
 
-    def _concatenate(self, values: np.ndarray) -> np.ndarray:
-        local = self.per_replica(lambda index: tf.constant(values[:0] if index else values))
-        return np.asarray(self.strategy.gather(local, axis=0))
+    @functools.cached_property
+    def _count(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        """One all-reduce, traced once, since training polls with it every few steps."""
+        with internals.constant_collective_keys():
+            return self._collective(
+                lambda replica, flags: replica.all_reduce("SUM", flags, _OVER_THE_RING),
+                tf.TensorSpec([_MOST_FLAGS]),
+            )
+
+    @functools.cached_property
+    def _concatenate(self) -> Callable[[Any], tf.Tensor]:
+        """Joins the workers' vectors of words, which may differ in length."""
+
+        def concatenate(replica: Any, words: tf.Tensor) -> tf.Tensor:
+            speaks = tf.equal(replica.replica_id_in_sync_group, self.first_replica)
+            own = words[: tf.size(words) * tf.cast(speaks, tf.int32)]
+            return replica.all_gather(own, 0, _OVER_THE_RING)
+
+        return self._collective(concatenate, tf.TensorSpec([None], tf.int32))
+
+    def _collective(self, function: Callable[[Any, tf.Tensor], tf.Tensor], spec: Any) -> Any:
+        """Traces `function(replica context, tensor)`, whose result is the same on each replica."""
+
+        def on_replica(tensor: tf.Tensor) -> tf.Tensor:
+            return function(tf.distribute.get_replica_context(), tf.identity(tensor))
+
+        def on_all(tensor: tf.Tensor) -> tf.Tensor:
+            results = self.strategy.run(on_replica, (tensor,))
+            return self.strategy.experimental_local_results(results)[0]
+
+        return compiled(on_all).get_concrete_function(spec)

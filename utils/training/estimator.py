@@ -18,7 +18,7 @@ from official.utils.export import saved_model
 from official.utils.flags.settings import Settings
 from official.utils.logs.progress import ProgressLines
 from official.utils.logs.summaries import SummaryHook
-from official.utils.training import checkpoints, signals
+from official.utils.training import checkpoints, runtime, signals
 from official.utils.training.clock import Clock
 from official.utils.training.cluster import Cluster
 from official.utils.training.contract import ModeKeys, Networks, Serving
@@ -127,7 +127,11 @@ class Estimator:
         all_hooks = Hooks(
             hook for hook in hooks if cluster.is_chief or getattr(hook, "on_every_worker", False)
         )
-        with locked_by_chief(self.model_dir, cluster), signals.stop_request() as stop_request:
+        with (
+            locked_by_chief(self.model_dir, cluster),
+            signals.stop_request() as stop_request,
+            runtime.tensor_float_32(config.tf32),
+        ):
             path = cluster.on_chief(lambda: self._checkpoints.newest(set_aside=True))
             if path is None:
                 self.initialize()
@@ -230,11 +234,12 @@ class Estimator:
 
         def export() -> str:
             # A copy on one device: a mirrored variable would be stored once for each replica.
-            networks = build_networks(self.model_fn, self.params, self.config)
+            params = self.params.for_export() if isinstance(self.params, Settings) else self.params
+            networks = build_networks(self.model_fn, params, self.config)
             for name, variable in named_weights(networks).items():
                 variable.assign(self.state.weights[name].numpy())
             base, step = os.fspath(export_dir_base), self.state.step
-            return saved_model.write(base, self.model_fn, self.params, networks, chosen, step)
+            return saved_model.write(base, self.model_fn, params, networks, chosen, step)
 
         with self._weights_of(checkpoint_path):
             return self.cluster.on_chief(export)
@@ -289,7 +294,7 @@ class Estimator:
             raise InputError("checkpoint_path would replace the weights in training")
         if not self._loop:
             self.restore(checkpoint_path)
-        with self.state.averaged():
+        with self.state.averaged(), runtime.tensor_float_32(self.config.tf32):
             yield
 
 

@@ -12,15 +12,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import tensorflow as tf
 
+from official.utils import internals
 from official.utils.errors import InputError
+from official.utils.training import runtime
 from official.utils.training.cluster import Cluster
 from official.utils.training.contract import ModeKeys
 from official.utils.training.run_config import RunConfig
 
 InputFn = Callable[..., tf.data.Dataset]
+Expand = Callable[[Any], Any]
+"""Turns features as the host sends them into those that the model_fn takes."""
+
+_BATCHES_ON_EACH_DEVICE = 2
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,10 @@ class Batch(NamedTuple):
         """The first two arguments of a model_fn."""
         return self.features, self.labels if tf.nest.flatten(self.labels) else None
 
+    def expanded_by(self, expand: Expand | None) -> "Batch":
+        """This batch with the features that the model_fn takes."""
+        return self._replace(features=expand(self.features)) if expand else self
+
 
 def wanted(input_fn: Callable[..., Any], **offers: Any) -> dict[str, Any]:
     """Those of `offers` that `input_fn` names and that functools.partial has not bound."""
@@ -109,6 +120,59 @@ def require_dataset(dataset: object) -> tf.data.Dataset:
     return dataset
 
 
+_compact_forms: WeakKeyDictionary[tf.data.Dataset, tuple[tf.data.Dataset, Expand]]
+_compact_forms = WeakKeyDictionary()
+
+
+def sent_compactly(
+    compact: tf.data.Dataset, expand: Expand, whole: tf.data.Dataset | None = None
+) -> tf.data.Dataset:
+    """Lets training send batches to the devices in a small form, such as images as uint8.
+
+    Returns an ordinary dataset: `whole`, or else `compact` with `expand` applied to its features.
+    When an input_fn returns just that, training reads `compact` instead, and runs `expand` on each
+    replica's device. `expand` must treat each example by itself.
+    """
+    if whole is None:
+        whole = compact.map(lambda *both: (expand(both[0]), both[1]) if both[1:] else expand(*both))
+    _compact_forms[whole] = compact, expand
+    return whole
+
+
+def compact_form(dataset: tf.data.Dataset) -> tuple[tf.data.Dataset, Expand | None]:
+    """What `sent_compactly` was given for this dataset, or else the dataset and None."""
+    return _compact_forms.get(dataset, (dataset, None))
+
+
+def in_both_forms(
+    dataset: tf.data.Dataset, change: Callable[[tf.data.Dataset], tf.data.Dataset]
+) -> tf.data.Dataset:
+    """Applies a change that leaves the features alone, and keeps the dataset's compact form."""
+    compact, expand = compact_form(dataset)
+    return sent_compactly(change(compact), expand, change(dataset)) if expand else change(dataset)
+
+
+class TrainingInput:
+    """An iterator over the training batches, each of which is already on its replica's device."""
+
+    def __init__(
+        self, iterator: Any, *, expand: Expand | None, is_endless: bool, is_full: bool
+    ) -> None:
+        self.iterator = iterator
+        self.element_spec = iterator.element_spec
+        self.expand = expand
+        """What each replica must still do to its features."""
+        self.is_endless = is_endless
+        self.is_full = is_full
+        """Whether each global batch has one size that is known beforehand, and no padding."""
+
+    def __iter__(self) -> "TrainingInput":
+        return self
+
+    def __next__(self) -> Batch:
+        return next(self.iterator)
+
+
 class Feed:
     def __init__(self, cluster: Cluster, config: RunConfig, params: Any) -> None:
         self._cluster = cluster
@@ -117,17 +181,33 @@ class Feed:
         self.features_spec: Any = None
         """The features of the last input, for an export that is given no other description."""
 
-    def training(self, input_fn: InputFn, start_step: int) -> Any:
-        """An iterator: of stacked batches on CPUs, or else of batches that are on their devices.
+    def training(self, input_fn: InputFn, start_step: int) -> TrainingInput:
+        """Calls `input_fn` once for each host that this process feeds: a TPU pod has several."""
+        expand, is_endless, is_full = None, False, False
 
-        On CPUs there is nothing to copy, and a distributed iterator does harm: it resets the
-        allocator's thresholds, and starts an autotuner of its own.
-        """
-        stacked = self.stacked(input_fn, ModeKeys.TRAIN, start_step).prefetch(2)
-        if self._cluster.on_cpu:
-            return iter(stacked)
-        strategy = self._cluster.strategy
-        return iter(strategy.distribute_datasets_from_function(lambda _: stacked.unbatch()))
+        def batches_of_host(host: tf.distribute.InputContext) -> tf.data.Dataset:
+            nonlocal expand, is_endless, is_full
+            shard = (host.input_pipeline_id, host.num_input_pipelines)
+            context = InputContext(self._config.seed, start_step, *shard)
+            dataset, expand = compact_form(self._call(input_fn, ModeKeys.TRAIN, context))
+            is_endless = bool(dataset.cardinality() == tf.data.INFINITE_CARDINALITY)
+            batches = self._dealt(dataset, input_fn, ModeKeys.TRAIN, context).unbatch()
+            size = tf.nest.flatten(dataset.element_spec)[0].shape[0]
+            share = batches.element_spec.mask.shape[0]
+            is_full = bool(size and share and size == share * self._cluster.replicas)
+            if is_endless:  # otherwise the replicas would ask each other at each step if it ended
+                endless = tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
+                return batches.apply(endless)
+            return batches
+
+        options = tf.distribute.InputOptions(
+            experimental_per_replica_buffer_size=_BATCHES_ON_EACH_DEVICE
+        )
+        batches = self._cluster.strategy.distribute_datasets_from_function(batches_of_host, options)
+        with internals.changing_device_datasets(without_autotuner):
+            iterator = iter(batches)
+        runtime.keep_freed_memory()  # TensorFlow has just lowered glibc's threshold to 128 KB
+        return TrainingInput(iterator, expand=expand, is_endless=is_endless, is_full=is_full)
 
     def evaluation(self, input_fn: InputFn, steps: int | None) -> tf.data.Dataset:
         batches = self.stacked(input_fn, ModeKeys.EVAL)
@@ -141,28 +221,38 @@ class Feed:
         Predictions are not sharded, so that each worker yields all of them, in order.
         """
         cluster = self._cluster
-        index, size = (0, 1) if mode == ModeKeys.PREDICT else (cluster.index, cluster.size)
-        context = InputContext(self._config.seed, start_step, index, size)
-        with hiding_seed(self._config.seed + (start_step << 31)):
+        shard = (0, 1) if mode == ModeKeys.PREDICT else (cluster.index, cluster.size)
+        context = InputContext(self._config.seed, start_step, *shard)
+        return self._dealt(self._call(input_fn, mode, context), input_fn, mode, context)
+
+    def _call(self, input_fn: InputFn, mode: ModeKeys, context: InputContext) -> tf.data.Dataset:
+        with hiding_seed(context.seed + (context.start_step << 31)):
             dataset = input_fn(**wanted(input_fn, context=context, mode=mode, params=self._params))
-        specs = tf.nest.flatten(require_dataset(dataset).element_spec)
-        if any(spec.shape.rank == 0 for spec in specs):
+        spec = require_dataset(dataset).element_spec
+        if any(each.shape.rank == 0 for each in tf.nest.flatten(spec)):
             raise InputError("an input_fn must return batches; call .batch() on its dataset")
-        if takes_context(input_fn):
+        self.features_spec = tf.nest.map_structure(
+            lambda each: tf.TensorSpec([None, *each.shape[1:]], each.dtype),
+            spec[0] if type(spec) is tuple else spec,
+        )
+        return dataset
+
+    def _dealt(
+        self, dataset: tf.data.Dataset, input_fn: InputFn, mode: ModeKeys, context: InputContext
+    ) -> tf.data.Dataset:
+        """Deals each batch out among the replicas that the context's shard feeds."""
+        cluster, index, size = self._cluster, context.shard_index, context.num_shards
+        count = cluster.replicas // size if mode == ModeKeys.TRAIN else cluster.local_replicas
+        if takes_context(input_fn):  # it has already kept to its shard
             index, size = 0, 1
         split = functools.partial(
             _split,
-            parts=size * cluster.local_replicas,
-            mine=slice(index * cluster.local_replicas, (index + 1) * cluster.local_replicas),
+            parts=size * count,
+            mine=slice(index * count, (index + 1) * count),
             multiple=self._config.gradient_accumulation_steps if mode == ModeKeys.TRAIN else 1,
         )
         threads = self._config.datasets_num_private_threads
-        stacked = as_fed(dataset.map(lambda *element: split(element)), threads)
-        self.features_spec = tf.nest.map_structure(
-            lambda spec: tf.TensorSpec([None, *spec.shape[2:]], spec.dtype),
-            stacked.element_spec.features,
-        )
-        return stacked
+        return as_fed(dataset.map(lambda *element: split(element)), threads)
 
 
 def _split(element: tuple[Any, ...], *, parts: int, mine: slice, multiple: int) -> Batch:
@@ -174,8 +264,14 @@ def _split(element: tuple[Any, ...], *, parts: int, mine: slice, multiple: int) 
     size = first.shape[0] or tf.shape(first)[0]  # a static size keeps every shape static
     length = -(-size // (parts * multiple)) * multiple
     rows = tf.range(mine.start, mine.stop)[:, None] * length + tf.range(length)
-    features, labels = tf.nest.map_structure(
-        lambda tensor: tensor[None] if parts * multiple == 1 else tf.gather(tensor, rows % size),
-        (features, labels),
-    )
+
+    def dealt(tensor: tf.Tensor) -> tf.Tensor:
+        if parts * multiple == 1:
+            return tensor[None]
+        if isinstance(size, int) and size == parts * length:  # no padding, and so no copy
+            inner = [n or tf.shape(tensor)[axis] for axis, n in enumerate(tensor.shape)][1:]
+            return tf.reshape(tensor, [parts, length, *inner])[mine]
+        return tf.gather(tensor, rows % size)
+
+    features, labels = tf.nest.map_structure(dealt, (features, labels))
     return Batch(features, labels, tf.cast(rows < size, tf.float32))

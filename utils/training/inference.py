@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils.errors import InputError
-from official.utils.training.cluster import Cluster
+from official.utils.training.cluster import Cluster, compiled
 from official.utils.training.contract import EstimatorSpec, ModeKeys
 from official.utils.training.feed import Batch
 from official.utils.training.hooks import Hooks
@@ -113,7 +113,7 @@ class Inference:
     def _on_each_replica(self, function: Callable[[Batch], Any]) -> Any:
         strategy = self._cluster.strategy
         if self._xla:
-            function = tf.function(function, jit_compile=True, autograph=False)
+            function = compiled(function, jit_compile=True)
 
         def run(stacked: Batch) -> Any:
             batch = self._cluster.unstack(stacked)
@@ -121,7 +121,7 @@ class Inference:
                 strategy.run(lambda own: function(own), (batch,))
             )
 
-        return tf.function(run, autograph=False)
+        return compiled(run)
 
     def _from_all_workers(self, arrays: list[np.ndarray]) -> list[list[np.ndarray]]:
         if self._cluster.size == 1:

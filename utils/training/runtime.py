@@ -4,6 +4,8 @@ import ctypes
 import logging
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import tensorflow as tf
 
@@ -19,8 +21,7 @@ def tune(settings: DeviceSettings, placement: Placement) -> None:
     inter, intra = settings.inter_op_parallelism_threads, settings.intra_op_parallelism_threads
     if settings.tf_gpu_thread_mode:
         os.environ["TF_GPU_THREAD_MODE"] = settings.tf_gpu_thread_mode
-    if placement.kind == "CPU":
-        _keep_freed_memory()
+    keep_freed_memory()
     # A oneDNN op fills the cores. A second fills the gaps between them; more only evict caches.
     alone_on_cpu = placement.kind == "CPU" and not placement.resolver
     usual = max(placement.count, 1 if intra == 1 else 2)
@@ -34,10 +35,28 @@ def tune(settings: DeviceSettings, placement: Placement) -> None:
             _log.warning("the thread settings come too late: TensorFlow has already run an op")
 
 
-def _keep_freed_memory() -> None:
-    """glibc returns each large tensor to the kernel, and faults its pages in again a step later."""
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
-        libc = ctypes.CDLL(None)
-        if not libc.mallopt(_M_MMAP_THRESHOLD, 2**30):
-            libc.mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that an older glibc takes
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+@contextmanager
+def tensor_float_32(allowed: bool) -> Iterator[None]:
+    """Inside, GPUs use TF32 only if this allows it and the program has not turned it off."""
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(allowed and before)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing each large tensor back to the kernel, only to fault it in again.
+
+    A MALLOC_MMAP_THRESHOLD_ in the environment is used in place of our threshold.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    if (given := os.environ.get("MALLOC_MMAP_THRESHOLD_", "")).isdecimal():
+        libc.mallopt(_M_MMAP_THRESHOLD, int(given))
+        return
+    if not libc.mallopt(_M_MMAP_THRESHOLD, 2**30):
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that an older glibc takes
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

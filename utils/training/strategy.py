@@ -1,6 +1,10 @@
 """Chooses the devices and the distribution strategy. It must run before TensorFlow's first op."""
 
+import importlib.util
 import os
+import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -8,6 +12,7 @@ import tensorflow as tf
 
 from official.utils.errors import InputError, first_line
 from official.utils.flags.run_settings import DeviceSettings
+from official.utils.training.cluster import require_two_equal_groups
 
 Resolver: TypeAlias = tf.distribute.cluster_resolver.ClusterResolver
 
@@ -42,13 +47,29 @@ def create_strategy(settings: DeviceSettings, placement: Placement) -> tf.distri
     devices = [f"{placement.kind}:{index}" for index in range(placement.count)]
     if len(devices) == 1 and settings.distribution_strategy != "mirrored":
         return tf.distribute.OneDeviceStrategy(devices[0])
-    if placement.kind == "CPU":
-        reduction = tf.distribute.ReductionToOneDevice()
-    elif settings.all_reduce_alg == "hierarchical_copy":
-        reduction = tf.distribute.HierarchicalCopyAllReduce()
-    else:
-        reduction = tf.distribute.NcclAllReduce() if settings.all_reduce_alg else None
+    # Without cross_device_ops it runs collective ops: over NCCL on GPUs, and over a ring on CPUs.
+    copies = settings.all_reduce_alg == "hierarchical_copy"
+    reduction = tf.distribute.HierarchicalCopyAllReduce() if copies else None
     return tf.distribute.MirroredStrategy(devices, cross_device_ops=reduction)
+
+
+def unusable_gpu_warning() -> str | None:
+    """Says what to install, if NVIDIA's driver lists a GPU and TensorFlow has found none."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if is_hidden or tf.config.list_physical_devices("GPU") or not shutil.which("nvidia-smi"):
+        return None
+    try:
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=20)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    if not (gpus := [line for line in listing.stdout.splitlines() if line.startswith("GPU ")]):
+        return None
+    return (
+        f"TensorFlow cannot use this machine's {gpus[0].partition(' (UUID')[0]}. To install CUDA's "
+        f"libraries, as the gpu extra does, run: {sys.executable} -m pip install "
+        f"'tensorflow[and-cuda]=={tf.__version__}'. If they are installed, rerun with "
+        "TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's reason."
+    )
 
 
 def use_logical_cpus(count: int) -> None:
@@ -70,20 +91,25 @@ def use_logical_cpus(count: int) -> None:
 def _local_placement(settings: DeviceSettings, resolver: Resolver | None) -> Placement:
     available = len(tf.config.get_visible_devices("GPU"))
     wanted = -1 if settings.multi_gpu else settings.num_gpus
-    if wanted is None:
-        wanted = min(available, 1)
     if wanted == 0:
         return Placement("CPU", 1, resolver)
+    if wanted is None:
+        if not available:
+            return Placement("CPU", 1, resolver, unusable_gpu_warning())
+        wanted = 1
     if 0 < available < wanted:
         raise InputError(f"num_gpus is {wanted}, but this machine has only {available}")
     if available:
         return Placement("GPU", available if wanted == -1 else wanted, resolver)
+    advice = f" {unusable}" if (unusable := unusable_gpu_warning()) else ""
     if not settings.allow_soft_placement:
-        raise InputError(f"num_gpus is {wanted}, but there is no GPU and soft placement is off")
+        raise InputError(
+            f"num_gpus is {wanted}, but there is no GPU and soft placement is off.{advice}"
+        )
     count = 1 if resolver else max(wanted, 1)  # a worker without GPUs has one replica
     warning = (
         f"NO GPU FOUND for num_gpus={wanted}: running {count} replica{'s' * (count > 1)} on the "
-        "CPU instead. --noallow_soft_placement makes this an error."
+        f"CPU instead. --noallow_soft_placement makes this an error.{advice}"
     )
     return Placement("CPU", count, resolver, warning)
 
@@ -97,13 +123,15 @@ def _require_named_strategy(settings: DeviceSettings, placement: Placement) -> N
         algorithms = ["ring", "nccl"] if placement.kind == "GPU" else ["ring"]
     elif placement.count > 1:
         fitting, found = ["mirrored"], f"{placement.count} {placement.kind} replicas"
-        algorithms = ["nccl", "hierarchical_copy"] if placement.kind == "GPU" else []
+        algorithms = ["nccl" if placement.kind == "GPU" else "ring", "hierarchical_copy"]
     else:
         fitting, algorithms, found = ["off", "one_device", "mirrored"], [], "one device"
     if name not in ("default", *fitting):
         raise InputError(f"distribution_strategy {name} does not fit this run, which has {found}")
     if settings.all_reduce_alg not in (None, *algorithms):
         raise InputError(f"all_reduce_alg {settings.all_reduce_alg} does not apply to {found}")
+    if settings.all_reduce_alg == "hierarchical_copy":
+        require_two_equal_groups(placement.count)
 
 
 def _cluster_resolver(settings: DeviceSettings) -> Resolver | None:
@@ -146,15 +174,21 @@ def _multi_worker_strategy(settings: DeviceSettings, where: Placement) -> tf.dis
         num_accelerators={"GPU": len(gpus)},
         rpc_layer=where.resolver.rpc_layer or "grpc",
     )
+    algorithm = settings.all_reduce_alg or ("nccl" if gpus else "ring")
     implementations = tf.distribute.experimental.CommunicationImplementation
     options = tf.distribute.experimental.CommunicationOptions(
-        implementation=implementations[(settings.all_reduce_alg or "auto").upper()]
+        implementation=implementations[algorithm.upper()]
     )
     return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
 
 
 def _tpu_strategy(settings: DeviceSettings) -> tf.distribute.Strategy:
     """Never run on a TPU. Only built on request, since the resolver may call Google Cloud."""
+    if settings.tpu == "local" and not importlib.util.find_spec("libtpu"):
+        raise InputError(
+            "--tpu local needs TensorFlow's TPU build, whose last release is 2.20. To install it, "
+            "run: pip uninstall -y tensorflow && pip install tensorflow-tpu==2.20.0"
+        )
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(
             tpu=settings.tpu, zone=settings.tpu_zone, project=settings.gcp_project

@@ -1,33 +1,35 @@
 """One compiled training step: gradients, their sum over replicas, and the updates."""
 
 import logging
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from official.utils import internals
 from official.utils.errors import InputError
-from official.utils.training.cluster import Cluster
+from official.utils.training.cluster import Cluster, compiled, sum_over_replicas
 from official.utils.training.contract import EstimatorSpec, ModeKeys
 from official.utils.training.feed import Batch
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.probe import Probed, Seen, StepView, Wish, seen_in
+from official.utils.training.probe import Probed, Seen, Wish, seen_in
 from official.utils.training.run_config import RunConfig
 from official.utils.training.state import TrainState, Update
+from official.utils.training.step_runner import StepRunner, StepValues
 from official.utils.training.totals import Totals, loss_weights, share_of_loss, totals_of
 
 _log = logging.getLogger(__name__)
 
 Gradients = list[list[tf.Tensor]]
 """For each update, for each of its variables."""
-StepValues = dict[str, tf.Tensor]
 
 
-class TrainStep:
+class TrainStep(StepRunner):
+    """What one step computes. `StepRunner` compiles it and runs it on an input."""
+
     def __init__(
         self,
         model_fn: ModelFn,
@@ -36,85 +38,11 @@ class TrainStep:
         cluster: Cluster,
         state: TrainState,
     ) -> None:
+        super().__init__(cluster, state, config.iterations_per_loop)
         self._model_fn = model_fn
         self._params = params
         self._config = config
-        self._cluster = cluster
         self._strategy = cluster.strategy
-        self._state = state
-        self._one = tf.function(lambda batch: self.step(self._placed(batch)), autograph=False)
-        self._prober = cache(lambda wish: tf.function(partial(self._probe, wish), autograph=False))
-        self._many = tf.function(self._loop, autograph=False)
-        self._spec: Any = None
-        self._traced: Any = None
-        self.waited = 0.0
-        """The seconds that the last call spent waiting for its input."""
-
-    def run(self, iterator: Any, count: int) -> tuple[int, StepValues]:
-        """Takes `count` steps, or fewer if the input ends. Returns how many, and the last values.
-
-        A single step does not wait for the device.
-        """
-        if self._config.iterations_per_loop == 1:
-            batch = self.next_batch(iterator)
-            return (0, {}) if batch is None else (1, self.run_on(batch))
-        self._trace_for(iterator)
-        done, values, waited = self._many(iterator, tf.constant(count))
-        self.waited = float(waited)
-        return int(done), values
-
-    def next_batch(self, iterator: Any) -> Batch | None:
-        self._trace_for(iterator)
-        start = time.monotonic()
-        batch = next(iterator, None)
-        self.waited = time.monotonic() - start
-        return batch
-
-    def run_on(self, batch: Batch) -> StepValues:
-        return self._traced(batch)
-
-    def view(self, batch: Batch, step: int) -> StepView:
-        """Of the step that is about to run on `batch`."""
-
-        def probe(wish: Wish) -> Probed:
-            return self._prober(wish).get_concrete_function(self._spec)(batch)
-
-        def batches() -> tuple[Batch, ...]:
-            return self._strategy.experimental_local_results(self._placed(batch))
-
-        return StepView(ModeKeys.TRAIN, step, self._state, self._cluster, batches, probe)
-
-    def _trace_for(self, iterator: Any) -> None:
-        if iterator.element_spec is not self._spec:
-            self._spec = iterator.element_spec
-            self._traced = self._one.get_concrete_function(self._spec)
-
-    def _placed(self, batch: Batch) -> Any:
-        return self._cluster.unstack(batch) if self._cluster.on_cpu else batch
-
-    def _loop(self, iterator: Any, count: tf.Tensor) -> tuple[tf.Tensor, StepValues, tf.Tensor]:
-        def body(done: tf.Tensor, _: tf.Tensor, values: StepValues, waited: tf.Tensor) -> Any:
-            with tf.control_dependencies([done]):
-                start = tf.timestamp()
-            with tf.control_dependencies([start]):
-                batch = iterator.get_next_as_optional()
-            with tf.control_dependencies([more := batch.has_value()]):
-                waited += tf.timestamp() - start
-            with tf.control_dependencies([waited]):
-                return tf.cond(
-                    more,
-                    lambda: (done + 1, True, self._traced(batch.get_value()), waited),
-                    lambda: (done, False, values, waited),
-                )
-
-        zeros = {name: tf.zeros([]) for name in self._traced.structured_outputs}
-        done, _, values, waited = tf.while_loop(
-            lambda done, more, *_: more & (done < count),
-            body,
-            (0, True, zeros, tf.zeros([], tf.float64)),
-            parallel_iterations=1,
-        )
-        return done, values, waited
 
     def step(self, batch: Batch) -> StepValues:
         periods = sorted({update.every for update in self._state.updates} - {1})
@@ -125,18 +53,18 @@ class TrainStep:
         if not periods:
             return self._step_of([each for each in self._state.updates if each.every in due], batch)
         period, *others = periods
-        acts, rests = (
-            tf.function(partial(self._branch, batch, others, each), autograph=False)
-            for each in (due | {period}, due)
+        acts, rests = (partial(self._branch, batch, others, each) for each in (due | {period}, due))
+        return tf.cond(
+            tf.equal(self._state.global_step % period, 0), compiled(acts), compiled(rests)
         )
-        return tf.cond(tf.equal(self._state.global_step % period, 0), acts, rests)
 
     def _step_of(self, updates: list[Update], batch: Batch) -> StepValues:
         strategy, state = self._strategy, self._state
         moving = {id(each) for each in state.statistics_of(updates)}
         with self._unchanged([each for each in state.statistics if id(each) not in moving]):
             gradients, totals = self._passes(updates, batch)
-        values = strategy.run(partial(self._apply, updates), (gradients, totals))
+        with internals.gradients_already_summed([update.optimizer for update in updates]):
+            values = strategy.run(partial(self._apply, updates), (gradients, totals))
         return strategy.experimental_local_results(values)[0]
 
     def _passes(self, updates: list[Update], batch: Batch) -> tuple[Gradients, Totals]:
@@ -146,12 +74,12 @@ class TrainStep:
         # XLA gets only this: it can neither reduce across devices nor update their variables.
         gradients_fn: Callable[..., Any] = partial(self._gradients, updates)
         if self._config.xla:
-            gradients_fn = tf.function(gradients_fn, jit_compile=True, autograph=False)
+            gradients_fn = compiled(gradients_fn, jit_compile=True)
         return self._sum_over_parts(gradients_fn, batch, examples, weights)
 
-    def _probe(self, wish: Wish, batch: Batch) -> Probed:
+    def probe(self, wish: Wish, batch: Batch) -> Probed:
         strategy, state = self._strategy, self._state
-        batch, variables = self._placed(batch), [*state.weights.values(), *state.seeds]
+        variables = [*state.weights.values(), *state.seeds]
         names = {id(variable): name for name, variable in state.weights.items()}
 
         def forward(own: Batch) -> Seen:
@@ -161,7 +89,7 @@ class TrainStep:
         def unscaled(gradients: Gradients) -> dict[str, tf.Tensor]:
             return {
                 names[id(variable)]: gradient / update.optimizer.scale_loss(tf.ones([]))
-                for update, own in zip(state.updates, _sum_over_replicas(gradients), strict=True)
+                for update, own in zip(state.updates, sum_over_replicas(gradients), strict=True)
                 for variable, gradient in zip(update.variables, own, strict=True)
             }
 
@@ -210,31 +138,38 @@ class TrainStep:
         def weights_of(part: Batch) -> dict[str, tf.Tensor]:
             return loss_weights(self._forward(part), part.mask)
 
-        weigh = tf.function(lambda: self._sum_over_parts(weights_of, batch), autograph=False)
+        weigh = compiled(lambda: self._sum_over_parts(weights_of, batch))
         weights = {}
         if weigh.get_concrete_function().structured_outputs:
             with self._unchanged(self._state.statistics + self._state.seeds):
                 weights = weigh()
+        masks = list(map(tf.get_static_value, strategy.experimental_local_results(batch.mask)))
+        if not weights and all(mask is not None for mask in masks):
+            return tf.constant(masks[0].sum() * strategy.num_replicas_in_sync), weights
         return strategy.run(
-            lambda mask, weights: _sum_over_replicas((tf.reduce_sum(mask), weights)),
+            lambda mask, weights: sum_over_replicas((tf.reduce_sum(mask), weights)),
             (batch.mask, weights),
         )
 
     def _sum_over_parts(self, function: Callable[..., Any], batch: Batch, *shared: Any) -> Any:
-        """Gradient accumulation: each replica adds up `function` over the parts of its batch."""
+        """Gradient accumulation: each replica adds up `function` over the parts of its batch.
+
+        Of n parts, each takes every n-th example. So it holds the same examples of the global
+        batch however that is divided among replicas and workers, which batch norm would notice.
+        """
         strategy, parts = self._strategy, self._config.gradient_accumulation_steps
         if parts == 1:
             return strategy.run(lambda *args: function(*args), (batch, *shared))
 
         def on_part(index: tf.Tensor, batch: Batch, *shared: Any) -> Any:
             def part(tensor: tf.Tensor) -> tf.Tensor:
-                length = (tensor.shape[0] or tf.shape(tensor)[0]) // parts
-                return tf.gather(tensor, index * length + tf.range(length))
+                length = (tensor.shape[0] or tf.shape(tensor, tf.int64)[0]) // parts
+                return tf.gather(tensor, index + parts * tf.range(length, dtype=tf.int64))
 
             return function(tf.nest.map_structure(part, batch), *shared)
 
         # The loop is outside the replicas, since synchronized batch norm cannot run in one inside.
-        run = tf.function(lambda i: strategy.run(on_part, (i, batch, *shared)), autograph=False)
+        run = compiled(lambda i: strategy.run(on_part, (i, batch, *shared)))
 
         def body(index: tf.Tensor, total: Any) -> Any:
             added = strategy.run(
@@ -242,7 +177,7 @@ class TrainStep:
             )
             return index + 1, added
 
-        start = (tf.constant(1), run(tf.constant(0)))
+        start = (tf.constant(1, tf.int64), run(tf.constant(0, tf.int64)))
         return tf.while_loop(lambda i, _: i < parts, body, start, parallel_iterations=1)[1]
 
     def _gradients(
@@ -267,7 +202,13 @@ class TrainStep:
 
     def _apply(self, updates: list[Update], gradients: Gradients, totals: Totals) -> StepValues:
         state = self._state
-        totals = _sum_over_replicas(totals)
+        replicas = self._strategy.num_replicas_in_sync
+        statistics = state.statistics if replicas > 1 else []
+        gradients, totals, sums = sum_over_replicas(
+            (gradients, totals, [each.value for each in statistics])
+        )
+        # Batch norm's moving statistics would drift apart, and only the first replica's are saved.
+        _assign(statistics, [total / replicas for total in sums])
         values = totals.means()
         for update in reversed(state.updates):  # a network's first optimizer speaks for it
             several = any(other.name != update.name for other in state.updates)
@@ -276,8 +217,7 @@ class TrainStep:
         # No variable may change while another optimizer's gradients are still being computed.
         with tf.control_dependencies(tf.nest.flatten(gradients)):
             for update, own in zip(updates, gradients, strict=True):
-                update.optimizer.apply(_ready_for(update.optimizer, own), update.variables)
-        self._average_statistics()
+                update.optimizer.apply(own, update.variables)
         step = state.global_step + 1
         self._update_averages(step)
         first_fault = tf.equal(state.diverged_at, 0) & ~tf.math.is_finite(values["loss"])
@@ -285,13 +225,6 @@ class TrainStep:
         state.examples.assign_add(tf.cast(totals.examples, tf.int64))
         state.global_step.assign(step)
         return values
-
-    def _average_statistics(self) -> None:
-        """Otherwise they drift apart, and a checkpoint holds only those of the first replica."""
-        replicas, statistics = self._strategy.num_replicas_in_sync, self._state.statistics
-        if replicas > 1 and statistics:
-            sums = _sum_over_replicas([tf.identity(each.value) for each in statistics])
-            _assign(statistics, [total / replicas for total in sums])
 
     def _update_averages(self, step: tf.Tensor) -> None:
         """The decay warms up, so that the initial weights soon leave the average."""
@@ -320,22 +253,6 @@ def _backward(tape: tf.GradientTape, loss: tf.Tensor, updates: list[Update]) -> 
     ]
 
 
-def _ready_for(optimizer: keras.Optimizer, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
-    """Works around the order in which a Keras optimizer clips, tests for overflow and sums.
-
-    It sums over the replicas last, so it would clip each share alone and miss an overflow on any
-    replica but the first. So sum first, and give the whole to the first replica and zeros to the
-    rest. Multiplying by zero keeps an overflow visible on each worker.
-    """
-    replica = tf.distribute.get_replica_context()
-    clips = optimizer.clipnorm or optimizer.global_clipnorm or optimizer.clipvalue
-    scales = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
-    if replica.num_replicas_in_sync == 1 or not (clips or scales):
-        return gradients
-    is_first = tf.cast(tf.equal(replica.replica_id_in_sync_group, 0), tf.float32)
-    return [gradient * is_first for gradient in _sum_over_replicas(gradients)]
-
-
 def _dense(gradients: list[Any], update: Update) -> list[tf.Tensor]:
     pairs = list(zip(gradients, update.variables, strict=True))
     if unreached := [variable.path for gradient, variable in pairs if gradient is None]:
@@ -344,11 +261,6 @@ def _dense(gradients: list[Any], update: Update) -> list[tf.Tensor]:
         tf.zeros(variable.shape) if gradient is None else tf.convert_to_tensor(gradient)
         for gradient, variable in pairs
     ]
-
-
-def _sum_over_replicas(values: Any) -> Any:
-    replica = tf.distribute.get_replica_context()
-    return values if replica.num_replicas_in_sync == 1 else replica.all_reduce("SUM", values)
 
 
 def _assign(variables: list[keras.Variable], values: list[tf.Tensor]) -> None:

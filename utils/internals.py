@@ -1,0 +1,84 @@
+"""Every use of a name that TensorFlow or Keras keeps private.
+
+A release of either may rename these without notice, so tests/utils/test_internals.py has a test
+for each, and setup.py admits only the minor versions on which those tests have run.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+from weakref import WeakSet
+
+import keras
+import tensorflow as tf
+from tensorflow.python.data.ops import multi_device_iterator_ops
+from tensorflow.python.distribute.cross_device_utils import CollectiveReplicaLauncher
+
+_key_bases = itertools.count(1000, 1000)
+_strategies_with_own_keys: WeakSet[tf.distribute.Strategy] = WeakSet()
+
+
+def give_own_collective_keys(strategy: tf.distribute.Strategy) -> None:
+    """Lets a MirroredStrategy run in a process that has had another.
+
+    TensorFlow numbers every strategy's collective ops from the same start, and aborts when two
+    ops with one number differ in shape or in devices.
+    """
+    if not isinstance(strategy, tf.distribute.MirroredStrategy):
+        return
+    if strategy not in _strategies_with_own_keys:
+        _strategies_with_own_keys.add(strategy)
+        inner = strategy.extended
+        reduces_by_default = inner._cross_device_ops is inner._collective_ops
+        inner._collective_key_base = next(_key_bases)
+        inner._collective_ops = inner._make_collective_ops_with_fallbacks()
+        if reduces_by_default:
+            inner._cross_device_ops = inner._collective_ops
+
+
+def reduction_of(strategy: tf.distribute.Strategy) -> tf.distribute.CrossDeviceOps | None:
+    """The `cross_device_ops` with which a MirroredStrategy adds up its replicas' tensors."""
+    is_mirrored = isinstance(strategy, tf.distribute.MirroredStrategy)
+    return strategy.extended._cross_device_ops if is_mirrored else None
+
+
+@contextmanager
+def constant_collective_keys() -> Iterator[None]:
+    """A collective op that is traced inside keeps one key for all of its runs.
+
+    By default Python draws a new key for each op and replica at each call. That costs time and
+    memory at every step, and the key never arrives in a function that a loop or a branch calls.
+    In return, the op's shape must be fixed, and all workers must trace in the same order.
+    """
+    with mock.patch.object(CollectiveReplicaLauncher, "_prefer_unique_instance_key", False):
+        yield
+
+
+@contextmanager
+def gradients_already_summed(optimizers: Iterable[keras.Optimizer]) -> Iterator[None]:
+    """Inside, these optimizers' `apply` does not sum the gradients over the replicas.
+
+    Keras sums last, so it would clip each replica's share alone, and miss an overflow on any
+    replica but the first. The train step therefore sums them itself, beforehand.
+    """
+    with ExitStack() as stack:
+        for optimizer in optimizers:
+            inner = getattr(optimizer, "inner_optimizer", optimizer)
+            vars(inner)["_all_reduce_sum_gradients"] = list
+            stack.callback(vars(inner).pop, "_all_reduce_sum_gradients", None)
+        yield
+
+
+@contextmanager
+def changing_device_datasets(change: Callable[[Any], tf.data.Dataset]) -> Iterator[None]:
+    """Applies `change` to the dataset with which a distributed iterator feeds each device.
+
+    That dataset takes none of the options of the one that it reads.
+    """
+    create = multi_device_iterator_ops._create_device_dataset
+    with mock.patch.object(
+        multi_device_iterator_ops, "_create_device_dataset", lambda *args: change(create(*args))
+    ):
+        yield
