@@ -56,6 +56,7 @@ def plan(settings: FreeSettings) -> Experiment:
 
 recipe = Recipe(FreeSettings, plan)
 
+
 def main(as_on_gpus: bool) -> None:
     """`as_on_gpus` gives 074dba2's CPU replicas the all-reduce and the iterator of its GPUs."""
     mirrored = tf.distribute.MirroredStrategy

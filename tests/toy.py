@@ -9,12 +9,15 @@ import tensorflow as tf
 
 from official.utils import (
     Estimator,
+    Every,
     Experiment,
     ModeKeys,
     Recipe,
     RunConfig,
     RunSettings,
     Scope,
+    Subset,
+    Weighted,
     model,
     setting,
 )
@@ -33,6 +36,11 @@ class ToySettings(RunSettings):
     adam: bool = False
     clip: float | None = None
     decay: bool = False
+    weighted: bool = False
+    every: int = 1
+    """The last layer learns once in this many steps."""
+    one_epoch: bool = False
+    """The training input ends after each epoch."""
     poison_step: int | None = setting(None, "This step's batch is NaN.", scope=Scope.FREE)
     batch_size: int = 16
     num_train_examples: int | None = TRAIN_SIZE
@@ -50,14 +58,22 @@ def optimizers(params):
     if params.decay:
         rate = keras.optimizers.schedules.CosineDecay(rate, params.total_steps)
     kind = keras.optimizers.Adam if params.adam else partial(keras.optimizers.SGD, momentum=0.9)
-    return {"net": kind(rate, global_clipnorm=params.clip)}
+    make = partial(kind, rate, global_clipnorm=params.clip)
+    if params.every == 1:
+        return {"net": make()}
+    body = Subset(make(), lambda each: each.shape[-1] != params.classes)
+    head = Subset(make(), lambda each: each.shape[-1] == params.classes)
+    return {"net": [body, Every(params.every, head)]}
 
 
 @model(networks, optimizers, settings=ToySettings)
 def model_fn(features, labels, mode, params, networks):
     logits = networks["net"](features, training=mode == ModeKeys.TRAIN)
     l2 = 0.01 * tf.add_n([tf.nn.l2_loss(each) for each in networks["net"].trainable_variables])
-    return classifier_spec(mode, logits, labels, network="net", regularizers=[l2])
+    terms = [l2]
+    if params.weighted:
+        terms.append(Weighted(tf.cast(logits, tf.float32) ** 2, tf.abs(features[:, :1])))
+    return classifier_spec(mode, logits, labels, network="net", regularizers=terms)
 
 
 def examples(size):
@@ -65,7 +81,7 @@ def examples(size):
     return features, features[:, :3].argmax(axis=1)
 
 
-def input_fn(is_training, batch_size=16, poison_step=None, context=None):
+def input_fn(is_training, batch_size=16, poison_step=None, context=None, epochs=None):
     features, labels = examples(TRAIN_SIZE if is_training else EVAL_SIZE)
     first_step = context.start_step + 1 if context else 1
 
@@ -75,7 +91,7 @@ def input_fn(is_training, batch_size=16, poison_step=None, context=None):
         noise = tf.where(tf.equal(step, poison_step or -1), np.nan, noise)
         return tf.gather(features, rows) + noise, tf.gather(labels, rows)
 
-    epochs = None if is_training else 1
+    epochs = epochs if is_training else 1
     batches = index_batches(
         len(labels), batch_size, is_training=is_training, num_epochs=epochs, context=context
     )
@@ -87,10 +103,11 @@ eval_input = partial(input_fn, False)
 
 
 def plan(settings):
+    train = partial(input_fn, True, settings.batch_size, settings.poison_step)
     return Experiment(
         model_fn=model_fn,
         params=settings,
-        train_input_fn=partial(input_fn, True, settings.batch_size, settings.poison_step),
+        train_input_fn=partial(train, epochs=1) if settings.one_epoch else train,
         eval_input_fn=partial(input_fn, False, settings.batch_size),
         dataset_name="toy",
         eval_examples=EVAL_SIZE,
@@ -99,12 +116,17 @@ def plan(settings):
 
 recipe = Recipe(ToySettings, plan)
 
+EVERY_OPTION = {"iterations_per_loop": 5, "every": 2, "gradient_accumulation_steps": 2}
+EVERY_OPTION |= {"weighted": True, "clip": 0.5, "loss_scale": 1024}
+EVERY_OPTION |= {"batch_norm": True, "sync_batch_norm": True}
+"""Everything that changes how replicas work together."""
 
-def mirrored(replicas):
+
+def mirrored(replicas, reduction=None):
     if replicas == 1:
         return None
     devices = [f"CPU:{index}" for index in range(replicas)]
-    return tf.distribute.MirroredStrategy(devices)
+    return tf.distribute.MirroredStrategy(devices, reduction)
 
 
 def estimator(folder, replicas=1, fn=model_fn, warm_start=None, **params):

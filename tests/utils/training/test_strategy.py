@@ -1,15 +1,18 @@
 """GPUs and TPUs are mocked: these test the choice, not the hardware."""
 
+import importlib.util
 import json
 import os
+from dataclasses import replace
 from unittest import mock
 
 import pytest
 import tensorflow as tf
 
-from official.utils import InputError, RunSettings
+from official.utils import InputError, ModeKeys, Recipe, RunSettings
 from official.utils.training import runtime, strategy
 from tests import toy
+from tests.helpers import finish, python
 
 
 @pytest.fixture
@@ -51,6 +54,7 @@ def test_placement(gpus, available, settings, kind, count, warns):
         (2, {"num_gpus": 2, "turn_off_distribution_strategy": True}, "off does not fit"),
         (0, {"distribution_strategy": "multi_worker_mirrored"}, "does not fit"),
         (0, {"all_reduce_alg": "nccl"}, "does not apply"),
+        (3, {"num_gpus": 3, "all_reduce_alg": "hierarchical_copy"}, "even number"),
         (0, {"use_tpu": True}, "needs --tpu"),
         (0, {"tpu": "x", "num_gpus": 2}, "not both"),
         (2, {"multi_gpu": True, "num_gpus": 1}, "every GPU"),
@@ -75,6 +79,74 @@ def test_the_reduction_between_gpus_follows_its_flag():
     assert mirrored.call_args.args == (["GPU:0", "GPU:1"],)
     reduction = mirrored.call_args.kwargs["cross_device_ops"]
     assert isinstance(reduction, tf.distribute.HierarchicalCopyAllReduce)
+
+
+def test_nccl_between_gpus_is_tensorflows_default_reduction():
+    with mock.patch.object(tf.distribute, "MirroredStrategy") as mirrored:
+        strategy.create_strategy(RunSettings(all_reduce_alg="nccl"), strategy.Placement("GPU", 2))
+    assert mirrored.call_args.kwargs == {"cross_device_ops": None}
+
+
+@pytest.mark.parametrize(
+    ("kind", "asked", "chosen"),
+    [("GPU", None, "NCCL"), ("GPU", "ring", "RING"), ("CPU", None, "RING")],
+)
+def test_workers_with_gpus_use_nccl(gpus, monkeypatch, kind, asked, chosen):
+    gpus(2)
+    cluster = {"worker": ["127.0.0.1:1", "127.0.0.1:2"]}
+    task = {"type": "worker", "index": 0}
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": task}))
+    monkeypatch.setattr(tf.config, "set_visible_devices", mock.Mock())
+    settings = RunSettings(all_reduce_alg=asked, num_gpus=2 * (kind == "GPU"))
+    with mock.patch.object(tf.distribute, "MultiWorkerMirroredStrategy") as built:
+        strategy.create_strategy(settings, strategy.choose_placement(settings))
+    assert built.call_args.args[1].implementation.name == chosen
+
+
+def test_a_gpu_that_tensorflow_cannot_use_is_named_with_its_cure(tmp_path, monkeypatch, log):
+    driver = tmp_path / "nvidia-smi"
+    driver.write_text("#!/bin/sh\necho 'GPU 0: NVIDIA A100 (UUID: GPU-1)'\n")
+    driver.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind=None: [])
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind=None: [])
+    toy.run(tmp_path / "run")
+    assert "GPU 0: NVIDIA A100" in log.text and "tensorflow[and-cuda]" in log.text
+    assert "and-cuda" in place(num_gpus=2).warning
+    assert place(num_gpus=0).warning is None
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert place().warning is None
+
+
+def test_gpu_memory_grows_on_demand_unless_the_user_says_otherwise():
+    show = "import official, os; print(os.environ['TF_FORCE_GPU_ALLOW_GROWTH'])"
+    assert finish(python("-c", show))[0] == "true\n"
+    assert finish(python("-c", show, env={"TF_FORCE_GPU_ALLOW_GROWTH": "false"}))[0] == "false\n"
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_tf32_holds_while_the_model_runs_and_is_recorded(tmp_path, allowed):
+    is_on, seen = tf.config.experimental.tensor_float_32_execution_enabled, set()
+
+    @toy.model_fn.wrap
+    def watching(features, labels, mode, params, networks):
+        seen.add((mode, is_on()))
+        return toy.model_fn(features, labels, mode, params, networks)
+
+    recipe = Recipe(toy.ToySettings, lambda each: replace(toy.plan(each), model_fn=watching))
+    recipe.run({"model_dir": tmp_path, "tf32": allowed})
+    assert seen == {(mode, allowed) for mode in ModeKeys} and is_on()
+    assert json.loads((tmp_path / "settings.json").read_text())["settings"]["tf32"] is allowed
+
+
+def test_a_local_tpu_without_its_runtime_says_what_to_install(monkeypatch):
+    resolver = mock.Mock()
+    monkeypatch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", resolver)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(InputError, match="pip install tensorflow-tpu"):
+        strategy.create_strategy(RunSettings(tpu="local"), strategy.Placement("TPU"))
+    resolver.assert_not_called()
 
 
 def test_a_tpu_is_resolved_only_on_request_and_runs_the_loop(tmp_path):

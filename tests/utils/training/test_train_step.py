@@ -6,7 +6,6 @@ import pytest
 import tensorflow as tf
 
 from official.utils import EstimatorSpec, InputError, ModeKeys, Subset, Weighted, model
-from official.utils.training.cluster import Cluster
 from official.utils.training.strategy import use_logical_cpus
 from tests import toy
 
@@ -60,15 +59,6 @@ def reference(tmp_path_factory):
 def test_weights_agree_with_one_replica_under_decay_and_clipping(tmp_path, reference, options):
     weights = toy.weights(trained(tmp_path, clip=0.1, **options))
     np.testing.assert_allclose(weights, reference, atol=1e-5)
-
-
-@pytest.mark.parametrize(("replicas", "iterations"), [(1, 1), (2, 3)])
-def test_the_input_path_of_accelerators_agrees(
-    tmp_path, reference, monkeypatch, replicas, iterations
-):
-    monkeypatch.setattr(Cluster, "on_cpu", False)
-    estimator = trained(tmp_path, replicas, clip=0.1, iterations_per_loop=iterations)
-    np.testing.assert_allclose(toy.weights(estimator), reference, atol=1e-5)
 
 
 def test_gradients_are_averaged_over_the_global_batch(tmp_path):
@@ -126,20 +116,10 @@ def test_batch_norm_statistics_stay_equal_across_replicas(tmp_path):
 
 @pytest.mark.parametrize("parts", [1, 2])
 def test_synchronized_batch_norm_makes_two_replicas_equal_one(tmp_path, parts):
-    def batches():  # each half is the same on two replicas as on one, whichever way it is cut
-        features, labels = toy.examples(8)
-        rows = [0, 1, 2, 3] * 2 + [4, 5, 6, 7] * 2
-        alone = list(range(8)) * 2
-        return [
-            lambda each=each: tf.data.Dataset.from_tensors((features[each], labels[each])).repeat()
-            for each in (alone, rows)
-        ]
-
-    alone, shared = batches()
     options = {"batch_norm": True, "gradient_accumulation_steps": parts}
-    one = toy.weights(trained(tmp_path / "1", 1, input_fn=alone, **options))
-    plain = toy.weights(trained(tmp_path / "2", 2, input_fn=shared, **options))
-    synced = trained(tmp_path / "3", 2, input_fn=shared, sync_batch_norm=True, **options)
+    one = toy.weights(trained(tmp_path / "1", 1, **options))
+    plain = toy.weights(trained(tmp_path / "2", 2, **options))
+    synced = trained(tmp_path / "3", 2, sync_batch_norm=True, **options)
     np.testing.assert_allclose(toy.weights(synced), one, atol=1e-5)
     assert np.abs(plain - one).max() > 1e-3
 

@@ -29,7 +29,7 @@ def free_port_pair():
             return port
 
 
-def start(folder, *, slurm=False):
+def start(folder, settings=None, *, slurm=False):
     port = free_port_pair()
     workers = [f"127.0.0.1:{port + index}" for index in range(2)]
 
@@ -42,7 +42,8 @@ def start(folder, *, slurm=False):
         return {"TF_CONFIG": json.dumps({"cluster": {"worker": workers}, "task": task})}
 
     capture = {"debug_dir": folder / "trace", "debug_save_interval": 70, "debug_rules": "all"}
-    flags = [f"--{k}={v}" for k, v in (SETTINGS | capture | {"slurm_port": port}).items()]
+    settings = (settings or SETTINGS | capture) | {"slurm_port": port}
+    flags = [f"--{name}={value}" for name, value in settings.items()]
     folders = (folder, folder / "unshared")  # as on hosts with no file system in common
     return [
         python("-m", "tests.toy", "--md", folders[i], *flags, env=environment(i)) for i in (0, 1)
@@ -57,6 +58,11 @@ def result_of(folder):
     return json.loads((folder / "result.json").read_text())
 
 
+def largest_difference(*folders):
+    one, two = (checkpoints.read(checkpoints.locate(str(each))) for each in folders)
+    return max(np.abs(one[name] - two[name]).max() for name in one)
+
+
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("workers")
@@ -67,10 +73,16 @@ def test_two_workers_match_one_process(unbroken, tmp_path):
     alone, together = toy.run(tmp_path, **SETTINGS), result_of(unbroken[0])
     assert (together["replicas"], together["eval_examples"]) == (2, 50)
     assert together["metrics"] == pytest.approx(alone["metrics"], abs=1e-5)
-    one, two = (checkpoints.read(checkpoints.locate(str(each))) for each in (tmp_path, unbroken[0]))
-    difference = max(np.abs(one[name] - two[name]).max() for name in one)
-    print(f"largest difference: {difference:.1e}")
-    assert difference < 1e-5
+    assert largest_difference(tmp_path, unbroken[0]) < 1e-5
+
+
+def test_two_workers_match_one_process_with_every_option_and_an_input_that_ends(tmp_path):
+    settings = toy.EVERY_OPTION | {"one_epoch": True, "train_steps": 11, "steps_per_eval": 11}
+    workers = start(tmp_path / "two", settings)
+    toy.run(tmp_path / "one", **settings)
+    for process in workers:
+        finish(process)
+    assert largest_difference(tmp_path / "one", tmp_path / "two") < 1e-5
 
 
 def test_only_the_chief_speaks_and_writes(unbroken):
