@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from official.mnist import mnist_main
 from official.utils import Estimator
 from official.utils.debug import EstimatorHook
-from official.utils.training import driver
+from official.utils.run import driver
 from official.utils.training.loop import TrainLoop
 
 INTERVAL = 500

@@ -19,12 +19,13 @@ import tensorflow as tf
 
 from official.resnet import cifar10_main
 from official.utils import Estimator, Experiment, InputContext, ModeKeys, RunSettings
-from official.utils.training import driver
-from official.utils.training.feed import InputFn, as_fed, wanted
-from official.utils.training.recipe import load_recipe
+from official.utils.commands.tune_trial import warmed_up
+from official.utils.data.input_fn import InputFn, wanted
+from official.utils.run import driver
+from official.utils.run.recipe import load_recipe
+from official.utils.training.feed import as_fed
 from official.utils.tuning import optimize_input_fn
 from official.utils.tuning.pipeline import steady_rate
-from official.utils.tuning.trial import warmed_up
 
 TINY_BERT = {"init_checkpoint": "google/bert_uncased_L-2_H-128_A-2", "do_train": True}
 COMPARED_BATCHES = 50

@@ -3,8 +3,8 @@
 from benchmarks.peers import common
 from official.resnet import imagenet_main
 from official.utils import RunSettings
+from official.utils.data.input_fn import without_autotuner
 from official.utils.training import runtime, strategy
-from official.utils.training.feed import without_autotuner
 
 
 def main() -> None:

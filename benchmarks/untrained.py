@@ -9,7 +9,7 @@ import tempfile
 from official.utils import Estimator, files
 from official.utils.flags import command_line
 from official.utils.logs import console
-from official.utils.training.recipe import load_recipe
+from official.utils.run.recipe import load_recipe
 
 
 def main() -> None:

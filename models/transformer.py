@@ -5,6 +5,8 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
+from official import _internals as internals
+
 MASKED = -10_000.0
 """A logit that softmax turns into zero, and that float16 can hold."""
 
@@ -19,7 +21,7 @@ class Packing:
     def __init__(self, mask: tf.Tensor, *, skip_padding: bool) -> None:
         self.mask = tf.cast(mask, tf.bool)
         self._places = None
-        if skip_padding and tf.__internal__.get_enclosing_xla_context() is None:
+        if skip_padding and not internals.is_tracing_for_xla():
             self._places = tf.cast(tf.where(self.mask), tf.int32)
 
     def pack(self, padded: tf.Tensor) -> tf.Tensor:

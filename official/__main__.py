@@ -11,12 +11,12 @@ COMMANDS = {
     "inspect": ("official.utils.debug.command", "apply the rules to a run's saved tensors"),
     "mlperf": ("official.utils.mlperf.score", "repeat a run over seeds, and give MLPerf's score"),
     "predict": (
-        "official.utils.export.predict",
+        "official.utils.commands.predict",
         "classify files, or write samples, with a run's exported model",
     ),
     "report": ("official.utils.report.command", "write one HTML page that compares runs"),
     "sagemaker": ("official.utils.sagemaker.command", "start training jobs on Amazon SageMaker"),
-    "tune": ("official.utils.tuning.command", "search for a recipe's fastest settings"),
+    "tune": ("official.utils.commands.tune", "search for a recipe's fastest settings"),
 }
 
 

@@ -3,7 +3,7 @@
 import json
 
 from official.utils.check import command as check
-from official.utils.training.recipe import load_recipe
+from official.utils.run.recipe import load_recipe
 from tests import toy
 from tests.helpers import examples_in
 

@@ -1,9 +1,13 @@
 """Everything that does not depend on a model. These names are what a recipe is written with."""
 
 from official import _quiet_import  # noqa: F401
+from official.utils.data.input_fn import InputContext
 from official.utils.errors import Diverged, InputError, Preempted, RuleFired
 from official.utils.flags.run_settings import RunSettings
 from official.utils.flags.settings import Scope, setting
+from official.utils.run.estimator import Estimator
+from official.utils.run.experiment import Experiment, Outcome
+from official.utils.run.recipe import Recipe
 from official.utils.training.contract import (
     EstimatorSpec,
     Every,
@@ -14,12 +18,8 @@ from official.utils.training.contract import (
     Subset,
     Weighted,
 )
-from official.utils.training.estimator import Estimator
-from official.utils.training.experiment import Experiment, Outcome
-from official.utils.training.feed import InputContext
 from official.utils.training.hooks import Hook, StepReport
 from official.utils.training.model_fn import model
-from official.utils.training.recipe import Recipe
 from official.utils.training.run_config import RunConfig
 from official.utils.training.warm_start import WarmStart
 

@@ -14,8 +14,8 @@ from official.bert.custom_task import CustomProcessor
 from official.bert.sequences import Sequences
 from official.bert.tasks import DataProcessor, InputExample
 from official.utils import InputError, files
-from official.utils.training import run_folder
-from official.utils.training.feed import InputFn
+from official.utils.data.input_fn import InputFn
+from official.utils.run import run_folder
 
 _log = logging.getLogger(__name__)
 

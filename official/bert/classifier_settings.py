@@ -10,7 +10,7 @@ from official.bert.settings import FineTuningSettings, implied
 from official.utils import InputError, Scope, setting
 from official.utils.flags.run_settings import free
 from official.utils.flags.settings import Path
-from official.utils.training import run_folder
+from official.utils.run import run_folder
 
 _COLUMNS = ("text_column", "text_pair_column", "label_column", "id_column")
 

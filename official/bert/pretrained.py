@@ -13,7 +13,7 @@ from official.bert.settings import BertSettings
 from official.bert.sources import Source
 from official.models.bert import BertConfig, BertEncoder
 from official.utils import InputError, WarmStart, files, hub_files
-from official.utils.training.run_folder import RunFolder
+from official.utils.run.run_folder import RunFolder
 
 _log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from official.utils import InputContext, InputError, files
 from official.utils.data import order
+from official.utils.data.input_fn import default_context
 from official.utils.data.records import RecordIndex
 from official.utils.errors import first_line
-from official.utils.training.feed import default_context
 
 Values = Mapping[str, Sequence[float]]
 Spec = Mapping[str, tf.io.FixedLenFeature]

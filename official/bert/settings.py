@@ -12,7 +12,7 @@ from official.models.bert import BertConfig
 from official.utils import InputError, RunSettings, Scope, setting
 from official.utils.flags.run_settings import free
 from official.utils.flags.settings import Beta, Fraction, Path
-from official.utils.training import run_folder
+from official.utils.run import run_folder
 
 SMALL = {
     "use_synthetic_data": True,

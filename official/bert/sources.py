@@ -12,7 +12,8 @@ from official.bert import weight_names
 from official.bert.weight_names import Weights
 from official.utils import InputError, files, hub_files
 from official.utils.errors import first_line
-from official.utils.training import checkpoints, run_folder
+from official.utils.run import run_folder
+from official.utils.training import checkpoints
 from official.utils.training.state import inference_weights
 
 CONFIG_FILE = "bert_config.json"

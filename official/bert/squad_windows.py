@@ -12,8 +12,8 @@ from official.bert.sequences import Sequences
 from official.bert.squad_settings import SquadSettings
 from official.utils.data import cache
 from official.utils.data.buckets import starts_of_windows
+from official.utils.data.input_fn import InputFn
 from official.utils.data.squad import Question
-from official.utils.training.feed import InputFn
 
 _FORMAT = 1  # of the cached arrays
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from official.gan.settings import DcganSettings
 from official.utils import InputContext
+from official.utils.data.input_fn import default_context, sent_compactly
 from official.utils.data.order import index_batches
-from official.utils.training.feed import default_context, sent_compactly
 
 Features = dict[str, tf.Tensor]
 

@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils import InputError, files
+from official.utils.commands import predict
 from official.utils.data import transforms
 from official.utils.errors import first_line
-from official.utils.export import predict
 from official.utils.export.saved_model import FEATURE_SIGNATURE, INPUT_NAME
 
 _log = logging.getLogger(__name__)

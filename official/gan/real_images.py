@@ -13,8 +13,8 @@ from official.gan.settings import DcganSettings
 from official.utils import InputError, files
 from official.utils.data import cache, cifar10, folders, images, mnist, transforms
 from official.utils.data.encoded import Encoded, EncodedSplit
+from official.utils.data.input_fn import without_autotuner
 from official.utils.errors import NoSuchData
-from official.utils.training.feed import without_autotuner
 
 _log = logging.getLogger(__name__)
 

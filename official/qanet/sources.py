@@ -7,7 +7,7 @@ from official.qanet.vocabulary import Vocabulary
 from official.utils import InputError, files
 from official.utils.data import squad
 from official.utils.data.squad import Answer, Question
-from official.utils.training import run_folder
+from official.utils.run import run_folder
 
 VOCABULARY_FILE = "assets/vocab.txt"
 UPSTREAM_VECTORS = "vocab.vec"

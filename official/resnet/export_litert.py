@@ -19,8 +19,8 @@ from official.resnet import cifar10_main, imagenet_main
 from official.resnet.compression import litert, pruning, quantization
 from official.resnet.compression.trained import TrainedRun
 from official.utils import Experiment, InputContext, Recipe, files
+from official.utils.data.input_fn import without_autotuner
 from official.utils.logs import console
-from official.utils.training.feed import without_autotuner
 
 _log = logging.getLogger("official.resnet.export_litert")
 

@@ -8,7 +8,7 @@ from official.resnet.imagenet_settings import NUM_IMAGES, ImagenetSettings
 from official.utils import InputError, files
 from official.utils.data import encoded, labels, sources
 from official.utils.data.encoded import EncodedSplit
-from official.utils.training.run_folder import settings_beside
+from official.utils.run.run_folder import settings_beside
 
 _log = logging.getLogger(__name__)
 

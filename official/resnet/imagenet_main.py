@@ -37,8 +37,8 @@ from official.utils import (
     model,
 )
 from official.utils.data import encoded, labels, records, sources, transforms
+from official.utils.data.input_fn import sent_compactly
 from official.utils.flags import command_line
-from official.utils.training.feed import sent_compactly
 
 _log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from official.resnet.compression.trained import TrainedRun
 from official.resnet.optimization import NETWORK
 from official.utils import InputError, files
 from official.utils.logs import console
-from official.utils.training import run_folder
+from official.utils.run import run_folder
 
 _log = logging.getLogger("official.resnet.prune")
 
@@ -43,12 +43,10 @@ def prune(run_dir: str, slim_ratio: float, output_dir: str) -> dict[str, Any]:
 
     weights = {f"networks/{NETWORK}/{each.path}": each.numpy() for each in smaller.weights}
     folder.checkpoints.save(0, weights | {"global_step": np.array(0, np.int64)})
-    folder.write(REPORT, report)
     folder.write(run_folder.RESULT, {"stop_reason": "completed", "global_step": 0})
     settings = without_techniques(run.settings)
     settings |= {"model_dir": output_dir, "pruned_filters": smaller.architecture.filters}
-    record = {"format_version": run_folder.FORMAT_VERSION, "dataset": run.dataset}
-    folder.write(run_folder.SETTINGS, record | {"settings": settings, "files": [REPORT]})
+    folder.write_record(settings, run.dataset, {REPORT: files.to_json(report, indent=2) + "\n"})
     for name, label in (("parameters", "Parameters"), ("flops", "FLOPs for an image")):
         share = 1 - after[name] / before[name]
         _log.info(

@@ -23,13 +23,13 @@ from official.utils import (
     Recipe,
 )
 from official.utils.data import images, transforms
+from official.utils.data.input_fn import InputFn, default_context, in_both_forms, wanted
 from official.utils.flags import command_line
 from official.utils.flags.run_settings import StepSettings
+from official.utils.run.run_folder import RunFolder
 from official.utils.training.classification import classifier_spec
-from official.utils.training.feed import InputFn, default_context, in_both_forms, wanted
 from official.utils.training.model_fn import POLICIES, ModelFn
 from official.utils.training.optimizers import Momentum
-from official.utils.training.run_folder import RunFolder
 from official.utils.training.schedules import Schedule, piecewise, with_warmup
 
 _log = logging.getLogger(__name__)

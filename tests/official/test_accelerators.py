@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from official.resnet import cifar10_main
 from official.utils import Estimator, EstimatorSpec, RunConfig, Serving, model
-from official.utils.training.feed import compact_form
-from official.utils.training.recipe import load_recipe
+from official.utils.data.input_fn import compact_form
+from official.utils.run.recipe import load_recipe
 from tests import toy
 
 pytestmark = pytest.mark.usefixtures("one_block")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from official.utils.errors import InputError, ZooError
-from official.utils.training import run_folder
+from official.utils.run import run_folder
 
 WORKERS_VARIABLE = "DEEPLEARNING_WORKERS_COUNT"
 _DECIMAL = re.compile(r"\d+\.\d+|\d+")

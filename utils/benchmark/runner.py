@@ -21,7 +21,8 @@ from official.utils.benchmark import metrics, shell
 from official.utils.benchmark.memory import Memory
 from official.utils.benchmark.task_file import Task
 from official.utils.errors import ZooError
-from official.utils.training import run_folder, signals
+from official.utils.run import run_folder
+from official.utils.training import signals
 
 FOLDER_VARIABLE = "BENCHMARK_DIR"
 _SECONDS_BETWEEN_SAMPLES = 0.1

@@ -11,10 +11,11 @@ import tensorflow as tf
 
 from official.utils.check import gpu_audit, gpu_kernels
 from official.utils.check.subject import STEPS, Subject
+from official.utils.data.input_fn import InputContext, takes_context, wanted
 from official.utils.errors import first_line
 from official.utils.export.saved_model import INPUT_NAME
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Weighted
-from official.utils.training.feed import Batch, InputContext, takes_context, wanted
+from official.utils.training.feed import Batch
 from official.utils.training.names import layers_of
 
 _OVERFIT_STEPS = 20

@@ -14,8 +14,8 @@ from official.utils.check.subject import Subject
 from official.utils.debug import attach
 from official.utils.errors import ZooError, first_line
 from official.utils.flags import command_line
+from official.utils.run.recipe import Recipe, load_recipe
 from official.utils.training import strategy
-from official.utils.training.recipe import Recipe, load_recipe
 
 
 @dataclass(frozen=True)

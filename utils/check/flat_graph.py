@@ -6,6 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from official import _internals as internals
+
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _LOOPS = ("While", "StatelessWhile")
 _CHOICES = ("If", "StatelessIf", "Case", "StatelessCase")
@@ -80,7 +82,7 @@ def _open(node: Node, nodes: list[Node]) -> list[Value]:
     nodes.append(node)
 
     def body(function: Any, arguments: Sequence[Value]) -> list[Value]:
-        graph = op.graph._get_function(function.name).graph
+        graph = internals.graph_of_function(op.graph, function.name)
         outputs, effects = _write_in(graph, arguments, nodes)
         node.after += effects
         return outputs

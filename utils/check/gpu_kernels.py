@@ -4,7 +4,8 @@ import functools
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.python.framework.kernels import get_registered_kernels_for_op
+
+from official import _internals as internals
 
 
 class Kernel(NamedTuple):
@@ -30,7 +31,7 @@ def kernel_for(op: tf.Operation) -> Kernel | None:
 @functools.cache
 def _candidates(op_type: str) -> list[Any]:
     """In TensorFlow's order of preference. A DEFAULT kernel serves any device that has no other."""
-    kernels = get_registered_kernels_for_op(op_type).kernel
+    kernels = internals.registered_kernels(op_type)
     usable = [each for each in kernels if each.device_type in ("GPU", "DEFAULT") and not each.label]
     return sorted(usable, key=lambda each: (each.device_type != "GPU", -each.priority))
 

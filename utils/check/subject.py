@@ -6,11 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from official.utils.data.input_fn import InputFn
 from official.utils.errors import InputError
+from official.utils.run.estimator import Estimator
+from official.utils.run.experiment import Experiment
 from official.utils.training.contract import ModeKeys
-from official.utils.training.estimator import Estimator
-from official.utils.training.experiment import Experiment
-from official.utils.training.feed import Batch, InputFn
+from official.utils.training.feed import Batch
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.run_config import RunConfig
 

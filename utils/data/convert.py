@@ -11,8 +11,8 @@ import tensorflow as tf
 from official.utils import files
 from official.utils.data import folders, labels, records, sources
 from official.utils.data.encoded import EncodedSplit
+from official.utils.data.input_fn import without_autotuner
 from official.utils.errors import InputError
-from official.utils.training.feed import without_autotuner
 
 _log = logging.getLogger(__name__)
 

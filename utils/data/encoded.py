@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils.data import cache, transforms
+from official.utils.data.input_fn import InputContext, without_autotuner
 from official.utils.data.order import index_batches
 from official.utils.errors import InputError
-from official.utils.training.feed import InputContext, without_autotuner
 
 _log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from official.utils import files
 from official.utils.data import encoded
 from official.utils.data.encoded import Encoded, EncodedSplit
 from official.utils.errors import InputError
-from official.utils.training import run_folder
+from official.utils.stored_records import RUN_RECORD, is_run_folder
 
 _log = logging.getLogger(__name__)
 
@@ -64,12 +64,8 @@ def read_unlabelled(folder: str) -> EncodedSplit | None:
     Those that runs have written into their own folders are left out.
     """
     found = _visible_files(folder)
-    records = (path for path in found if os.path.basename(path) == run_folder.SETTINGS)
-    runs = tuple(
-        files.join(run, "")
-        for path in records
-        if (run := run_folder.folder_of(os.path.dirname(path)))
-    )
+    folders = {os.path.dirname(path) for path in found if path.endswith(RUN_RECORD)}
+    runs = tuple(files.join(folder, "") for folder in folders if is_run_folder(folder))
     paths = sorted(path for path in found if _is_image(path) and not path.startswith(runs))
     return _split_of(folder, {"": paths}) if paths else None
 

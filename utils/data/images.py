@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
+from official.utils.data.input_fn import Expand, InputContext, default_context, sent_compactly
 from official.utils.data.order import index_batches
 from official.utils.errors import InputError
-from official.utils.training.feed import Expand, InputContext, default_context, sent_compactly
 
 Preprocess = Callable[[tf.Tensor, tf.Tensor | None], tf.Tensor]
 """From a batch of uint8 images to features. It gets a seed for each image in training only."""

@@ -9,9 +9,9 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from official.utils.data.input_fn import InputContext, default_context
 from official.utils.errors import InputError
 from official.utils.misc.distribution_utils import divide_batch
-from official.utils.training.feed import InputContext, default_context
 
 
 def index_batches(

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from official.utils.training.contract import Serving
-from official.utils.training.feed import InputContext
+from official.utils.data.input_fn import InputContext
+from official.utils.data.serving import Serving
 
 JPEG_METHOD = "INTEGER_ACCURATE"
 """What Pillow uses. TensorFlow's default is less exact, and hardly faster."""

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from official.utils import files
-from official.utils.debug import config, tensors
+from official.utils.debug import config, json_config, tensors
 from official.utils.debug.config import (
     Collection,
     CollectionKeys,
@@ -85,9 +85,7 @@ class EstimatorHook(Watcher):
     @classmethod
     def create_from_json_file(cls, json_file_path: files.PathLike | None = None) -> "EstimatorHook":
         """By default, from the file that $SMDEBUG_CONFIG_FILE_PATH names."""
-        from official.utils.debug import attach  # which imports this module
-
-        return attach.from_json_file(json_file_path)
+        return json_config.build_hook(cls, json_file_path)
 
     def get_collection(self, name: str) -> Collection:
         """From now on it is saved. One of your own needs patterns, from its `include`."""

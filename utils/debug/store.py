@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from official.utils import files
+from official.utils import files, stored_records
 from official.utils.debug.config import modes
 from official.utils.errors import InputError, first_line
 
@@ -48,22 +48,12 @@ class Store:
             raise InputError(f"{self.path}: tensors are saved to a local folder only")
 
     def record(self) -> dict[str, Any] | None:
-        path = files.join(self.path, RECORD)
-        if not files.exists(path):
-            return None
-        record = files.read_json(path)
-        if not (
-            isinstance(record, dict)
-            and isinstance(record.get("format_version"), int)
-            and isinstance(record.get("evaluations"), list)
-        ):
-            raise InputError(f"{path} was not written by tensor capture; use another folder")
-        if record["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format {record['format_version']}, and this release reads up to "
-                f"{FORMAT_VERSION}; upgrade reference-zoo"
-            )
-        return record
+        return stored_records.read_record(
+            files.join(self.path, RECORD),
+            newest_format=FORMAT_VERSION,
+            writer="tensor capture",
+            fields={"evaluations": list},
+        )
 
     def evaluations(self) -> list[dict[str, Any]]:
         return list((self.record() or {}).get("evaluations", []))

@@ -1,1 +1,1 @@
-"""SavedModels: writing them and predicting with them."""
+"""Writes SavedModels."""

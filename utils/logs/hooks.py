@@ -4,12 +4,10 @@ import logging
 import time
 from collections.abc import Iterable, Mapping
 
-import tensorflow as tf
-
 from official.utils.errors import InputError
 from official.utils.logs.logger import BaseBenchmarkLogger
 from official.utils.training.hooks import Hook, Pace, RunInfo, StepReport
-from official.utils.tuning.profiler import report_trace
+from official.utils.tuning.profiler import StepProfiler
 
 _log = logging.getLogger(__name__)
 
@@ -99,27 +97,12 @@ class ExamplesPerSecondHook(Hook):
                 self._logger.log_metric(f"{name}_examples_per_sec", rate, global_step=report.step)
 
 
-class ProfilerHook(Hook):
-    """Every `save_steps` steps, traces the next call into `output_dir`, for XProf."""
-
-    every_n_steps = None
+class ProfilerHook(StepProfiler):
+    """Traces the second step of training, and every `save_steps`-th, into `output_dir`."""
 
     def __init__(self, output_dir: str, save_steps: int = 1000) -> None:
-        self._output_dir = output_dir
-        self._period = save_steps
-        self._due_at = 0
-        self._tracing = False
+        super().__init__(output_dir, period=save_steps)
 
-    def after_step(self, report: StepReport) -> None:
-        if self._tracing:
-            self.end(report)
-        elif report.step >= self._due_at:
-            tf.profiler.experimental.start(self._output_dir)
-            self._tracing = True
-            self._due_at = (report.step // self._period + 1) * self._period
-
-    def end(self, report: StepReport | None) -> None:
-        if self._tracing:
-            self._tracing = False
-            step = report.step if report else 0
-            report_trace(self._output_dir, step, f"the call that ended at step {step}")
+    def begin(self, run: RunInfo) -> None:
+        super().begin(run)
+        self._span = range(run.start_step + 2, run.start_step + 3)  # the first step only compiles

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from official.utils import files
 from official.utils.errors import InputError
-from official.utils.training.run_folder import RESULT, RunFolder
+from official.utils.run.run_folder import RESULT, RunFolder
 
 Curves = dict[str, dict[int, float]]
 """For each name, the value at each step."""

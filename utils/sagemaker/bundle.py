@@ -9,7 +9,7 @@ import official
 from official.utils import files
 
 ENTRY = "zoo_entry.py"
-_SCRIPT = """from official.utils.training.recipe import load_recipe
+_SCRIPT = """from official.utils.run.recipe import load_recipe
 
 load_recipe({module!r}).main()
 """

@@ -16,7 +16,7 @@ from typing import Any
 
 from official.utils.errors import InputError, ZooError
 from official.utils.flags import command_line
-from official.utils.training.recipe import load_recipe
+from official.utils.run.recipe import load_recipe
 
 _log = logging.getLogger(__name__)
 

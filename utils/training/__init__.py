@@ -1,1 +1,5 @@
-"""The model_fn contract, the Estimator and the driver, with optimizers and schedules."""
+"""The model_fn contract and what runs it: steps, replicas, checkpoints and optimizers."""
+
+from official._moves import moved_attributes
+
+__getattr__ = moved_attributes(__name__)

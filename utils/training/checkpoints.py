@@ -12,9 +12,11 @@ import tensorflow as tf
 
 from official.utils import files
 from official.utils.errors import InputError, first_line
-from official.utils.training.state import Values
 
 _log = logging.getLogger(__name__)
+
+Values = dict[str, np.ndarray]
+"""Tensors by name."""
 
 FOLDER = "checkpoints"
 BEST_FOLDER = "best"
@@ -36,14 +38,32 @@ def read(path: str) -> Values:
     return values
 
 
-def locate(path: str) -> str:
-    """The checkpoint meant by a run folder, a folder of checkpoints, a file of one, or a prefix."""
+def inference_weights(values: Values) -> Values:
+    """A snapshot's weights, or their averages where it has them, named as by `named_weights`."""
+    return {
+        name.removeprefix(prefix): value
+        for prefix in ("networks/", "averages/")
+        for name, value in values.items()
+        if name.startswith(prefix)
+    }
+
+
+def load(path: str) -> tuple[str, Values]:
+    """The prefix and the tensors of the checkpoint that `path` means.
+
+    `path` is a run folder, a folder of checkpoints, a file of one, or a prefix.
+    """
     if not files.is_dir(path):
-        return re.sub(r"\.(index|data-\d+-of-\d+)$", "", path)
-    found = Checkpoints(files.join(path, FOLDER)).newest() or Checkpoints(path).newest()
+        return locate(path), read(locate(path))
+    found = Checkpoints(files.join(path, FOLDER)).load_newest() or Checkpoints(path).load_newest()
     if found is None:
         raise InputError(f"{path} holds no checkpoint")
     return found
+
+
+def locate(path: str) -> str:
+    """The prefix of the checkpoint that `load` would read."""
+    return load(path)[0] if files.is_dir(path) else re.sub(r"\.(index|data-\d+-of-\d+)$", "", path)
 
 
 class Checkpoints:
@@ -64,14 +84,20 @@ class Checkpoints:
         return sorted({int(match[1]) for match in matches if match})
 
     def newest(self, *, set_aside: bool = False) -> str | None:
-        """The newest checkpoint that is whole. If there are only damaged ones, that is an error.
+        """The prefix of the checkpoint that `load_newest` would read."""
+        found = self.load_newest(set_aside=set_aside)
+        return found[0] if found else None
 
+    def load_newest(self, *, set_aside: bool = False) -> tuple[str, Values] | None:
+        """The prefix and the tensors of the newest whole checkpoint, or None if there is none.
+
+        If there are only damaged ones, that is an error.
         `set_aside` renames the damaged ones, which a run that goes on would take for its own.
         """
         steps, damaged = self.steps(), {}
         while steps:
             try:
-                read(self.path(steps[-1]))
+                values = read(self.path(steps[-1]))
                 break
             except InputError as error:
                 damaged[steps.pop()] = error
@@ -86,7 +112,7 @@ class Checkpoints:
                 old, new = (files.join(self.folder, each) for each in (name, f"damaged-{name}"))
                 with files.writing(new):
                     tf.io.gfile.rename(old, new, overwrite=True)
-        return self.path(steps[-1]) if steps else None
+        return (self.path(steps[-1]), values) if steps else None
 
     def save(self, step: int, values: Values) -> None:
         """Writes a checkpoint, and only then removes those that it makes superfluous."""

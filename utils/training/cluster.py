@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 import tensorflow as tf
 
-from official.utils import internals
+from official import _internals as internals
 from official.utils.errors import FolderInUse, InputError, StorageError
 
 Arrays = dict[str, np.ndarray]

@@ -7,11 +7,12 @@ optimizer is frozen.
 import enum
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
 
+from official.utils.data.serving import Serving as Serving
 from official.utils.errors import InputError
 
 
@@ -99,26 +100,6 @@ class EstimatorSpec:
     def eval_metric_ops(self) -> dict[str, tf.Tensor]:
         """Each metric's mean on this batch."""
         return {name: _mean(term) for name, term in self.metrics.items()}
-
-
-@dataclass(frozen=True)
-class Serving:
-    """How an exported model gets from what a client sends to the model_fn's features."""
-
-    inputs: tf.TensorSpec | Mapping[str, tf.TensorSpec]
-    """A raw batch. A lone tensor is named `input_tensor`."""
-    preprocess: Callable[[Any], Any] = lambda inputs: inputs
-    """From a raw batch to features."""
-    label_names: Sequence[str] = ()
-    """Turns the prediction `classes` into another, `labels`."""
-    decode: Callable[[tf.Tensor], tf.Tensor] | None = None
-    """From the bytes of a file to one raw example. `python -m official predict` needs it."""
-    files_by_default: bool = False
-    """Whether the main signatures take files too, rather than `inputs`."""
-    extra_files: Callable[[Networks], Mapping[str, str | bytes]] = lambda networks: {}
-    """What to put beside the SavedModel, by name: a vocabulary, or weights in another format."""
-    draw: Callable[[tf.Tensor], tf.Tensor] | None = None
-    """From a stateless seed to one raw example. With it, `predict` writes samples."""
 
 
 def _mean(term: Term) -> tf.Tensor:

@@ -4,65 +4,32 @@ A batch that does not divide evenly is padded with repeats of its own examples, 
 leaves out of every sum. So no replica is ever empty and no example is ever dropped.
 """
 
-import contextvars
 import functools
-import inspect
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import tensorflow as tf
 
-from official.utils import internals
+from official import _internals as internals
+from official.utils.data.input_fn import (
+    Expand,
+    InputContext,
+    InputFn,
+    compact_form,
+    hiding_seed,
+    takes_context,
+    wanted,
+    without_autotuner,
+)
+from official.utils.data.input_fn import default_context as default_context
 from official.utils.errors import InputError
 from official.utils.training import runtime
 from official.utils.training.cluster import Cluster
 from official.utils.training.contract import ModeKeys
 from official.utils.training.run_config import RunConfig
-
-InputFn = Callable[..., tf.data.Dataset]
-Expand = Callable[[Any], Any]
-"""Turns features as the host sends them into those that the model_fn takes."""
+from official.utils.training.runtime import python_seeded
 
 _BATCHES_ON_EACH_DEVICE = 2
-
-
-@dataclass(frozen=True)
-class InputContext:
-    """Given to an input_fn that has a parameter named `context`.
-
-    Its dataset must then begin with the batch of `start_step`, and hold only this shard's part
-    of each global batch. Evaluation shards may differ in length.
-    """
-
-    seed: int = 0
-    start_step: int = 0
-    shard_index: int = 0
-    num_shards: int = 1
-
-
-_hidden_seed = contextvars.ContextVar("hidden_seed", default=0)
-
-
-@contextmanager
-def hiding_seed(seed: int) -> Iterator[None]:
-    """Inside, `default_context` has this seed."""
-    token = _hidden_seed.set(seed)
-    try:
-        yield
-    finally:
-        _hidden_seed.reset(token)
-
-
-def default_context() -> InputContext:
-    """For a pipeline of ours whose `context` a lambda has hidden.
-
-    It starts afresh, but under a new seed in each `train` call, or all would see the same batches.
-    """
-    return InputContext(seed=_hidden_seed.get())
 
 
 class Batch(NamedTuple):
@@ -82,28 +49,6 @@ class Batch(NamedTuple):
         return self._replace(features=expand(self.features)) if expand else self
 
 
-def wanted(input_fn: Callable[..., Any], **offers: Any) -> dict[str, Any]:
-    """Those of `offers` that `input_fn` names and that functools.partial has not bound."""
-    bound = input_fn.keywords if isinstance(input_fn, functools.partial) else {}
-    names = inspect.signature(input_fn).parameters
-    return {name: value for name, value in offers.items() if name in names and name not in bound}
-
-
-def takes_context(input_fn: InputFn) -> bool:
-    return bool(wanted(input_fn, context=None))
-
-
-def without_autotuner(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Unless the dataset asks for it. AUTOTUNE then means the whole thread pool.
-
-    On a busy machine the autotuner's thread can miss its cancellation, and closing the iterator
-    then blocks until that thread next wakes.
-    """
-    options = tf.data.Options()
-    options.autotune.enabled = bool(dataset.options().autotune.enabled)
-    return dataset.with_options(options)
-
-
 def as_fed(dataset: tf.data.Dataset, threads: int | None = None) -> tf.data.Dataset:
     """With the options that the driver reads every input under."""
     # A pool of its own keeps the input from queueing behind the step on the inter-op threads.
@@ -118,38 +63,6 @@ def require_dataset(dataset: object) -> tf.data.Dataset:
     if not isinstance(dataset, tf.data.Dataset):
         raise InputError(f"an input_fn must return a tf.data.Dataset; got {dataset!r:.60}")
     return dataset
-
-
-_compact_forms: WeakKeyDictionary[tf.data.Dataset, tuple[tf.data.Dataset, Expand]]
-_compact_forms = WeakKeyDictionary()
-
-
-def sent_compactly(
-    compact: tf.data.Dataset, expand: Expand, whole: tf.data.Dataset | None = None
-) -> tf.data.Dataset:
-    """Lets training send batches to the devices in a small form, such as images as uint8.
-
-    Returns an ordinary dataset: `whole`, or else `compact` with `expand` applied to its features.
-    When an input_fn returns just that, training reads `compact` instead, and runs `expand` on each
-    replica's device. `expand` must treat each example by itself.
-    """
-    if whole is None:
-        whole = compact.map(lambda *both: (expand(both[0]), both[1]) if both[1:] else expand(*both))
-    _compact_forms[whole] = compact, expand
-    return whole
-
-
-def compact_form(dataset: tf.data.Dataset) -> tuple[tf.data.Dataset, Expand | None]:
-    """What `sent_compactly` was given for this dataset, or else the dataset and None."""
-    return _compact_forms.get(dataset, (dataset, None))
-
-
-def in_both_forms(
-    dataset: tf.data.Dataset, change: Callable[[tf.data.Dataset], tf.data.Dataset]
-) -> tf.data.Dataset:
-    """Applies a change that leaves the features alone, and keeps the dataset's compact form."""
-    compact, expand = compact_form(dataset)
-    return sent_compactly(change(compact), expand, change(dataset)) if expand else change(dataset)
 
 
 class TrainingInput:
@@ -226,7 +139,8 @@ class Feed:
         return self._dealt(self._call(input_fn, mode, context), input_fn, mode, context)
 
     def _call(self, input_fn: InputFn, mode: ModeKeys, context: InputContext) -> tf.data.Dataset:
-        with hiding_seed(context.seed + (context.start_step << 31)):
+        seed = context.seed + (context.start_step << 31)
+        with hiding_seed(seed, self._params), python_seeded(seed):
             dataset = input_fn(**wanted(input_fn, context=context, mode=mode, params=self._params))
         spec = require_dataset(dataset).element_spec
         if any(each.shape.rank == 0 for each in tf.nest.flatten(spec)):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import keras
 
+from official import _internals as internals
 from official.utils.training.contract import Networks
 
 
@@ -37,12 +38,12 @@ def named_layers(networks: Networks) -> dict[str, keras.Layer]:
 
 
 def layers_of(network: keras.Layer) -> list[keras.Layer]:
-    """The network and every layer in it. Keras has no public way to reach into custom layers."""
-    return list(network._flatten_layers())
+    """The network and every layer in it."""
+    return [network, *internals.inner_layers(network, recursive=True)]
 
 
 def _children(layer: keras.Layer) -> list[keras.Layer]:
-    return list(layer._flatten_layers(include_self=False, recursive=False))
+    return internals.inner_layers(layer, recursive=False)
 
 
 def own_weights(layer: keras.Layer) -> list[keras.Variable]:

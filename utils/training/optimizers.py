@@ -5,10 +5,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from official import _internals as internals
 from official.utils.errors import InputError
 
 
-class _WithVelocity(keras.Optimizer):
+class _WithVelocity(internals.Optimizer):
     """Keeps one velocity for each variable."""
 
     def build(self, variables: list[keras.Variable]) -> None:
@@ -17,7 +18,7 @@ class _WithVelocity(keras.Optimizer):
             self.velocities = self.add_optimizer_variables(variables, "velocity")
 
     def _velocity(self, variable: Any) -> tf.Tensor:
-        return self.velocities[self._get_variable_index(variable)].handle
+        return self.velocities[self.index_of(variable)].handle
 
 
 class Momentum(_WithVelocity):
@@ -120,7 +121,7 @@ class Muon(_WithVelocity):
 
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
         gradient, weights = tf.convert_to_tensor(gradient), tf.convert_to_tensor(variable)
-        stored, outputs = self.velocities[self._get_variable_index(variable)], variable.shape[-1]
+        stored, outputs = self.velocities[self.index_of(variable)], variable.shape[-1]
         velocity = self.momentum * stored + gradient
         self.assign(stored, velocity)
         ahead = tf.reshape(gradient + self.momentum * velocity, [-1, outputs])
@@ -149,7 +150,7 @@ def orthogonalized(matrix: tf.Tensor, steps: int) -> tf.Tensor:
     return matrix
 
 
-class _WithMoments(keras.Optimizer):
+class _WithMoments(internals.Optimizer):
     """Keeps Adam's two moments. Variables with one axis, biases and norms, get no weight decay."""
 
     def __init__(
@@ -173,14 +174,12 @@ class _WithMoments(keras.Optimizer):
             self.means, self.squares = self.add_optimizer_variables(variables, ["m", "v"])
 
     def _moments(self, variable: Any) -> tuple[keras.Variable, keras.Variable]:
-        index = self._get_variable_index(variable)
+        index = self.index_of(variable)
         return self.means[index], self.squares[index]
 
-    def _clip_gradients(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
-        """TensorFlow's takes the norm in one pass, where Keras squares each gradient first."""
-        if self.global_clipnorm:
-            return list(tf.clip_by_global_norm(gradients, self.global_clipnorm)[0])
-        return list(super()._clip_gradients(gradients))
+    def clip_by_global_norm(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        """TensorFlow's op takes the norm in one pass, where Keras squares each gradient first."""
+        return list(tf.clip_by_global_norm(gradients, self.global_clipnorm)[0])
 
     def get_config(self) -> dict[str, Any]:
         names = ("decay_rate", "beta_1", "beta_2", "epsilon")
@@ -217,11 +216,11 @@ class Adam(AdamWeightDecay):
     def __init__(self, learning_rate: Any, **kwargs: Any) -> None:
         super().__init__(learning_rate, **{"decay_rate": 0.0, "epsilon": 1e-8} | kwargs)
 
-    def _backend_update_step(self, gradients: Any, variables: Any, learning_rate: Any) -> None:
+    def rate_of_step(self, learning_rate: Any) -> Any:
         """The correction of the moments' bias is the same for all, so it goes into the rate."""
         count = tf.cast(self.iterations + 1, tf.float32)
         correction = tf.sqrt(1 - self.beta_2**count) / (1 - self.beta_1**count)
-        super()._backend_update_step(gradients, variables, learning_rate * correction)
+        return learning_rate * correction
 
 
 class Lamb(_WithMoments):

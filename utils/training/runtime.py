@@ -4,9 +4,11 @@ import ctypes
 import logging
 import os
 import platform
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import tensorflow as tf
 
 from official.utils.flags.run_settings import DeviceSettings
@@ -33,6 +35,19 @@ def tune(settings: DeviceSettings, placement: Placement) -> None:
     except RuntimeError:
         if inter or intra:
             _log.warning("the thread settings come too late: TensorFlow has already run an op")
+
+
+@contextmanager
+def python_seeded(seed: int) -> Iterator[None]:
+    """Seeds `random` and `np.random` inside the block, and then puts their states back."""
+    states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed if seed < 2**32 else divmod(seed, 2**32))
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
 
 
 @contextmanager

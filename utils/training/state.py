@@ -15,12 +15,13 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils.errors import InputError
+from official.utils.training.checkpoints import Values, inference_weights
 from official.utils.training.contract import Networks, Optimizers, each_optimizer
 from official.utils.training.model_fn import ModelFn, precision
 from official.utils.training.names import layers_of, named_weights, own_weights, stable_names
 from official.utils.training.run_config import RunConfig
+from official.utils.training.runtime import python_seeded
 
-Values = dict[str, np.ndarray]
 FP16_LOSS_SCALE = 128
 
 
@@ -39,8 +40,8 @@ class TrainState:
     def __init__(
         self, model_fn: ModelFn, params: Any, config: RunConfig, strategy: tf.distribute.Strategy
     ) -> None:
-        keras.utils.set_random_seed(config.seed)
-        with strategy.scope():
+        with python_seeded(config.seed), strategy.scope():
+            keras.utils.set_random_seed(config.seed)  # for TensorFlow's and Keras's generators
             self.networks = build_networks(model_fn, params, config)
             self.updates = list(_updates(self.networks, model_fn.optimizers_fn(params), config))
             self.weights = named_weights(self.networks)
@@ -142,16 +143,6 @@ def build_networks(model_fn: ModelFn, params: Any, config: RunConfig) -> Network
                 if layer.synchronized and config.xla:
                     raise InputError(f"xla cannot compile the synchronized layer {layer.name!r}")
     return networks
-
-
-def inference_weights(values: Values) -> Values:
-    """A snapshot's weights, or their averages where it has them, named as by `named_weights`."""
-    return {
-        name.removeprefix(prefix): value
-        for prefix in ("networks/", "averages/")
-        for name, value in values.items()
-        if name.startswith(prefix)
-    }
 
 
 def _unique(variables: Iterable[keras.Variable]) -> list[keras.Variable]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from official.utils import internals
+from official import _internals as internals
 from official.utils.training.cluster import Cluster, compiled
 from official.utils.training.contract import ModeKeys
 from official.utils.training.feed import Batch, TrainingInput

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from official.utils import internals
+from official import _internals as internals
 from official.utils.errors import InputError
 from official.utils.training.cluster import Cluster, compiled, sum_over_replicas
 from official.utils.training.contract import EstimatorSpec, ModeKeys

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from official.utils import files
 from official.utils.errors import InputError
 from official.utils.training import checkpoints
+from official.utils.training.checkpoints import Values, inference_weights
 from official.utils.training.contract import Networks
 from official.utils.training.names import layers_of, named_weights, own_weights
-from official.utils.training.state import TrainState, Values, inference_weights
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +31,8 @@ class WarmStart:
     """Beginnings of weights' names, in place of the last layer. Each is a head that is reset on
     its own, and that the source may have although the model does not."""
 
-    def apply(self, state: TrainState) -> None:
+    def apply(self, state: Any) -> None:
+        """Loads the weights into an Estimator's `TrainState`, and into its moving averages."""
         state.assign_weights(self._choose(state.networks, {each.name for each in state.updates}))
 
     def load_into(self, networks: Networks) -> None:
@@ -76,10 +78,10 @@ class WarmStart:
         return {name: stored[name] for name in wanted}
 
     def _read_checkpoint(self) -> Values:
-        path = checkpoints.locate(self.source)
-        if not files.exists(f"{path}.index"):
-            raise InputError(f"{self.source} is neither a run folder nor a checkpoint")
-        return inference_weights(checkpoints.read(path))
+        source = self.source
+        if not (files.is_dir(source) or files.exists(f"{checkpoints.locate(source)}.index")):
+            raise InputError(f"{source} is neither a run folder nor a checkpoint")
+        return inference_weights(checkpoints.load(source)[1])
 
 
 def _last_layers(networks: Networks, trained: Iterable[str]) -> set[str]:

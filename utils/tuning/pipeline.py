@@ -7,14 +7,13 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import psutil
 import tensorflow as tf
-from tensorflow.python.eager import context as eager
 
+from official import _internals as internals
 from official.utils.errors import InputError
 from official.utils.training.contract import ModeKeys
 from official.utils.training.feed import (
@@ -167,7 +166,7 @@ class _Bench:
         return self._deadline - time.monotonic()
 
     def open(self, input_fn: InputFn) -> tf.data.Dataset:
-        with _random_state_kept():
+        with internals.op_seeds_kept():
             return as_fed(input_fn(**self._arguments))
 
     def first_batches(self, input_fn: TunedInputFn) -> list[bytes]:
@@ -182,7 +181,7 @@ class _Bench:
     def may_cache(self, input_fn: TunedInputFn, limit: int) -> bool:
         """Whether it ends, fits, and is the same in a second pass and from a second call."""
         stop = time.monotonic() + self.left() / 2
-        with _random_state_kept():
+        with internals.op_seeds_kept():
             one = as_fed(input_fn(**self._arguments))
             with hiding_seed(1):  # as in a later `train` call
                 other = as_fed(input_fn(**self._arguments))
@@ -236,15 +235,3 @@ def _digest(batch: Any) -> tuple[bytes, int]:
         digest.update(content)
         size += len(content)
     return digest.digest(), size
-
-
-@contextmanager
-def _random_state_kept() -> Iterator[None]:
-    """Each `shuffle` draws its seed from here, so a trial call would change the run's order."""
-    generator = getattr(eager.context(), "_rng", None)
-    state = generator and generator.getstate()
-    try:
-        yield
-    finally:
-        if generator:
-            generator.setstate(state)

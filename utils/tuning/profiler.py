@@ -5,10 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import tensorflow as tf
-from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
+from official import _internals as internals
 from official.utils import files
 from official.utils.flags.run_settings import RunSettings
 from official.utils.training.contract import ModeKeys
@@ -97,9 +98,7 @@ def picoseconds_by_op(folder: str) -> Counter[str]:
     picoseconds: Counter[str] = Counter()
     for name in files.list_dir(folder):
         if name.endswith(".xplane.pb"):
-            space = xplane_pb2.XSpace.FromString(
-                files.read_bytes(files.join(folder, name), limit=2**31)
-            )
+            space = internals.parse_profile(files.read_bytes(files.join(folder, name), limit=2**31))
             devices = [plane for plane in space.planes if plane.name.startswith("/device:")]
             for plane in [each for each in devices if each.lines] or space.planes:
                 for kind, duration in _ops_of(plane):
@@ -107,7 +106,7 @@ def picoseconds_by_op(folder: str) -> Counter[str]:
     return +picoseconds
 
 
-def _ops_of(plane: xplane_pb2.XPlane) -> Iterator[tuple[str, int]]:
+def _ops_of(plane: Any) -> Iterator[tuple[str, int]]:
     of_xla = {key for key, stat in plane.stat_metadata.items() if stat.name == "hlo_op"}
     for line in plane.lines:
         for event in line.events:

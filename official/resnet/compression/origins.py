@@ -12,7 +12,7 @@ from official.resnet.compression.settings import CompressionSettings
 from official.resnet.compression.trained import TrainedRun
 from official.resnet.optimization import NETWORK
 from official.utils import InputError, Scope, WarmStart
-from official.utils.training.run_folder import RunFolder, settings_beside
+from official.utils.run.run_folder import RunFolder, settings_beside
 from official.utils.training.state import Values
 
 _log = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ from official.models.resnet import Architecture, ResNet, cifar_architecture, ima
 from official.resnet.compression import quantization
 from official.resnet.optimization import NETWORK
 from official.utils import InputError
+from official.utils.run.run_folder import RunFolder
 from official.utils.training import checkpoints
-from official.utils.training.run_folder import RunFolder
 from official.utils.training.state import Values, inference_weights
 
 _log = logging.getLogger(__name__)
@@ -103,7 +103,7 @@ def classes_of(settings: Mapping[str, Any]) -> list[str]:
 
 def weights_at(source: str) -> Values:
     """The ResNet's, in a run folder or a checkpoint."""
-    return of_network(inference_weights(checkpoints.read(checkpoints.locate(source))))
+    return of_network(inference_weights(checkpoints.load(source)[1]))
 
 
 def of_network(weights: Values) -> Values:

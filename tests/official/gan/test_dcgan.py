@@ -10,7 +10,7 @@ from PIL import Image
 from official.gan import dcgan_main, inputs, quality
 from official.mnist import mnist_main
 from official.utils import InputError
-from official.utils.export import predict
+from official.utils.commands import predict
 from tests.helpers import write_mnist
 
 

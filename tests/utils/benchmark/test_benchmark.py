@@ -10,7 +10,7 @@ import pytest
 from official.utils.benchmark import Task, command, generate_cfg, read_task, run_task, task_file
 from official.utils.errors import InputError, ZooError
 from official.utils.flags import command_line
-from official.utils.training.recipe import load_recipe
+from official.utils.run.recipe import load_recipe
 from tests.helpers import ROOT
 
 SPEED = {

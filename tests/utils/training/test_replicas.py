@@ -11,8 +11,8 @@ import pytest
 import tensorflow as tf
 
 from official.utils import Estimator, InputError, RunConfig
+from official.utils.data.input_fn import sent_compactly
 from official.utils.training.cluster import Cluster
-from official.utils.training.feed import sent_compactly
 from tests import toy
 
 BATCHES = partial(toy.input_fn, True, 12)

@@ -9,9 +9,11 @@ import tensorflow as tf
 import yaml
 
 from official.utils import InputError
+from official.utils.commands import tune as command
+from official.utils.commands import tune_trial as trial
+from official.utils.data.input_fn import takes_context
 from official.utils.data.order import index_batches
-from official.utils.training.feed import takes_context
-from official.utils.tuning import command, contest, optimize_input_fn, pipeline, trial
+from official.utils.tuning import contest, optimize_input_fn, pipeline
 from tests import toy
 
 

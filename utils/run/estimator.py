@@ -12,17 +12,19 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils import files
+from official.utils.data.input_fn import InputFn, takes_context
 from official.utils.debug import attach
 from official.utils.errors import InputError, Preempted
 from official.utils.export import saved_model
 from official.utils.flags.settings import Settings
 from official.utils.logs.progress import ProgressLines
 from official.utils.logs.summaries import SummaryHook
+from official.utils.run.run_folder import RunFolder
 from official.utils.training import checkpoints, runtime, signals
 from official.utils.training.clock import Clock
 from official.utils.training.cluster import Cluster
 from official.utils.training.contract import ModeKeys, Networks, Serving
-from official.utils.training.feed import Feed, InputFn, takes_context
+from official.utils.training.feed import Feed
 from official.utils.training.hooks import Hooks, RunInfo
 from official.utils.training.inference import Inference
 from official.utils.training.lock import locked_by_chief
@@ -30,7 +32,6 @@ from official.utils.training.loop import TrainLoop
 from official.utils.training.model_fn import ModelFn, require_decorated
 from official.utils.training.names import named_weights
 from official.utils.training.run_config import RunConfig
-from official.utils.training.run_folder import RunFolder
 from official.utils.training.saver import Saver
 from official.utils.training.state import TrainState, Values, build_networks
 from official.utils.training.train_step import TrainStep

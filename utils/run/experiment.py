@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from official.utils.data.input_fn import InputFn
 from official.utils.flags.run_settings import RunSettings
 from official.utils.mlperf.log import Benchmark
-from official.utils.training.feed import InputFn
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.warm_start import WarmStart
 

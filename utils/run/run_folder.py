@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official.utils import files
+from official.utils import files, stored_records
 from official.utils.errors import InputError
 from official.utils.flags.settings import Scope, Settings
 from official.utils.training import checkpoints
@@ -18,7 +18,7 @@ from official.utils.training import checkpoints
 _log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-SETTINGS = "settings.json"
+SETTINGS = stored_records.RUN_RECORD
 EVALUATIONS = "evaluations.json"
 RESULT = "result.json"
 EXPORT = "export"
@@ -42,9 +42,7 @@ _NOT_WORTH_MENTIONING = {"clean", "eval_only", "model_dir", _SOURCE}
 def folder_of(path: str) -> str | None:
     """The run folder that a folder or a checkpoint belongs to."""
     for _ in range(3):
-        if files.exists(
-            record := files.join(path, SETTINGS)
-        ) and b"format_version" in files.read_bytes(record):
+        if stored_records.is_run_folder(path):
             return path
         path = os.path.dirname(path.rstrip("/"))
     return None
@@ -68,21 +66,12 @@ class RunFolder:
 
     def record(self) -> dict[str, Any] | None:
         """settings.json: `format_version`, `dataset`, `settings`, and any `files` and `outputs`."""
-        record = self.read(SETTINGS)
-        if record is None:
-            return None
-        if not (
-            isinstance(record, dict)
-            and isinstance(record.get("format_version"), int)
-            and isinstance(record.get("settings"), dict)
-        ):
-            raise InputError(f"{self.file(SETTINGS)} was not written by a run; use another folder")
-        if record["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{self.file(SETTINGS)} has format {record['format_version']}, and this release "
-                f"reads up to {FORMAT_VERSION}; upgrade reference-zoo"
-            )
-        return record
+        return stored_records.read_record(
+            self.file(SETTINGS),
+            newest_format=FORMAT_VERSION,
+            writer="a run",
+            fields={"settings": dict},
+        )
 
     def read(self, name: str) -> Any:
         return files.read_json(self.file(name)) if files.exists(self.file(name)) else None
@@ -136,12 +125,18 @@ class RunFolder:
         """`texts` are the recipe's own files. They are listed, so that a clean finds them."""
         if changes := self._differences(settings, Scope.FREE):
             _log.info("Changed since the last start: %s", "; ".join(changes))
-        record = {"format_version": FORMAT_VERSION, "dataset": dataset}
-        listed = {key: names for key in ("files", "outputs") if (names := self._listed(key))}
         values, earlier = settings.as_dict(), self.record()
         if earlier and self.checkpoints.steps():  # where the weights came from cannot change
             values[_SOURCE] = earlier["settings"].get(_SOURCE)
-        self.write(SETTINGS, record | {"settings": values} | listed)
+        self.write_record(values, dataset, texts)
+
+    def write_record(
+        self, values: Mapping[str, Any], dataset: str, texts: Mapping[str, str] = {}
+    ) -> None:
+        """Writes settings.json, and then the recipe's own files, which it lists."""
+        record = {"format_version": FORMAT_VERSION, "dataset": dataset, "settings": values}
+        listed = {key: names for key in ("files", "outputs") if (names := self._listed(key))}
+        self.write(SETTINGS, record | listed)
         self._write_listed("files", texts)
 
     def write_outputs(self, texts: Mapping[str, str | bytes]) -> None:

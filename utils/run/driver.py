@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from official.utils import files
 from official.utils.errors import Diverged, FolderInUse, InputError, Preempted, RunStopped
 from official.utils.export import saved_model
-from official.utils.flags import program
 from official.utils.flags.run_settings import RunSettings
 from official.utils.flags.settings import Scope
 from official.utils.logs import console, hooks_helper, progress
@@ -17,12 +16,13 @@ from official.utils.logs.logger import logger_for_run
 from official.utils.logs.metric_hook import EvaluationLogHook
 from official.utils.misc.distribution_utils import divide_batch, per_device_batch_size
 from official.utils.mlperf import log as mlperf
-from official.utils.training import run_folder, runtime, schedule_report, strategy
+from official.utils.run import program, run_folder, schedule_report
+from official.utils.run.estimator import Estimator
+from official.utils.run.experiment import Experiment, Outcome
+from official.utils.run.history import Evaluation, History
+from official.utils.training import runtime, strategy
 from official.utils.training.clock import Clock
 from official.utils.training.contract import ModeKeys
-from official.utils.training.estimator import Estimator
-from official.utils.training.experiment import Experiment, Outcome
-from official.utils.training.history import Evaluation, History
 from official.utils.training.lock import locked_by_chief
 from official.utils.training.loop import TrainLoop
 from official.utils.training.model_fn import require_decorated

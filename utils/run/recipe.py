@@ -11,12 +11,12 @@ from typing import Any, Generic
 from absl import flags
 
 from official.utils.errors import InputError
-from official.utils.flags import command_line, program, script_mode
+from official.utils.flags import command_line, script_mode
 from official.utils.flags.settings import Scope
-from official.utils.training import driver
-from official.utils.training.driver import Result, S
-from official.utils.training.experiment import Experiment
-from official.utils.training.run_folder import RunFolder
+from official.utils.run import driver, program
+from official.utils.run.driver import Result, S
+from official.utils.run.experiment import Experiment
+from official.utils.run.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

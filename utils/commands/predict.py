@@ -13,7 +13,7 @@ import tensorflow as tf
 from official.utils import files
 from official.utils.errors import InputError, first_line
 from official.utils.export.saved_model import FILE_SIGNATURE, INPUT_NAME, SAMPLE_SIGNATURE
-from official.utils.training.run_folder import RESULT, RunFolder
+from official.utils.run.run_folder import RESULT, RunFolder
 from official.utils.training.strategy import unusable_gpu_warning
 
 _log = logging.getLogger(__name__)

@@ -1,6 +1,6 @@
 """Every use of a name that TensorFlow or Keras keeps private.
 
-A release of either may rename these without notice, so tests/utils/test_internals.py has a test
+A release of either may rename these without notice, so tests/test_internals.py has a test
 for each, and setup.py admits only the minor versions on which those tests have run.
 """
 
@@ -15,6 +15,9 @@ import keras
 import tensorflow as tf
 from tensorflow.python.data.ops import multi_device_iterator_ops
 from tensorflow.python.distribute.cross_device_utils import CollectiveReplicaLauncher
+from tensorflow.python.eager import context
+from tensorflow.python.framework import kernels
+from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 _key_bases = itertools.count(1000, 1000)
 _strategies_with_own_keys: WeakSet[tf.distribute.Strategy] = WeakSet()
@@ -82,3 +85,64 @@ def changing_device_datasets(change: Callable[[Any], tf.data.Dataset]) -> Iterat
         multi_device_iterator_ops, "_create_device_dataset", lambda *args: change(create(*args))
     ):
         yield
+
+
+def inner_layers(layer: keras.Layer, *, recursive: bool) -> list[keras.Layer]:
+    """The layers that `layer` holds. Keras has no public way to reach into a custom layer."""
+    return list(layer._flatten_layers(include_self=False, recursive=recursive))
+
+
+class Optimizer(keras.Optimizer):
+    """A Keras optimizer whose private extension points have names of our own."""
+
+    def index_of(self, variable: Any) -> int:
+        """The place of `variable` among those that the optimizer was built for."""
+        return int(self._get_variable_index(variable))
+
+    def clip_by_global_norm(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Applies `global_clipnorm`. A subclass may override it."""
+        return list(super()._clip_gradients(gradients))
+
+    def rate_of_step(self, learning_rate: Any) -> Any:
+        """The rate that `update_step` gets, worked out once a step. A subclass may override it."""
+        return learning_rate
+
+    def _clip_gradients(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        if self.global_clipnorm:
+            return self.clip_by_global_norm(gradients)
+        return list(super()._clip_gradients(gradients))
+
+    def _backend_update_step(self, gradients: Any, variables: Any, learning_rate: Any) -> None:
+        super()._backend_update_step(gradients, variables, self.rate_of_step(learning_rate))
+
+
+def is_tracing_for_xla() -> bool:
+    """Whether the ops that are being traced will be compiled by XLA, as on a TPU."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+@contextmanager
+def op_seeds_kept() -> Iterator[None]:
+    """Undoes the block's draws from the generator that seeds each new `shuffle` and random op."""
+    generator = getattr(context.context(), "_rng", None)
+    state = generator and generator.getstate()
+    try:
+        yield
+    finally:
+        if generator:
+            generator.setstate(state)
+
+
+def registered_kernels(op_type: str) -> list[Any]:
+    """The KernelDefs of an op, for every kind of device that this build of TensorFlow knows."""
+    return list(kernels.get_registered_kernels_for_op(op_type).kernel)
+
+
+def graph_of_function(caller: tf.Graph, name: str) -> tf.Graph:
+    """The graph of a function that an op in `caller` names."""
+    return caller._get_function(name).graph
+
+
+def parse_profile(content: bytes) -> Any:
+    """The XSpace message in a profiler's .xplane.pb file."""
+    return xplane_pb2.XSpace.FromString(content)

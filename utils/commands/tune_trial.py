@@ -1,6 +1,6 @@
 """One trial of `python -m official tune`: times a recipe's steps in this process.
 
-python -m official.utils.tuning.trial MODULE SECONDS RESULT_FILE [its flags]
+python -m official.utils.commands.tune_trial MODULE SECONDS RESULT_FILE [its flags]
 """
 
 import os
@@ -10,13 +10,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from official.utils import files
+from official.utils.data.input_fn import InputFn
 from official.utils.errors import InputError
 from official.utils.flags import command_line
 from official.utils.logs import console
-from official.utils.training import driver
-from official.utils.training.estimator import Estimator
-from official.utils.training.feed import InputFn
-from official.utils.training.recipe import Recipe, load_recipe
+from official.utils.run import driver
+from official.utils.run.estimator import Estimator
+from official.utils.run.recipe import Recipe, load_recipe
 
 WARM_UP_STEPS = 2
 

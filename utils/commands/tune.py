@@ -21,7 +21,7 @@ from official.utils import files
 from official.utils.errors import InputError, ZooError
 from official.utils.flags import command_line
 from official.utils.flags.run_settings import RunSettings
-from official.utils.training.recipe import load_recipe
+from official.utils.run.recipe import load_recipe
 from official.utils.tuning import contest
 
 Changes = Mapping[str, Any]
@@ -126,7 +126,7 @@ class Trials:
             result = os.path.join(folder, "rate.json")
             command = [
                 "-m",
-                "official.utils.tuning.trial",
+                "official.utils.commands.tune_trial",
                 self._module,
                 str(self._seconds),
                 result,

@@ -6,7 +6,7 @@ from typing import Any
 
 from official.utils.errors import InputError
 from official.utils.misc.model_helpers import past_stop_threshold
-from official.utils.training.experiment import Experiment
+from official.utils.run.experiment import Experiment
 
 Evaluation = Mapping[str, Any]
 

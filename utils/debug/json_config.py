@@ -1,0 +1,129 @@
+"""Reads the JSON file in which SageMaker Debugger configures its hook."""
+
+import os
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+import pydantic
+from pydantic import BeforeValidator
+
+from official.utils import files
+from official.utils.debug.config import ReductionConfig, SaveConfig, modes
+from official.utils.errors import InputError
+from official.utils.flags.settings import Listed, suggestion
+
+H = TypeVar("H")
+
+CONFIG_VARIABLE = "SMDEBUG_CONFIG_FILE_PATH"
+DEFAULT_CONFIG_PATH = "/opt/ml/input/config/debughookconfig.json"
+DEFAULT_OUT_DIR = "/opt/ml/output/tensors"
+MAX_CONFIG_BYTES = 2**20
+_PREFIXES = {"train": modes.TRAIN, "eval": modes.EVAL, "predict": modes.PREDICT}
+_STEP_KEYS = ("save_interval", "save_steps", "start_step", "end_step")
+
+Words = Annotated[tuple[str, ...], Listed]
+
+
+class _Parameters(pydantic.BaseModel):
+    """SageMaker writes every value as a string."""
+
+    save_interval: int | None = None
+    save_steps: Annotated[tuple[int, ...], Listed] = ()
+    start_step: int = 0
+    end_step: int | None = None
+    include_regex: Annotated[
+        tuple[str, ...], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)
+    ] = ()
+    reductions: Words = ()
+    save_raw_tensor: bool = False
+
+
+class _HookParameters(_Parameters):
+    save_all: bool = False
+    include_collections: Words = ()
+    include_workers: Literal["one", "all"] = "one"
+    rules: Words = ()
+    action: Literal["warn", "stop"] = "warn"
+
+
+class _Collection(pydantic.BaseModel, extra="forbid"):
+    CollectionName: str
+    CollectionParameters: dict[str, Any] | None = None
+
+
+class _File(pydantic.BaseModel, extra="forbid"):
+    LocalPath: str = DEFAULT_OUT_DIR
+    S3OutputPath: str | None = None
+    """SageMaker itself uploads LocalPath there."""
+    HookParameters: dict[str, Any] | None = None
+    CollectionConfigurations: list[_Collection] | None = None
+
+
+def build_hook(cls: Callable[..., H], path: files.PathLike | None = None) -> H:
+    """The hook of class `cls` that the file describes; by default SageMaker's own file."""
+    path = os.fspath(path or os.environ.get(CONFIG_VARIABLE) or DEFAULT_CONFIG_PATH)
+    content = files.read_json(path, limit=MAX_CONFIG_BYTES)
+    try:
+        return _build(cls, _File.model_validate(content))
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"])) or "the top level"
+        raise InputError(f"{path}: {where}: {fault['msg']}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _build(cls: Callable[..., Any], file: _File) -> Any:
+    shared = file.HookParameters or {}
+    given = _parsed(_HookParameters, shared)
+    hook = cls(
+        file.LocalPath,
+        given.save_all,
+        _save_config(shared),
+        given.include_collections,
+        given.include_regex,
+        _reduction_config(given),
+        given.include_workers,
+        rules=given.rules,
+        action=given.action,
+    )
+    for each in file.CollectionConfigurations or ():
+        values = each.CollectionParameters or {}
+        own = _parsed(_Parameters, values)
+        name = "metrics" if each.CollectionName == "sm_metrics" else each.CollectionName
+        collection = hook.get_collection(name)
+        collection.include(own.include_regex)
+        collection.reduction_config = _reduction_config(own)
+        if any(key.rpartition(".")[2] in _STEP_KEYS for key in values):
+            collection.save_config = _save_config(shared, values)
+    hook.require_known_collections()
+    return hook
+
+
+def _parsed(cls: Any, values: dict[str, Any]) -> Any:
+    known = [*cls.model_fields, *(f"{mode}.{key}" for mode in _PREFIXES for key in _STEP_KEYS)]
+    for key in values.keys() - set(known):
+        raise InputError(f"unknown parameter {key!r}{suggestion(key, known)}")
+    return cls.model_validate(values)
+
+
+def _save_config(*layers: dict[str, Any]) -> SaveConfig:
+    """A later layer wins, and within one, a mode's own key. Steps replace an earlier interval."""
+
+    def of_mode(prefix: str) -> SaveConfig:
+        merged: dict[str, Any] = {}
+        for values in layers:
+            own = {k.removeprefix(prefix): v for k, v in values.items() if k.startswith(prefix)}
+            if (values | own).keys() & {"save_steps", "save_interval"}:
+                merged |= {"save_steps": (), "save_interval": None}
+            merged |= values | own
+        given = _Parameters.model_validate(merged)
+        return SaveConfig(**{key: getattr(given, key) for key in _STEP_KEYS})
+
+    return SaveConfig({mode: of_mode(f"{prefix}.") for prefix, mode in _PREFIXES.items()})
+
+
+def _reduction_config(given: _Parameters) -> ReductionConfig | None:
+    if not (given.reductions or given.save_raw_tensor):
+        return None
+    return ReductionConfig(given.reductions, save_raw_tensor=given.save_raw_tensor)
