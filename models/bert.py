@@ -22,7 +22,7 @@ _HUGGING_FACE_TANH_GELUS = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast")
 
 @dataclass(frozen=True)
 class BertConfig:
-    """The fields and defaults of google-research/bert's bert_config.json, and two more."""
+    """BERT's sizes: the fields and defaults of google-research/bert's config, and two more."""
 
     vocab_size: int
     hidden_size: int = 768
@@ -37,7 +37,7 @@ class BertConfig:
     initializer_range: float = 0.02
     layer_norm_eps: float = 1e-12
     approximate_gelu: bool = True
-    """`gelu` is the tanh form in the original, and the exact one in a Hugging Face config."""
+    """Whether `gelu` is the original's tanh form. A Hugging Face config means the exact one."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -53,7 +53,7 @@ class BertConfig:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        """Leaves out the keys that say nothing of the architecture."""
+        """Builds a config from a parsed JSON file, ignoring keys unrelated to the architecture."""
         if not isinstance(values, Mapping) or "vocab_size" not in values:
             raise ValueError("a BERT config is a JSON object with a vocab_size")
         plain = {"model_type": "bert", "position_embedding_type": "absolute", "is_decoder": False}
@@ -83,7 +83,10 @@ class BertConfig:
 
 
 class BertEncoder(keras.Model):
-    """Gives `sequence_output`, [batch, length, hidden], and `pooled_output`, [batch, hidden]."""
+    """Encodes tokens as `sequence_output`, [batch, length, hidden], and `pooled_output`.
+
+    `pooled_output` is [batch, hidden].
+    """
 
     def __init__(
         self, config: BertConfig, *, skip_padding: bool = False, pooler: bool = True
@@ -102,7 +105,7 @@ class BertEncoder(keras.Model):
     def call(
         self, features: Features, training: bool = False, pooled_only: bool = False
     ) -> dict[str, tf.Tensor]:
-        """With `pooled_only`, the last layer computes the first token alone."""
+        """Encodes a batch. With `pooled_only`, the last layer computes only the first token."""
         # With int32 indices, a GPU would leave part of a gather's gradient to the host.
         ids = tf.cast(features["input_ids"], tf.int64)
         if (ids.shape[1] or 0) > (positions := self.config.max_position_embeddings):
@@ -124,7 +127,7 @@ class BertEncoder(keras.Model):
 
 
 class BertClassifier(keras.Model):
-    """Logits, [batch, labels]."""
+    """Classifies each sequence, and returns float32 logits of shape [batch, labels]."""
 
     def __init__(self, config: BertConfig, num_labels: int) -> None:
         super().__init__(name="bert_classifier")
@@ -139,7 +142,7 @@ class BertClassifier(keras.Model):
 
 
 class BertSpanLabeler(keras.Model):
-    """The logits of a span's start and of its end, each [batch, length]."""
+    """Returns the logits of an answer span's start and of its end, each [batch, length]."""
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__(name="bert_span_labeler")
@@ -156,7 +159,10 @@ class BertSpanLabeler(keras.Model):
 
 
 class BertPretrainer(keras.Model):
-    """Logits of the words at `masked_lm_positions`, and of whether the second segment is random."""
+    """Returns logits for the masked words, and for whether the second segment is random.
+
+    The masked words are those at the feature `masked_lm_positions`.
+    """
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__(name="bert_pretrainer")

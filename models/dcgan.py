@@ -15,11 +15,11 @@ class Architecture:
 
     image_shape: tuple[int, int, int]
     filters: tuple[int, ...]
-    """Of each convolution, which halves the resolution."""
+    """The number of filters in each convolution. Each convolution halves the resolution."""
     kernel_size: int
-    """That of the generator's first convolution too. Its others have 4."""
+    """The kernel size, also of the generator's first convolution. Its later ones use 4."""
     hidden: int | None = None
-    """The units of a dense layer before the last."""
+    """The number of units in an extra dense layer before the last. None leaves it out."""
 
 
 def mnist_architecture(width: int = 64) -> Architecture:
@@ -29,7 +29,7 @@ def mnist_architecture(width: int = 64) -> Architecture:
 
 
 def colour_architecture(size: int = 32, width: int = 64) -> Architecture:
-    """CIFAR-10's, with one more convolution for each doubling of the size."""
+    """Returns the CIFAR-10 architecture, with one more convolution for each doubling of `size`."""
     if size < 8 or size & (size - 1):
         raise ValueError(f"image_size must be a power of two, from 8 on; got {size}")
     filters = tuple(width * min(2**n, 8) for n in range(size.bit_length() - 3))
@@ -37,7 +37,7 @@ def colour_architecture(size: int = 32, width: int = 64) -> Architecture:
 
 
 def generator(architecture: Architecture, noise_dim: int) -> keras.Model:
-    """From noise to float32 images in [-1, 1]."""
+    """Builds the network that maps noise to float32 images in [-1, 1]."""
     size, _, channels = architecture.image_shape
     *filters, deepest = architecture.filters
     side = size >> len(architecture.filters)
@@ -61,7 +61,7 @@ def generator(architecture: Architecture, noise_dim: int) -> keras.Model:
 def discriminator(
     architecture: Architecture, *, batch_norm: bool = True, spectral_norm: bool = False
 ) -> keras.Model:
-    """From images in [-1, 1] to a float32 logit for each, [batch, 1]."""
+    """Builds the network that maps images in [-1, 1] to float32 logits, [batch, 1]."""
 
     def linear(kind: type, *shape: int | str, **options: object) -> keras.Layer:
         layer = kind(*shape, **options)

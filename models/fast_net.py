@@ -27,7 +27,7 @@ _DEVIATIONS = (
 def fast_net(
     widths: Sequence[int], depth: int, *, num_classes: int, bn_momentum: float
 ) -> keras.Model:
-    """From RGB images, normalised by channel, to float32 logits.
+    """Builds a network that maps RGB images, normalised by channel, to float32 logits.
 
     Each width has a group of `depth` convolutions, which halves the resolution after its first. A
     shortcut goes round any that follow the first, if they are two or more.
@@ -62,7 +62,7 @@ def fast_net(
 
 
 def whitening_filters() -> np.ndarray:
-    """Twelve 2x2 filters that leave little correlation and unit variance, and their negatives.
+    """Returns twelve 2x2 filters that give little correlation and unit variance, and negatives.
 
     A photograph's patches have nearly the same principal components as any other's: Haar's four
     patterns, each in brightness, red against blue, and green against both. So no data is needed.

@@ -7,7 +7,7 @@ _INPUT_SHAPE = (28, 28, 1)
 
 
 def cnn(num_classes: int = 10) -> keras.Model:
-    """Two convolutions, each with max-pooling, and a wide dense layer with dropout."""
+    """Builds a CNN: two convolutions with max-pooling, and a wide dense layer with dropout."""
     return keras.Sequential(
         [
             keras.Input(_INPUT_SHAPE),
@@ -25,7 +25,7 @@ def cnn(num_classes: int = 10) -> keras.Model:
 
 
 def linear(num_classes: int = 10) -> keras.Model:
-    """Softmax regression on the pixels."""
+    """Builds a softmax regression on the pixels."""
     return keras.Sequential(
         [
             keras.Input(_INPUT_SHAPE),

@@ -11,7 +11,7 @@ from keras import layers
 from official.models.transformer import MASKED, LayerNorm, Linear, attend
 
 PADDING, UNKNOWN = 0, 1
-"""Word ids. A character's id is 0 for padding too."""
+"""The word ids of padding and of an unknown word. Character id 0 is padding too."""
 CHARACTERS = 1024
 _CHARACTER_KERNEL = 5
 
@@ -20,14 +20,14 @@ Features = Mapping[str, tf.Tensor]
 
 @dataclass(frozen=True, kw_only=True)
 class QANetConfig:
-    """The defaults are the paper's."""
+    """The sizes and dropout rates of a QANet. The defaults are the paper's."""
 
     vocabulary_size: int
     word_dim: int = 300
     frozen_words: bool = False
-    """Whether the word vectors are given. That of UNKNOWN is learned even so."""
+    """Whether the word vectors are given and stay fixed. UNKNOWN's vector is always learned."""
     char_dim: int = 200
-    """0 leaves the characters out."""
+    """The size of a character's embedding. 0 leaves the characters out."""
     highway_layers: int = 2
     hidden_size: int = 128
     num_heads: int = 8
@@ -38,18 +38,18 @@ class QANetConfig:
     model_convs: int = 2
     model_kernel_size: int = 5
     model_passes: int = 3
-    """Through the one model encoder. The last three give the logits."""
+    """How many times the model encoder is applied. The last three outputs give the logits."""
     word_dropout: float = 0.1
     char_dropout: float = 0.05
     layer_dropout: float = 0.1
     attention_dropout: float = 0.0
     output_dropout: float = 0.0
     stochastic_depth: float = 0.1
-    """The chance that an encoder's last sublayer is skipped. It rises to that from the first."""
+    """The chance of skipping an encoder's last sublayer. It rises linearly with depth to this."""
 
 
 class QANet(keras.Model):
-    """The float32 logits of an answer's first and last token, each [batch, context length].
+    """Returns float32 logits of an answer's first and last token, each [batch, context length].
 
     The features are `context_words` and `question_words`, [batch, length], and `context_chars` and
     `question_chars`, [batch, length, characters]. Padding does not change the result.
@@ -96,7 +96,7 @@ class QANet(keras.Model):
         return logits(self.start, second), logits(self.end, third)
 
     def set_word_vectors(self, vectors: object) -> None:
-        """[vocabulary_size, word_dim]."""
+        """Replaces the word embeddings with `vectors`, of shape [vocabulary_size, word_dim]."""
         self.embedding.words.embeddings.assign(vectors)
 
 

@@ -29,7 +29,7 @@ IMAGENET_BLOCKS = {
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
     blocks: tuple[int, ...]
-    """Blocks in each stage. A later stage halves the resolution and doubles the width."""
+    """The number of blocks in each stage. Later stages halve resolution and double width."""
     width: int
     version: int = 1
     bn_momentum: float = 0.997
@@ -37,11 +37,11 @@ class Architecture:
     large_images: bool = False
     """Whether the stem reduces the resolution to a quarter."""
     resnet_d: bool = False
-    """A stem of three 3x3 convolutions, and shortcuts that average-pool (arXiv:1812.01187)."""
+    """Whether the stem is three 3x3 convolutions and shortcuts average-pool (arXiv:1812.01187)."""
     torch_layout: bool = False
-    """As in PyTorch's ResNets: the max-pool pads both sides, and only a new shape is projected."""
+    """Whether, as in PyTorch, the max-pool pads both sides and only a new shape is projected."""
     filters: dict[str, int] | None = None
-    """By a convolution's name, in place of its usual number: what pruning has left."""
+    """Filter counts that replace the usual ones, by convolution name. Pruning sets them."""
 
     def __post_init__(self) -> None:
         if self.version not in (1, 2):
@@ -174,7 +174,8 @@ class _Body:
         return self.conv(x, filters, 1, stride, f"{name}_shortcut_conv")
 
     def conv(self, x: Any, filters: int, size: int, stride: int, name: str) -> Any:
-        # With a stride, "same" padding would depend on the input's size.
+        # With a stride, "same" padding would depend on the input's size. Padding inside the
+        # convolution is slower on a CPU: 0.89 of ResNet-20's throughput.
         if stride > 1 and size > 1:
             x = layers.ZeroPadding2D(size // 2, **self.spatial)(x)
         return layers.Conv2D(

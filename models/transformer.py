@@ -44,7 +44,7 @@ def attend(
     heads: int,
     dropout: Callable[[tf.Tensor], tf.Tensor],
 ) -> tf.Tensor:
-    """Multi-head scaled dot-product attention, on projections of shape [batch, length, width]."""
+    """Computes multi-head scaled dot-product attention on projections, [batch, length, width]."""
     width = query.shape[-1]
 
     def by_head(tensor: tf.Tensor) -> tf.Tensor:
@@ -74,7 +74,7 @@ class Linear(keras.layers.Dense):
 
 
 class LayerNorm(keras.layers.LayerNormalization):
-    """Over the last axis, with its gradient written out, which is faster than TensorFlow's."""
+    """Layer norm over the last axis, with an explicit gradient that is faster than TensorFlow's."""
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         @tf.custom_gradient

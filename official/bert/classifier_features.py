@@ -1,4 +1,4 @@
-"""From a task's examples to token sequences, and to and from the original's TFRecord files."""
+"""Turns a task's examples into token sequences, and reads and writes the original's TFRecords."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ _FORMAT = 1  # of the cached arrays
 def convert(
     examples: Sequence[InputExample], tokenizer: Tokenizer, max_seq_length: int
 ) -> tuple[Sequences, int]:
-    """The sequences, and how many of them were truncated."""
+    """Tokenizes the examples. Returns their sequences, and how many of those were truncated."""
     firsts, seconds = [each.text_a for each in examples], [each.text_b or "" for each in examples]
 
     def compute() -> cache.Arrays:
@@ -42,7 +42,10 @@ def convert(
 
 
 def fit(first: int, second: int, room: int) -> tuple[int, int]:
-    """The lengths that remain if the longer text, or else the second, loses a token at a time."""
+    """Returns the lengths of two texts after truncating them to `room` tokens in all.
+
+    The longer text loses one token at a time; in a tie, the second does.
+    """
     kept = min(second, max(room - first, room // 2))
     return min(first, room - kept), kept
 
@@ -54,7 +57,7 @@ def file_based_convert_examples_to_features(
     tokenizer: Tokenizer,
     output_file: files.PathLike,
 ) -> None:
-    """Writes what `file_based_input_fn_builder` reads. An example without a label gets 0."""
+    """Writes a TFRecord file for `file_based_input_fn_builder`. A missing label is written as 0."""
     rows, _ = convert(examples, tokenizer, max_seq_length)
     labelled = iter(tasks.label_ids([e for e in examples if e.label is not None], label_list))
     all_ids = np.split(rows.ids, np.cumsum(rows.lengths)[:-1])
@@ -68,7 +71,7 @@ def file_based_convert_examples_to_features(
 def file_based_input_fn_builder(
     input_file: files.PathLike, seq_length: int, is_training: bool, drop_remainder: bool
 ) -> Callable[..., tf.data.Dataset]:
-    """An input_fn(params) of `params["batch_size"]` records at a time. Training never ends."""
+    """Returns an input_fn that batches records by `params["batch_size"]`, endlessly in training."""
     spec = {name: tf.io.FixedLenFeature([seq_length], tf.int64) for name in TOKEN_INPUTS}
     spec["label_ids"] = tf.io.FixedLenFeature([], tf.int64)
     spec["is_real_example"] = tf.io.FixedLenFeature([], tf.int64, default_value=1)

@@ -25,17 +25,21 @@ from official.utils.run import program
 _log = logging.getLogger("official.bert.create_pretraining_data")
 
 POOL_TOKENS = 2**20
-"""Text is held, paired and shuffled in pools of this size, so memory does not grow with it."""
+"""The tokens of text that are held, paired and shuffled at a time, which bounds the memory."""
 _LINES_AT_ONCE = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
 class CreationSettings(ExampleSettings):
-    input_file: Paths = setting((), "Text files or patterns, with commas between them.")
-    output_file: Paths = setting((), "Record files, with commas between them; they take turns.")
-    vocab_file: Path | None = setting(None, "The WordPiece vocabulary. Unset: init_checkpoint's.")
-    init_checkpoint: Path | None = setting(None, "A model whose vocabulary and casing to use.")
-    do_lower_case: bool | None = setting(None, "Whether that is uncased. Unset: as it says.")
+    input_file: Paths = setting((), "The text files or patterns to read, comma-separated.")
+    output_file: Paths = setting((), "Write records to these comma-separated files in turn.")
+    vocab_file: Path | None = setting(
+        None, "The WordPiece vocabulary file. If unset, init_checkpoint's is used."
+    )
+    init_checkpoint: Path | None = setting(None, "Use this model's vocabulary and casing.")
+    do_lower_case: bool | None = setting(
+        None, "Lower-case the text. If unset, the model or the vocabulary decides."
+    )
 
     def validate(self) -> None:
         for name in ("input_file", "output_file"):
@@ -46,7 +50,7 @@ class CreationSettings(ExampleSettings):
 
 
 def create(overrides: Mapping[str, Any]) -> int:
-    """Takes the flags as a dict, and returns the number of records."""
+    """Writes the records, given the flags as a dict, and returns how many it wrote."""
     settings = CreationSettings.create(overrides)
     source = sources.locate(settings.init_checkpoint) if settings.init_checkpoint else None
     tokenizer = pretrained.choose_tokenizer(source, settings.vocab_file, settings.do_lower_case)

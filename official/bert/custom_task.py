@@ -26,7 +26,7 @@ class _Columns(NamedTuple):
 
 @dataclass
 class CustomProcessor(DataProcessor):
-    """Finds its columns by name, in any case."""
+    """Reads the user's train, dev and test files, finding columns by name and ignoring case."""
 
     name = "custom"
 
@@ -35,9 +35,9 @@ class CustomProcessor(DataProcessor):
     label_column: str = "label"
     id_column: str = "id"
     is_pair: bool | None = None
-    """Unset: as the first file that is read."""
+    """Whether each example has two texts. If None, the first file that is read decides."""
     labels: Sequence[str] = ()
-    """Those of the training file, once it has been read."""
+    """The labels found in the training file. It is empty until that file is read."""
 
     def read(self, data_dir: files.PathLike | None, split: str) -> list[InputExample]:
         if data_dir is None or not files.is_dir(folder := os.fspath(data_dir)):

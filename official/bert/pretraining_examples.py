@@ -1,4 +1,4 @@
-"""Pairs of segments with masked words, from documents (Devlin et al., section 3.1)."""
+"""Makes pretraining examples: pairs of segments with masked words (Devlin et al., section 3.1)."""
 
 import itertools
 import random
@@ -15,19 +15,25 @@ from official.utils import InputError, setting
 from official.utils.flags.settings import Fraction, Settings
 
 Document = Sequence[Sequence[int]]
-"""The token ids of each sentence."""
+"""A document, as the token ids of each of its sentences."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExampleSettings(Settings):
-    max_seq_length: Annotated[int, Field(ge=5, le=2**16)] = setting(128, "Tokens in a record.")
-    max_predictions_per_seq: Annotated[int, Field(ge=1, le=2**16)] = setting(
-        20, "Masked tokens in a record, at most."
+    max_seq_length: Annotated[int, Field(ge=5, le=2**16)] = setting(
+        128, "Pad or truncate each record to this many tokens."
     )
-    masked_lm_prob: Annotated[float, Field(gt=0, le=1)] = setting(0.15, "The share that is masked.")
-    short_seq_prob: Fraction = setting(0.1, "How often to aim at a random, shorter length.")
+    max_predictions_per_seq: Annotated[int, Field(ge=1, le=2**16)] = setting(
+        20, "Mask at most this many tokens in a record."
+    )
+    masked_lm_prob: Annotated[float, Field(gt=0, le=1)] = setting(
+        0.15, "Mask this fraction of a record's tokens."
+    )
+    short_seq_prob: Fraction = setting(
+        0.1, "The probability of aiming at a random, shorter length for a document's records."
+    )
     do_whole_word_mask: bool = setting(False, "Mask all pieces of a word together.")
-    dupe_factor: PositiveInt = setting(10, "Passes over the text, each with other masks.")
+    dupe_factor: PositiveInt = setting(10, "Go over the text this many times, with new masks.")
     random_seed: int = setting(12345, "Seeds the pairs, the masks and the order.")
 
 
@@ -43,7 +49,10 @@ class ExampleMaker:
         self.truncated_tokens = 0
 
     def examples(self, document: Document, others: Sequence[Document]) -> Iterator[records.Values]:
-        """Goes through `document` once. Half of the second segments come from `others`."""
+        """Yields examples from one pass over `document`.
+
+        Half of the second segments come from `others`.
+        """
         target = room = self._settings.max_seq_length - 3
         if self.random.random() < self._settings.short_seq_prob:
             target = self.random.randint(2, room)

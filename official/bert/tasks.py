@@ -16,12 +16,14 @@ _NLI_LABELS = ("contradiction", "entailment", "neutral")
 
 @dataclass(frozen=True)
 class InputExample:
+    """One text or pair of texts to classify, with its label if that is known."""
+
     guid: str
     text_a: str
     text_b: str | None = None
     label: str | None = None
     place: str = ""
-    """Its file and line, for messages."""
+    """The file and line that the example came from, for error messages."""
 
 
 class DataProcessor:
@@ -29,7 +31,7 @@ class DataProcessor:
 
     name: ClassVar[str] = ""
     metric: ClassVar[str] = "accuracy"
-    """The score that stop_threshold, patience and the best checkpoint go by."""
+    """The name of the metric that stop_threshold, patience and the best checkpoint use."""
     labels: Sequence[str] = ("0", "1")
     dev_splits: ClassVar[tuple[str, ...]] = ("dev",)
     test_splits: ClassVar[tuple[str, ...]] = ("test",)
@@ -47,6 +49,7 @@ class DataProcessor:
         return self.read(data_dir, self.test_splits[0])
 
     def read(self, data_dir: files.PathLike | None, split: str) -> list[InputExample]:
+        """Returns the examples of a split, such as "train". Subclasses implement it."""
         raise NotImplementedError
 
 
@@ -230,7 +233,7 @@ def label_ids(examples: Sequence[InputExample], labels: Sequence[str]) -> list[i
 
 
 def entry(folder: str, name: str) -> str | None:
-    """The path of `name`, in whatever case the folder spells it."""
+    """Returns the path of `name` in `folder`, ignoring case, or None if it is not there."""
     found = (each for each in files.list_dir(folder) if each.lower() == name.lower())
     return next((files.join(folder, each) for each in found), None)
 

@@ -17,14 +17,14 @@ ADDED_FILE = "added_tokens.json"
 
 
 def from_vocab_file(vocab_file: files.PathLike, do_lower_case: bool | None = None) -> Tokenizer:
-    """Unless told, it lower-cases if the vocabulary has no capitals."""
+    """Builds a tokenizer from a vocab.txt. By default it lower-cases if that has no capitals."""
     tokens = read_vocabulary(str(vocab_file))
     lower = not has_capitals(tokens) if do_lower_case is None else do_lower_case
     return create(tokens, {"do_lower_case": lower})
 
 
 def create(tokens: Sequence[str], options: Mapping[str, Any]) -> Tokenizer:
-    """`options` are those of a tokenizer_config.json. The result neither pads nor truncates."""
+    """Builds a tokenizer that never pads or truncates, with tokenizer_config.json's `options`."""
     ids = {token: number for number, token in enumerate(tokens)}
     tokenizer = Tokenizer(models.WordPiece(ids, unk_token=UNKNOWN))
     tokenizer.normalizer = normalizers.BertNormalizer(
@@ -40,13 +40,13 @@ def create(tokens: Sequence[str], options: Mapping[str, Any]) -> Tokenizer:
 
 
 def read_vocabulary(path: str) -> list[str]:
-    """A token's id is its line's number, from 0."""
+    """Returns the tokens of a vocab.txt. A token's id is its line number, from 0."""
     lines = files.read_text(path, limit=2**27).rstrip("\n").split("\n")
     return _complete([line.strip(" \t") for line in lines], path)
 
 
 def read_tokenizer_file(path: str) -> tuple[list[str], dict[str, Any]]:
-    """The tokens and the options in a tokenizer.json."""
+    """Returns the tokens and the options in a tokenizer.json."""
     content = files.read_text(path, limit=2**27)
     try:
         tokenizer = Tokenizer.from_str(content)
@@ -59,13 +59,13 @@ def read_tokenizer_file(path: str) -> tuple[list[str], dict[str, Any]]:
 
 
 def has_capitals(tokens: Sequence[str]) -> bool:
-    """More than the few that people add to an uncased vocabulary."""
+    """Returns whether over 0.5% of tokens have capitals. People add a few to uncased models."""
     count = sum(bool(re.search("[A-Z]", token)) and token[0] not in "[<" for token in tokens)
     return count > len(tokens) / 200
 
 
 def tokens_of(tokenizer: Tokenizer) -> list[str]:
-    """By id. The first place of a token that a vocabulary lists twice is empty."""
+    """Returns the tokens in order of id. A token that is listed twice leaves "" at its first id."""
     tokens = {number: token for token, number in tokenizer.get_vocab().items()}
     return [tokens.get(number, "") for number in range(max(tokens) + 1)]
 
@@ -83,7 +83,7 @@ def digest(tokenizer: Tokenizer) -> str:
 
 
 def to_files(tokenizer: Tokenizer) -> dict[str, str]:
-    """What this project, the original and transformers all read."""
+    """Returns tokenizer files, by name, for this project, the original and transformers."""
     options = {"tokenizer_class": "BertTokenizer"} | options_of(tokenizer)
     return {
         VOCAB_FILE: "".join(f"{token}\n" for token in tokens_of(tokenizer)),

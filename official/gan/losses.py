@@ -16,22 +16,28 @@ class Losses(NamedTuple):
 
 
 def minimax(real: tf.Tensor, generated: tf.Tensor) -> Losses:
-    """The generator minimises log(1 - D(G(z))) (Goodfellow et al., arXiv:1406.2661)."""
+    """Returns losses in which the generator minimises log(1 - D(G(z))).
+
+    See Goodfellow et al., arXiv:1406.2661.
+    """
     return Losses(-tf.nn.softplus(generated), tf.nn.softplus(-real) + tf.nn.softplus(generated))
 
 
 def non_saturating(real: tf.Tensor, generated: tf.Tensor) -> Losses:
-    """That paper's remedy for an early lack of gradient: it maximises log D(G(z))."""
+    """Returns `minimax`, but the generator maximises log D(G(z)), for more gradient early on."""
     return minimax(real, generated)._replace(generator=tf.nn.softplus(-generated))
 
 
 def hinge(real: tf.Tensor, generated: tf.Tensor) -> Losses:
-    """Lim and Ye, arXiv:1705.02894."""
+    """Returns the hinge losses of Lim and Ye (arXiv:1705.02894)."""
     return Losses(-generated, tf.nn.relu(1 - real) + tf.nn.relu(1 + generated))
 
 
 def wasserstein(real: tf.Tensor, generated: tf.Tensor) -> Losses:
-    """Arjovsky et al., arXiv:1701.07875. Add `gradient_penalty` to the discriminator's."""
+    """Returns the Wasserstein losses of Arjovsky et al. (arXiv:1701.07875).
+
+    Add `gradient_penalty` to the discriminator's loss.
+    """
     return Losses(-generated, generated - real)
 
 
@@ -41,7 +47,7 @@ def gradient_penalty(
     generated: tf.Tensor,
     share: tf.Tensor,
 ) -> tf.Tensor:
-    """(|gradient| - 1)^2 at a blend of each pair (Gulrajani et al., arXiv:1704.00028).
+    """Returns (|gradient| - 1)^2 at a blend of each pair (Gulrajani et al., arXiv:1704.00028).
 
     `real` and `generated` are the examples themselves, and `share` has a uniform draw from [0, 1]
     for each. The discriminator must treat each example alone, and so have no batch norm.

@@ -1,4 +1,4 @@
-"""How close samples are to real images, in the eyes of a classifier."""
+"""Measures how close generated images are to real ones, using a classifier's features."""
 
 import functools
 import logging
@@ -20,13 +20,13 @@ _log = logging.getLogger(__name__)
 
 INCEPTION = "inception_v3"
 COVERED = 0.4
-"""A class is covered if its share of the samples is this much of its share of the real images."""
+"""A class is covered if its share of the samples is at least this times its real share."""
 _IMAGES_AT_ONCE = 100
 _MOST_CLASSES_SHOWN = 20
 
 
 def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
-    """Between Gaussians fitted to two sets of features, each [count, features].
+    """Returns the Frechet distance of Gaussians fitted to two arrays, each [count, features].
 
     With covariances A'A and B'B, the trace of the root of their product is the sum of the singular
     values of AB'. Unlike a matrix root, that stays real and finite when they are singular.
@@ -49,7 +49,7 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
 class Extractor:
     name: str
     function: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
-    """From uint8 images to their features and their classes."""
+    """Maps a batch of uint8 images to their features and their predicted classes."""
     is_inception: bool = False
 
     def __call__(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -59,7 +59,7 @@ class Extractor:
 
 
 def load_extractor(source: str, channels: int) -> Extractor:
-    """`source` is "inception_v3", or an image classifier's run folder or export."""
+    """Loads a feature extractor: "inception_v3", or an image classifier's run folder or export."""
     return (
         _inception()
         if source == INCEPTION and not files.exists(source)
@@ -111,7 +111,7 @@ def _inception() -> Extractor:
 
 
 class Judge:
-    """A score_fn over the prediction `generated_images`."""
+    """A score_fn that compares the prediction `generated_images` with real images."""
 
     def __init__(self, extractor: Extractor, real: np.ndarray) -> None:
         if len(real) < 2:
