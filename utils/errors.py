@@ -34,6 +34,8 @@ class RunStopped(ZooError):
 
 
 class Diverged(RunStopped):
+    """Training stopped because the loss, or another value, is not finite."""
+
     stop_reason = "diverged"
     exit_status = 3
 
@@ -51,6 +53,8 @@ class RuleFired(RunStopped):
 
 
 class Preempted(RunStopped):
+    """Training was asked to stop before its end, and can be resumed."""
+
     stop_reason = "preempted"
     exit_status = 75  # EX_TEMPFAIL: try again
 
@@ -59,6 +63,6 @@ class Preempted(RunStopped):
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote in one of ours."""
+    """Returns the first line of an error, cut to 400 characters, for quoting in a message."""
     lines = str(error).strip().splitlines()
     return lines[0][:400] if lines else type(error).__name__

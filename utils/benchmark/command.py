@@ -1,6 +1,6 @@
-"""Runs a task of a task file, or a built-in one, and writes its numbers.
+"""Runs a benchmark task, built in or from a task file, and writes its metrics as JSON.
 
-Flags after `--` are added to the main of ours that the task runs.
+Flags after `--` are passed on to the `official` main that the task runs.
 """
 
 import argparse
@@ -18,20 +18,22 @@ from official.utils.errors import InputError, ZooError
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m official benchmark", description=__doc__)
     add, built_in = parser.add_argument, ", ".join(task_file.task_names(task_file.BUILT_IN))
-    add("--task-file", default=task_file.BUILT_IN, help="default: the built-in tasks")
-    add("--task-name", required=True, help=f"built in are {built_in}")
-    add("--num-gpus", type=int, help="rewrites --gpus or --num_gpus")
-    add("--epochs", type=_number, help="rewrites --epochs or --train_epochs")
-    add("--dtype", help="rewrites --dtype")
-    add("--kvstore", help="rewrites --kvstore")
-    add("--data-dir", help="real data for a main of ours, in place of synthetic data")
-    add("--framework", help="goes before each key of the result")
-    add("--metrics-suffix", help="goes after each key of the result")
-    add("--repeat", type=int, default=1, help="runs; the result has their median and spread")
-    add("--time-limit", type=float, help="seconds for each run")
-    add("--baseline", help="an earlier result; a regression from it is exit status 1")
-    add("--tolerance", type=float, help="the share by which any metric may be worse")
-    add("--output", default="dlbenchmark_result.json", help="the logs go beside it")
+    add("--task-file", default=task_file.BUILT_IN, help="An INI file of tasks. Default: built in.")
+    add("--task-name", required=True, help=f"The task to run. Built in: {built_in}.")
+    add("--num-gpus", type=int, help="Set the task's --gpus or --num_gpus to this.")
+    add("--epochs", type=_number, help="Set the task's --epochs or --train_epochs to this.")
+    add("--dtype", help="Set the task's --dtype to this.")
+    add("--kvstore", help="Set the task's --kvstore to this.")
+    add("--data-dir", help="Make an `official` main read this data, not synthetic data.")
+    add("--framework", help="Put this name before each key of the result.")
+    add("--metrics-suffix", help="Put this name after each key of the result.")
+    add("--repeat", type=int, default=1, help="Run this many times; report the median and spread.")
+    add("--time-limit", type=float, help="Fail a run that takes more than this many seconds.")
+    add("--baseline", help="Compare with this earlier result file; exit with 1 on a regression.")
+    add("--tolerance", type=float, help="Let any metric be worse by this fraction of its baseline.")
+    add(
+        "--output", default="dlbenchmark_result.json", help="Write the result here, logs beside it."
+    )
     add("flags", nargs="*", help=argparse.SUPPRESS)
     return parser
 

@@ -34,7 +34,7 @@ class Memory:
             self._next_gpu_sample = time.monotonic() + _SECONDS_BETWEEN_GPU_SAMPLES
 
     def metrics(self) -> dict[str, float]:
-        """A GPU's figures are over time, and are then averaged over the GPUs."""
+        """Returns peak CPU memory, and GPU memory's statistics over time, averaged over GPUs."""
         found = {"cpu_memory_usage": self._peak / 2**20}
         for name, figure in (("mean", statistics.fmean), ("std", statistics.pstdev), ("max", max)):
             if self._by_gpu:

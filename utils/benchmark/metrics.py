@@ -1,4 +1,4 @@
-"""From a task's output to its numbers: by patterns over its log, or from its result.json."""
+"""Extracts a task's metrics, from its log with regular expressions or from its result.json."""
 
 import os
 import re
@@ -54,7 +54,7 @@ class Metric:
 
 
 def of_result(result: dict[str, Any], folder: str) -> dict[str, float]:
-    """The throughput, and the scores unless the data was synthetic."""
+    """Returns a result.json's examples per second, and its scores unless the data was synthetic."""
     if result.get("examples_per_sec") is None:
         raise ZooError("result.json has no examples_per_sec; train for two steps or more")
     synthetic = run_folder.settings_beside(folder).get("use_synthetic_data")

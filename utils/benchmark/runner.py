@@ -33,11 +33,15 @@ _SECONDS_TO_WIND_UP = 5.0
 class Measurement:
     metrics: dict[str, float]
     result: dict[str, Any]
-    """The whole result.json, for a task without patterns."""
+    """The whole result.json if the task has no patterns, and otherwise empty."""
 
 
 def run_task(task: Task, log_path: files.PathLike, time_limit: float | None = None) -> Measurement:
-    """Raises a ZooError that names the task if its command fails or a number is missing."""
+    """Runs a task once, with its output in `log_path`, and returns its metrics.
+
+    `time_limit` is in seconds. Raises a ZooError that names the task if its command fails or a
+    metric is missing.
+    """
     log = Path(log_path)
     with tempfile.TemporaryDirectory(prefix="benchmark-") as folder:
         try:

@@ -30,7 +30,7 @@ def with_flag(command: str, names: Iterable[str], value: object | None) -> str:
 
 
 def with_arguments(command: str, words: Sequence[str], unless: Sequence[str] = ()) -> str:
-    """Adds words after the last flag of each main of ours that has no flag of `unless`."""
+    """Appends `words` to each `official` main in the command that has no flag named in `unless`."""
     for main in reversed(list(_OUR_MAIN.finditer(command)) if words else []):
         piece = _BARE if _is_in_quotes(command[: main.end()]) else rf"{_BARE}|\\[^\n]|{_QUOTED}"
         flags = re.match(rf"(?:{_BLANKS}(?!#|\d+[<>])(?:{piece})++)*", command[main.end() :])

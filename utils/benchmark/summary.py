@@ -1,4 +1,4 @@
-"""The content of dlbenchmark_result.json, and its comparison with an earlier one."""
+"""Builds the content of dlbenchmark_result.json, and compares it with an earlier one."""
 
 import math
 import re
@@ -23,7 +23,7 @@ _OTHER_TOLERANCE = 0.1
 
 @dataclass(frozen=True)
 class Keys:
-    """A key is [framework.]task.metric[.suffix]."""
+    """Builds the keys of a result file, which have the form [framework.]task.metric[.suffix]."""
 
     task: str
     framework: str | None = None
@@ -38,7 +38,7 @@ class Keys:
 
 
 def summarise(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """Each metric's median and, of several runs, its spread: the largest less the smallest."""
+    """Returns each metric's median and, for several runs, its spread (largest minus smallest)."""
     summary = {}
     for name in runs[0]:
         values = [run[name] for run in runs if name in run]
@@ -63,7 +63,7 @@ def read_baseline(path: str, keys: Keys) -> dict[str, float]:
 class Verdict:
     metric: str
     outcome: str
-    """pass, FAIL or skip."""
+    """One of "pass", "FAIL" and "skip"."""
     detail: str
 
 
@@ -73,7 +73,10 @@ def compare(
     higher_is_better: Mapping[str, bool],
     tolerance: float | None = None,
 ) -> Iterator[Verdict]:
-    """A metric fails if it is worse by more than the tolerance and than the baseline's spread."""
+    """Yields a verdict for each metric in the baseline `old`.
+
+    A metric fails if it is worse by more than both the tolerance and the baseline's spread.
+    """
     for name, before in old.items():
         if name in _UNJUDGED or (name.endswith(SPREAD) and name.removesuffix(SPREAD) in old):
             continue

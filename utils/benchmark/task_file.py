@@ -35,17 +35,17 @@ Section = dict[str, str]
 class Task:
     name: str
     command: str
-    """For a shell."""
+    """The shell command to run."""
     metrics: Sequence[Metric] = ()
-    """With none, the numbers come from result.json."""
+    """The metrics to find in the log. If there are none, they are read from result.json."""
     num_gpus: int = 0
     environment: Mapping[str, str] = field(default_factory=dict)
     higher_is_better: Mapping[str, bool] = field(default_factory=dict)
-    """For the metrics whose names do not tell."""
+    """Whether higher is better, for metrics whose names do not make that clear."""
 
 
 def read_task(path: files.PathLike, task_name: str, **infra_spec: Any) -> Task:
-    """`infra_spec` is as for `generate_cfg`."""
+    """Reads a task from a task file, and rewrites its flags as `generate_cfg` does."""
     section = _section(os.fspath(path), task_name)
     with _blaming(path, task_name):
         section = _rewritten(section, infra_spec)
@@ -57,9 +57,9 @@ def read_task(path: files.PathLike, task_name: str, **infra_spec: Any) -> Task:
 
 
 def generate_cfg(cfg_template: files.PathLike, cfg_path: files.PathLike, **infra_spec: Any) -> None:
-    """Writes the section `task_name` alone, with its command's flags rewritten.
+    """Copies the section `task_name` of a template to `cfg_path`, rewriting its command's flags.
 
-    `num_gpus`, `epochs`, `dtype` and `kvstore` count unless they are None. Other keys are ignored.
+    `num_gpus`, `epochs`, `dtype` and `kvstore` set those flags unless None. Other keys are ignored.
     """
     if not (name := infra_spec.get("task_name")):
         raise InputError("generate_cfg needs a task_name")

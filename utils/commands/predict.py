@@ -24,7 +24,7 @@ _SAMPLES_AT_ONCE = 64
 
 
 def load(run_dir: str) -> Any:
-    """The export of a run folder, or the SavedModel whose own folder `run_dir` is."""
+    """Loads the newest export of a run folder, or the SavedModel that is `run_dir` itself."""
     path = run_dir if files.exists(files.join(run_dir, "saved_model.pb")) else _export(run_dir)
     try:
         return tf.saved_model.load(path)
@@ -49,7 +49,7 @@ class Predictor:
 
 
 def write_samples(run_dir: str, folder: str, seeds: range) -> None:
-    """Each as sample_SEED.png, which depends on its seed alone."""
+    """Writes a generated image for each seed, as sample_SEED.png. It depends only on its seed."""
     model = load(run_dir)
     if SAMPLE_SIGNATURE not in model.signatures:
         raise InputError(f"{run_dir} generates no samples; name the files that it is to classify")
@@ -67,12 +67,12 @@ def write_samples(run_dir: str, folder: str, seeds: range) -> None:
 
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m official predict", description=__doc__)
-    parser.add_argument("run_dir", help="a run folder, or an exported SavedModel")
-    parser.add_argument("files", nargs="*", help="none for a generator")
-    parser.add_argument("--json", action="store_true", help="print every output, as JSON lines")
-    parser.add_argument("--num_samples", type=int, help="for a generator; 16 by default")
-    parser.add_argument("--seed", type=int, help="that of the first sample; 0 by default")
-    parser.add_argument("--output_dir", help="for the samples; RUN_DIR/samples by default")
+    parser.add_argument("run_dir", help="A run folder, or an exported SavedModel.")
+    parser.add_argument("files", nargs="*", help="The files to classify. Omit for a generator.")
+    parser.add_argument("--json", action="store_true", help="Print every output, as JSON lines.")
+    parser.add_argument("--num_samples", type=int, help="Generate this many images. Default: 16.")
+    parser.add_argument("--seed", type=int, help="The seed of the first image. Default: 0.")
+    parser.add_argument("--output_dir", help="Write the images here. Default: RUN_DIR/samples.")
     options = parser.parse_intermixed_args(arguments)
     if warning := unusable_gpu_warning():
         _log.warning("%s", warning)

@@ -30,11 +30,25 @@ _HEADER = "# Written by `python -m official tune`"
 
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m official tune", description=__doc__)
-    parser.add_argument("--output", default="tuned.yaml", help="default: tuned.yaml")
-    parser.add_argument("--budget", type=float, default=900, help="in seconds; default: 900")
-    parser.add_argument("--trial_seconds", type=float, default=5, help="timed; default: 5")
-    parser.add_argument("module", help="a module with a `recipe`, by name or as a .py file")
-    parser.add_argument("flags", nargs=argparse.REMAINDER)
+    parser.add_argument(
+        "--output",
+        default="tuned.yaml",
+        help="Write the settings to this file. Default: tuned.yaml.",
+    )
+    parser.add_argument(
+        "--budget",
+        type=float,
+        default=900,
+        help="Search for about this many seconds. Default: 900.",
+    )
+    parser.add_argument(
+        "--trial_seconds",
+        type=float,
+        default=5,
+        help="Time each trial for this many seconds. Default: 5.",
+    )
+    parser.add_argument("module", help="A module with a `recipe`, by name or as a .py file.")
+    parser.add_argument("flags", nargs=argparse.REMAINDER, help="Flags to pass to the module.")
     options = parser.parse_args(arguments)
     if min(options.budget, options.trial_seconds) <= 0:
         raise InputError("budget and trial_seconds must be positive")
@@ -61,7 +75,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def search(trials: "Trials", settings: RunSettings, given: Changes, deadline: float) -> Changes:
-    """Tries one change at a time, on top of those that have won."""
+    """Returns the fastest settings found, trying one change at a time on top of the best so far."""
     best: Changes = {}
     trials.run(best)
     for change in _changes(settings, given):
@@ -100,13 +114,13 @@ class Trials:
         self._module, self._flags, self._seconds = module, flags, seconds
         self._rates: dict[str, list[float]] = defaultdict(list)
         self.usual_seconds = 0.0
-        """How long a process with no changes takes."""
+        """The seconds that a trial with unchanged settings takes."""
 
     def median(self, changes: Changes) -> float:
         return statistics.median(self._rates[_shown(changes)])
 
     def run(self, changes: Changes) -> float:
-        """Examples a second, or 0 if a change makes it fail or take five times as long."""
+        """Times a trial in examples per second; 0 if `changes` make it fail or take 5x as long."""
         start = time.monotonic()
         try:
             rate = self._measure(changes)

@@ -10,21 +10,21 @@ import tensorflow as tf
 
 @dataclass(frozen=True)
 class Serving:
-    """How an exported model gets from what a client sends to the model_fn's features."""
+    """Describes how an exported model turns a client's input into the model_fn's features."""
 
     inputs: tf.TensorSpec | Mapping[str, tf.TensorSpec]
-    """A raw batch. A lone tensor is named `input_tensor`."""
+    """The spec of a raw batch, as a client sends it. A lone tensor is named `input_tensor`."""
     preprocess: Callable[[Any], Any] = lambda inputs: inputs
-    """From a raw batch to features."""
+    """Turns a raw batch into the model_fn's features."""
     label_names: Sequence[str] = ()
-    """Turns the prediction `classes` into another, `labels`."""
+    """The name of each class. If given, the export also returns `classes` as names, in `labels`."""
     decode: Callable[[tf.Tensor], tf.Tensor] | None = None
-    """From the bytes of a file to one raw example. `python -m official predict` needs it."""
+    """Turns the bytes of a file into one raw example. `python -m official predict` needs it."""
     files_by_default: bool = False
-    """Whether the main signatures take files too, rather than `inputs`."""
+    """Whether the main signatures take the bytes of files instead of `inputs`."""
     extra_files: Callable[[Mapping[str, keras.Layer]], Mapping[str, str | bytes]] = (
         lambda networks: {}
     )
-    """What to put beside the SavedModel, by name: a vocabulary, or weights in another format."""
+    """Returns files to put beside the SavedModel, by name: a vocabulary or converted weights."""
     draw: Callable[[tf.Tensor], tf.Tensor] | None = None
-    """From a stateless seed to one raw example. With it, `predict` writes samples."""
+    """Turns a stateless seed into one raw example. `predict` needs it to write samples."""

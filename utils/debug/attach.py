@@ -19,7 +19,10 @@ def get_hook(
     json_config_path: files.PathLike | None = None,
     create_if_not_exists: bool = False,
 ) -> EstimatorHook | None:
-    """The hook that was made last, or else a new one from the JSON file, if there is a file."""
+    """Returns the newest hook, or None if there is none.
+
+    With `create_if_not_exists`, a missing hook is created from the JSON file, if there is a file.
+    """
     if hook_type not in (None, "estimator", "session"):
         raise InputError(f"hook_type must be estimator or session; got {hook_type!r}")
     if EstimatorHook.latest is None and create_if_not_exists:
@@ -29,11 +32,12 @@ def get_hook(
 
 
 def del_hook() -> None:
+    """Forgets the hook that `get_hook` returns."""
     EstimatorHook.latest = None
 
 
 def hooks_for(params: Any) -> list[EstimatorHook]:
-    """`debug_dir` wins over the environment."""
+    """Returns the hook that `debug_dir`, or else $SMDEBUG_CONFIG_FILE_PATH, asks for, if any."""
     if isinstance(params, WatchSettings) and params.debug_dir:
         hook = EstimatorHook(
             params.debug_dir,
@@ -51,5 +55,5 @@ def hooks_for(params: Any) -> list[EstimatorHook]:
 
 
 def from_json_file(path: files.PathLike | None = None) -> EstimatorHook:
-    """The hook that a JSON file describes; by default the file that SageMaker provides."""
+    """Creates the hook that a JSON file describes; by default the file that SageMaker provides."""
     return EstimatorHook.create_from_json_file(path)

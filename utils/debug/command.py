@@ -11,8 +11,12 @@ from official.utils.debug.trial import create_trial
 
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m official inspect", description=__doc__)
-    parser.add_argument("debug_dir", help="a run's --debug_dir, or a hook's out_dir")
-    parser.add_argument("--rules", default="all", help=f"some of {', '.join(rules.RULES)}")
+    parser.add_argument("debug_dir", help="A run's --debug_dir, or a hook's out_dir.")
+    parser.add_argument(
+        "--rules",
+        default="all",
+        help=f"Comma-separated rules to apply. Default: all of {', '.join(rules.RULES)}.",
+    )
     options = parser.parse_args(arguments)
     chosen = rules.resolve(options.rules.replace(",", " ").split() or ["all"])
     trial = create_trial(options.debug_dir)

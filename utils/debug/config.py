@@ -1,4 +1,4 @@
-"""What to save, when, and whether whole or reduced."""
+"""Configures which tensors are saved, at which steps, and whether whole or reduced."""
 
 import enum
 import re
@@ -13,6 +13,8 @@ from official.utils.flags.settings import suggestion
 
 
 class modes(enum.StrEnum):
+    """The phases of a run. Each counts its own steps from 0."""
+
     TRAIN = "train"
     EVAL = "eval"
     PREDICT = "infer"
@@ -21,7 +23,7 @@ class modes(enum.StrEnum):
 
 
 class CollectionKeys(enum.StrEnum):
-    """A tensor's name begins with its collection's."""
+    """The built-in collections of tensors. A tensor's name begins with its collection's name."""
 
     LOSSES = "losses"
     METRICS = "metrics"
@@ -33,16 +35,17 @@ class CollectionKeys(enum.StrEnum):
     OUTPUTS = "outputs"
     LAYERS = "layers"
     DEFAULT = "default"
-    """What `include_regex` matches, and what `save_tensor` is given."""
+    """Holds the tensors that `include_regex` matches, and those given to `save_tensor`."""
     ALL = "all"
 
 
 @dataclass(frozen=True)
 class SaveConfig:
-    """Saves `save_steps`, and the multiples of `save_interval` from `start_step` to `end_step`.
+    """Chooses the steps at which tensors are saved.
 
-    The end is left out. Each mode counts its own steps, from 0, and may have a config of its own.
-    Unset, the interval is 500, or none if there are `save_steps`.
+    They are `save_steps`, and the multiples of `save_interval` from `start_step` up to but
+    excluding `end_step`. The interval defaults to 500, or to none if there are `save_steps`. Each
+    mode counts its own steps, from 0, and may have a config of its own.
     """
 
     mode_save_configs: Mapping[modes, "SaveConfig"] | None = None
@@ -62,7 +65,7 @@ class SaveConfig:
                 raise InputError(f"{name} must be a whole number from {lowest} up; got {value!r}")
 
     def next_step(self, mode: modes, step: int) -> int | None:
-        """The first step to be saved, from `step` on."""
+        """Returns the first step to save at or after `step`, or None if there is none."""
         if own := (self.mode_save_configs or {}).get(mode):
             return own.next_step(mode, step)
         steps = [each for each in self.save_steps or () if each >= step]
@@ -86,7 +89,7 @@ REDUCTIONS: dict[str, Callable[[np.ndarray], Any]] = {
 
 
 def reduce(values: np.ndarray, name: str) -> np.ndarray:
-    """`name` is a key of REDUCTIONS, with or without "abs_" before it."""
+    """Applies a reduction: a key of REDUCTIONS, after "abs_" if it is of the absolute values."""
     plain, wide = require_reduction(name), values.astype(np.float64)
     with np.errstate(all="ignore"):
         return np.asarray(REDUCTIONS[plain](wide if plain == name else np.abs(wide)))
@@ -100,7 +103,7 @@ def require_reduction(name: str) -> str:
 
 @dataclass(frozen=True)
 class ReductionConfig:
-    """Saves these figures of a tensor in its place. Scalars are always saved as they are."""
+    """Chooses statistics, such as the mean, to save instead of a tensor. Scalars are kept whole."""
 
     reductions: Sequence[str] = ()
     abs_reductions: Sequence[str] = ()
@@ -120,7 +123,7 @@ class ReductionConfig:
 
 @dataclass
 class Collection:
-    """Tensors that are saved alike. Unset configs are the hook's."""
+    """A group of tensors that are saved alike. A config left as None is taken from the hook."""
 
     name: str
     save_config: SaveConfig | None = None
@@ -128,7 +131,7 @@ class Collection:
     patterns: list[re.Pattern[str]] = field(default_factory=list)
 
     def include(self, regex: str | Iterable[str]) -> None:
-        """Adds the tensors in whose names a pattern is found."""
+        """Adds to the collection every tensor whose name matches one of these patterns."""
         self.patterns += compiled(regex)
 
     def holds(self, tensor: str) -> bool:

@@ -30,12 +30,15 @@ _log = logging.getLogger(__name__)
 
 
 class EstimatorHook(Watcher):
-    """Give it to `train`, `evaluate` and `predict`. Losses and metrics are always saved."""
+    """Saves chosen tensors to `out_dir` during `train`, `evaluate` and `predict`.
+
+    Pass it in their `hooks`. Losses and metrics are always saved.
+    """
 
     every_n_steps = None
     on_every_worker = True
     latest: "EstimatorHook | None" = None
-    """The one that `get_hook` returns."""
+    """The most recently created hook, which `get_hook` returns."""
 
     def __init__(
         self,
@@ -50,7 +53,7 @@ class EstimatorHook(Watcher):
         rules: Iterable[Rule | str] = (),
         action: str = "warn",
     ) -> None:
-        """`include_workers` is "one" or "all" replicas. `action` is "warn" or "stop"."""
+        """`include_workers` saves "one" or "all" replicas. `action` is "warn" or "stop"."""
         for name, value, known in (
             ("include_workers", include_workers, ("one", "all")),
             ("action", action, ("warn", "stop")),
@@ -84,15 +87,18 @@ class EstimatorHook(Watcher):
 
     @classmethod
     def create_from_json_file(cls, json_file_path: files.PathLike | None = None) -> "EstimatorHook":
-        """By default, from the file that $SMDEBUG_CONFIG_FILE_PATH names."""
+        """Creates a hook from a JSON file, by default that in $SMDEBUG_CONFIG_FILE_PATH."""
         return json_config.build_hook(cls, json_file_path)
 
     def get_collection(self, name: str) -> Collection:
-        """From now on it is saved. One of your own needs patterns, from its `include`."""
+        """Returns the named collection, and saves it from now on.
+
+        A collection that is not built in needs patterns: call its `include`.
+        """
         return self._collections.setdefault(str(name), Collection(str(name)))
 
     def set_mode(self, mode: modes) -> None:
-        """The mode that `save_tensor` and `save_scalar` save in. A step knows its own."""
+        """Sets the mode for `save_tensor` and `save_scalar`. Steps detect their own mode."""
         self.mode = modes(mode)
 
     def save_tensor(self, name: str, value: Any) -> None:
@@ -100,10 +106,11 @@ class EstimatorHook(Watcher):
         self._queued.append((self.mode, Found(f"default/{name}", tensors.to_array(value))))
 
     def save_scalar(self, name: str, value: float) -> None:
+        """Saves a number, as `save_tensor` does."""
         self.save_tensor(name, value)
 
     def close(self) -> None:
-        """Every step is on disk as soon as it has run, so this only retires the hook."""
+        """Stops `get_hook` from returning this hook. Every saved step is already on disk."""
         if EstimatorHook.latest is self:
             EstimatorHook.latest = None
 
@@ -170,7 +177,7 @@ class EstimatorHook(Watcher):
         self._apply_rules()
 
     def end(self, report: StepReport | None) -> None:
-        """A run that diverges between two saves leaves its last losses too."""
+        """Saves the last step's losses if the run diverged between two saves."""
         run, self._run = self._run, None
         is_chief = run and run.cluster and run.cluster.is_chief
         if is_chief and report and self._counts and not math.isfinite(report.values["loss"]):
@@ -215,7 +222,7 @@ class EstimatorHook(Watcher):
                 raise config.unknown_collection(name)
 
     def require_run(self, model_dir: str) -> None:
-        """Refuses a trace of another run."""
+        """Raises InputError if `out_dir` holds the tensors of a run other than `model_dir`."""
         owner = (self._store.record() or {}).get("model_dir")
         if owner and self._store.entries() and not set(owner) & set(self._paths_of(model_dir)):
             raise InputError(

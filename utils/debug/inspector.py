@@ -1,4 +1,4 @@
-"""Applies rules to a trace's steps in order. Each rule speaks once."""
+"""Applies rules to a trace's steps in order. Each rule is reported at most once."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Finding:
 
 class Inspector:
     def __init__(self, trial: Trial, rules: Sequence[Rule], *, from_start: bool = True) -> None:
-        """Without `from_start`, it begins at the newest step."""
+        """Checks from the first saved step, or from the newest if `from_start` is false."""
         self._trial = trial
         trial.live = False
         self._silent = list(rules)

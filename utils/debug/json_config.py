@@ -60,7 +60,7 @@ class _File(pydantic.BaseModel, extra="forbid"):
 
 
 def build_hook(cls: Callable[..., H], path: files.PathLike | None = None) -> H:
-    """The hook of class `cls` that the file describes; by default SageMaker's own file."""
+    """Creates a hook of class `cls` from a JSON file; by default the one SageMaker provides."""
     path = os.fspath(path or os.environ.get(CONFIG_VARIABLE) or DEFAULT_CONFIG_PATH)
     content = files.read_json(path, limit=MAX_CONFIG_BYTES)
     try:

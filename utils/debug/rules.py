@@ -27,18 +27,19 @@ class Fault(NamedTuple):
 
 class Rule(Protocol):
     needs: ClassVar[tuple[str, ...]]
-    """The collections that it reads."""
+    """The names of the collections that the rule reads."""
     cause: ClassVar[str]
 
     def check(self, trial: Trial, steps: Sequence[int]) -> Iterable[Fault]:
-        """The faults at the last of these saved steps. Raises Unavailable if it cannot judge."""
+        """Returns the faults at the last of `steps`. Raises Unavailable if it cannot judge."""
 
 
 @dataclass(frozen=True)
 class VanishingGradient:
-    """A matrix's mean absolute gradient is under `threshold`, times the loss if that is under 1.
+    """Fires when a weight matrix's mean absolute gradient is under `threshold`.
 
-    Vectors are left out: a bias before a normalisation has no gradient by right.
+    A loss under 1 scales the threshold. Vectors are left out, since a bias before a normalisation
+    rightly has no gradient.
     """
 
     threshold: float = 1e-7
@@ -60,7 +61,7 @@ class VanishingGradient:
 
 @dataclass(frozen=True)
 class ExplodingTensor:
-    """A tensor is not finite, or a loss, a gradient or a weight exceeds `threshold`."""
+    """Fires when a tensor is not finite, or a loss, gradient or weight exceeds `threshold`."""
 
     threshold: float = 1e8
     only_nan: bool = False
@@ -94,13 +95,13 @@ class ExplodingTensor:
 
 @dataclass(frozen=True)
 class LossNotDecreasing:
-    """The loss is above half of its first value, and has stopped falling.
+    """Fires when the loss is above half of its first value, and has stopped falling.
 
-    That is: a line through the last two thirds of the saved losses falls by under `diff_percent`.
+    That is, a line through the last two thirds of the saved losses falls by under `diff_percent`.
     """
 
     num_steps: int = 10
-    """The saves that it waits for."""
+    """The number of saved steps needed before the rule judges."""
     min_steps: int = 30
     diff_percent: float = 1.0
     needs: ClassVar[tuple[str, ...]] = ("losses",)
@@ -127,9 +128,10 @@ class LossNotDecreasing:
 
 @dataclass(frozen=True)
 class Overfit:
-    """`patience` evaluations in a row have a loss well above the best, while training's fell.
+    """Fires when the evaluation loss stays well above its best while the training loss falls.
 
-    Well above: by `ratio_threshold` of the best, and by half that share of the first training loss.
+    It must stay there for `patience` evaluations in a row. Well above means by `ratio_threshold`
+    times the larger of the best loss and half of the first training loss.
     """
 
     ratio_threshold: float = 0.1
@@ -165,7 +167,10 @@ class Overfit:
 
 @dataclass(frozen=True)
 class DeadRelu:
-    """A share of `threshold_layer` of a ReLU's units gave only zeros in `num_steps` saves."""
+    """Fires when most units of a ReLU layer give only zeros in `num_steps` saves in a row.
+
+    `threshold_layer` is the fraction of the units that must be dead.
+    """
 
     threshold_layer: float = 0.9
     num_steps: int = 2
@@ -189,7 +194,7 @@ class DeadRelu:
 
 @dataclass(frozen=True)
 class UnchangedTensor:
-    """A trainable variable is the same in `num_steps` saves."""
+    """Fires when a trainable variable has the same value in `num_steps` saves in a row."""
 
     num_steps: int = 3
     needs: ClassVar[tuple[str, ...]] = ("weights",)
@@ -208,7 +213,7 @@ class UnchangedTensor:
 
 @dataclass(frozen=True)
 class WeightUpdateRatio:
-    """A matrix moves by too much or too little of its norm in a step.
+    """Fires when a weight matrix moves by too large or too small a fraction of its norm per step.
 
     Over n steps, the change is divided by the root of n, as for a random walk.
     """
@@ -232,7 +237,7 @@ class WeightUpdateRatio:
 
 
 def name_of(rule: object) -> str:
-    """DeadRelu is dead_relu."""
+    """Returns a rule's class name in snake case: "dead_relu" for DeadRelu."""
     return re.sub(r"(?<!^)(?=[A-Z])", "_", type(rule).__name__).lower()
 
 
@@ -251,7 +256,7 @@ RULES: dict[str, Rule] = {
 
 
 def resolve(rules: Iterable[Rule | str]) -> list[Rule]:
-    """A name stands for that rule at its defaults, and "all" for all of them."""
+    """Turns rule names into rules with default thresholds. "all" stands for every built-in rule."""
     found: list[Rule] = []
     for rule in [rules] if isinstance(rules, str) else rules:
         if not isinstance(rule, str):

@@ -1,4 +1,4 @@
-"""A trace's files, which docs/debugging.md describes. Each appears whole or not at all."""
+"""Reads and writes a trace's files (docs/debugging.md). Each appears whole or not at all."""
 
 import json
 import os
@@ -23,7 +23,7 @@ _STEP_FILE = re.compile(r"(\d+)-(train|eval|infer)-(\d+)-worker_(\d+)\.safetenso
 
 @dataclass(frozen=True, order=True)
 class Entry:
-    """One worker's file of one step."""
+    """Identifies the file that holds one worker's tensors of one step."""
 
     global_step: int
     mode: modes
@@ -68,7 +68,7 @@ class Store:
         return sorted(Entry(int(m[1]), modes(m[2]), int(m[3]), int(m[4])) for m in matches if m)
 
     def write(self, entry: Entry, arrays: Mapping[str, np.ndarray], about: Any) -> None:
-        """safetensors has no text, so an array of strings is stored as the bytes of its JSON."""
+        """Writes one step's file. Strings are stored as JSON bytes, as safetensors has no text."""
         numbers = {k: np.asarray(v, order="C") for k, v in arrays.items() if v.dtype != object}
         texts = {
             name: np.vectorize(_to_text, otypes=[object])(array).tolist()
@@ -86,7 +86,7 @@ class Store:
             return dict(json.loads(file.metadata()["about"]))
 
     def read(self, entry: Entry, key: str, *, is_text: bool = False) -> np.ndarray:
-        """Loads this tensor alone."""
+        """Reads one tensor from a step's file, without loading the others."""
         with self._open(entry) as file:
             array = file.get_tensor(key)
         return np.array(json.loads(array.tobytes()), object) if is_text else np.asarray(array)

@@ -20,7 +20,7 @@ class Found:
     name: str
     value: np.ndarray
     replica: int | None = None
-    """Among this worker's. None if all replicas share it."""
+    """The index of its replica within this worker, or None if all replicas share the tensor."""
     relu_axis: int | None = None
     """For a ReLU's output, the axis of its units."""
     scaled: bool = False
@@ -28,7 +28,10 @@ class Found:
 
 
 def before_step(view: StepView, wanted: Wanted, *, may_want_outputs: bool) -> Iterator[Found]:
-    """All but the losses and metrics. Workers that want the same make the same calls."""
+    """Yields the wanted tensors of a step, except for its losses and metrics.
+
+    Workers that want the same tensors make the same collective calls.
+    """
     state, layers = view.state, named_layers(view.state.networks)
     trained = {id(each) for update in state.updates for each in update.variables}
     trainable = {
@@ -76,7 +79,7 @@ def after_step(values: Mapping[str, Any], wanted: Wanted) -> Iterator[Found]:
 
 
 def to_array(tensor: Any) -> np.ndarray:
-    """bfloat16 becomes float32, which holds it exactly."""
+    """Converts a tensor to a NumPy array. bfloat16 becomes float32, which holds it exactly."""
     array = np.asarray(tensor.numpy() if hasattr(tensor, "numpy") else tensor)
     if array.dtype.kind in "SU":
         return (

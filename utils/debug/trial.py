@@ -17,11 +17,12 @@ class Unavailable(InputError, LookupError):
 
 
 def create_trial(path: files.PathLike) -> "Trial":
+    """Opens the tensors that a hook saved in the folder `path`."""
     return Trial(path)
 
 
 class Trial:
-    """Steps are global ones, unless a mode is given. Tensors are loaded one at a time."""
+    """Reads saved tensors, one at a time. Step numbers are global unless a mode is given."""
 
     def __init__(self, path: files.PathLike) -> None:
         self._store = Store(path)
@@ -38,13 +39,15 @@ class Trial:
         self._entries = self._store.entries()
 
     def steps(self, mode: Mode = Mode.GLOBAL) -> list[int]:
+        """Returns the numbers of the saved steps, in order."""
         return sorted({step for step, _ in self._find(mode)})
 
     def modes(self) -> list[Mode]:
+        """Returns the modes in which a step was saved."""
         return list(dict.fromkeys(entry.mode for _, entry in self._find()))
 
     def workers(self) -> list[str]:
-        """A worker is a replica."""
+        """Returns the names of the replicas that were saved: "worker_0" and so on."""
         return [f"worker_{n}" for n in sorted({entry.worker for _, entry in self._find()})]
 
     def global_step(self, mode: Mode, mode_step: int) -> int:
@@ -53,7 +56,7 @@ class Trial:
         raise Unavailable(f"{self.path} has no {mode} step {mode_step}")
 
     def collections(self) -> dict[str, list[str]]:
-        """The names of the tensors that each holds."""
+        """Returns the names of the saved tensors, by collection."""
         found: dict[str, set[str]] = {}
         for _, entry in self._find():
             for name, facts in self._about(entry)["tensors"].items():
@@ -69,6 +72,7 @@ class Trial:
         regex: str | Iterable[str] | None = None,
         collection: str | None = None,
     ) -> list[str]:
+        """Returns the sorted names of the saved tensors that pass every given filter."""
         patterns = config.compiled(regex or "")
         return sorted(
             {
@@ -81,12 +85,13 @@ class Trial:
         )
 
     def tensor(self, name: str) -> "Tensor":
+        """Returns a reader for the named tensor. Raises Unavailable if it was never saved."""
         if not any(name in self._about(entry)["tensors"] for _, entry in self._find()):
             raise Unavailable(f"{self.path} has no tensor {name!r}; see tensor_names()")
         return Tensor(self, name)
 
     def evaluations(self) -> list[dict[str, Any]]:
-        """Each whole evaluation's results, with the `train_loss` of the step before it."""
+        """Returns each finished evaluation's results, with the preceding step's `train_loss`."""
         return self._store.evaluations()
 
     def _find(
@@ -105,18 +110,20 @@ class Trial:
 
 
 class Tensor:
-    """What all replicas share, such as a weight or a gradient, is the same for any `worker`."""
+    """Reads one tensor's saved values. Shared ones, such as weights, are equal for any `worker`."""
 
     def __init__(self, trial: Trial, name: str) -> None:
         self._trial = trial
         self.name = name
 
     def steps(self, mode: Mode = Mode.GLOBAL) -> list[int]:
+        """Returns the steps at which this tensor was saved, in order."""
         return sorted({step for step, _ in self._holding(mode)})
 
     def value(
         self, step_num: int, mode: Mode = Mode.GLOBAL, worker: str | None = None
     ) -> np.ndarray:
+        """Returns the tensor at a step. Raises Unavailable if it was not saved whole there."""
         entry, facts = self._locate(step_num, mode, worker)
         if not facts["whole"]:
             raise Unavailable(f"only {', '.join(facts['reductions'])} of {self.name} were saved")
@@ -124,6 +131,7 @@ class Tensor:
         return self._trial._store.read(entry, self.name, is_text=is_text)
 
     def values(self, mode: Mode = Mode.GLOBAL, worker: str | None = None) -> dict[int, np.ndarray]:
+        """Returns the tensor at every step at which it was saved, by step."""
         return {step: self.value(step, mode, worker) for step in self.steps(mode)}
 
     def shape(
@@ -144,7 +152,7 @@ class Tensor:
         worker: str | None = None,
         abs: bool = False,
     ) -> float:
-        """The saved figure, or else the one that the saved tensor gives."""
+        """Returns a statistic such as "mean" at a step: as saved, or computed from the tensor."""
         name = f"abs_{reduction_name}" if abs else reduction_name
         entry, facts = self._locate(step_num, mode, worker)
         if name in facts["reductions"]:

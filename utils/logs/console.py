@@ -1,4 +1,4 @@
-"""What a main prints: news on standard output, trouble on standard error, and no tracebacks."""
+"""Prints a main's log: progress to stdout, warnings and errors to stderr, and no tracebacks."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""Hooks by name, for --hooks."""
+"""Creates training hooks from their names, for --hooks."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -18,9 +18,9 @@ from official.utils.training.hooks import Hook
 def get_train_hooks(
     name_list: Iterable[str] | None, use_tpu: bool = False, **kwargs: Any
 ) -> list[Hook]:
-    """The named hooks, in any case. Each takes those of `kwargs` that its function below names.
+    """Creates the named hooks, ignoring case. Each gets the `kwargs` that its factory accepts.
 
-    Hooks run on the host, between calls, so `use_tpu` rules none of them out.
+    `use_tpu` has no effect: hooks run on the host, between steps, so all work with a TPU.
     """
     known = {name.lower(): factory for name, factory in HOOKS.items()}
     hooks = []

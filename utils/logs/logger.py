@@ -19,7 +19,7 @@ BENCHMARK_RUN_LOG_FILE_NAME = "benchmark_run.log"
 
 
 class BaseBenchmarkLogger:
-    """Logs to the console. What cannot be logged gives a warning, never an error."""
+    """Logs metrics to the console. A value that cannot be logged gives a warning, not an error."""
 
     def log_metric(
         self,
@@ -44,7 +44,7 @@ class BaseBenchmarkLogger:
         )
 
     def log_evaluation_result(self, eval_results: Mapping[str, Any]) -> None:
-        """One line for each key but `global_step`."""
+        """Logs each entry of `eval_results`, except `global_step`, as a metric."""
         if not isinstance(eval_results, Mapping):
             _log.warning("the evaluation is not logged: %r is not a dict", eval_results)
             return
@@ -107,7 +107,7 @@ class _RunLogger(BaseBenchmarkLogger):
 
 
 def logger_for_run(settings: Any) -> BaseBenchmarkLogger:
-    """The logger that a run's settings, or its absl flags, ask for."""
+    """Returns the benchmark logger that a run's settings, or its absl flags, ask for."""
     folders = {settings.model_dir, settings.benchmark_log_dir} - {None}
     to_console = settings.benchmark_logger_type == "BaseBenchmarkLogger"
     return _RunLogger(sorted(set(map(_normalized, folders))), to_console=to_console)
@@ -121,7 +121,7 @@ _in_context: list[BaseBenchmarkLogger] = []
 
 
 def get_benchmark_logger() -> BaseBenchmarkLogger:
-    """The logger of the innermost `benchmark_context`, or else one for the console."""
+    """Returns the logger of the innermost `benchmark_context`, or else one for the console."""
     return _in_context[-1] if _in_context else BaseBenchmarkLogger()
 
 

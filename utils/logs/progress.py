@@ -1,4 +1,4 @@
-"""Loss, rate and time left: a bar on a terminal, plain lines anywhere else."""
+"""Shows the loss, throughput and time left: as a bar on a terminal, and otherwise as lines."""
 
 import logging
 import sys

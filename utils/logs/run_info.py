@@ -1,4 +1,4 @@
-"""The content of benchmark_run.log. It all comes from this machine; no server is asked."""
+"""Collects the content of benchmark_run.log, from this machine only: no server is asked."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""TensorBoard events: training in the run folder, evaluation in its eval/."""
+"""Writes TensorBoard events: training's in the run folder, and evaluation's in its eval/."""
 
 from collections.abc import Mapping
 

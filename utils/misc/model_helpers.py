@@ -4,7 +4,7 @@ import numbers
 
 
 def past_stop_threshold(stop_threshold: float | None, eval_metric: float) -> bool:
-    """Whether `eval_metric` has reached `stop_threshold`. None is never reached."""
+    """Returns whether `eval_metric` is at least `stop_threshold`; False if that is None."""
     if stop_threshold is None:
         return False
     if not isinstance(stop_threshold, numbers.Real):

@@ -1,4 +1,4 @@
-"""Writes a run's MLPerf log. Every count in it is measured, and a miss is never a success."""
+"""Writes a run's MLPerf log. Counts are measured, and a missed target is never a success."""
 
 import logging
 import os
@@ -20,17 +20,17 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark:
-    """What a recipe knows of the MLPerf benchmark that it implements."""
+    """Describes the MLPerf benchmark that a recipe implements."""
 
     name: str
     target: float | None = None
     eval_examples: int | None = None
     hyperparameters: Callable[[int], Mapping[str, Any]] = lambda replicas: {}
-    """The optimizer's keys, for a number of replicas."""
+    """Returns the optimizer's entries for the log, given the number of replicas."""
     deviations: Sequence[str] = ("this recipe is no MLPerf benchmark",)
-    """Why this run is not one of the closed division."""
+    """The reasons why this run does not qualify for the closed division."""
     counts_examples: bool = False
-    """Whether the log's epochs are examples, as BERT's are: it converges within one pass."""
+    """Whether the log counts examples as its epochs, as for BERT, which converges in one pass."""
 
 
 def now_ms() -> int:
@@ -38,7 +38,7 @@ def now_ms() -> int:
 
 
 class MlperfHook(Hook):
-    """The clock starts at `started_ms`, before any data was touched.
+    """Writes the MLPerf log, timing the run from `started_ms`, before any data was touched.
 
     So reading, building and compiling are all timed, though the rules would excuse the last two.
     """
@@ -136,7 +136,7 @@ class MlperfHook(Hook):
             self._start_block(step)
 
     def after_step(self, report: StepReport) -> None:
-        """A block is logged once it has a step, since only then is it sure to happen."""
+        """Logs a block's start at its first step, since only then is the block sure to happen."""
         if self._logger and self._unlogged_block_ms:
             start, settings = self._block_start, self._settings
             count = self._epochs(min(settings.next_evaluation(start), settings.last_step) - start)

@@ -23,7 +23,7 @@ _OWN_FLAGS = ("seed", "model_dir", "output_dir", "md", "mlperf_log", "clean")
 
 
 def minutes_to_train(path: str) -> float | None:
-    """Infinite for a run that missed its target. None for one that was cut short."""
+    """Returns a log's minutes to train: infinity if it missed its target, None if cut short."""
     events = {}
     for number, line in enumerate(files.lines(path), 1):
         if _MARK in line:
@@ -40,7 +40,7 @@ def minutes_to_train(path: str) -> float | None:
 
 
 def score(minutes: Sequence[float]) -> float | None:
-    """None if more than one run missed the target."""
+    """Returns the mean without the fastest and slowest run; None if several missed the target."""
     mean = statistics.fmean(sorted(minutes)[1:-1])
     return mean if math.isfinite(mean) else None
 
@@ -48,12 +48,19 @@ def score(minutes: Sequence[float]) -> float | None:
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m official mlperf", description=__doc__)
     parser.add_argument(
-        "--runs", type=int, default=5, help="default: 5, as for ResNet; BERT's is 10"
+        "--runs",
+        type=int,
+        default=5,
+        help="Run this many seeds. Default: 5, as for ResNet; BERT: 10.",
     )
-    parser.add_argument("--first_seed", type=int, default=1)
-    parser.add_argument("--output_dir", default="runs/mlperf", help="default: runs/mlperf")
-    parser.add_argument("module", help="a main, such as official.resnet.imagenet_main")
-    parser.add_argument("flags", nargs=argparse.REMAINDER)
+    parser.add_argument("--first_seed", type=int, default=1, help="Seeds count up from this.")
+    parser.add_argument(
+        "--output_dir",
+        default="runs/mlperf",
+        help="Write runs, logs and the score here. Default: runs/mlperf.",
+    )
+    parser.add_argument("module", help="The main to run, such as official.resnet.imagenet_main.")
+    parser.add_argument("flags", nargs=argparse.REMAINDER, help="Flags to pass to the module.")
     options = parser.parse_args(arguments)
     if options.runs < 3:
         raise InputError("runs must be 3 or more, since two are dropped")

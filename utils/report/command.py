@@ -1,4 +1,4 @@
-"""Writes one self-contained HTML page: curves, throughput, and the settings that differ."""
+"""Compares runs on one self-contained HTML page: curves, throughput, and differing settings."""
 
 import argparse
 from collections.abc import Sequence
@@ -9,8 +9,10 @@ from official.utils.report import page, runs
 
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m official report", description=__doc__)
-    parser.add_argument("run_dirs", nargs="+")
-    parser.add_argument("-o", "--output", default="report.html", help="default: report.html")
+    parser.add_argument("run_dirs", nargs="+", help="The run folders to compare.")
+    parser.add_argument(
+        "-o", "--output", default="report.html", help="Write the page here. Default: report.html."
+    )
     options = parser.parse_args(arguments)
     html = page.render([runs.read_run(path) for path in options.run_dirs])
     files.write_atomically(options.output, html)

@@ -1,4 +1,4 @@
-"""Draws the page. It holds no script and refers to no other file."""
+"""Renders the report as HTML that holds no script and refers to no other file."""
 
 import base64
 import io

@@ -13,7 +13,7 @@ from official.utils.errors import InputError
 from official.utils.run.run_folder import RESULT, RunFolder
 
 Curves = dict[str, dict[int, float]]
-"""For each name, the value at each step."""
+"""Maps a metric's name to its value at each step."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Run:
     dataset: str
     settings: dict[str, Any]
     result: dict[str, Any]
-    """Empty while the run goes on, or if it was killed."""
+    """The content of result.json. It is empty while the run goes on, or if it was killed."""
     training: Curves
     evaluation: Curves
 

@@ -1,4 +1,4 @@
-"""The source that a job runs: this package, a recipe of the user's own, and an entry script."""
+"""Packs the source that a job runs: this package, the user's recipe, and an entry script."""
 
 import io
 import os
@@ -16,7 +16,10 @@ load_recipe({module!r}).main()
 
 
 def pack(module: str) -> bytes:
-    """A .tar.gz. `module` is a main of ours, or a .py file, which goes without its neighbours."""
+    """Returns the source as a .tar.gz. `module` is an `official` main or a .py file.
+
+    Other files in the .py file's folder are not packed.
+    """
     root, contents = Path(official.__file__).parent, {}
     for folder, subfolders, names in os.walk(root, followlinks=True):
         subfolders[:] = [each for each in subfolders if Path(folder, each, "__init__.py").exists()]

@@ -28,21 +28,42 @@ def _parser() -> argparse.ArgumentParser:
         description=__doc__,
     )
     add = parser.add_argument
-    add("-t", "--instance-types", nargs="+", required=True, help="such as ml.g5.xlarge")
-    add("--py-versions", nargs="+", default=["py311"], help="default: py311")
-    add("-r", "--role", required=True, help="the ARN of the jobs' IAM role")
-    add("--region", required=True)
-    add("--checkpoint-path", required=True, help="s3://...; each job gets a folder there")
-    add("--image", help="default: reference-zoo:2.22-{device}-{py_version} in the role's ECR")
-    add("--channel", action="append", default=[], metavar="NAME=S3", help="may be repeated")
-    add("--instance-count", type=int, default=1, help="workers in each job")
-    add("--volume-size", type=int, default=50, help="in GB; default: 50")
-    add("--max-run", type=int, default=86400, help="in seconds; default: a day")
-    add("--spot", action="store_true", help="use spot instances, and resume when interrupted")
-    add("--max-wait", type=int, help="a spot job's seconds in all; default: twice --max-run")
-    add("-w", "--wait", action="store_true", help="follow the jobs, and fail if one does")
-    add("--poll-seconds", type=float, default=30, help="default: 30")
-    add("--dry-run", action="store_true", help="print the requests, and contact nothing")
+    add(
+        "-t",
+        "--instance-types",
+        nargs="+",
+        required=True,
+        help="Start a job on each of these types, such as ml.g5.xlarge.",
+    )
+    add("--py-versions", nargs="+", default=["py311"], help="Start a job for each. Default: py311.")
+    add("-r", "--role", required=True, help="The ARN of the jobs' IAM role.")
+    add("--region", required=True, help="The AWS region to run in, such as us-east-1.")
+    add("--checkpoint-path", required=True, help="An s3:// path in which each job gets a folder.")
+    add(
+        "--image",
+        help="The image. Default: reference-zoo:2.22-{device}-{py_version} in the role's ECR.",
+    )
+    add(
+        "--channel",
+        action="append",
+        default=[],
+        metavar="NAME=S3",
+        help="Give each job this S3 path as the input channel NAME. May be repeated.",
+    )
+    add("--instance-count", type=int, default=1, help="The number of machines in each job.")
+    add("--volume-size", type=int, default=50, help="Each machine's disk size in GB. Default: 50.")
+    add("--max-run", type=int, default=86400, help="A job's time limit in seconds. Default: a day.")
+    add("--spot", action="store_true", help="Use spot instances, and resume when interrupted.")
+    add(
+        "--max-wait",
+        type=int,
+        help="Limit a spot job to this many seconds, waiting included. Default: twice --max-run.",
+    )
+    add("-w", "--wait", action="store_true", help="Wait for the jobs to end, and fail if one does.")
+    add(
+        "--poll-seconds", type=float, default=30, help="Seconds between status checks. Default: 30."
+    )
+    add("--dry-run", action="store_true", help="Print the requests without contacting AWS.")
     return parser
 
 

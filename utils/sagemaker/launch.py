@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 Request = dict[str, Any]
 
 RUN_FOLDER = "/opt/ml/checkpoints"
-"""SageMaker copies it to S3 as it changes, and back when a spot job starts again."""
+"""A job's model_dir. SageMaker copies it to S3 as it changes, and back when a spot job restarts."""
 DEFAULT_HYPERPARAMETERS = {"save_checkpoints_secs": 300, "keep_checkpoint_max": 2}
 DEFAULT_IMAGE = "{account}.dkr.ecr.{region}.{domain}/reference-zoo:2.22-{device}-{py_version}"
 _OUTPUTS = ("export_dir", "debug_dir", "benchmark_log_dir", "mlperf_log", "predict_path")
@@ -33,11 +33,11 @@ def _stamp() -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
-    """One job for each instance type and Python version."""
+    """Describes the jobs to start: one for each instance type and Python version."""
 
     module: str
     settings: Mapping[str, Any]
-    """The main's, as its flags gave them."""
+    """The settings that were given as flags of the main."""
     instance_types: Sequence[str]
     py_versions: Sequence[str]
     role: str
@@ -81,7 +81,7 @@ class Launch:
         return f"{self.checkpoint_path.rstrip('/')}/{name}"
 
     def requests(self) -> list[Request]:
-        """All of them valid, or none."""
+        """Returns each job's CreateTrainingJob request. Raises InputError if any is invalid."""
         requests = [
             self._request(instance_type, version)
             for instance_type in dict.fromkeys(self.instance_types)

@@ -1,4 +1,4 @@
-"""The calls to AWS. One job's trouble never touches the others."""
+"""Makes the calls to AWS. A failure of one job does not affect the others."""
 
 import logging
 import time
@@ -14,7 +14,7 @@ from official.utils.sagemaker.launch import Request
 _log = logging.getLogger(__name__)
 
 ATTEMPTS = 8
-"""Of each call, with botocore's exponential back-off, when it is throttled or the line fails."""
+"""The most tries of a throttled or disconnected call, with botocore's exponential back-off."""
 _LOST_AFTER_POLLS = 5
 _ENDED = ("Completed", "Failed", "Stopped")
 _AWS_ERRORS = (BotoCoreError, ClientError)
@@ -29,7 +29,7 @@ class Service:
         except BotoCoreError as error:
             raise ZooError(f"AWS cannot be used: {first_line(error)}") from None
         self.faults: dict[str, str] = {}
-        """By job: why it did not start or complete."""
+        """Maps a job's name to the reason why it did not start or complete."""
 
     def upload(self, content: bytes, uri: str) -> None:
         bucket, _, key = uri.removeprefix("s3://").partition("/")

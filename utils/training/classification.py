@@ -1,4 +1,4 @@
-"""What every classifier does with its logits and its predictions."""
+"""The loss, predictions and metrics that all classifiers share."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,10 @@ def classifier_spec(
     regularizers: Sequence[tf.Tensor] = (),
     label_smoothing: float = 0.0,
 ) -> EstimatorSpec:
-    """Cross-entropy and accuracies. `labels` are class numbers, or a distribution for each."""
+    """Builds a classifier's EstimatorSpec: predictions, cross-entropy loss and accuracies.
+
+    `labels` holds a class number, or a distribution over the classes, for each example.
+    """
     logits = tf.cast(logits, tf.float32)
     classes = tf.argmax(logits, axis=-1)
     predictions = {"classes": classes, "probabilities": tf.nn.softmax(logits)}
@@ -47,7 +50,10 @@ def classifier_spec(
 def f1_and_matthews(
     labels: np.ndarray, classes: np.ndarray, positive: int | None
 ) -> tuple[float, float]:
-    """F1 is that of the class `positive`, or else the mean over the classes that occur."""
+    """Returns the F1 score and the Matthews correlation of the predicted `classes`.
+
+    F1 is that of the class `positive`, or if that is None, the mean over the classes that occur.
+    """
     from sklearn import metrics  # slow to import
 
     among = None if positive is None else [positive]

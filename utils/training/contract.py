@@ -1,4 +1,4 @@
-"""What passes between a recipe and the driver.
+"""The types that a model_fn and the training driver exchange.
 
 There is one rule: `optimizers[k]` minimises `losses[k]` over `networks[k]`. A network without an
 optimizer is frozen.
@@ -17,6 +17,8 @@ from official.utils.errors import InputError
 
 
 class ModeKeys(enum.StrEnum):
+    """Tells a model_fn or an input_fn whether it is training, evaluating or predicting."""
+
     TRAIN = "train"
     EVAL = "eval"
     PREDICT = "infer"
@@ -24,7 +26,7 @@ class ModeKeys(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Weighted:
-    """Values whose mean is sum(values * weights) / sum(weights), over the whole global batch.
+    """A loss or metric that is averaged as sum(values * weights) / sum(weights) per global batch.
 
     Both have the batch as their first axis: a loss for each token, say, and the tokens' mask.
     """
@@ -35,7 +37,7 @@ class Weighted:
 
 @dataclass(frozen=True)
 class Subset:
-    """An optimizer that owns only those variables of its network which `select` accepts."""
+    """Restricts an optimizer to those variables of its network for which `select` is true."""
 
     optimizer: keras.Optimizer
     select: Callable[[keras.Variable], bool]
@@ -43,7 +45,7 @@ class Subset:
 
 @dataclass(frozen=True)
 class Every:
-    """An optimizer that acts only in the first of every `steps` steps.
+    """Makes an optimizer update only in the first of every `steps` steps.
 
     Its schedule counts its own updates. In a step in which none of a network's optimizers acts,
     that network keeps its batch norm statistics too.
@@ -54,14 +56,14 @@ class Every:
 
 
 Term: TypeAlias = tf.Tensor | Weighted
-"""A value for each example. Among losses also a scalar: a regulariser, which is counted once."""
+"""A loss or metric with a value per example. A loss may be a scalar regulariser, counted once."""
 Networks: TypeAlias = Mapping[str, keras.Layer]
 Entry: TypeAlias = keras.Optimizer | Subset | Every
 Optimizers: TypeAlias = Mapping[str, Entry | Sequence[Entry]]
 
 
 def each_optimizer(optimizers: Optimizers) -> Iterator[tuple[str, Subset, int]]:
-    """The network's name, the optimizer with what it owns, and the steps between its updates."""
+    """Yields (network name, optimizer as a Subset, steps between updates) for each optimizer."""
     for name, entries in optimizers.items():
         for entry in entries if isinstance(entries, Sequence) else [entries]:
             steps, inner = (
@@ -79,12 +81,12 @@ class EstimatorSpec:
     mode: ModeKeys
     predictions: Mapping[str, tf.Tensor] = field(default_factory=dict)
     losses: Mapping[str, Term | Sequence[Term]] = field(default_factory=dict)
-    """By network. A loss of several terms is the sum of their means."""
+    """The loss of each network, by its name. A loss of several terms is the sum of their means."""
     metrics: Mapping[str, Term] = field(default_factory=dict)
     networks: Networks = field(default_factory=dict)
-    """Filled in by @model."""
+    """The networks by name. @model fills this in."""
     optimizers: Optimizers = field(default_factory=dict)
-    """Filled in by @model when it builds fresh networks for training."""
+    """The optimizers by network. @model fills this in when it builds new networks for training."""
 
     def terms(self, name: str) -> Sequence[Term]:
         loss = self.losses[name]

@@ -1,4 +1,4 @@
-"""How other code watches a run. Logging and profiling are hooks, not branches in the loop."""
+"""Hooks, through which other code, such as logging and profiling, watches a run."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -25,7 +25,7 @@ class RunInfo:
 
 @dataclass(frozen=True)
 class Pace:
-    """Examples and seconds since training reached a steady state. Evaluation is left out."""
+    """Counts examples and seconds since training reached a steady state, without evaluation."""
 
     examples: int = 0
     seconds: float = 0.0
@@ -42,7 +42,7 @@ class Pace:
 
 
 class StepReport:
-    """One finished step. Reading more than `step` makes Python wait for the device."""
+    """The results of a finished step. Reading more than `step` makes Python wait for the device."""
 
     def __init__(
         self, step: int, tensors: Mapping[str, tf.Tensor], pace: Callable[[], Pace] = Pace
@@ -62,43 +62,43 @@ class StepReport:
 
 
 class Hook:
-    """The protocol. Inheriting is optional, and so is each member. It runs on the chief only."""
+    """Receives calls during a run, on the chief only. Inheriting and each member are optional."""
 
     every_n_steps: int | None = 1
-    """`after_step` runs at multiples of this; a call of several steps ends there.
+    """`after_step` runs at multiples of this, where a loop of `iterations_per_loop` is cut short.
 
-    None runs it whenever a call has ended anyway, which suits a hook that goes by the clock.
+    None runs it whenever such a loop has ended anyway, which suits a hook that goes by the clock.
     """
 
     def begin(self, run: RunInfo) -> None:
-        """Before the first step."""
+        """Called before the first step."""
 
     def after_step(self, report: StepReport) -> None:
-        """After a step at which this hook is due."""
+        """Called after each step at which `every_n_steps` makes this hook due."""
 
     def before_evaluation(self, step: int) -> None:
-        """Before Estimator.evaluate reads its first batch."""
+        """Called before Estimator.evaluate reads its first batch."""
 
     def after_evaluation(self, results: Mapping[str, float]) -> None:
-        """With what Estimator.evaluate returns."""
+        """Called after an evaluation, with the results that Estimator.evaluate returns."""
 
     def end(self, report: StepReport | None) -> None:
-        """After the last step, if there was one, however training ended."""
+        """Called however training ends, with the last step's report, or None if no step ran."""
 
 
 class Watcher(Hook):
     """A hook that wraps single steps, as tensor capture and the profiler do."""
 
     on_every_worker = False
-    """In training, as a hook that probes must be."""
+    """Whether it runs on every worker in training. A hook that calls `view.probe` needs this."""
 
     def next_watched(self, step: int) -> int | None:
-        """The first global step, from `step` on, at which a step to be watched begins."""
+        """Returns the next global step, from `step` on, at which a watched step begins, or None."""
         return None
 
     @contextmanager
     def watch(self, view: StepView) -> Iterator[None]:
-        """Around each of those steps, and around every batch of evaluation and prediction."""
+        """Wraps each watched training step, and every batch of evaluation and prediction."""
         yield
 
 

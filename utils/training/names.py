@@ -1,4 +1,4 @@
-"""A network's layers and weights, under names that are the same in every process."""
+"""Gives a network's layers and weights names that are the same in every process."""
 
 import re
 from collections import Counter
@@ -11,7 +11,7 @@ from official.utils.training.contract import Networks
 
 
 def named_weights(networks: Networks) -> dict[str, keras.Variable]:
-    """By "network/layer/weight"."""
+    """Returns every weight of the networks, keyed by "network/layer/weight"."""
     return {
         f"{network_name}/{name}": variable
         for network_name, network in networks.items()
@@ -22,7 +22,7 @@ def named_weights(networks: Networks) -> dict[str, keras.Variable]:
 
 
 def named_layers(networks: Networks) -> dict[str, keras.Layer]:
-    """By "network/layer/inner". Unnamed layers are numbered in order: dense, dense_2 and so on."""
+    """Returns every layer, keyed by "network/layer/inner". Unnamed ones are dense, dense_2, ..."""
     found: dict[int, tuple[str, keras.Layer]] = {}
 
     def add(prefix: str, layers: list[keras.Layer]) -> None:
@@ -38,7 +38,7 @@ def named_layers(networks: Networks) -> dict[str, keras.Layer]:
 
 
 def layers_of(network: keras.Layer) -> list[keras.Layer]:
-    """The network and every layer in it."""
+    """Returns the network itself and every layer in it, at any depth."""
     return [network, *internals.inner_layers(network, recursive=True)]
 
 

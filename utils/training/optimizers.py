@@ -136,7 +136,7 @@ class Muon(_WithVelocity):
 
 
 def orthogonalized(matrix: tf.Tensor, steps: int) -> tf.Tensor:
-    """Keeps the singular vectors, and drives the singular values towards 1.
+    """Returns `matrix` with the same singular vectors, and singular values driven towards 1.
 
     This Newton-Schulz iteration has Jordan's coefficients, which give up convergence for speed:
     five steps bring most to between 0.7 and 1.2.
@@ -217,7 +217,7 @@ class Adam(AdamWeightDecay):
         super().__init__(learning_rate, **{"decay_rate": 0.0, "epsilon": 1e-8} | kwargs)
 
     def rate_of_step(self, learning_rate: Any) -> Any:
-        """The correction of the moments' bias is the same for all, so it goes into the rate."""
+        """Returns the learning rate times Adam's bias correction, which all variables share."""
         count = tf.cast(self.iterations + 1, tf.float32)
         correction = tf.sqrt(1 - self.beta_2**count) / (1 - self.beta_1**count)
         return learning_rate * correction

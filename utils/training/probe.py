@@ -1,7 +1,7 @@
-"""What a step has inside it, for hooks that watch it.
+"""Shows hooks the inside of a step: its layers' outputs and its gradients.
 
-A probe computes the step's passes a second time, in a function of its own, and takes back what
-they did to the variables. So the step itself is the same program whether or not it is watched.
+A probe repeats the step's passes in a function of its own, and then restores any variables that
+they changed. So the step itself is the same program whether or not it is watched.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -22,14 +22,14 @@ Named = dict[str, tf.Tensor]
 
 
 class Wish(NamedTuple):
-    """What a probe is to return, beside the predictions."""
+    """Says which tensors a probe should return, in addition to the predictions."""
 
     gradients: bool = False
     layers: tuple[str, ...] = ()
 
 
 class Seen(NamedTuple):
-    """Of one replica's share of a batch."""
+    """The predictions and layer outputs that one replica computed for its part of a batch."""
 
     outputs: Named
     layers: Named
@@ -38,30 +38,33 @@ class Seen(NamedTuple):
 class Probed(NamedTuple):
     replicas: list[Seen]
     gradients: Named
-    """Of the global batch, by the weight's name: unscaled, and not yet clipped."""
+    """The global batch's gradients by weight name, without loss scaling and before clipping."""
 
 
 @dataclass
 class StepView:
-    """One step of training, or one batch of evaluation or prediction."""
+    """A hook's access to one training step, or to one batch of evaluation or prediction."""
 
     mode: ModeKeys
     step: int
-    """The global step as it begins."""
+    """The global step before this step runs."""
     state: TrainState
     cluster: Cluster
     batches: Callable[[], tuple[Batch, ...]]
-    """Those of this worker's replicas, with their padding."""
+    """Returns the batch of each of this worker's replicas, padding included."""
     probe: Callable[[Wish], Probed]
-    """In training, every worker must make this call."""
+    """Computes the tensors that a Wish asks for. In training, every worker must call it."""
     values: Callable[[], Mapping[str, Any]] = field(default=dict)
-    """The loss and the metrics, once the step has run."""
+    """Returns the loss and the metrics, once the step has run."""
 
 
 def seen_in(
     forward: Callable[[], EstimatorSpec], networks: Networks, names: Collection[str]
 ) -> tuple[EstimatorSpec, Seen]:
-    """Calls `forward`. A layer's later calls and further outputs get "#2", "#3" and so on."""
+    """Calls `forward`, and returns its spec and the outputs of the layers in `names`.
+
+    A layer's later calls and further outputs get the suffixes "#2", "#3" and so on.
+    """
     layers: dict[str, keras.Layer] = {
         name: layer for name, layer in named_layers(networks).items() if name in names
     }

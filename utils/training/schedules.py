@@ -19,7 +19,7 @@ class Schedule(keras.optimizers.schedules.LearningRateSchedule):
 
 
 def piecewise(boundaries: Sequence[int], rates: Sequence[float]) -> Schedule:
-    """rates[i] up to and including step boundaries[i], and the last rate from then on."""
+    """Returns a schedule of rates[i] through step boundaries[i], and the last rate after that."""
     if len(rates) != len(boundaries) + 1:
         raise ValueError(f"{len(boundaries)} boundaries need {len(boundaries) + 1} rates")
 
@@ -31,7 +31,7 @@ def piecewise(boundaries: Sequence[int], rates: Sequence[float]) -> Schedule:
 
 
 def cosine(peak: float, total_steps: int, alpha: float) -> Schedule:
-    """Half a cosine wave from `peak` down to `alpha * peak`."""
+    """Returns a schedule that falls along half a cosine wave from `peak` to `alpha * peak`."""
 
     def rate(step: tf.Tensor) -> tf.Tensor:
         wave = (1 + tf.cos(math.pi * tf.minimum(step / total_steps, 1))) / 2
@@ -41,7 +41,7 @@ def cosine(peak: float, total_steps: int, alpha: float) -> Schedule:
 
 
 def polynomial(peak: float, end: float, start_step: int, end_step: int, power: float) -> Schedule:
-    """From `peak` at `start_step` down to `end` at `end_step`."""
+    """Returns a polynomial decay from `peak` at `start_step` to `end` at `end_step`."""
 
     def rate(step: tf.Tensor) -> tf.Tensor:
         left = tf.clip_by_value((end_step - step) / max(1, end_step - start_step), 0, 1)
@@ -51,7 +51,7 @@ def polynomial(peak: float, end: float, start_step: int, end_step: int, power: f
 
 
 def with_warmup(schedule: Schedule, peak: float, steps: int) -> Schedule:
-    """A straight line from zero to `peak` in place of the schedule's first `steps` steps."""
+    """Replaces the schedule's first `steps` steps with a linear rise from zero to `peak`."""
     if not steps:
         return schedule
     return Schedule(

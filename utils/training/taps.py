@@ -31,7 +31,7 @@ class _Tap:
 
 @contextmanager
 def tapped(layers: Iterable[keras.Layer]) -> Iterator[list[Call]]:
-    """Inside, this thread's calls of `layers` are added to the list as they return."""
+    """Yields a list that records each call of `layers` by this thread, as the call returns."""
     calls: list[Call] = []
     taps = []
     for layer in {id(each): each for each in layers}.values():

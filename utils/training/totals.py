@@ -27,7 +27,7 @@ class Totals(NamedTuple):
     metrics: dict[str, Total]
 
     def means(self) -> dict[str, tf.Tensor]:
-        """`loss`, then `NAME_loss` if there are several, then the metrics."""
+        """Returns the means: `loss`, `NAME_loss` per network if there are several, and metrics."""
         losses = {
             f"{name}_loss": tf.add_n([term.mean for term in terms])
             for name, terms in self.losses.items()
@@ -38,7 +38,7 @@ class Totals(NamedTuple):
 
 
 def totals_of(spec: EstimatorSpec, mask: tf.Tensor) -> Totals:
-    """Sums over the rows of a batch where `mask` is 1. The other rows are padding."""
+    """Sums the losses and metrics over the rows where `mask` is 1. The other rows are padding."""
     for name, term in spec.metrics.items():
         if not isinstance(term, Weighted) and tf.convert_to_tensor(term).shape.rank == 0:
             raise InputError(f"metric {name!r} is a scalar; return a value for each example")
@@ -52,7 +52,7 @@ def totals_of(spec: EstimatorSpec, mask: tf.Tensor) -> Totals:
 
 
 def loss_weights(spec: EstimatorSpec, mask: tf.Tensor) -> dict[str, tf.Tensor]:
-    """The weight of each `Weighted` loss term. That of any other term is the example count."""
+    """Returns the total weight of each `Weighted` loss term. Others use the example count."""
     return {
         _key(name, index): _total(term, mask).weight
         for name in spec.losses
@@ -64,7 +64,10 @@ def loss_weights(spec: EstimatorSpec, mask: tf.Tensor) -> dict[str, tf.Tensor]:
 def share_of_loss(
     totals: Totals, name: str, examples: tf.Tensor, weights: Mapping[str, tf.Tensor]
 ) -> tf.Tensor:
-    """What `totals` add to the loss of a global batch with these `examples` and `weights`."""
+    """Returns the part of network `name`'s loss on a global batch that `totals` contribute.
+
+    `examples` and `weights` are the example count and `loss_weights` of the whole global batch.
+    """
     return tf.add_n(
         [
             tf.math.divide_no_nan(term.sum, weights.get(_key(name, index), examples))

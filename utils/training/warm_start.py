@@ -1,4 +1,4 @@
-"""Initial weights from another run."""
+"""Loads initial weights from another run."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -19,24 +19,29 @@ _MOST_NAMED = 10
 
 @dataclass(frozen=True)
 class WarmStart:
-    """Loads a network's body whole or not at all. Its head is its last layer with weights."""
+    """Initialises networks from `source`. Every weight outside the head must match, or none loads.
+
+    The head is a network's last layer with weights.
+    """
 
     source: str
-    """A run folder or a checkpoint."""
+    """The run folder or checkpoint to load from."""
     reset_head: bool | None = None
-    """None resets it only if it does not fit; False makes that an error."""
+    """Whether to reset the head. If it does not fit, None resets it and False raises an error."""
     read: Callable[[], Values] | None = None
-    """For a source in another format: gives its weights by "network/layer/weight"."""
+    """Returns the weights by "network/layer/weight", for a source in another format."""
     heads: tuple[str, ...] = ()
-    """Beginnings of weights' names, in place of the last layer. Each is a head that is reset on
-    its own, and that the source may have although the model does not."""
+    """Prefixes of weight names that mark the heads, in place of the last layer.
+
+    Each head is reset on its own, and the source may have one that the model lacks.
+    """
 
     def apply(self, state: Any) -> None:
         """Loads the weights into an Estimator's `TrainState`, and into its moving averages."""
         state.assign_weights(self._choose(state.networks, {each.name for each in state.updates}))
 
     def load_into(self, networks: Networks) -> None:
-        """For networks that no Estimator holds."""
+        """Loads the weights directly into networks that no Estimator holds."""
         weights = named_weights(networks)
         for name, value in self._choose(networks, networks).items():
             weights[name].assign(value)

@@ -9,10 +9,10 @@ Rate = Callable[[], float]
 
 
 def beats(challenger: Rate, holder: Rate) -> bool:
-    """Measures them in turn. The challenger's worst must exceed the holder's best by 3%.
+    """Returns whether the challenger's worst rate exceeds the holder's best by 3%.
 
-    Of two equal set-ups, one passes three rounds less than once in twenty times. A challenger is
-    dropped as soon as it cannot pass.
+    They are measured in turn. Of two equal set-ups, one passes three rounds less than once in
+    twenty times. A challenger is dropped as soon as it cannot pass.
     """
     best, worst = 0.0, float("inf")
     for _ in range(ROUNDS):

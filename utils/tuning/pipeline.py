@@ -41,13 +41,13 @@ _MEASUREMENTS = 30
 
 @dataclass(frozen=True)
 class Knobs:
-    """The defaults change nothing."""
+    """The changes that tuning can make to an input pipeline. The defaults change nothing."""
 
     cache: bool = False
     parallel_maps: bool = False
-    """tf.data's autotuner, which also runs each stateless `map` in parallel."""
+    """Whether to turn on tf.data's autotuner, which also runs each stateless `map` in parallel."""
     parallelism: int | None = None
-    """For the input_fn's argument, if it has one of PARALLELISM_ARGUMENTS."""
+    """The value to pass for any of PARALLELISM_ARGUMENTS that the input_fn accepts."""
     prefetch: int | None = None
     threads: int | None = None
     one_thread_per_op: bool = False
@@ -58,7 +58,7 @@ class Knobs:
 
 
 class TunedInputFn:
-    """Takes the arguments of the input_fn that it was made from."""
+    """An input_fn with `knobs` applied. It takes the same arguments as the original."""
 
     def __init__(self, input_fn: InputFn, knobs: Knobs, arguments: Mapping[str, Any]) -> None:
         self.__signature__ = inspect.signature(input_fn)
@@ -69,13 +69,13 @@ class TunedInputFn:
         )
         self.knobs = knobs
         self.speedup = 1.0
-        """Of the input alone, as measured after the search."""
+        """Tuned over original throughput of the input alone, measured after the search."""
         self._input_fn = input_fn
         self._arguments = arguments
         self._cached: tf.data.Dataset | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> tf.data.Dataset:
-        """The cache holds what the arguments of the tuning gave, so other ones go without it."""
+        """Returns the dataset. The cache is used only for the arguments that it was tuned with."""
         if self.knobs.cache and not args and _same(kwargs, self._arguments):
             self._cached = (
                 self._build(cache=True, **kwargs) if self._cached is None else self._cached
@@ -203,7 +203,10 @@ class _Bench:
 
 
 def steady_rate(dataset: tf.data.Dataset, seconds: float, *, fill: bool = False) -> float:
-    """Batches a second, after a warm-up that drains the buffers. `fill` adds a pass to it."""
+    """Measures batches per second, after a warm-up that drains the buffers.
+
+    `fill` first reads the whole dataset once, to fill a cache.
+    """
     for _ in dataset if fill else ():
         pass
     batches = iter(dataset.repeat())

@@ -29,7 +29,7 @@ def hooks_for(settings: RunSettings) -> list["StepProfiler"]:
 
 
 class StepProfiler(Watcher):
-    """Traces `steps`, a first and a last, and each multiple of `period`. The first step is 1."""
+    """Profiles the range `steps` (first, last) and every `period`-th step, counting from 1."""
 
     def __init__(
         self, output_dir: files.PathLike, steps: Sequence[int] = (), period: int | None = None
@@ -94,7 +94,7 @@ def report_trace(output_dir: str, step: int, title: str) -> None:
 
 
 def picoseconds_by_op(folder: str) -> Counter[str]:
-    """By the kind of op, summed over threads. With an accelerator, its kernels alone."""
+    """Sums a trace's time by op type, over all threads. With an accelerator, only its ops count."""
     picoseconds: Counter[str] = Counter()
     for name in files.list_dir(folder):
         if name.endswith(".xplane.pb"):
