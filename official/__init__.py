@@ -11,6 +11,7 @@ sys.meta_path.append(MovedModules())
 _IMPORTED_AT = time.monotonic()  # where a main's clock starts
 
 # TensorFlow reads these once, as it loads. A value that is already set wins.
+# oneDNN is left on its thread pool: on the calling thread, ResNet-20 is a tenth slower.
 _DEFAULTS = {
     "TF_ENABLE_ONEDNN_OPTS": "1",  # otherwise off on many x86 processors
     "TF_MKL_OPTIMIZE_PRIMITIVE_MEMUSE": "0",  # otherwise some kernels are built at each step

@@ -29,6 +29,8 @@ settings.load_profile("quick")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("hub") and os.environ.get("ZOO_HUB") != "1":
         pytest.skip("downloads a model from the Hugging Face hub; set ZOO_HUB=1")
+    if item.get_closest_marker("slow") and os.environ.get("ZOO_SLOW") != "1":
+        pytest.skip("is slow; set ZOO_SLOW=1")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, PositiveInt
 
+from official.bert import pretrained
 from official.bert.settings import FineTuningSettings, implied
 from official.utils import InputError, Scope, setting
 from official.utils.flags.run_settings import free
@@ -26,22 +27,49 @@ TaskName = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifierSettings(FineTuningSettings):
+    """The settings of run_classifier."""
+
+    help_topic: ClassVar[str] = "The task"
     remembered: ClassVar[tuple[str, ...]] = ("id_column",)
 
-    task_name: TaskName | None = setting(None, "cola, mrpc, mnli, xnli, sst2 or custom.")
-    xnli_language: str = setting("zh", "XNLI's language.")
-    text_column: str = setting("text", "The custom task's text.")
-    text_pair_column: str = setting("text_pair", "Its second text, if the files have one.")
-    label_column: str = setting("label", "Its label.")
-    id_column: str = free("id", "A test row's id. Without one, rows are numbered from 0.")
+    task_name: TaskName | None = setting(
+        None, "The task: cola, mrpc, mnli, xnli or sst2, or custom for files of your own."
+    )
+    xnli_language: str = setting(
+        "zh", "The two-letter code of the language that XNLI is trained and evaluated in."
+    )
+    text_column: str = setting(
+        "text", "The name of the column that holds the text, in the custom task's files."
+    )
+    text_pair_column: str = setting(
+        "text_pair",
+        "The name of the column that holds a second text, if the custom task's files have one.",
+    )
+    label_column: str = setting(
+        "label", "The name of the column that holds the label, in the custom task's files."
+    )
+    id_column: str = free(
+        "id",
+        "The name of the column that identifies a test row. Without it, rows are numbered from 0.",
+    )
     metric: Literal["accuracy", "f1", "matthews"] | None = setting(
-        None, "What stop_threshold and patience go by. Unset: matthews for cola, else accuracy."
+        None,
+        "The score that stop_threshold and patience go by: accuracy, f1 or matthews. Unset: "
+        "matthews for cola, and accuracy otherwise.",
     )
     positive_label: str | None = setting(
-        None, "The class that F1 is for. Unset: the later of two, or the mean over more."
+        None,
+        "The class whose F1 is reported. Unset: the later of two classes, or the mean over more.",
     )
-    label_names: tuple[str, ...] = setting(("0", "1"), "In order.", scope=Scope.MODEL, flag=False)
-    has_text_pairs: bool | None = setting(None, "In the custom task's files.", flag=False)
+    label_names: tuple[str, ...] = setting(
+        ("0", "1"),
+        "The name of each class, in the order of the outputs.",
+        scope=Scope.MODEL,
+        flag=False,
+    )
+    has_text_pairs: bool | None = setting(
+        None, "Whether the custom task's files have a second text.", flag=False
+    )
     model_dir: Path = "runs/bert_classifier"
     num_train_examples: PositiveInt | None = 3668
 
@@ -51,6 +79,10 @@ class ClassifierSettings(FineTuningSettings):
             xnli_language=(self.task_name in ("xnli", None), "--task_name xnli"),
             **dict.fromkeys(_COLUMNS, (self.task_name in ("custom", None), "--task_name custom")),
         )
+
+    def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
+        """The architecture comes from the model that the run starts from."""
+        return pretrained.implied(self, in_model_dir=in_model_dir)
 
     @property
     def positive_class(self) -> int | None:

@@ -27,7 +27,7 @@ _MAY_DIFFER = {
 
 
 def load_pretrained(name: files.PathLike) -> tuple[BertEncoder, Tokenizer]:
-    """`name` is anything that --init_checkpoint takes."""
+    """Returns the encoder and the tokenizer of anything that --init_checkpoint takes."""
     source = sources.locate(os.path.expanduser(name))
     tokenizer = choose_tokenizer(source, None, None)
     config = _config_of(source, None)
@@ -51,11 +51,9 @@ class Basis:
     @classmethod
     def of(cls, settings: BertSettings, *, resuming: bool = False) -> "Basis":
         """With `resuming`, a run in settings.model_dir comes before init_checkpoint."""
-        name, folder = settings.init_checkpoint, RunFolder(settings.model_dir)
-        if resuming and not settings.clean and folder.has_trained():
-            name = folder.path
-        source = sources.locate(name) if name else None
-        config = _config_of(source, settings.bert_config_file) or settings.bert_config
+        source, config = _source_of(settings, resuming), settings.bert_config
+        if not (config and settings.is_resolved):
+            config = _config_of(source, settings.bert_config_file) or config
         if config is None:
             raise InputError("give bert_config_file, or an init_checkpoint that has its config")
         tokenizer = choose_tokenizer(source, settings.vocab_file, settings.do_lower_case)
@@ -77,6 +75,19 @@ class Basis:
         of_tokenizer = tokenization.to_files(self.tokenizer) if self.tokenizer else {}
         texts = {sources.CONFIG_FILE: self.config.to_json_string()} | of_tokenizer
         return {f"{sources.RUN_ASSETS}/{name}": text for name, text in texts.items()}
+
+
+def implied(settings: BertSettings, *, in_model_dir: bool) -> dict[str, Any]:
+    """The architecture, from the run in model_dir, init_checkpoint or bert_config_file."""
+    config = _config_of(_source_of(settings, in_model_dir), settings.bert_config_file)
+    return {"bert_config": config} if config else {}
+
+
+def _source_of(settings: BertSettings, resuming: bool) -> Source | None:
+    name, folder = settings.init_checkpoint, RunFolder(settings.model_dir)
+    if resuming and not settings.clean and folder.has_trained():
+        name = folder.path
+    return sources.locate(name) if name else None
 
 
 def config_of(params: BertSettings) -> BertConfig:

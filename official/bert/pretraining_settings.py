@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from pydantic import PositiveInt
 
-from official.bert import mlperf_rules
+from official.bert import mlperf_rules, pretrained
 from official.bert.settings import BertSettings, implied
 from official.utils import RunSettings, setting
 from official.utils.flags.run_settings import free
@@ -17,15 +17,30 @@ _FEWEST_STEPS_BETWEEN_EVALS = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainingSettings(BertSettings):
+    """The settings of run_pretraining."""
+
+    help_topic: ClassVar[str] = "Pretraining records"
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {"mlperf": mlperf_rules.RECIPE}
     refused: ClassVar[Mapping[str, str]] = {**RunSettings.refused, "data_dir": "give input_file"}
     data_paths: ClassVar[tuple[str, ...]] = ("input_file", "eval_file")
 
-    input_file: Paths = free((), "Record files or patterns, with commas between them.")
-    eval_file: Paths = free((), "Held-out records. Unset: 100 batches of input_file.")
-    max_predictions_per_seq: PositiveInt = setting(20, "As the records were written.")
+    input_file: Paths = free(
+        (), "Train on these record files or file patterns, separated by commas."
+    )
+    eval_file: Paths = free(
+        (), "Evaluate on these held-out record files. Unset: 100 batches of input_file."
+    )
+    max_predictions_per_seq: PositiveInt = setting(
+        20,
+        "The most masked tokens in a sequence. It must be the number that the records were "
+        "written with.",
+    )
     model_dir: Path = "runs/bert_pretraining"
     train_steps: PositiveInt | None = 100_000
+
+    def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
+        """The architecture comes from the model that the run starts from."""
+        return pretrained.implied(self, in_model_dir=in_model_dir)
 
     @property
     def steps_between_evals(self) -> int:

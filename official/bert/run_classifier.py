@@ -116,7 +116,7 @@ def classifier_model_fn(
     params: ClassifierSettings,
     networks: Networks,
 ) -> EstimatorSpec:
-    """As in the original, the labels may be the feature `label_ids`."""
+    """Classifies token sequences. The labels may also come as the feature `label_ids`."""
     labels = features.get("label_ids") if labels is None else labels
     tokens = {name: features[name] for name in export.TOKEN_INPUTS}
     logits = networks[NETWORK](tokens, training=mode == ModeKeys.TRAIN)
@@ -141,7 +141,7 @@ def model_fn_builder(
     use_tpu: bool = False,
     use_one_hot_embeddings: bool = False,
 ) -> ModelFn:
-    """The original's signature. Its last two arguments change no result, and are not needed."""
+    """Returns a model_fn, from google-research/bert's arguments. The last two change nothing."""
     return classifier_model_fn.with_defaults(
         label_names=[str(number) for number in range(num_labels)],
         **pretrained.builder_defaults(
@@ -173,7 +173,6 @@ def outputs(data: TaskData, params: ClassifierSettings, outcome: Outcome) -> dic
 
 def plan(settings: ClassifierSettings) -> Experiment:
     basis = Basis.of(settings, resuming=True)
-    settings = basis.complete(settings)
     data = classifier_data.load(settings, basis.require_tokenizer())
     train, dev, processor = data.train, data.dev, data.processor
     params = settings.replace(
@@ -195,7 +194,6 @@ def plan(settings: ClassifierSettings) -> Experiment:
         files=basis.to_files(),
         outputs=partial(outputs, data, params),
         output_names=[reports.EVAL_RESULTS, *itertools.chain(*_TEST_FILES[: len(data.tests)])],
-        evaluates_best=True,
     )
 
 

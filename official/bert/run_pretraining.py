@@ -61,7 +61,7 @@ def pretraining_model_fn(
     params: PretrainingSettings,
     networks: Networks,
 ) -> EstimatorSpec:
-    """As in the original, the labels are among the features."""
+    """Predicts masked tokens and whether two segments follow. The labels are among the features."""
     inputs = {name: features[name] for name in INPUTS}
     word_logits, pair_logits = networks[NETWORK](inputs, training=mode == ModeKeys.TRAIN)
     words = tf.argmax(word_logits, -1)  # int64, since a GPU compares int32 on the host
@@ -98,7 +98,7 @@ def model_fn_builder(
     use_tpu: bool = False,
     use_one_hot_embeddings: bool = False,
 ) -> ModelFn:
-    """The original's signature. Its last two arguments change no result, and are not needed."""
+    """Returns a model_fn, from google-research/bert's arguments. The last two change nothing."""
     return pretraining_model_fn.with_defaults(
         **pretrained.builder_defaults(
             bert_config, init_checkpoint, learning_rate, num_train_steps, num_warmup_steps
@@ -107,8 +107,7 @@ def model_fn_builder(
 
 
 def plan(settings: PretrainingSettings) -> Experiment:
-    basis = Basis.of(settings, resuming=True)
-    params = basis.complete(settings)
+    params, basis = settings, Basis.of(settings, resuming=True)
 
     def load(patterns: tuple[str, ...], synthetic_documents: int) -> PretrainingData:
         if params.use_synthetic_data:
@@ -139,7 +138,6 @@ def plan(settings: PretrainingSettings) -> Experiment:
         files=basis.to_files(),
         outputs=lambda end: reports.eval_results(end.evaluation) if end.evaluation else {},
         output_names=[reports.EVAL_RESULTS],
-        evaluates_best=True,
     )
 
 

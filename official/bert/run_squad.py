@@ -8,7 +8,7 @@ If predict_file has answers, the run reports exact match and F1.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -62,7 +62,10 @@ def serving(params: SquadSettings, basis: Basis | None = None) -> Serving:
 def squad_model_fn(
     features: Features, labels: None, mode: ModeKeys, params: SquadSettings, networks: Networks
 ) -> EstimatorSpec:
-    """As in the original, the labels are the features `start_positions` and `end_positions`."""
+    """Scores each token as an answer's start and end.
+
+    The labels are the features `start_positions` and `end_positions`.
+    """
     tokens = {name: features[name] for name in export.TOKEN_INPUTS}
     starts, ends = networks[NETWORK](tokens, training=mode == ModeKeys.TRAIN)
     padding = [[0, 0], [0, tf.maximum(0, params.max_seq_length - tf.shape(starts)[1])]]
@@ -88,7 +91,7 @@ def model_fn_builder(
     use_tpu: bool = False,
     use_one_hot_embeddings: bool = False,
 ) -> ModelFn:
-    """The original's signature. Its last two arguments change no result, and are not needed."""
+    """Returns a model_fn, from google-research/bert's arguments. The last two change nothing."""
     return squad_model_fn.with_defaults(
         **pretrained.builder_defaults(
             bert_config, init_checkpoint, learning_rate, num_train_steps, num_warmup_steps
@@ -96,11 +99,15 @@ def model_fn_builder(
     )
 
 
+def _logits_by_window(rows: Mapping[str, np.ndarray]) -> squad_answers.Logits:
+    both = zip(rows["start_logits"], rows["end_logits"], strict=True)
+    return dict(zip(rows["window"], both, strict=True))
+
+
 def scores(
     dev: Windows, rows: dict[str, np.ndarray], labels: Any, params: SquadSettings
 ) -> dict[str, float]:
-    both = zip(rows["start_logits"], rows["end_logits"], strict=True)
-    verdicts = squad_answers.verdicts(dev, dict(zip(rows["window"], both, strict=True)), params)
+    verdicts = squad_answers.verdicts(dev, _logits_by_window(rows), params)
     answered = [each for each in dev.questions if each.id in verdicts]
     if not answered:
         raise InputError("max_eval_steps ends before the last window of the first question")
@@ -122,8 +129,10 @@ def prediction_files(params: SquadSettings) -> dict[str, Callable[[Verdict], Any
 def outputs(dev: Windows | None, params: SquadSettings, outcome: Outcome) -> dict[str, str]:
     texts = reports.eval_results(outcome.evaluation) if outcome.evaluation else {}
     if dev and prediction_files(params):
-        rows = outcome.predict(dev.input_fn(False, params.predict_batch_size, params))
-        logits = {n: (row["start_logits"], row["end_logits"]) for n, row in enumerate(rows)}
+        logits = _logits_by_window(outcome.predictions) if outcome.predictions else {}
+        if len(logits) < len(dev.sequences):  # no evaluation has just gone over every window
+            rows = outcome.predict(dev.input_fn(False, params.predict_batch_size, params))
+            logits = {n: (row["start_logits"], row["end_logits"]) for n, row in enumerate(rows)}
         verdicts = squad_answers.verdicts(dev, logits, params).items()
         for name, content in prediction_files(params).items():
             texts[name] = files.to_json({q: content(each) for q, each in verdicts}, indent=2) + "\n"
@@ -169,7 +178,7 @@ def load(setting: str, tokenizer: Tokenizer, params: SquadSettings) -> Windows:
 
 def plan(settings: SquadSettings) -> Experiment:
     basis = Basis.of(settings, resuming=True)
-    params, tokenizer = basis.complete(settings), basis.require_tokenizer()
+    params, tokenizer = settings, basis.require_tokenizer()
     has_dev = params.do_eval or params.do_predict or params.predict_file
     train = None if params.eval_only else load("train_file", tokenizer, params)
     dev = load("predict_file", tokenizer, params) if has_dev else None
@@ -191,7 +200,6 @@ def plan(settings: SquadSettings) -> Experiment:
         files=basis.to_files(),
         outputs=partial(outputs, dev, params),
         output_names=[reports.EVAL_RESULTS, *prediction_files(params)],
-        evaluates_best=True,
     )
 
 

@@ -24,51 +24,97 @@ SMALL = {
     "learning_rate": 1e-3,
     "num_warmup_steps": 0,
 }
-"""For `python -m official check`."""
+"""The settings of the tiny model that `python -m official check` trains."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class BertSettings(RunSettings):
+    """The settings that all of BERT's mains have."""
+
+    help_topic: ClassVar[str] = "BERT's input and optimizer"
     actions: ClassVar[tuple[str, ...]] = ("do_train", "do_eval")
     """At least one of these must be asked for."""
+    common_flags: ClassVar[tuple[str, ...]] = (
+        *("task_name", "data_dir", "train_file", "predict_file", "input_file", "eval_file"),
+        *("pretrained_model_checkpoint_path", "model_dir", "do_train", "do_eval", "do_predict"),
+        *("num_gpus", "batch_size", "learning_rate", "train_epochs", "max_seq_length"),
+    )
 
     model_dir: Path = free(
-        "runs/bert", "The run folder. Rerunning on it resumes.", "output_dir", "md"
+        "runs/bert",
+        "The folder for checkpoints, logs and the export. Rerunning on it resumes the run.",
+        "output_dir",
+        "md",
     )
     pretrained_model_checkpoint_path: Path | None = free(
         None,
-        "First weights: a Hugging Face name or folder, an original checkpoint, or a run folder.",
+        "Start from these weights: a Hugging Face name or folder, a checkpoint of "
+        "google-research/bert, or a run folder.",
         *("init_checkpoint", "pmcp"),
     )
-    bert_config_file: Path | None = free(None, "The architecture. Unset: init_checkpoint's.")
-    vocab_file: Path | None = free(None, "The WordPiece vocabulary. Unset: init_checkpoint's.")
-    do_lower_case: bool | None = free(None, "Whether the model is uncased. Unset: as it says.")
+    bert_config_file: Path | None = free(
+        None, "Read the architecture from this JSON file. Unset: that of init_checkpoint."
+    )
+    vocab_file: Path | None = free(
+        None, "Read the WordPiece vocabulary from this file. Unset: that of init_checkpoint."
+    )
+    do_lower_case: bool | None = free(
+        None, "Whether to lower-case the text, as an uncased model needs. Unset: as the model says."
+    )
     bert_config: BertConfig | None = setting(
-        None, "The architecture.", scope=Scope.MODEL, flag=False
+        None, "The sizes and the dropout rates of the encoder.", scope=Scope.MODEL, flag=False
     )
-    do_train: bool = free(False, "Train.")
-    do_eval: bool = free(False, "Evaluate, during training and after it.")
-    max_seq_length: Annotated[int, Field(ge=5)] = setting(128, "Tokens in a sequence, at most.")
+    do_train: bool = free(False, "Train the model.")
+    do_eval: bool = free(False, "Evaluate the model, during training and after it.")
+    max_seq_length: Annotated[int, Field(ge=5)] = setting(
+        128, "Give the model sequences of at most this many tokens, its special tokens included."
+    )
     length_buckets: Annotated[int, Field(ge=1, le=16)] = setting(
-        8, "Pad a batch to one of this many lengths. 1, which a TPU needs, is max_seq_length."
+        8,
+        "Pad each batch to one of this many lengths. With 1, which a TPU needs, all have "
+        "max_seq_length.",
     )
-    eval_batch_size: PositiveInt = free(8, "Examples in a step of evaluation.")
+    eval_batch_size: PositiveInt = free(8, "The number of examples in one step of evaluation.")
     train_epochs: PositiveInt | PositiveFloat = free(
-        3, "The run's length, which the learning-rate schedule follows.", "num_train_epochs", "te"
+        3,
+        "Train for this many passes over the data. The learning-rate schedule stretches to fit.",
+        "num_train_epochs",
+        "te",
     )
     train_steps: PositiveInt | None = free(
-        None, "The length in steps; replaces train_epochs.", "num_train_steps"
+        None, "Train for this many steps, in place of train_epochs.", "num_train_steps"
     )
-    optimizer: Literal["adamw", "lamb"] = setting("adamw", "adamw or lamb.")
-    learning_rate: PositiveFloat = setting(5e-5, "The peak of the linear warm-up and decay.")
-    warmup_proportion: Fraction = setting(0.1, "The share of the run that warms up.")
-    num_warmup_steps: NonNegativeInt | None = setting(None, "Replaces warmup_proportion.")
-    weight_decay: NonNegativeFloat = setting(0.01, "For all but biases and norms.")
-    beta_1: Beta = setting(0.9, "The decay of the gradient's running mean.")
-    beta_2: Beta = setting(0.999, "The decay of its running square.")
-    epsilon: PositiveFloat = setting(1e-6, "Added to the root of that square.")
-    tpu: str | None = free(None, "A TPU's name or address, or 'local'.", "tpu_name", "master")
-    num_tpu_cores: PositiveInt = free(8, "Only its default is accepted: every core is used.")
+    optimizer: Literal["adamw", "lamb"] = setting("adamw", "The optimizer: adamw or lamb.")
+    learning_rate: PositiveFloat = setting(
+        5e-5, "The peak learning rate. The rate rises to it linearly, and then falls to zero."
+    )
+    warmup_proportion: Fraction = setting(
+        0.1, "Raise the learning rate over this fraction of the run."
+    )
+    num_warmup_steps: NonNegativeInt | None = setting(
+        None, "Raise the learning rate over this many steps, in place of warmup_proportion."
+    )
+    weight_decay: NonNegativeFloat = setting(
+        0.01, "The rate of weight decay, for all weights but biases and layer norms."
+    )
+    beta_1: Beta = setting(0.9, "The decay of the optimizer's running mean of the gradient.")
+    beta_2: Beta = setting(
+        0.999, "The decay of the optimizer's running mean of the squared gradient."
+    )
+    epsilon: PositiveFloat = setting(
+        1e-6,
+        "The optimizer adds this to the root of the mean squared gradient before it divides by "
+        "that.",
+    )
+    tpu: str | None = free(
+        None,
+        "Train on the TPU with this name or address. On a TPU VM, give local.",
+        "tpu_name",
+        "master",
+    )
+    num_tpu_cores: PositiveInt = free(
+        8, "Every core of a TPU is used, so only the default is accepted."
+    )
 
     def validate(self) -> None:
         super().validate()
@@ -110,14 +156,19 @@ class BertSettings(RunSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class FineTuningSettings(BertSettings):
+    """Adds prediction, which the classifier and SQuAD have and pretraining lacks."""
+
+    help_topic: ClassVar[str] = "Prediction"
     actions: ClassVar[tuple[str, ...]] = ("do_train", "do_eval", "do_predict")
 
-    do_predict: bool = free(False, "Write predictions.")
-    predict_batch_size: PositiveInt = free(8, "Examples in a step of prediction.")
+    main_only: ClassVar[tuple[str, ...]] = (*RunSettings.main_only, "do_predict")
+
+    do_predict: bool = free(False, "Write the model's predictions for the test data to model_dir.")
+    predict_batch_size: PositiveInt = free(8, "The number of examples in one step of prediction.")
 
 
 def implied(settings: BertSettings) -> Mapping[str, Any]:
-    """The original's do_ flags in the driver's terms, and the other way round."""
+    """Derives `eval_only` from the do_ flags, and `do_eval` from settings that need a score."""
     asked = [name for name in settings.actions if getattr(settings, name)]
     if not (asked or settings.eval_only):
         raise InputError(f"give at least one of --{', --'.join(settings.actions)}")

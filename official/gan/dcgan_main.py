@@ -35,7 +35,11 @@ GRID_ROWS, GRID_COLUMNS = 10, 8
 
 
 def networks(params: DcganSettings) -> Networks:
-    """Batch norm would mix the examples whose gradient is penalised, and undo a spectral norm."""
+    """Builds the generator and the discriminator.
+
+    Batch norm is left out where it would mix examples whose gradient is penalised, or undo a
+    spectral norm.
+    """
     return {
         "generator": dcgan.generator(params.architecture, params.noise_dim),
         "discriminator": dcgan.discriminator(
@@ -59,11 +63,20 @@ def serving(params: DcganSettings) -> Serving:
     )
 
 
-@model(networks, optimizers, settings=DcganSettings, serving_fn=serving)
+def warm_start(params: DcganSettings) -> WarmStart | None:
+    """Initial weights load whole, since neither network has a head to replace."""
+    source = params.pretrained_model_checkpoint_path
+    return WarmStart(source, reset_head=False) if source else None
+
+
+@model(networks, optimizers, settings=DcganSettings, serving_fn=serving, warm_start_fn=warm_start)
 def dcgan_model_fn(
     features: Features, labels: None, mode: ModeKeys, params: DcganSettings, networks: Networks
 ) -> EstimatorSpec:
-    """Features: `random_noise`, `real_images` in [-1, 1] and, for a penalty, `real_share`."""
+    """Generates images, and gives each network its loss.
+
+    The features are `random_noise`, `real_images` in [-1, 1] and, for a penalty, `real_share`.
+    """
     training = mode == ModeKeys.TRAIN
     generated = networks["generator"](features["random_noise"], training=training)
     predictions = {
@@ -88,7 +101,7 @@ def dcgan_model_fn(
 def input_fn(
     is_training: bool, params: DcganSettings, context: InputContext | None = None
 ) -> tf.data.Dataset:
-    """Of the data that `params` name. The Estimator passes both `params` and `context`."""
+    """Returns batches of noise and of the images that `params` name. An Estimator passes both."""
     data = real_images.load(params)
     if is_training:
         return inputs.training(data.train, params, context)
@@ -109,7 +122,6 @@ def plan(settings: DcganSettings) -> Experiment:
     real = data.test[np.linspace(0, len(data.test) - 1, min(count, len(data.test)), dtype=int)]
     if settings.feature_model:
         judge = quality.Judge(quality.load_extractor(settings.feature_model, real.shape[-1]), real)
-    source = settings.pretrained_model_checkpoint_path
     return Experiment(
         model_fn=dcgan_model_fn.with_data(score_fn=judge),
         params=settings.replace(num_train_examples=len(data.train)),
@@ -118,7 +130,6 @@ def plan(settings: DcganSettings) -> Experiment:
         dataset_name=data.name,
         metric="frechet_distance" if judge else None,
         higher_is_better=False,
-        warm_start=WarmStart(source, reset_head=False) if source else None,
         eval_examples=count,
         raw_examples=inputs.fixed_noise(2, settings.noise_dim),
         pictures={"generated_images/gen": partial(grid, settings)},

@@ -14,60 +14,91 @@ from official.utils.flags.settings import Beta, Path, Paths
 
 @dataclass(frozen=True, kw_only=True)
 class DcganSettings(RunSettings):
+    """The settings of dcgan_main."""
+
     refused: ClassVar[Mapping[str, str]] = {
         **RunSettings.refused,
         "num_shards": "every core of a TPU is used; for GPUs, give --num_gpus",
     }
+    common_flags: ClassVar[tuple[str, ...]] = (
+        *("dataset", "data_dir", "model_dir", "num_gpus", "batch_size", "train_steps", "loss"),
+        *("image_size", "feature_model", "ema_decay", "eval_only", "clean"),
+    )
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir", "train_data_file", "test_data_file")
+    main_only: ClassVar[tuple[str, ...]] = (*RunSettings.main_only, "feature_model")
     remembered: ClassVar[tuple[str, ...]] = ("feature_model", "eval_samples", "eval_loss")
 
     dataset: Literal["mnist", "cifar", "folder"] = setting(
-        "mnist", "mnist, cifar, or folder for colour images of your own.", scope=Scope.MODEL
+        "mnist",
+        "The images to learn from: mnist, cifar, or folder for colour images of your own.",
+        scope=Scope.MODEL,
     )
     train_data_file: Paths = free(
         (),
-        "TFRecord files, in place of data_dir.",
+        "Train on these TFRecord files, in place of data_dir.",
         "mnist_train_data_file",
         "cifar_train_data_file",
     )
     test_data_file: Paths = free(
         (),
-        "TFRecord files of the real images that evaluation compares with.",
+        "Compare the samples with the real images in these TFRecord files.",
         *("mnist_test_data_file", "cifar_test_data_file"),
     )
-    skip_unreadable_images: bool = free(False, "Leave out files that do not decode.")
+    skip_unreadable_images: bool = free(
+        False, "Leave out images that do not decode, instead of stopping."
+    )
     image_size: Annotated[int, Field(le=256)] = setting(
-        32, "The side of a folder's images: a power of two.", scope=Scope.MODEL
+        32,
+        "Resize a folder's images to this height and width in pixels, which is a power of two.",
+        scope=Scope.MODEL,
     )
     noise_dim: Annotated[int, Field(ge=1, le=4096)] = setting(
-        64, "The size of the generator's input.", scope=Scope.MODEL
+        64,
+        "The length of the random vector that the generator turns into an image.",
+        scope=Scope.MODEL,
     )
     width: Annotated[int, Field(ge=1, le=512)] = setting(
-        64, "Filters next to the image. The other layers grow with it.", scope=Scope.MODEL
+        64,
+        "The number of filters in the layers next to the image. The other layers grow in "
+        "proportion.",
+        scope=Scope.MODEL,
     )
     loss: Literal["non_saturating", "minimax", "hinge", "wasserstein_gp"] = setting(
-        "non_saturating", "non_saturating, minimax, hinge or wasserstein_gp.", scope=Scope.MODEL
+        "non_saturating",
+        "The adversarial loss: non_saturating, minimax, hinge or wasserstein_gp.",
+        scope=Scope.MODEL,
     )
-    gradient_penalty_weight: NonNegativeFloat = setting(10.0, "For wasserstein_gp.")
+    gradient_penalty_weight: NonNegativeFloat = setting(
+        10.0, "Multiply wasserstein_gp's gradient penalty by this."
+    )
     spectral_norm: bool = setting(
-        False, "Spectral normalisation in the discriminator, for batch norm.", scope=Scope.MODEL
+        False,
+        "Give the discriminator spectral normalisation in place of batch norm.",
+        scope=Scope.MODEL,
     )
-    discriminator_steps: PositiveInt = setting(1, "The generator learns once in this many steps.")
-    learning_rate: PositiveFloat = setting(2e-4, "Adam's, for both networks.")
-    beta_1: Beta = setting(0.5, "The decay of the gradient's running mean.")
-    beta_2: Beta = setting(0.999, "The decay of its running square.")
+    discriminator_steps: PositiveInt = setting(
+        1, "Update the generator once in this many steps, and the discriminator in all of them."
+    )
+    learning_rate: PositiveFloat = setting(2e-4, "Adam's learning rate, for both networks.")
+    beta_1: Beta = setting(0.5, "The decay of Adam's running mean of the gradient.")
+    beta_2: Beta = setting(0.999, "The decay of Adam's running mean of the squared gradient.")
     feature_model: Path | None = setting(
-        None, "What scores the samples: an image classifier's run folder, or inception_v3."
+        None,
+        "Score the samples with the features of this network: an image classifier's run folder, "
+        "or inception_v3.",
     )
     eval_samples: Annotated[int, Field(ge=2, le=100_000)] = setting(
-        5000, "Samples in an evaluation, and real images at most."
+        5000,
+        "How many samples an evaluation draws. It compares them with at most as many real images.",
     )
-    eval_loss: bool = free(True, "Evaluate both losses too.")
+    eval_loss: bool = free(True, "Also report both networks' losses in each evaluation.")
     model_dir: Path = "runs/dcgan"
     batch_size: PositiveInt = 1024
     train_steps: PositiveInt | None = 10_000
     steps_per_eval: PositiveInt | None = free(
-        1000, "Steps between evaluations.", "train_steps_per_eval"
+        1000,
+        "Evaluate, and draw a grid of samples, once in this many steps.",
+        "train_steps_per_eval",
     )
 
     def validate(self) -> None:

@@ -8,7 +8,7 @@ MNIST.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -19,6 +19,7 @@ from official.utils import (
     EstimatorSpec,
     Experiment,
     InputContext,
+    InputError,
     ModeKeys,
     Networks,
     Optimizers,
@@ -34,19 +35,30 @@ from official.utils.files import PathLike
 from official.utils.flags.settings import Path
 from official.utils.training.classification import classifier_spec
 
-_LEARNING_RATES = {"cnn": 1e-3, "linear": 5e-3}
+NETWORKS = {
+    "cnn": (architectures.cnn, 1e-3),
+    "linear": (architectures.linear, 5e-3),
+}
+"""By the name that --model takes: the function that builds it, and its default learning rate."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class MnistSettings(RunSettings):
-    model: Literal["cnn", "linear"] = setting("cnn", "cnn or linear.", scope=Scope.MODEL)
+    model: str = setting("cnn", f"The architecture: {' or '.join(NETWORKS)}.", scope=Scope.MODEL)
     learning_rate: PositiveFloat | None = setting(
-        None, "Adam's first rate, which decays as a cosine. Unset: 0.001, or 0.005 for linear."
+        None,
+        "Adam's first learning rate, which then decays as a cosine. Unset: 0.001, or 0.005 for "
+        "linear.",
     )
     model_dir: Path = "runs/mnist"
     batch_size: PositiveInt = 100
     train_epochs: PositiveInt | PositiveFloat = 2
     num_train_examples: PositiveInt | None = mnist.NUM_TRAIN_IMAGES
+
+    def validate(self) -> None:
+        super().validate()
+        if self.model not in NETWORKS:
+            raise InputError(f"model should be one of {', '.join(NETWORKS)}; got {self.model!r}")
 
 
 def preprocess(batch: tf.Tensor, seeds: tf.Tensor | None = None) -> tf.Tensor:
@@ -54,11 +66,11 @@ def preprocess(batch: tf.Tensor, seeds: tf.Tensor | None = None) -> tf.Tensor:
 
 
 def networks(params: MnistSettings) -> Networks:
-    return {"mnist": architectures.cnn() if params.model == "cnn" else architectures.linear()}
+    return {"mnist": NETWORKS[params.model][0]()}
 
 
 def optimizers(params: MnistSettings) -> Optimizers:
-    rate = params.learning_rate or _LEARNING_RATES[params.model]
+    rate = params.learning_rate or NETWORKS[params.model][1]
     schedule = keras.optimizers.schedules.CosineDecay(rate, params.total_steps)
     return {"mnist": keras.optimizers.Adam(schedule)}
 

@@ -23,6 +23,7 @@ from official.qanet.vocabulary import Vocabulary
 from official.utils import (
     EstimatorSpec,
     Experiment,
+    InputError,
     ModeKeys,
     Networks,
     Optimizers,
@@ -84,11 +85,28 @@ def best_span(starts: tf.Tensor, ends: tf.Tensor, longest: int) -> dict[str, tf.
     return {"start": start, "end": end, "score": tf.reduce_max(scores, 1)}
 
 
-@model(networks, optimizers, settings=QANetSettings, serving_fn=serving)
+def warm_start(params: QANetSettings) -> WarmStart | None:
+    """Loads another run whole. Word vectors cannot be loaded here, without the data's words."""
+
+    def refuse() -> Any:
+        raise InputError(
+            "vectors_file is read together with the data. Use recipe.run, or give the Estimator "
+            "the model_fn and the params of recipe.plan(settings)"
+        )
+
+    if source := params.pretrained_model_checkpoint_path:
+        return WarmStart(source, reset_head=False)
+    return WarmStart(params.vectors_file, read=refuse) if params.vectors_file else None
+
+
+@model(networks, optimizers, settings=QANetSettings, serving_fn=serving, warm_start_fn=warm_start)
 def qanet_model_fn(
     features: Features, labels: None, mode: ModeKeys, params: QANetSettings, networks: Networks
 ) -> EstimatorSpec:
-    """The labels are the features `start` and `end`: the answer's tokens, or -1 if it is absent."""
+    """Finds the answer's span in each passage.
+
+    The labels are the features `start` and `end`: the answer's tokens, or -1 if it is absent.
+    """
     network = networks[NETWORK]
     starts, ends = network(features, training=mode == ModeKeys.TRAIN)
     span = best_span(starts, ends, params.max_answer_length)
@@ -120,9 +138,13 @@ def scores(dev: Examples, spans: Mapping[str, np.ndarray], *_: Any) -> dict[str,
 
 
 def predictions(dev: Examples, outcome: Outcome) -> dict[str, str]:
-    rows = list(outcome.predict(dev.input_fn))
-    spans = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-    answers = dev.answers(spans | {"row": np.arange(len(rows))})
+    """The text of predictions.json. It takes the evaluation's spans if they are of every row."""
+    spans = outcome.predictions
+    if spans is None or len(spans["row"]) < len(dev):
+        rows = list(outcome.predict(dev.input_fn))
+        spans = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        spans["row"] = np.arange(len(rows))
+    answers = dev.answers(spans)
     return {PREDICTIONS: files.to_json(answers, indent=2) + "\n"}
 
 
@@ -136,11 +158,12 @@ def plan(settings: QANetSettings) -> Experiment:
     train = Examples(seen, vocabulary, params, is_training=True) if seen else None
     dev = Examples(unseen, vocabulary, params, is_training=False) if unseen else None
     params = params.replace(num_train_examples=len(train)) if train else params
-    source = params.pretrained_model_checkpoint_path
     scored = dev if params.mode != "predict" else None
     answered = dev if params.mode == "predict" or params.predict_path else None
     first = next(iter(dev.input_fn())) if dev else {}
     model_fn = qanet_model_fn.with_networks(partial(networks, vectors=vocabulary.vectors))
+    if not params.pretrained_model_checkpoint_path:
+        model_fn.warm_start_fn = lambda params: None  # the networks are built with their vectors
     return Experiment(
         model_fn=model_fn.with_data(
             serving_fn=partial(serving, vocabulary=vocabulary),
@@ -151,7 +174,6 @@ def plan(settings: QANetSettings) -> Experiment:
         eval_input_fn=scored.input_fn if scored else None,
         dataset_name="SQuAD",
         metric="f1",
-        warm_start=WarmStart(source, reset_head=False) if source else None,
         eval_examples=len(scored.questions) if scored else None,
         raw_examples={name: first[name].numpy() for name in serving(params).inputs if dev},
         files={
@@ -161,7 +183,6 @@ def plan(settings: QANetSettings) -> Experiment:
         outputs=partial(predictions, answered) if answered else lambda outcome: {},
         output_names=[PREDICTIONS] if answered else [],
         copies={PREDICTIONS: params.predict_path} if params.predict_path else {},
-        evaluates_best=True,
     )
 
 

@@ -12,6 +12,7 @@ from official.models.qanet import QANetConfig
 from official.utils import InputError, RunSettings, Scope, setting
 from official.utils.flags.run_settings import Decay, free
 from official.utils.flags.settings import Beta, Path
+from official.utils.run import run_folder
 
 shape = partial(setting, scope=Scope.MODEL)
 Size = Annotated[int, Field(ge=1, le=4096)]
@@ -65,102 +66,168 @@ _SMALL = {
 
 @dataclass(frozen=True, kw_only=True)
 class QANetSettings(RunSettings):
+    """The settings of qanet_main."""
+
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {"upstream": _UPSTREAM, "small": _SMALL}
     override_flags: ClassVar[tuple[str, ...]] = ("params_override", "config")
+    common_flags: ClassVar[tuple[str, ...]] = (
+        *("mode", "data_dir", "vectors_file", "model_dir", "recipe", "num_gpus", "batch_size"),
+        *("train_epochs", "learning_rate", "predict_file", "predict_path", "clean"),
+    )
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir", "train_file", "predict_file")
+    main_only: ClassVar[tuple[str, ...]] = (*RunSettings.main_only, "predict_path")
     remembered: ClassVar[tuple[str, ...]] = ("max_answer_length",)
 
     mode: Literal["train", "eval", "predict", "train_and_eval"] = free(
-        "train", "train, eval, predict or train_and_eval, which flags of evaluation imply."
+        "train",
+        "What to do: train, eval, predict or train_and_eval. Any flag of evaluation implies "
+        "train_and_eval.",
     )
     data_dir: Path | None = free(
         None,
-        "A folder with train-v1.1.json and dev-v1.1.json, and perhaps vocab.vec.",
+        "The folder with train-v1.1.json and dev-v1.1.json, and perhaps word vectors as vocab.vec.",
         *("data_path", "dataset.data_path", "dd"),
     )
-    train_file: Path | None = free(None, "SQuAD JSON, in place of the folder's training set.")
-    predict_file: Path | None = free(None, "SQuAD JSON, in place of the folder's dev set.")
+    train_file: Path | None = free(
+        None, "Train on this SQuAD JSON file, in place of data_dir's training set."
+    )
+    predict_file: Path | None = free(
+        None, "Answer the questions in this SQuAD JSON file, in place of data_dir's dev set."
+    )
     predict_path: Path | None = free(None, "Also write predictions.json to this path.")
     vectors_file: Path | None = shape(
-        None, "GloVe or fastText text. Unset: the folder's vocab.vec, or else words are learned."
+        None,
+        "Take frozen word vectors from this GloVe or fastText text file. Unset: data_dir's "
+        "vocab.vec, or else the vectors are learned.",
     )
     model_dir: Path = "runs/qanet"
 
     max_length: Annotated[int, Field(ge=2, le=4096)] = setting(
-        400, "Longer passages are read in windows of this many tokens.", "dataset.max_length"
+        400, "Read a longer passage in windows of this many tokens.", "dataset.max_length"
     )
     max_question_length: Size = setting(
-        50, "Longer questions are truncated.", "dataset.max_question_length"
+        50, "Cut questions off after this many tokens.", "dataset.max_question_length"
     )
     max_word_length: Annotated[int, Field(ge=5, le=64)] = shape(
-        16, "The characters of a word that count.", "dataset.max_word_length"
+        16, "Read only this many characters of each word.", "dataset.max_word_length"
     )
-    max_answer_length: Size = free(30, "Tokens in an answer, at most.", "model.max_answer_length")
+    max_answer_length: Size = free(
+        30, "Give answers of at most this many tokens.", "model.max_answer_length"
+    )
     length_buckets: Annotated[int, Field(ge=1, le=16)] = setting(
-        16, "Batch and pad by this many lengths. A TPU needs 1.", "dataset.length_buckets"
+        16,
+        "Group examples by length, and pad each batch to one of this many lengths. A TPU needs 1.",
+        "dataset.length_buckets",
     )
     batch_size: PositiveInt = setting(
         32,
-        "Examples in a step, over all replicas.",
+        "The number of examples in one training step, over all replicas together.",
         "dataset.train_batch_size",
         "train_batch_size",
         "bs",
     )
     eval_batch_size: PositiveInt = free(
-        16, "Examples in a step of evaluation.", "dataset.eval_batch_size"
+        16, "The number of examples in one step of evaluation.", "dataset.eval_batch_size"
     )
-    train_epochs: PositiveInt | PositiveFloat = free(30, "The run's length.", "num_epochs", "te")
-    epoch_steps: NonNegativeInt = free(0, "Steps in an epoch; 0 is a full pass.", "steps_per_epoch")
+    train_epochs: PositiveInt | PositiveFloat = free(
+        30, "Train for this many epochs.", "num_epochs", "te"
+    )
+    epoch_steps: NonNegativeInt = free(
+        0,
+        "Count this many steps as an epoch. With 0, an epoch is one pass over the data.",
+        "steps_per_epoch",
+    )
 
-    vocabulary_size: PositiveInt | None = shape(None, "With padding and unknown.", flag=False)
-    frozen_words: bool = shape(False, "Whether the vectors came from a file.", flag=False)
-    word_dim: Size = shape(300, "The size of learned word vectors.", "model.word_dim")
+    vocabulary_size: PositiveInt | None = shape(
+        None, "The number of words, with those for padding and for unknown words.", flag=False
+    )
+    frozen_words: bool = shape(
+        False, "Whether the word vectors came from a file, and so are not trained.", flag=False
+    )
+    word_dim: Size = shape(
+        300, "The length of the word vectors, if they are learned.", "model.word_dim"
+    )
     char_dim: Annotated[int, Field(ge=0, le=4096)] = shape(
-        200, "The size of character vectors; 0 for none.", "model.char_dim"
+        200, "The length of the character vectors. 0 leaves characters out.", "model.char_dim"
     )
-    highway_layers: Count = shape(2, "Over the embeddings.", "model.highway_layers")
-    hidden_size: Size = shape(128, "The width of the encoders.", "model.hidden_size")
-    num_heads: Size = shape(8, "Of self-attention.", "model.num_heads")
+    highway_layers: Count = shape(
+        2, "The number of highway layers on top of the embeddings.", "model.highway_layers"
+    )
+    hidden_size: Size = shape(128, "The number of channels in the encoders.", "model.hidden_size")
+    num_heads: Size = shape(
+        8, "The number of heads in each self-attention layer.", "model.num_heads"
+    )
     ffn_ratio: Size = shape(
-        1, "The feed-forward layer's width over hidden_size.", "model.ffn_ratio"
+        1, "The width of the feed-forward layers, as a multiple of hidden_size.", "model.ffn_ratio"
     )
-    embedding_convs: Count = shape(4, "In the embedding encoder.", "model.embedding_convs")
-    embedding_kernel_size: Size = shape(7, "Their kernel.", "model.embedding_kernel_size")
+    embedding_convs: Count = shape(
+        4, "The number of convolutions in the embedding encoder.", "model.embedding_convs"
+    )
+    embedding_kernel_size: Size = shape(
+        7,
+        "The width of the embedding encoder's convolutions, in tokens.",
+        "model.embedding_kernel_size",
+    )
     model_blocks: Annotated[int, Field(ge=1, le=64)] = shape(
-        7, "In the model encoder.", "model.blocks"
+        7, "The number of blocks in the model encoder.", "model.blocks"
     )
-    model_convs: Count = shape(2, "In each of those blocks.", "model.convs")
-    model_kernel_size: Size = shape(5, "Their kernel.", "model.kernel_size")
+    model_convs: Count = shape(
+        2, "The number of convolutions in each block of the model encoder.", "model.convs"
+    )
+    model_kernel_size: Size = shape(
+        5, "The width of the model encoder's convolutions, in tokens.", "model.kernel_size"
+    )
     model_passes: Annotated[int, Field(ge=2, le=16)] = shape(
-        3, "Through the model encoder.", "model.passes"
+        3, "How many times the passage goes through the model encoder.", "model.passes"
     )
-    word_dropout: Rate = setting(0.1, "On word vectors.", "model.word_dropout")
-    char_dropout: Rate = setting(0.05, "On character vectors.", "model.char_dropout")
-    layer_dropout: Rate = setting(0.1, "On each sublayer's output.", "model.layer_dropout")
+    word_dropout: Rate = setting(0.1, "The dropout rate on the word vectors.", "model.word_dropout")
+    char_dropout: Rate = setting(
+        0.05, "The dropout rate on the character vectors.", "model.char_dropout"
+    )
+    layer_dropout: Rate = setting(
+        0.1, "The dropout rate on each sublayer's output.", "model.layer_dropout"
+    )
     attention_dropout: Rate = setting(
-        0.0, "On self-attention's weights.", "model.attention_dropout"
+        0.0, "The dropout rate on self-attention's weights.", "model.attention_dropout"
     )
-    output_dropout: Rate = setting(0.0, "Before the logits.", "model.output_dropout")
+    output_dropout: Rate = setting(
+        0.0, "The dropout rate just before the logits.", "model.output_dropout"
+    )
     stochastic_depth: Rate = setting(
-        0.1, "The chance that an encoder's last sublayer is skipped.", "model.stochastic_depth"
+        0.1,
+        "The chance that training skips an encoder's last sublayer. Earlier ones are skipped less"
+        " often.",
+        "model.stochastic_depth",
     )
 
-    learning_rate: PositiveFloat = setting(1e-3, "Adam's, after the warm-up.", "opt.lr", "lr")
-    warmup_steps: NonNegativeInt = setting(
-        1000, "The rate rises as a logarithm.", "opt.warmup_steps"
+    learning_rate: PositiveFloat = setting(
+        1e-3, "Adam's learning rate, once the warm-up is over.", "opt.lr", "lr"
     )
-    beta_1: Beta = setting(0.8, "The decay of the gradient's running mean.", "opt.beta_1")
-    beta_2: Beta = setting(0.999, "The decay of its running square.", "opt.beta_2")
-    epsilon: PositiveFloat = setting(1e-7, "Added to the root of that square.", "opt.epsilon")
+    warmup_steps: NonNegativeInt = setting(
+        1000, "Raise the learning rate as a logarithm over this many steps.", "opt.warmup_steps"
+    )
+    beta_1: Beta = setting(0.8, "The decay of Adam's running mean of the gradient.", "opt.beta_1")
+    beta_2: Beta = setting(
+        0.999, "The decay of Adam's running mean of the squared gradient.", "opt.beta_2"
+    )
+    epsilon: PositiveFloat = setting(
+        1e-7,
+        "Adam adds this to the root of the mean squared gradient before it divides by that.",
+        "opt.epsilon",
+    )
     grad_clip_norm: NonNegativeFloat = setting(
-        5.0, "The gradient's largest norm; 0 for any.", "opt.grad_clip_norm"
+        5.0,
+        "Scale the gradient down to at most this norm. 0 turns clipping off.",
+        "opt.grad_clip_norm",
     )
     l2_reg: NonNegativeFloat = setting(
-        3e-7, "The loss gains this times sum(w^2) / 2.", "opt.l2_reg"
+        3e-7,
+        "The strength of L2 regularisation: the loss gains this times sum(w^2) / 2.",
+        "opt.l2_reg",
     )
     ema_decay: Decay | None = setting(
         0.9999,
-        "Evaluate and export a moving average of the weights, with this decay.",
+        "Evaluate and export a moving average of the weights, with this decay for each step.",
         "opt.ema_decay",
     )
 
@@ -177,8 +244,26 @@ class QANetSettings(RunSettings):
             raise InputError("a TPU needs one shape: give --length_buckets 1")
         self.require_effect(char_dropout=(self.char_dim or self.eval_only, "char_dim"))
 
+    def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
+        """Weights that exist bring the size of their vocabulary and of their word vectors."""
+        folder = self.folder_of_weights(in_model_dir)
+        stored = run_folder.settings_beside(folder) if folder else {}
+        names = (
+            "vocabulary_size",
+            "frozen_words",
+            *["word_dim"] * bool(stored.get("frozen_words")),
+        )
+        return {name: stored[name] for name in names if name in stored}
+
+    def folder_of_weights(self, in_model_dir: bool = True) -> str | None:
+        """The run folder that this run resumes or starts from, if there is one."""
+        if in_model_dir and not self.clean and run_folder.RunFolder(self.model_dir).has_trained():
+            return self.model_dir
+        source = self.pretrained_model_checkpoint_path
+        return run_folder.folder_of(source) if source else None
+
     def require_fit_to_mode(self) -> None:
-        """For settings that `implied` has completed."""
+        """Refuses resolved settings that `mode` contradicts, or under which they do nothing."""
         if self.eval_only != (self.mode in ("eval", "predict")):
             raise InputError(f"mode is {self.mode}, but eval_only is {self.eval_only}")
         reads_dev = (self.mode != "train", "--mode train_and_eval")
@@ -198,7 +283,7 @@ class QANetSettings(RunSettings):
     def as_config(self) -> dict[str, Any]:
         """The recipe in sections, as --config_file takes it."""
         config: dict[str, Any] = {
-            "num_epochs": self.train_epochs,
+            **({} if self.train_steps else {"num_epochs": self.train_epochs}),
             "steps_per_epoch": self.epoch_steps,
         }
         for name, about in self.describe().items():
@@ -213,8 +298,10 @@ class QANetSettings(RunSettings):
 
 
 def implied(settings: QANetSettings) -> Mapping[str, Any]:
-    """`mode` in the driver's terms, and the other way round."""
-    watched = any(getattr(settings, n) != getattr(QANetSettings, n) for n in _OF_EVALUATION)
+    """Derives `eval_only` from `mode`, or `mode` from `eval_only` and the flags of evaluation."""
+    watched = any(
+        settings.asks_for(n) or settings[n] != getattr(QANetSettings, n) for n in _OF_EVALUATION
+    )
     return {
         "eval_only": settings.mode in ("eval", "predict"),
         "mode": "eval" if settings.eval_only else "train_and_eval" if watched else "train",

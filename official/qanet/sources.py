@@ -31,11 +31,7 @@ def vocabulary(
     settings: QANetSettings, train: list[Question], dev: list[Question]
 ) -> tuple[Vocabulary, QANetSettings]:
     """Weights that exist keep the vocabulary that they have. The settings are completed to fit."""
-    source = settings.pretrained_model_checkpoint_path
-    folder = source and run_folder.folder_of(source)
-    if run_folder.RunFolder(settings.model_dir).has_trained() and not settings.clean:
-        folder = settings.model_dir
-    if folder:
+    if folder := settings.folder_of_weights():
         stored = run_folder.settings_beside(folder)
         if "frozen_words" not in stored:
             raise InputError(f"{folder} holds a run of another model; QANet needs one of its own")

@@ -52,6 +52,8 @@ _OF_EVALUATION_INPUT = ("recipe", "network", "holdout")
 
 @dataclass(frozen=True, kw_only=True)
 class Cifar10Settings(fast.FastSettings):
+    """The settings of cifar10_main."""
+
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         **fast.RECIPES,
         "r1.8": {
@@ -68,9 +70,11 @@ class Cifar10Settings(fast.FastSettings):
 
     remembered: ClassVar[tuple[str, ...]] = ("holdout",)
 
-    shift: Annotated[int, Field(ge=0, le=16)] = setting(4, "The most pixels to move an image by.")
+    shift: Annotated[int, Field(ge=0, le=16)] = setting(
+        4, "Move each training image by a random number of pixels, up to this many each way."
+    )
     holdout: PositiveInt | None = setting(
-        None, "Evaluate on this many of the training images, in place of the test set, for tuning."
+        None, "Set this many training images aside, and evaluate on them in place of the test set."
     )
     model_dir: Path = "runs/cifar10"
     resnet_size: Depth = 56
@@ -82,9 +86,15 @@ class Cifar10Settings(fast.FastSettings):
     num_train_examples: PositiveInt | None = NUM_IMAGES["train"]
     label_names: tuple[str, ...] = cifar10.LABEL_NAMES
 
+    def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
+        """Initial weights bring their architecture, and `holdout` shortens an epoch."""
+        held_out = 0 if self.use_synthetic_data else self.holdout or 0
+        size = {"num_train_examples": max(1, NUM_IMAGES["train"] - held_out)}
+        return {**origins.implied(self, in_model_dir=in_model_dir), **size}
+
 
 class Cifar10Model(ResNet):
-    """`model(images, training)` gives logits."""
+    """CIFAR-10's ResNet, with the arguments of tensorflow/models. It maps images to logits."""
 
     def __init__(
         self,
@@ -112,7 +122,7 @@ def _augment(batch: tf.Tensor, seeds: tf.Tensor | None, *, shift: int) -> tf.Ten
 
 
 def _augmentation(params: Cifar10Settings) -> dict[str, Any]:
-    """As arguments of `ImageSet.batches`."""
+    """The arguments of `ImageSet.batches` that preprocess images for the chosen network."""
     is_fast = fast.is_chosen(params)
     augment = partial(fast.augment if is_fast else _augment, shift=getattr(params, "shift", 4))
     expand = fast.normalize if is_fast else transforms.standardize
@@ -120,7 +130,7 @@ def _augmentation(params: Cifar10Settings) -> dict[str, Any]:
 
 
 def networks(params: Cifar10Settings) -> Networks:
-    return (fast if fast.is_chosen(params) else resnet_run_loop).networks(params)
+    return resnet_run_loop.networks(params)
 
 
 def optimizers(params: Cifar10Settings) -> Optimizers:
@@ -141,7 +151,7 @@ def cifar10_model_fn(
     params: Cifar10Settings,
     networks: Networks,
 ) -> EstimatorSpec:
-    """Unlike on ImageNet, weight decay takes in batch norm too."""
+    """Classifies preprocessed images. Unlike on ImageNet, weight decay covers batch norm too."""
     return resnet_run_loop.resnet_spec(
         tf.reshape(features, [-1, *cifar10.SHAPE]),
         labels,
@@ -165,16 +175,17 @@ def input_fn(
     context: InputContext | None = None,
     params: Any = None,
 ) -> tf.data.Dataset:
-    """Batches of standardised channels-last images, and their labels.
+    """Returns batches of standardised channels-last images, and their labels.
 
-    The Estimator passes `params`, which decide on the augmentation and `holdout`.
+    `params` decide on the augmentation and `holdout`. An Estimator supplies its own.
     `parse_record_fn(raw_record, is_training, dtype)` replaces the preprocessing. It gets each
     example as a record of the binary version, whichever version `data_dir` holds.
     """
     if isinstance(params, Mapping) and not is_training:  # they may be another model_fn's
         params = {name: params[name] for name in _OF_EVALUATION_INPUT if name in params}
-    params = cifar10_model_fn.resolve(params)
-    data = _split(cifar10.load(data_dir), params)
+    params = resnet_run_loop.settings_of_input(cifar10_model_fn, params)
+    is_synthetic = params.use_synthetic_data and data_dir is None
+    data = _split(_synthetic() if is_synthetic else cifar10.load(data_dir), params)
     batches = partial(data.batches, num_epochs=num_epochs, context=context)
     if parse_record_fn in (None, parse_record):
         dataset = batches(
@@ -195,7 +206,7 @@ def input_fn(
 
 
 def get_synth_input_fn(dtype: tf.DType = tf.float32) -> Callable[..., tf.data.Dataset]:
-    """An input_fn of random images, which reads no data_dir."""
+    """Returns an input_fn of random images, which reads no data_dir."""
 
     def synthetic_input_fn(
         is_training: bool,
@@ -204,19 +215,17 @@ def get_synth_input_fn(dtype: tf.DType = tf.float32) -> Callable[..., tf.data.Da
         num_epochs: int | None = 1,
         context: InputContext | None = None,
     ) -> tf.data.Dataset:
-        return _synthetic().batches(
-            is_training,
-            batch_size,
-            lambda batch, seeds: tf.cast(preprocess(batch, seeds), dtype),
-            num_epochs=num_epochs,
-            context=context,
+        params = resnet_run_loop.settings_of_input(cifar10_model_fn, None)
+        synthetic = params.settled(use_synthetic_data=True)
+        return input_fn(
+            is_training, None, batch_size, num_epochs, dtype, context=context, params=synthetic
         )
 
     return synthetic_input_fn
 
 
 def get_filenames(is_training: bool, data_dir: files.PathLike) -> list[str]:
-    """The files of the binary version."""
+    """Returns the paths of the training or the test files of CIFAR-10's binary version."""
     folder, suffix = cifar10.find_batches(os.fspath(data_dir)) or ("", "")
     if not suffix:
         raise InputError(f"{data_dir} does not hold CIFAR-10's binary version")
@@ -227,7 +236,7 @@ def get_filenames(is_training: bool, data_dir: files.PathLike) -> list[str]:
 def parse_record(
     raw_record: tf.Tensor, is_training: bool, dtype: tf.DType = tf.float32
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """One record of the binary version, as a preprocessed image and its label."""
+    """Turns one record of the binary version into a preprocessed image and its label."""
     record = tf.io.decode_raw(raw_record, tf.uint8)
     image = tf.transpose(tf.reshape(record[1:], [NUM_CHANNELS, HEIGHT, WIDTH]), [1, 2, 0])
     return tf.cast(preprocess_image(image, is_training), dtype), tf.cast(record[0], tf.int32)
@@ -251,7 +260,7 @@ def plan(settings: Cifar10Settings) -> Experiment:
     data = _synthetic() if settings.use_synthetic_data else cifar10.load(settings.data_dir)
     data = _split(data, settings)
     resnet_run_loop.warn_if_body_is_random(settings)
-    params = origins.completed(settings).replace(num_train_examples=len(data.train))
+    params = settings.replace(num_train_examples=len(data.train))
     batches: Callable[..., tf.data.Dataset] = partial(
         data.batches, parallel_batches=params.num_parallel_calls, **_augmentation(params)
     )
@@ -276,7 +285,6 @@ recipe = Recipe(
     Cifar10Settings,
     plan,
     small={"resnet_size": 8, "batch_size": 8, "use_synthetic_data": True},
-    implied=origins.implied,
 )
 
 

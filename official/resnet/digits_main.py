@@ -48,7 +48,9 @@ class DigitsSettings(RunSettings):
         **dict.fromkeys(["data_dir", "use_synthetic_data"], "the digits come with scikit-learn"),
     }
 
-    learning_rate: PositiveFloat = setting(0.05, "The first rate. It decays as a cosine.")
+    learning_rate: PositiveFloat = setting(
+        0.05, "The first learning rate, which then decays as a cosine."
+    )
     model_dir: Path = "runs/digits"
     train_epochs: PositiveInt | PositiveFloat = 20
     stop_threshold: float | None = 0.97

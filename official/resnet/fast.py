@@ -1,15 +1,15 @@
 """CIFAR-10 in minutes: the recipes `fast` and `fast94`, after Keller Jordan's airbench."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeGuard
+from typing import Annotated, Any, ClassVar, TypeGuard
 
 import tensorflow as tf
 from pydantic import Field, PositiveFloat
 
-from official.models.fast_net import fast_net
 from official.models.resnet import HEAD
 from official.resnet import optimization
-from official.resnet.compression.settings import TECHNIQUES, CompressionSettings
+from official.resnet.compression.settings import CompressionSettings
+from official.resnet.networks import FAST_DEPTH, FAST_WIDTHS, build
 from official.resnet.optimization import NETWORK
 from official.utils import InputError, Networks, Optimizers, Scope, Subset, setting
 from official.utils.data import transforms
@@ -44,7 +44,6 @@ RECIPES = {
         "shift": 2,
     },
 }
-_OF_RESNETS = ("resnet_size", "resnet_version", "resnet_d", "data_format", "fine_tune")
 
 Widths = Annotated[
     tuple[Annotated[int, Field(gt=0, le=4096)], ...], Listed, Field(min_length=1, max_length=4)
@@ -53,23 +52,36 @@ Widths = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class FastSettings(CompressionSettings):
-    network: Literal["resnet", "fast"] = setting(
-        "resnet", "resnet, or fast: the network of --recipe fast, with Muon.", scope=Scope.MODEL
+    """Adds the shape and the learning rates of the fast network on CIFAR-10."""
+
+    help_topic: ClassVar[str] = "The fast recipes"
+
+    fast_widths: Widths = setting(
+        FAST_WIDTHS, "The number of channels in each group of the fast network.", scope=Scope.MODEL
     )
-    fast_widths: Widths = setting((32, 128, 128), "Its groups' channels.", scope=Scope.MODEL)
     fast_depth: Annotated[int, Field(gt=0, le=16)] = setting(
-        2, "Its convolutions in each group.", scope=Scope.MODEL
+        FAST_DEPTH,
+        "The number of convolutions in each group of the fast network.",
+        scope=Scope.MODEL,
     )
-    head_rate: PositiveFloat = setting(800.0, "Its last layer's peak learning rate.")
-    bias_rate: PositiveFloat = setting(25.0, "That of its batch norms' offsets.")
+    head_rate: PositiveFloat = setting(
+        800.0, "The peak learning rate of the fast network's last layer."
+    )
+    bias_rate: PositiveFloat = setting(
+        25.0, "The peak learning rate of the offsets in the fast network's batch norms."
+    )
 
     def validate(self) -> None:
         super().validate()
         is_fast = self.network == "fast"
         own = ("fast_widths", "fast_depth", "head_rate", "bias_rate")
-        others = (*_OF_RESNETS, *TECHNIQUES, "enable_lars", "base_learning_rate")
+        others = ("enable_lars", "base_learning_rate")
         self.require_effect(**dict.fromkeys(own, (is_fast, "--network fast")))
-        self.require_effect(**dict.fromkeys(others, (not is_fast, "--network resnet")))
+        self.require_effect(
+            **dict.fromkeys(
+                others, (not is_fast, "--network resnet, since the fast one trains with Muon")
+            )
+        )
         if is_fast and self.mlperf_log:
             raise InputError("mlperf_log describes SGD and LARS only, and not Muon")
 
@@ -96,8 +108,8 @@ def normalize(batch: tf.Tensor) -> tf.Tensor:
 
 
 def networks(params: FastSettings) -> Networks:
-    shape, classes = (params.fast_widths, params.fast_depth), len(params.label_names)
-    return {NETWORK: fast_net(*shape, num_classes=classes, bn_momentum=params.bn_momentum)}
+    """Builds the fast network, whatever `params.network` says."""
+    return {NETWORK: build("fast", params.offered_to_network, {})}
 
 
 def optimizers(params: FastSettings) -> Optimizers:

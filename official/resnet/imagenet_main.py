@@ -17,9 +17,8 @@ from typing import Any
 import tensorflow as tf
 
 from official.models.resnet import DataFormat, ResNet, imagenet_architecture
-from official.resnet import hub, imagenet_data, mlperf_rules, resnet_run_loop
+from official.resnet import imagenet_data, mlperf_rules, resnet_run_loop
 from official.resnet.compression import techniques
-from official.resnet.compression.origins import completed, implied
 from official.resnet.imagenet_preprocessing import Preprocessing
 from official.resnet.imagenet_settings import NUM_IMAGES, ImagenetSettings
 from official.resnet.optimization import NETWORK, optimizers
@@ -32,12 +31,11 @@ from official.utils import (
     Networks,
     Recipe,
     Serving,
-    WarmStart,
     files,
     model,
 )
 from official.utils.data import encoded, labels, records, sources, transforms
-from official.utils.data.input_fn import sent_compactly
+from official.utils.data.input_fn import running_params, sent_compactly
 from official.utils.flags import command_line
 
 _log = logging.getLogger(__name__)
@@ -51,7 +49,7 @@ _NUM_CLASSES, _NUM_IMAGES = NUM_CLASSES, NUM_IMAGES
 
 
 class ImagenetModel(ResNet):
-    """`model(images, training)` gives logits."""
+    """ImageNet's ResNet, with the arguments of tensorflow/models. It maps images to logits."""
 
     def __init__(
         self,
@@ -70,7 +68,7 @@ class ImagenetModel(ResNet):
 
 
 def serving(params: ImagenetSettings) -> Serving:
-    """Takes uint8 images of any one size, or files."""
+    """The export takes a batch of uint8 images of any one size, or image files."""
     return Serving(
         tf.TensorSpec([None, None, None, NUM_CHANNELS], tf.uint8),
         params.preprocessing.centre,
@@ -89,6 +87,7 @@ def imagenet_model_fn(
     params: ImagenetSettings,
     networks: Networks,
 ) -> EstimatorSpec:
+    """Classifies preprocessed images. Weight decay leaves batch norm out."""
     return resnet_run_loop.resnet_spec(
         features,
         labels,
@@ -112,9 +111,9 @@ def input_fn(
     context: InputContext | None = None,
     params: Any = None,
 ) -> tf.data.Dataset:
-    """Batches of channels-last images and their labels, from shards or class folders.
+    """Returns batches of channels-last images and their labels, from shards or class folders.
 
-    The Estimator passes `params`, which decide the image size and the preprocessing.
+    `params` decide the image size and the preprocessing. An Estimator supplies its own.
     `parse_record_fn(raw_record, is_training, dtype)` replaces those, for shards; the order then
     does not survive a restart.
     """
@@ -127,13 +126,13 @@ def input_fn(
             *(is_training, batch_size, 10_000, parse_record_fn, num_epochs, dtype),
             *(datasets_num_private_threads, num_parallel_batches, context),
         )
-    settings = imagenet_model_fn.resolve(params)
+    settings = resnet_run_loop.settings_of_input(imagenet_model_fn, params)
     split = sources.open_split(data_dir, settings.dataset, is_training)
     split = split.checked(skip_unreadable=settings.skip_unreadable_images)
     if class_ids := settings.class_ids or sources.training_classes(data_dir):
         split = labels.with_classes(split, class_ids, "the training data")
     found, outputs = len(split.class_ids), len(settings.label_names)
-    if params is not None and found != outputs:
+    if (params is not None or settings is running_params()) and found != outputs:
         _log.warning(
             "%s has %d classes and the model %d; see label_names", data_dir, found, outputs
         )
@@ -143,7 +142,7 @@ def input_fn(
 
 
 def get_synth_input_fn(dtype: tf.DType = tf.float32) -> Callable[..., tf.data.Dataset]:
-    """An input_fn of noise, which reads no data_dir."""
+    """Returns an input_fn of noise, which reads no data_dir."""
 
     def synthetic_input_fn(
         is_training: bool,
@@ -153,8 +152,9 @@ def get_synth_input_fn(dtype: tf.DType = tf.float32) -> Callable[..., tf.data.Da
         context: InputContext | None = None,
     ) -> tf.data.Dataset:
         size = NUM_IMAGES["train"] if is_training else batch_size
-        split = encoded.synthetic(size, labels.UNNAMED_IMAGENET)
-        dataset = _batches(split, is_training, batch_size, ImagenetSettings(), num_epochs, context)
+        settings = resnet_run_loop.settings_of_input(imagenet_model_fn, None)
+        split = encoded.synthetic(size, settings.label_names)
+        dataset = _batches(split, is_training, batch_size, settings, num_epochs, context)
         return resnet_run_loop.cast_images(dataset, dtype)
 
     return synthetic_input_fn
@@ -170,7 +170,7 @@ def get_filenames(is_training: bool, data_dir: files.PathLike) -> list[str]:
 def parse_record(
     raw_record: tf.Tensor, is_training: bool, dtype: tf.DType = tf.float32
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """One record of a shard, as a preprocessed image and its label."""
+    """Turns one record of a shard into a preprocessed image and its label."""
     example = records.parse_example(raw_record)
     seed = tf.random.uniform([2], maxval=2**31 - 1, dtype=tf.int32) if is_training else None
     return tf.cast(Preprocessing()(example, seed), dtype), tf.cast(example.label, tf.int32)
@@ -195,15 +195,11 @@ def _batches(
 
 
 def plan(settings: ImagenetSettings) -> Experiment:
-    settings = completed(settings)
     data = imagenet_data.load(settings)
     resnet_run_loop.warn_if_body_is_random(settings)
     params = settings.replace(class_ids=data.validation.class_ids, label_names=data.label_names)
     if data.train:
         params = params.replace(num_train_examples=len(data.train))
-    warm_start, source = None, params.pretrained_model_checkpoint_path
-    if source and hub.is_hub_model(source) and not params.compresses:
-        warm_start = WarmStart(source, not params.eval_only, partial(hub.weights, source))
     train, validation = data.train or data.validation, data.validation
     first = validation.read(tf.constant(validation.numbers[0]))
     return Experiment(
@@ -213,7 +209,6 @@ def plan(settings: ImagenetSettings) -> Experiment:
         eval_input_fn=partial(_batches, validation, False, params.eval_batch, params),
         dataset_name=params.dataset
         or (DATASET_NAME if len(data.label_names) in (1000, 1001) else "images"),
-        warm_start=warm_start,
         eval_examples=len(validation),
         raw_examples=first.content[None]
         if params.image_bytes_as_serving_input
@@ -225,7 +220,6 @@ def plan(settings: ImagenetSettings) -> Experiment:
 recipe = Recipe(
     ImagenetSettings,
     plan,
-    implied=implied,
     small={
         "resnet_size": 18,
         "image_size": 40,

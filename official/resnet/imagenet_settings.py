@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from official.models.resnet import Architecture, imagenet_architecture
 from official.resnet import mlperf_rules
+from official.resnet.compression import origins
 from official.resnet.compression.settings import CompressionSettings
 from official.resnet.imagenet_preprocessing import CHANNEL_MEANS, Preprocessing
 from official.resnet.settings import DecayPoints
@@ -25,6 +26,9 @@ def _of_model(default: Any, help: str, *aliases: str, flag: bool = True) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class ImagenetSettings(CompressionSettings):
+    """The settings of imagenet_main."""
+
+    help_topic: ClassVar[str] = "Images and labels"
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "mlperf": mlperf_rules.RECIPE,
         "tpu": {
@@ -46,28 +50,47 @@ class ImagenetSettings(CompressionSettings):
         "use_cache": "images are never held in memory",
     }
 
-    dataset: str | None = setting(None, "tfds:NAME reads a TFDS set, from data_dir if given.")
-    labels_file: Path | None = free(None, "A class on each line: its id, then its name.")
-    skip_unreadable_images: bool = free(False, "Leave out and count images that do not decode.")
-    num_label_classes: PositiveInt | None = setting(
-        None, "The classes that the data must have. 1000 drops the shards' background class."
+    dataset: str | None = setting(
+        None,
+        "Read the TensorFlow Datasets set that is named as tfds:NAME, from data_dir if that is "
+        "given.",
     )
-    image_bytes_as_serving_input: bool = free(False, "The export takes files rather than pixels.")
-    image_size: Annotated[int, Field(ge=32, le=4096)] = _of_model(224, "The input's side.")
+    labels_file: Path | None = free(
+        None, "A text file that names the classes: on each line, a class's id and then its name."
+    )
+    skip_unreadable_images: bool = free(
+        False, "Leave out images that do not decode, and count them, instead of stopping."
+    )
+    num_label_classes: PositiveInt | None = setting(
+        None,
+        "Require the data to have this many classes. 1000 drops the background class of "
+        "ImageNet's shards.",
+    )
+    image_bytes_as_serving_input: bool = free(
+        False, "Make the export's main signature take image files rather than pixels."
+    )
+    image_size: Annotated[int, Field(ge=32, le=4096)] = _of_model(
+        224, "The height and width of the network's input, in pixels."
+    )
     crop_fraction: Annotated[float, Field(ge=0.1, le=1)] = _of_model(
-        0.875, "How much of the short side evaluation keeps."
+        0.875, "The fraction of an image's short side that evaluation's centre crop keeps."
     )
     resize_method: Literal["bilinear", "pil_bilinear", "pil_bicubic"] = _of_model(
-        "bilinear", "bilinear, or as Pillow does it: pil_bilinear or pil_bicubic."
+        "bilinear",
+        "How images are resized: bilinear, or pil_bilinear or pil_bicubic to do as Pillow does.",
     )
     pixel_mean: Annotated[tuple[float, float, float], Listed] = _of_model(
-        CHANNEL_MEANS, "Subtracted from red, green and blue, which go from 0 to 255."
+        CHANNEL_MEANS, "Subtract these from the red, green and blue values, which go from 0 to 255."
     )
     pixel_std: Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], Listed] = _of_model(
-        (1.0, 1.0, 1.0), "What they are then divided by."
+        (1.0, 1.0, 1.0), "Divide each colour channel by this, after subtracting pixel_mean."
     )
-    torch_layout: bool = _of_model(False, "Pool and project as PyTorch's ResNets do.")
-    class_ids: tuple[str, ...] = _of_model((), "What the data calls each class.", flag=False)
+    torch_layout: bool = _of_model(
+        False, "Pad the max-pool and place the projection shortcuts as PyTorch's ResNets do."
+    )
+    class_ids: tuple[str, ...] = _of_model(
+        (), "The id of each class in the data, such as its folder's name.", flag=False
+    )
 
     model_dir: Path = "runs/imagenet"
     train_epochs: PositiveInt | PositiveFloat = 90
@@ -80,12 +103,17 @@ class ImagenetSettings(CompressionSettings):
         if self.dataset and not self.dataset.startswith(sources.TFDS_PREFIX):
             raise InputError(f"dataset must be tfds:NAME; got {self.dataset!r}. See --data_dir")
         self.require_effect(dataset=(not self.use_synthetic_data, "real data"))
+        self.require_resnet("torch_layout")
         count = self.num_label_classes
         if self.label_names == labels.UNNAMED_IMAGENET and count not in (
             None,
             len(self.label_names),
         ):
             object.__setattr__(self, "label_names", labels.numbered(count or 0))
+
+    def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
+        """Initial weights bring their architecture and their preprocessing."""
+        return origins.implied(self, in_model_dir=in_model_dir)
 
     def build_architecture(self, **options: Any) -> Architecture:
         return imagenet_architecture(self.resnet_size, torch_layout=self.torch_layout, **options)

@@ -22,6 +22,7 @@ RECIPE = {
 }
 _FIXED = {
     "resnet_size": 50,
+    "network": "resnet",
     "resnet_version": 1,
     "resnet_d": False,
     "torch_layout": False,

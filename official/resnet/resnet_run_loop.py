@@ -10,7 +10,8 @@ import keras
 import tensorflow as tf
 from absl import flags
 
-from official.models.resnet import HEAD, ResNet
+from official.models.resnet import ResNet
+from official.resnet import networks as network_table
 from official.resnet.optimization import NETWORK
 from official.resnet.settings import ResNetSettings
 from official.utils import (
@@ -23,7 +24,13 @@ from official.utils import (
     Recipe,
 )
 from official.utils.data import images, transforms
-from official.utils.data.input_fn import InputFn, default_context, in_both_forms, wanted
+from official.utils.data.input_fn import (
+    InputFn,
+    default_context,
+    in_both_forms,
+    running_params,
+    wanted,
+)
 from official.utils.flags import command_line
 from official.utils.flags.run_settings import StepSettings
 from official.utils.run.run_folder import RunFolder
@@ -61,15 +68,19 @@ def is_not_batch_norm(path: str) -> bool:
 
 
 def networks(params: ResNetSettings) -> Networks:
-    network = ResNet(
-        params.architecture, num_classes=len(params.label_names), data_format=params.data_format
-    )
-    if params.fine_tune:
-        network.freeze_body()
-        # A short run would spend itself on unlearning a random head.
-        kernel = network.get_layer(HEAD).kernel
-        kernel.assign(tf.zeros(kernel.shape))
-    return {NETWORK: network}
+    """Builds the network that `params.network` names."""
+    return {
+        NETWORK: network_table.build(
+            params.network, params.offered_to_network, params.network_options or {}
+        )
+    }
+
+
+def settings_of_input(model_fn: ModelFn, params: Any) -> Any:
+    """The settings that an input_fn follows: `params`, or else those of the running Estimator."""
+    running = running_params()
+    is_ours = isinstance(running, model_fn.settings or ())
+    return model_fn.resolve(running if params is None and is_ours else params)
 
 
 def warn_if_body_is_random(settings: ResNetSettings) -> None:

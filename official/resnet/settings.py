@@ -1,66 +1,145 @@
 """The settings that the CIFAR-10 and ImageNet recipes share."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from official.models.resnet import Architecture, cifar_architecture
+from official.resnet import networks
 from official.utils import InputError, RunSettings, Scope, setting
+from official.utils.flags.overrides import parse_params_override
 from official.utils.flags.settings import Beta, Fraction, Listed
 
 Depth = Annotated[int, Field(gt=0, le=2000)]
 DecayPoints = Annotated[tuple[Fraction, ...], Listed]
+Options = Annotated[
+    dict[str, Any],
+    BeforeValidator(
+        lambda v: parse_params_override(v, "network_options") if isinstance(v, str) else v
+    ),
+]
+_OF_RESNETS = ("resnet_size", "resnet_version", "resnet_d", "data_format", "fine_tune")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ResNetSettings(RunSettings):
-    resnet_size: Depth = setting(50, "The depth.", "rs", "resnet_depth", scope=Scope.MODEL)
+    """The network, the optimizer and the schedule of an image classifier."""
+
+    help_topic: ClassVar[str] = "The optimizer, its schedule and the input"
+    common_flags: ClassVar[tuple[str, ...]] = (
+        *("data_dir", "model_dir", "recipe", "num_gpus", "resnet_size", "batch_size", "dtype"),
+        *("train_epochs", "pretrained_model_checkpoint_path", "fine_tune", "eval_only", "clean"),
+    )
+
+    network: str = setting(
+        "resnet",
+        f"The architecture: {' or '.join(networks.NETWORKS)}. On CIFAR-10, fast trains with Muon.",
+        scope=Scope.MODEL,
+    )
+    network_options: Options | None = setting(
+        None, "Arguments of the network that have no flag, as a=1,b=2.", scope=Scope.MODEL
+    )
+    resnet_size: Depth = setting(
+        50,
+        "The ResNet's depth in layers: 6n+2 on CIFAR-10, and 18, 34, 50, 101, 152 or 200 on "
+        "ImageNet.",
+        "rs",
+        "resnet_depth",
+        scope=Scope.MODEL,
+    )
     resnet_version: Annotated[int, Field(ge=1, le=2)] = setting(
-        1, "1, or 2 for pre-activation.", "rv", "version", "v", scope=Scope.MODEL
+        1,
+        "1 for the original residual blocks, or 2 for pre-activation blocks.",
+        "rv",
+        "version",
+        "v",
+        scope=Scope.MODEL,
     )
     data_format: Literal["channels_first", "channels_last"] | None = setting(
-        None, "The layout inside the network. Unset: channels_last.", "df", scope=Scope.FREE
+        None,
+        "The layout of the images inside the network during training: channels_first or "
+        "channels_last. Unset: channels_last.",
+        "df",
+        scope=Scope.FREE,
     )
-    resnet_d: bool = setting(False, "The ResNet-D stem and shortcuts.", scope=Scope.MODEL)
-    fine_tune: bool = setting(False, "Train only the last layer.", "ft")
-    bn_momentum: Fraction = setting(0.997, "The momentum of batch norm's moving statistics.")
-    momentum: Beta = setting(0.9, "The optimizer's momentum.")
-    weight_decay: NonNegativeFloat = setting(1e-4, "The loss gains this times sum(w^2) / 2.", "wd")
-    nesterov: bool = setting(False, "Nesterov momentum.")
-    enable_lars: bool = setting(False, "The LARS optimizer, with polynomial decay.", "el")
+    resnet_d: bool = setting(
+        False,
+        "Use ResNet-D's stem of three small convolutions and its average-pooling shortcuts.",
+        scope=Scope.MODEL,
+    )
+    fine_tune: bool = setting(
+        False, "Freeze the network's body, and train only its last layer.", "ft"
+    )
+    bn_momentum: Fraction = setting(
+        0.997, "The share of batch norm's moving statistics that each step keeps."
+    )
+    momentum: Beta = setting(0.9, "The momentum of SGD or LARS.")
+    weight_decay: NonNegativeFloat = setting(
+        1e-4, "The strength of L2 regularisation: the loss gains this times sum(w^2) / 2.", "wd"
+    )
+    nesterov: bool = setting(False, "Use Nesterov's form of momentum.")
+    enable_lars: bool = setting(
+        False, "Train with the LARS optimizer, whose learning rate decays as a polynomial.", "el"
+    )
     learn_rate: PositiveFloat | None = setting(
-        None, "The peak learning rate, whatever the batch size.", "lr", "learning_rate"
+        None,
+        "The peak learning rate, which is not scaled by the batch size.",
+        "lr",
+        "learning_rate",
     )
     base_learning_rate: PositiveFloat | None = setting(
-        None, "The peak rate for a batch of 256, which is scaled to the batch size."
+        None, "The peak learning rate for a batch of 256. It is scaled in proportion to batch_size."
     )
     lr_schedule: Literal["step", "cosine", "polynomial", "linear"] | None = setting(
-        None, "step, cosine, polynomial or linear. Unset: step, or polynomial for LARS."
+        None,
+        "How the learning rate decays: step, cosine, polynomial or linear. Unset: step, or "
+        "polynomial for LARS.",
     )
-    enable_cos: bool = setting(False, "The same as --lr_schedule cosine.", "ec")
-    cos_alpha: Fraction = setting(1e-4, "The cosine's last rate, as a fraction of the peak.", "ca")
-    end_learning_rate: NonNegativeFloat = setting(1e-4, "The polynomial's last rate.")
+    enable_cos: bool = setting(
+        False, "Decay the learning rate as a cosine, as --lr_schedule cosine does.", "ec"
+    )
+    cos_alpha: Fraction = setting(
+        1e-4, "The cosine schedule's last learning rate, as a fraction of its peak.", "ca"
+    )
+    end_learning_rate: NonNegativeFloat = setting(
+        1e-4, "The polynomial schedule's last learning rate."
+    )
     warm_up: bool | None = setting(
-        None, "Rise from zero over 5/90 of the run. Unset: for ImageNet and for LARS.", "wu"
+        None,
+        "Raise the learning rate from zero over the first 5/90 of the run. Unset: on for ImageNet"
+        " and for LARS.",
+        "wu",
     )
-    warmup_epochs: NonNegativeFloat | None = setting(None, "Warm up for this long instead.")
-    label_smoothing: Fraction = setting(0.0, "The share of a label that is spread out.", "lsm")
-    mix_up: bool = setting(False, "Train on blends of two examples.", "mu")
+    warmup_epochs: NonNegativeFloat | None = setting(
+        None, "Raise the learning rate from zero over this many epochs."
+    )
+    label_smoothing: Fraction = setting(
+        0.0, "Move this fraction of the target's probability evenly onto all classes.", "lsm"
+    )
+    mix_up: bool = setting(
+        False, "Train on random blends of two examples and of their labels (mixup).", "mu"
+    )
     mx_mode: Annotated[int, Field(ge=0, le=1)] = setting(
-        0, "Mixup's partners: 0 is the batch shuffled, 1 is it reversed.", "mmd"
+        0, "How mixup pairs examples: 0 with the batch shuffled, 1 with the batch reversed.", "mmd"
     )
-    eval_batch_size: PositiveInt | None = setting(None, "Unset: batch_size.", scope=Scope.FREE)
+    eval_batch_size: PositiveInt | None = setting(
+        None,
+        "The number of examples in one step of evaluation. Unset: batch_size.",
+        scope=Scope.FREE,
+    )
     decay_points: DecayPoints = setting(
-        (), "The fractions of the run at which the learning rate falls to a tenth."
+        (), "The fractions of the run at which the step schedule divides the learning rate by ten."
     )
     num_parallel_calls: PositiveInt | None = setting(
         None,
-        "Input to prepare at once: batches of CIFAR-10, images of ImageNet.",
+        "How many batches of CIFAR-10, or images of ImageNet, to prepare at once.",
         *("npc", "datasets_num_parallel_batches"),
         scope=Scope.FREE,
     )
-    label_names: tuple[str, ...] = setting((), "The classes.", scope=Scope.MODEL, flag=False)
+    label_names: tuple[str, ...] = setting(
+        (), "The name of each class, in the order of the outputs.", scope=Scope.MODEL, flag=False
+    )
 
     def validate(self) -> None:
         super().validate()
@@ -70,6 +149,8 @@ class ResNetSettings(RunSettings):
             self.architecture  # noqa: B018
         except ValueError as error:
             raise InputError(str(error)) from None
+        networks.require_known(self.network, self.offered_to_network, self.network_options or ())
+        self.require_resnet(*_OF_RESNETS)
         if not self.eval_only:
             schedule = self.schedule_name
             self.require_effect(
@@ -85,6 +166,16 @@ class ResNetSettings(RunSettings):
                 nesterov=(not self.enable_lars, "SGD, not LARS"),
                 mx_mode=(self.mix_up, "mix_up"),
             )
+
+    def require_resnet(self, *names: str) -> None:
+        """Refuses these settings if they were given for another network."""
+        self.require_effect(**dict.fromkeys(names, (self.network == "resnet", "--network resnet")))
+
+    @property
+    def offered_to_network(self) -> dict[str, Any]:
+        """The values that a function in the table of networks can ask for by name."""
+        facts = {"architecture": self.architecture, "num_classes": len(self.label_names)}
+        return self.as_dict() | facts
 
     def for_export(self) -> Self:
         """Exports keep their channels last, which is the only layout that every CPU can run."""

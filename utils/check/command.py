@@ -33,8 +33,8 @@ def check(recipe: Recipe[Any], overrides: Mapping[str, Any] | None = None) -> It
     if overrides.keys() & recipe.settings.data_paths:
         small.pop("use_synthetic_data", None)
     strategy.use_logical_cpus(2)
-    experiment = recipe.plan(recipe.settings.create(small | overrides))
     with tempfile.TemporaryDirectory() as scratch:
+        experiment = recipe.plan(recipe.resolve({**overrides, "model_dir": scratch}, small))
         subject = Subject(experiment, scratch)
         for name, function in CHECKS.items():
             try:

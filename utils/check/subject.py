@@ -44,7 +44,7 @@ class Subject:
             model_fn or self.experiment.model_fn,
             model_dir or tempfile.mkdtemp(dir=self.scratch),
             RunConfig(train_distribute=strategy),
-            self.experiment.params.replace(**overrides),
+            self.experiment.params.settled(**overrides),
         )
 
     @functools.cached_property

@@ -22,18 +22,20 @@ WARM_UP_STEPS = 2
 
 
 def examples_per_sec(recipe: Recipe[Any], overrides: Mapping[str, Any], seconds: float) -> float:
-    """Of training with its input. Nothing is evaluated or written."""
+    """Measures a recipe's training throughput, input included. Nothing is evaluated or written."""
     settings = recipe.resolve(overrides)
     config, _ = driver.set_up(settings)
     experiment = recipe.plan(settings)
     if (input_fn := experiment.train_input_fn) is None:
         raise InputError("there is no training to tune")
-    estimator = Estimator(experiment.model_fn, settings.model_dir, config, experiment.params)
+    estimator = Estimator(
+        experiment.model_fn, settings.model_dir, config, experiment.params.settled()
+    )
     return warmed_up(estimator, input_fn)(seconds)
 
 
 def warmed_up(estimator: Estimator, input_fn: InputFn) -> Callable[[float], float]:
-    """A function that trains on for so many seconds, and returns the examples a second."""
+    """Warms up, and returns a function that trains for n seconds and gives examples per second."""
     iterator = None
 
     def train(count: int) -> int:

@@ -4,14 +4,18 @@ So there is no iterator to save, resuming costs the same at any step, and a glob
 same on any number of workers.
 """
 
+import logging
 import math
 
 import numpy as np
 import tensorflow as tf
 
-from official.utils.data.input_fn import InputContext, default_context
+from official.utils.data.input_fn import InputContext, default_context, running_params
 from official.utils.errors import InputError
+from official.utils.flags.run_settings import RunSettings
 from official.utils.misc.distribution_utils import divide_batch
+
+_log = logging.getLogger(__name__)
 
 
 def index_batches(
@@ -42,6 +46,7 @@ def index_batches(
         batches = numbers.batch(max(1, batch_size // context.num_shards)).repeat(num_epochs)
         return batches.map(lambda batch: (batch, tf.zeros([tf.size(batch), 2], tf.int32)))
 
+    _warn_unless_params_agree(size, batch_size)
     length = divide_batch(batch_size, context.num_shards, f"{context.num_shards} workers")
     steps = size // batch_size
     if steps == 0 and not across_epochs:
@@ -70,6 +75,21 @@ def index_batches(
         tf.data.INFINITE_CARDINALITY if num_epochs is None else num_epochs * shape[0] // per_step
     )
     return batches.take(count).apply(tf.data.experimental.assert_cardinality(count))
+
+
+def _warn_unless_params_agree(size: int, batch_size: int) -> None:
+    """Learning rates follow the sizes in the params, which a main takes from this very input."""
+    params = running_params()
+    if not isinstance(params, RunSettings):
+        return
+    assumed = params.num_train_examples
+    epoch = size if params.train_steps or assumed is None else assumed
+    if params.batch_size != batch_size or epoch // batch_size != size // batch_size:
+        _log.warning(
+            "the training input has %d examples in batches of %d, but the learning rate follows "
+            "params, which have num_train_examples %s and batch_size %d",
+            *(size, batch_size, assumed, params.batch_size),
+        )
 
 
 def _permutation(size: int, key: tf.Tensor) -> tf.Tensor:

@@ -62,7 +62,7 @@ def write(
     module.predict = _signature(lambda inputs: from_raw(inputs)[0], specs)
     # A network that takes no part in predicting, such as a teacher, is left out.
     used = {id(each) for each in module.predict.get_concrete_function().variables}
-    owned = ([variable.value for variable in each.variables] for each in networks.values())
+    owned = (list(map(_first_copy, each.variables)) for each in networks.values())
     module.weights = [value for own in owned if used & {*map(id, own)} for value in own]
     signatures = {}
     if serving.decode:
@@ -91,6 +91,13 @@ def copy(source: str, base: str) -> str:
                 tf.io.gfile.copy(files.join(folder, name), files.join(inner, name))
 
     return _new_version(base, copy_to)
+
+
+def _first_copy(variable: keras.Variable) -> tf.Variable:
+    """A mirrored variable's copy on the first replica, which is the one that an export reads."""
+    value = variable.value
+    is_mirrored = isinstance(value, tf.distribute.DistributedValues)
+    return value.distribute_strategy.experimental_local_results(value)[0] if is_mirrored else value
 
 
 @contextmanager

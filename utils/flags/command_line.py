@@ -60,10 +60,18 @@ def overrides_from_flags(cls: type[Settings], flag_values: flags.FlagValues) -> 
             values |= _canonical(
                 cls, overrides.parse_params_override(text, f"--{name}"), f"--{name}"
             )
-    given = {
-        name: flag for name, flag in ours.items() if flag.present or flag.value != flag.default
+    names = cls.names()
+    assigned = {
+        names[each]
+        for each in names
+        if each in flag_values and not flag_values[each].using_default_value
+        if names[each] in ours and flag_values[each].value is ours[names[each]].value
     }
-    return values | {name: flag.value for name, flag in given.items()}
+    return values | {
+        name: flag.value
+        for name, flag in ours.items()
+        if name in assigned or flag.present or flag.value != flag.default
+    }
 
 
 def overrides_from_arguments(cls: type[Settings], arguments: Sequence[str]) -> dict[str, Any]:
@@ -85,25 +93,40 @@ def overrides_from_arguments(cls: type[Settings], arguments: Sequence[str]) -> d
     return overrides_from_flags(cls, flag_values)
 
 
-def help_text(cls: type[Settings]) -> str:
+def help_text(cls: type[Settings], *, full: bool = True) -> str:
+    """The commonest flags, and then the others by topic or, without `full`, just their topics."""
     defaults = _defaults(cls)
-    entries = []
-    for name, about in reversed(cls.describe().items()):
-        if about.flag and name not in cls.refused:
-            default = defaults[name]
-            shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
-            names = ", ".join(f"--{each}" for each in (name, *about.aliases))
-            known = f" One of: {', '.join(cls.recipes) or 'none'}." if name == "recipe" else ""
-            entries.append((f"{names} (default: {shown})", about.help + known))
-    entries += [(f"--{name}", text) for name, text in _sources(cls).items()]
-    indent = {"initial_indent": " " * 6, "subsequent_indent": " " * 6}
-    wrapper = textwrap.TextWrapper(width=100, **indent)  # type: ignore[arg-type]
-    return "\n".join(f"  {head}\n{wrapper.fill(text)}" for head, text in sorted(entries))
+    described = {k: v for k, v in cls.describe().items() if v.flag and k not in cls.refused}
+    common = [name for name in cls.common_flags if name in described]
+    common = [name for name in common if name != "recipe" or cls.recipes]
+    topics: dict[str, list[str]] = {"Common flags": []} if common else {}
+    for name in dict.fromkeys([*common, *described]):
+        about, default = described[name], defaults[name]
+        shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+        names = ", ".join(f"--{each}" for each in (name, *about.aliases))
+        known = f" One of: {', '.join(cls.recipes) or 'none'}." if name == "recipe" else ""
+        topics.setdefault("Common flags" if name in common else about.topic, []).append(
+            _help_entry(f"{names} (default: {shown})", about.help + known)
+        )
+    topics["Several settings at once"] = [
+        _help_entry(f"--{k}", v) for k, v in _sources(cls).items()
+    ]
+    sections = [f"{topic}:\n" + "\n".join(entries) for topic, entries in topics.items()]
+    if full or not common:
+        return "\n\n".join(sections)
+    rest = [f"  {topic} ({len(entries)})" for topic, entries in list(topics.items())[1:]]
+    return "\n".join(
+        [sections[0], "\n--helpfull lists the other flags, under these topics:", *rest]
+    )
+
+
+def _help_entry(head: str, text: str) -> str:
+    return f"  {head}\n{textwrap.indent(textwrap.fill(text, 94), ' ' * 6)}"
 
 
 def _sources(cls: type[Settings]) -> dict[str, str]:
-    about = "Settings as `a=1,b=2`, YAML or JSON. They override --config_file."
-    file = {"config_file": "A YAML or JSON file of settings. Flags override it."}
+    about = "Set several settings, as `a=1,b=2`, YAML or JSON. This overrides --config_file."
+    file = {"config_file": "Read settings from this YAML or JSON file. Flags override it."}
     return file | dict.fromkeys(cls.override_flags, about)
 
 

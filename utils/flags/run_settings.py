@@ -34,18 +34,28 @@ StrategyName = Literal["default", "off", "one_device", "mirrored", "multi_worker
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceSettings(Settings):
+    """The devices, the cluster and the threads that a run uses."""
+
+    help_topic: ClassVar[str] = "Devices and threads"
+
     num_gpus: Annotated[int, Field(ge=-1, le=256)] | None = free(
-        None, "GPUs on each worker; -1 is all. Unset: one if there is any.", "ng"
+        None,
+        "The number of GPUs on each worker, or -1 for all of them. Unset: one if there is any.",
+        "ng",
     )
-    multi_gpu: bool = free(False, "The same as --num_gpus -1.")
-    allow_soft_placement: bool = free(True, "With no GPU at all, run the replicas on the CPU.")
+    multi_gpu: bool = free(False, "Use every GPU, as --num_gpus -1 does.")
+    allow_soft_placement: bool = free(
+        True, "On a machine with no GPU, run the replicas of --num_gpus on the CPU."
+    )
     distribution_strategy: StrategyName = free(
         "default",
-        "default follows the devices and the cluster; off, one_device, mirrored, "
-        "multi_worker_mirrored and tpu insist.",
+        "The tf.distribute strategy. default picks one. off, one_device, mirrored, "
+        "multi_worker_mirrored and tpu fail if the devices do not fit them.",
         "ds",
     )
-    turn_off_distribution_strategy: bool = free(False, "The same as --distribution_strategy off.")
+    turn_off_distribution_strategy: bool = free(
+        False, "Insist on one device, as --distribution_strategy off does."
+    )
     all_reduce_alg: Literal["nccl", "hierarchical_copy", "ring"] | None = free(
         None,
         "How replicas add up their gradients: nccl (GPUs), ring (CPUs or several workers), or "
@@ -54,23 +64,25 @@ class DeviceSettings(Settings):
         "ara",
     )
     slurm_port: Annotated[int, Field(ge=1, le=65535)] = free(
-        8888, "Under Slurm, the port of each node's first worker."
+        8888, "Under Slurm, the port on which each node's first worker listens."
     )
-    tpu: str | None = free(None, "A TPU's name or address, or 'local'.", "tpu_name")
-    use_tpu: bool = free(False, "Train on the TPU that --tpu names.")
-    tpu_zone: str | None = free(None, "The TPU's zone.")
-    gcp_project: str | None = free(None, "The TPU's project.", "gp")
+    tpu: str | None = free(
+        None, "Train on the TPU with this name or address. On a TPU VM, give local.", "tpu_name"
+    )
+    use_tpu: bool = free(False, "Require --tpu. It exists for scripts that pass both.")
+    tpu_zone: str | None = free(None, "The Google Cloud zone that the TPU is in.")
+    gcp_project: str | None = free(None, "The Google Cloud project that the TPU belongs to.", "gp")
     inter_op_parallelism_threads: NonNegativeInt = free(
-        0, "Ops that run at once. 0: on CPUs, two or one a replica.", "inter"
+        0, "How many ops may run at once. With 0, a CPU runs two, or one for each replica.", "inter"
     )
     intra_op_parallelism_threads: NonNegativeInt = free(
-        0, "Threads within one op. 0: one for each core.", "intra"
+        0, "How many threads one op may use. 0 means one for each core.", "intra"
     )
     tf_gpu_thread_mode: Literal["global", "gpu_private", "gpu_shared"] | None = free(
         None, "Which threads launch GPU kernels: global, gpu_private or gpu_shared.", "gt_mode"
     )
     datasets_num_private_threads: PositiveInt | None = free(
-        None, "Threads of the input pipeline. Unset: one for each core."
+        None, "How many threads the input pipeline has. Unset: one for each core."
     )
 
     def validate(self) -> None:
@@ -91,9 +103,19 @@ class DeviceSettings(Settings):
 class StepSettings(Settings):
     """How a step is computed. `RunConfig` has the same fields."""
 
-    dtype: DType = setting("fp32", "fp32, or mixed precision: fp16 or bf16.", "dt", "precision")
+    help_topic: ClassVar[str] = "How a step is computed"
+
+    dtype: DType = setting(
+        "fp32",
+        "The precision: fp32, or fp16 or bf16 for mixed precision with float32 weights.",
+        "dt",
+        "precision",
+    )
     loss_scale: PositiveFloat | None = setting(
-        None, "First loss scale; it halves on overflow. Unset: 128 for fp16, else none.", "ls"
+        None,
+        "Multiply the loss by this at first, and halve it on each overflow. Unset: 128 for fp16, "
+        "and no scaling otherwise.",
+        "ls",
     )
     tf32: bool = free(
         True,
@@ -101,13 +123,17 @@ class StepSettings(Settings):
         "to 10 bits of mantissa, which is faster. --notf32 keeps all 23.",
     )
     xla: bool = free(False, "Compile the forward and backward passes with XLA.", "enable_xla")
-    iterations_per_loop: PositiveInt = free(1, "Steps in each call from Python.")
-    gradient_accumulation_steps: PositiveInt = setting(
-        1, "Compute each batch in this many parts, to save memory."
+    iterations_per_loop: PositiveInt = free(
+        1, "Take up to this many steps in each call from Python, which saves the host time."
     )
-    sync_batch_norm: bool = setting(False, "Take batch statistics over all replicas.")
+    gradient_accumulation_steps: PositiveInt = setting(
+        1, "Compute each batch in this many parts, to save memory. The batch does not grow."
+    )
+    sync_batch_norm: bool = setting(
+        False, "Compute batch norm's statistics over all replicas, instead of on each alone."
+    )
     ema_decay: Decay | None = setting(
-        None, "Evaluate and export a moving average of the weights, with this decay."
+        None, "Evaluate and export a moving average of the weights, with this decay for each step."
     )
 
     def validate(self) -> None:
@@ -120,61 +146,95 @@ class StepSettings(Settings):
 class CadenceSettings(Settings):
     """When a run saves and reports. `RunConfig` has the same fields."""
 
-    save_checkpoints_steps: PositiveInt | None = free(None, "Save at multiples of this step.")
-    save_checkpoints_secs: PositiveFloat | None = free(
-        None, "Save this often. Unset: 600, unless saving by steps."
+    help_topic: ClassVar[str] = "Checkpoints and progress"
+
+    save_checkpoints_steps: PositiveInt | None = free(
+        None, "Save a checkpoint at every multiple of this many steps."
     )
-    keep_checkpoint_max: NonNegativeInt | None = free(5, "Checkpoints to keep; 0 keeps all.")
+    save_checkpoints_secs: PositiveFloat | None = free(
+        None, "Save a checkpoint after this many seconds. Unset: 600, unless saving by steps."
+    )
+    keep_checkpoint_max: NonNegativeInt | None = free(
+        5, "How many of the newest checkpoints to keep. 0 keeps all of them."
+    )
     use_async_checkpointing: bool = free(False, "Write checkpoints while training goes on.")
-    save_summary_steps: NonNegativeInt | None = free(100, "Steps between TensorBoard points.")
-    log_step_count_steps: NonNegativeInt | None = free(100, "Steps between progress lines.")
+    save_summary_steps: NonNegativeInt | None = free(
+        100, "Write the training values for TensorBoard once in this many steps."
+    )
+    log_step_count_steps: NonNegativeInt | None = free(
+        100, "Print a line of progress once in this many steps."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogSettings(Settings):
+    """The hooks that a run has, and the logs that it writes."""
+
+    help_topic: ClassVar[str] = "Hooks, benchmark logs and MLPerf logs"
+
     hooks: Annotated[tuple[str, ...], Listed] = free(
         ("LoggingTensorHook",),
-        "Any of LoggingTensorHook, LoggingMetricHook, ProfilerHook, ExamplesPerSecondHook.",
+        "The training hooks to run: any of LoggingTensorHook, LoggingMetricHook, ProfilerHook and"
+        " ExamplesPerSecondHook.",
         "hk",
     )
     benchmark_logger_type: Literal["BenchmarkFileLogger", "BaseBenchmarkLogger"] = free(
-        "BenchmarkFileLogger", "BaseBenchmarkLogger also prints what goes into metric.log."
+        "BenchmarkFileLogger",
+        "BenchmarkFileLogger writes metric.log. BaseBenchmarkLogger also prints its lines.",
     )
     benchmark_log_dir: Path | None = free(
-        None, "A second folder for metric.log and benchmark_run.log.", "bld"
+        None, "Also write metric.log and benchmark_run.log to this folder.", "bld"
     )
-    benchmark_test_id: str | None = free(None, "A name for benchmark_run.log.", "bti")
+    benchmark_test_id: str | None = free(
+        None, "A name for this run, which benchmark_run.log records as test_id.", "bti"
+    )
     mlperf_log: Path | None = free(None, "Write an MLPerf log to this file.")
-    mlperf_division: Literal["open", "closed"] = free("open", "The log's division: open or closed.")
-    mlperf_org: str = free("unnamed", "The log's submitting organisation.")
+    mlperf_division: Literal["open", "closed"] = free(
+        "open", "The division that the MLPerf log names: open or closed."
+    )
+    mlperf_org: str = free("unnamed", "The submitting organisation that the MLPerf log names.")
     mlperf_platform: str | None = free(
-        None, "The log's system name. Unset: replicas and processor."
+        None,
+        "The system that the MLPerf log names. Unset: the number of replicas and the processor.",
     )
     mlperf_status: Literal["cloud", "onprem", "preview", "research"] = free(
-        "research", "The log's system status: cloud, onprem, preview or research."
+        "research", "The system's status in the MLPerf log: cloud, onprem, preview or research."
     )
-    mlperf_cache_cleared: bool = free(False, "Log that you dropped the page cache before the run.")
+    mlperf_cache_cleared: bool = free(
+        False, "State in the MLPerf log that you dropped the page cache before the run."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class WatchSettings(Settings):
-    """Tensor capture and profiling."""
+    """Which tensors a run saves, and which steps it profiles."""
 
-    debug_dir: Path | None = free(None, "Save tensors here, for `python -m official inspect`.")
+    help_topic: ClassVar[str] = "Tensor capture and profiling"
+
+    debug_dir: Path | None = free(
+        None, "Save tensors in this folder, for `python -m official inspect`."
+    )
     debug_collections: Annotated[tuple[str, ...], Listed] = free(
         (),
-        "What to save beside losses and metrics: weights, biases, gradients, "
-        "optimizer_variables, inputs, outputs, layers, or all.",
+        "The tensors to save beside losses and metrics: any of weights, biases, gradients, "
+        "optimizer_variables, inputs, outputs and layers, or all.",
     )
-    debug_save_interval: PositiveInt = free(500, "Steps between saves.")
+    debug_save_interval: PositiveInt = free(500, "Save tensors once in this many steps.")
     debug_rules: Annotated[tuple[str, ...], Listed] = free(
-        (), "Rules to apply at each save, or all. What they need is saved too."
+        (),
+        "The rules that look for faults at each save, or all. The tensors that they need are "
+        "saved too.",
     )
-    debug_action: Literal["warn", "stop"] = free("warn", "When a rule fires: warn or stop.")
+    debug_action: Literal["warn", "stop"] = free(
+        "warn", "What to do when a rule finds a fault: warn, or stop the run."
+    )
     profile_steps: Annotated[tuple[PositiveInt, ...], Listed] = free(
-        (), "Trace steps A,B, both included, for XProf, and print the most expensive ops."
+        (),
+        "Trace the steps from A to B, given as A,B, for XProf, and print their most expensive ops.",
     )
-    profile_every_n_steps: PositiveInt | None = free(None, "Trace one step in this many.")
+    profile_every_n_steps: PositiveInt | None = free(
+        None, "Trace one step in this many, for XProf."
+    )
 
     def validate(self) -> None:
         super().validate()
@@ -193,47 +253,91 @@ _BIGQUERY_FLAGS = ("data_set", "run_table", "run_status_table", "metric_table")
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(WatchSettings, LogSettings, CadenceSettings, StepSettings, DeviceSettings):
+    """The settings that every recipe has. A recipe's own class extends this one."""
+
+    help_topic: ClassVar[str] = "Folders, data, length and evaluation"
     refused: ClassVar[Mapping[str, str]] = dict.fromkeys(
         [*(f"bigquery_{name}" for name in _BIGQUERY_FLAGS), "bds", "brt", "brst", "bmt"],
         "nothing is uploaded; load metric.log, which is JSON lines, into BigQuery yourself",
+    )
+    common_flags: ClassVar[tuple[str, ...]] = (
+        *("data_dir", "model_dir", "recipe", "num_gpus", "batch_size", "train_epochs", "dtype"),
+        *("pretrained_model_checkpoint_path", "stop_threshold", "eval_only", "seed", "clean"),
     )
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir",)
     """The settings that say where the data is."""
     remembered: ClassVar[tuple[str, ...]] = ()
     """Other FREE settings that eval_only takes from the run folder, unless they are given."""
+    main_only: ClassVar[tuple[str, ...]] = (
+        *("clean", "export_dir", "stop_threshold", "patience", "mlperf_log"),
+        *("epochs_between_evals", "eval_offset_epochs", "steps_per_eval"),
+        *("benchmark_logger_type", "benchmark_log_dir", "benchmark_test_id"),
+    )
+    """The settings that only a main or `Recipe.run` acts on, and that an Estimator refuses."""
 
-    recipe: str | None = free(None, "A named set of defaults.")
-    model_dir: Path = free("runs/model", "The run folder. Rerunning on it resumes.", "md")
-    clean: bool = free(False, "First remove what an earlier run wrote to the run folder.")
-    export_dir: Path | None = free(None, "Also put the SavedModel in a new folder here.", "ed")
-    data_dir: Path | None = free(None, "Where the data is.", "dd")
-    use_synthetic_data: bool = setting(False, "Train on random data, to measure speed.", "synth")
-    seed: Seed = setting(0, "Seeds the weights, the data order, augmentation and dropout.")
+    recipe: str | None = free(None, "Start from this named set of defaults.")
+    model_dir: Path = free(
+        "runs/model",
+        "The folder for checkpoints, logs and the export. Rerunning on it resumes the run.",
+        "md",
+    )
+    clean: bool = free(False, "Start afresh, by removing what an earlier run wrote to model_dir.")
+    export_dir: Path | None = free(
+        None, "Also copy the SavedModel to a new numbered folder in this one.", "ed"
+    )
+    data_dir: Path | None = free(None, "The folder that holds the data.", "dd")
+    use_synthetic_data: bool = setting(
+        False, "Train on random data instead of reading any, to measure speed.", "synth"
+    )
+    seed: Seed = setting(
+        0, "The seed of the initial weights, the data order, augmentation and dropout."
+    )
     batch_size: PositiveInt = setting(
-        32, "Examples in a step, over all replicas.", "bs", "train_batch_size"
+        32,
+        "The number of examples in one training step, over all replicas together.",
+        "bs",
+        "train_batch_size",
     )
     train_epochs: PositiveInt | PositiveFloat = free(
-        1, "The run's length, which the learning-rate schedule follows.", "te"
+        1,
+        "Train for this many passes over the data. The learning-rate schedule stretches to fit.",
+        "te",
     )
-    train_steps: PositiveInt | None = free(None, "The length in steps; replaces train_epochs.")
+    train_steps: PositiveInt | None = free(
+        None, "Train for this many steps, in place of train_epochs."
+    )
     max_train_steps: PositiveInt | None = free(
-        None, "Stop at this step, without changing the schedule.", "mts"
+        None, "Stop at this step, without changing the learning-rate schedule.", "mts"
     )
-    epochs_between_evals: PositiveInt | PositiveFloat = free(1, "Evaluate this often.", "ebe")
-    eval_offset_epochs: NonNegativeFloat = free(0.0, "Shift the evaluations by this much.")
-    steps_per_eval: PositiveInt | None = free(None, "Replaces epochs_between_evals.")
-    max_eval_steps: PositiveInt | None = free(None, "Evaluate on this many batches at most.")
-    eval_only: bool = free(False, "Evaluate the newest checkpoint and train nothing.")
-    stop_threshold: float | None = free(None, "Stop once an evaluation reaches this.", "st")
+    epochs_between_evals: PositiveInt | PositiveFloat = free(
+        1, "Evaluate once in this many epochs.", "ebe"
+    )
+    eval_offset_epochs: NonNegativeFloat = free(
+        0.0, "Shift the evaluations later by this many epochs."
+    )
+    steps_per_eval: PositiveInt | None = free(
+        None, "Evaluate once in this many steps, in place of epochs_between_evals."
+    )
+    max_eval_steps: PositiveInt | None = free(None, "Evaluate on at most this many batches.")
+    eval_only: bool = free(
+        False,
+        "Train nothing, and evaluate the newest checkpoint, or the best after a stop on patience.",
+    )
+    stop_threshold: float | None = free(
+        None, "Stop once an evaluation's score reaches this. Accuracies are fractions.", "st"
+    )
     patience: PositiveInt | None = free(
         None, "Stop after this many evaluations without a new best score."
     )
     pretrained_model_checkpoint_path: Path | None = free(
         None,
-        "First weights, but for a classifier's last layer: a run folder or checkpoint.",
+        "Start from the weights of this run folder or checkpoint. A classifier's last layer "
+        "starts afresh.",
         "pmcp",
     )
-    num_train_examples: PositiveInt | None = setting(None, "The size of an epoch.", flag=False)
+    num_train_examples: PositiveInt | None = setting(
+        None, "The number of examples in one epoch.", flag=False
+    )
 
     def validate(self) -> None:
         super().validate()
@@ -255,21 +359,24 @@ class RunSettings(WatchSettings, LogSettings, CadenceSettings, StepSettings, Dev
 
     @property
     def steps_per_epoch(self) -> int:
-        """Whole batches only: a replica left with no example turns batch norm into NaN."""
+        """The number of whole batches in the training data. A last, partial one is left out."""
         if self.num_train_examples is None:
             raise InputError("num_train_examples is needed to count in epochs")
         return max(1, self.num_train_examples // self.batch_size)
 
     @property
     def total_steps(self) -> int:
+        """The run's length in steps, which the learning-rate schedule follows."""
         return self.train_steps or self._in_steps(self.train_epochs)
 
     @property
     def last_step(self) -> int:
+        """The step at which the run ends: `total_steps`, unless `max_train_steps` is less."""
         return min(self.total_steps, self.max_train_steps or self.total_steps)
 
     @property
     def steps_between_evals(self) -> int:
+        """The number of steps from one scheduled evaluation to the next."""
         return self.steps_per_eval or self._in_steps(self.epochs_between_evals)
 
     def next_evaluation(self, step: int) -> int:

@@ -18,6 +18,9 @@ from official.utils.errors import InputError
 
 _log = logging.getLogger(__name__)
 
+_NAMES_IN_A_COPY = 40
+"""Nobody chooses this many settings one by one, whereas a settings.json lists over 60."""
+
 
 def _to_path(value: Any) -> Any:
     return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value
@@ -51,25 +54,54 @@ class Scope(enum.Enum):
 
 @dataclass(frozen=True)
 class About:
+    """What `setting` records about a field."""
+
     help: str = ""
     aliases: tuple[str, ...] = ()
     scope: Scope = Scope.TRAINING
     flag: bool = True
+    topic: str = ""
 
 
 def setting(
-    default: Any, help: str, *aliases: str, scope: Scope = Scope.TRAINING, flag: bool = True
+    default: Any,
+    help: str,
+    *aliases: str,
+    scope: Scope = Scope.TRAINING,
+    flag: bool = True,
+    topic: str = "",
 ) -> Any:
-    """Declares a field. A subclass that only gives it another default keeps the rest.
+    """Declares a field of a settings class. A subclass may then give it just another default.
 
-    `flag=False` is for facts that a recipe fills in from its data.
+    Args:
+        default: its value when nothing sets it.
+        help: what `--help` says of it.
+        aliases: other names that flags and files may use.
+        scope: whether a run folder lets it change.
+        flag: False for a fact that a recipe fills in from its data, which gets no flag.
+        topic: its heading under `--helpfull`. By default that is its class's `help_topic`.
     """
-    return dataclasses.field(default=default, metadata={About: About(help, aliases, scope, flag)})
+    about = About(help, aliases, scope, flag, topic)
+    return dataclasses.field(default=default, metadata={About: about})
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """How a settings object came by its values."""
+
+    passed: frozenset[str]
+    """The fields that its constructor got. The named recipe and the defaults fill the others."""
+    given: frozenset[str]
+    is_copy: bool = False
+    is_resolved: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Subclasses add fields, and checks that span several fields in `validate`."""
+    """The base of all settings. Subclasses add fields, and check several at once in `validate`.
+
+    An object knows which of its values were given, as opposed to defaults or worked out.
+    """
 
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Named sets of overrides, chosen with --recipe."""
@@ -79,15 +111,84 @@ class Settings:
     """Keys of others' config files that change no result here. Each gives a warning."""
     override_flags: ClassVar[tuple[str, ...]] = ("params_override",)
     """The flags that take several settings at once, as `a=1,b=2`."""
+    help_topic: ClassVar[str] = "The recipe"
+    """The heading of this class's own flags under `--helpfull`."""
+    common_flags: ClassVar[tuple[str, ...]] = ()
+    """The flags that `--help` shows. With none, it shows all."""
+    _origin: ClassVar[_Origin]
+
+    def __new__(cls, *arguments: Any, **values: Any) -> Self:
+        self = super().__new__(cls)
+        positional = [field.name for field in dataclasses.fields(cls) if not field.kw_only]
+        passed = frozenset([*positional[: len(arguments)], *values])
+        object.__setattr__(self, "_origin", _Origin(passed, passed))
+        return self
 
     def __post_init__(self) -> None:
-        for name, value in self.converted(self.as_dict()).items():
+        of_recipe = {k: v for k, v in self._recipe_values.items() if k not in self._origin.passed}
+        for name, value in self.converted(self.as_dict() | of_recipe).items():
             object.__setattr__(self, name, value)
         self.validate()
 
     @classmethod
+    def assemble(
+        cls,
+        values: Mapping[str, Any],
+        given: Iterable[str],
+        *,
+        is_copy: bool = False,
+        is_resolved: bool = False,
+    ) -> Self:
+        """Like `cls(**values)`, but only the fields in `given` count as given."""
+        self = cls.__new__(cls)
+        origin = _Origin(frozenset(values), frozenset(given), is_copy, is_resolved)
+        object.__setattr__(self, "_origin", origin)
+        cls.__init__(self, **values)
+        return self
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The names of the settings that the user gave, even if with their default value."""
+        return self._origin.given
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether the given values are a whole set, as from settings.json or `as_dict`."""
+        enough = min(_NAMES_IN_A_COPY, len(dataclasses.fields(self)))
+        return self._origin.is_copy or len(self.given) >= enough
+
+    @property
+    def is_resolved(self) -> bool:
+        """Whether `resolution.resolve` has made this object, or the one that it derives from."""
+        return self._origin.is_resolved
+
+    def asks_for(self, name: str) -> bool:
+        """Whether this setting was given so that the user expects it to have an effect.
+
+        That leaves out a default of None, False or 0, and any default that is part of a copy.
+        """
+        value, default = getattr(self, name), getattr(type(self), name, None)
+        is_usual = value in (default, self._recipe_values.get(name, default))
+        return name in self.given and not (is_usual and (self.is_copy or not value))
+
+    @property
+    def _recipe_values(self) -> dict[str, Any]:
+        name = getattr(self, "recipe", None)
+        if name is not None and not (isinstance(name, str) and name in self.recipes):
+            known = ", ".join(self.recipes) or "none"
+            raise InputError(f"unknown recipe {name!r}; known: {known}")
+        return dict(self.recipes[name]) if name else {}
+
+    def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
+        """Defaults that follow from other settings, such as a pretrained model's architecture.
+
+        With `in_model_dir`, a run that is already in `model_dir` may have the say.
+        """
+        return {}
+
+    @classmethod
     def converted(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Each value as its field's type, checked alone."""
+        """Converts each value to its field's type, and checks it by itself."""
         kind: type = cls
         result = {}
         for name, value in values.items():
@@ -108,37 +209,47 @@ class Settings:
         return self
 
     def require_effect(self, **needs: tuple[object, str]) -> None:
-        """Refuses a setting that was given in vain. Each has (whether it counts, what it needs)."""
-        unasked = self.recipes.get(getattr(self, "recipe", None) or "", {})
+        """Refuses a setting that was given and would do nothing.
+
+        Each keyword is a setting's name, with (whether it has an effect, what it needs for one).
+        """
         for name, (counts, what) in needs.items():
-            default = getattr(type(self), name)
-            if not counts and getattr(self, name) not in (default, unasked.get(name, default)):
+            if not counts and self.asks_for(name):
                 raise InputError(f"{name} would have no effect: it needs {what}")
 
     def __getitem__(self, name: str) -> Any:
-        """Estimator code reads `params["batch_size"]`."""
+        """Lets tf.estimator code read `params["batch_size"]`."""
         return self.as_dict()[name]
 
     def as_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def replace(self, **overrides: Any) -> Self:
-        return dataclasses.replace(self, **self.canonical(overrides))
+        """A copy with these values, which count as given. Another `recipe` starts afresh."""
+        changes = self.canonical(overrides)
+        origin = self._origin
+        is_resolved = origin.is_resolved and "recipe" not in changes
+        kept = origin.given if "recipe" in changes else origin.passed
+        values = {k: v for k, v in self.as_dict().items() if is_resolved or k in kept}
+        return self.assemble(
+            values | changes,
+            {*origin.given, *changes},
+            is_copy=origin.is_copy,
+            is_resolved=is_resolved,
+        )
+
+    def settled(self, **values: Any) -> Self:
+        """A final copy with these values. Nothing in it counts as given, so nothing is refused."""
+        return self.assemble(self.as_dict() | values, (), is_resolved=True)
 
     @classmethod
     def create(cls, overrides: Mapping[str, Any]) -> Self:
-        """The defaults, then the recipe that `overrides` names, then `overrides`."""
-        values = cls.canonical(overrides)
-        name = values.get("recipe")
-        if name is None:
-            return cls(**values)
-        if not isinstance(name, str) or name not in cls.recipes:
-            raise InputError(f"unknown recipe {name!r}; known: {', '.join(cls.recipes) or 'none'}")
-        return cls(**{**cls.recipes[name], **values})
+        """Like `cls(**overrides)`, but it takes aliases too, and names an unknown key."""
+        return cls(**cls.canonical(overrides))
 
     @classmethod
     def canonical(cls, overrides: Mapping[str, Any]) -> dict[str, Any]:
-        """`overrides` under the fields' own names. An unknown name is an error.
+        """Returns `overrides` with aliases replaced by field names. An unknown name is an error.
 
         An alias such as "opt.lr" may also be given as a key in a section, {"opt": {"lr": ...}}.
         """
@@ -159,18 +270,28 @@ class Settings:
 
     @classmethod
     def names(cls) -> dict[str, str]:
-        """Each field's own name, by that and by its aliases."""
+        """Maps each field's name, and each of its aliases, to the field's name."""
         described = cls.describe()
         aliases = {alias: name for name, about in described.items() for alias in about.aliases}
         return aliases | {name: name for name in described}
 
     @classmethod
     def describe(cls) -> dict[str, About]:
-        described = {field.name: About() for field in dataclasses.fields(cls)}
+        """What `setting` recorded about each field, by its name."""
+        return dict(cls._described())
+
+    @classmethod
+    @functools.cache
+    def _described(cls) -> dict[str, About]:
+        described = {field.name: About(topic=cls.help_topic) for field in dataclasses.fields(cls)}
+        topics: dict[str, str] = {}
         for base in reversed(cls.__mro__):
             for name, field in vars(base).get("__dataclass_fields__", {}).items():
-                if About in field.metadata:
-                    described[name] = field.metadata[About]
+                if about := field.metadata.get(About):
+                    own = vars(base).get("help_topic", Settings.help_topic)
+                    usual = "The network and its input" if about.scope == Scope.MODEL else own
+                    topic = topics.setdefault(name, about.topic or usual)
+                    described[name] = dataclasses.replace(about, topic=topic)
         return described
 
 

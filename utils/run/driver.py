@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from official.utils import files
 from official.utils.errors import Diverged, FolderInUse, InputError, Preempted, RunStopped
 from official.utils.export import saved_model
+from official.utils.flags import resolution
 from official.utils.flags.run_settings import RunSettings
 from official.utils.flags.settings import Scope
 from official.utils.logs import console, hooks_helper, progress
@@ -20,14 +21,12 @@ from official.utils.run import program, run_folder, schedule_report
 from official.utils.run.estimator import Estimator
 from official.utils.run.experiment import Experiment, Outcome
 from official.utils.run.history import Evaluation, History
-from official.utils.training import runtime, strategy
+from official.utils.training import runtime
 from official.utils.training.clock import Clock
 from official.utils.training.contract import ModeKeys
 from official.utils.training.lock import locked_by_chief
 from official.utils.training.loop import TrainLoop
-from official.utils.training.model_fn import require_decorated
 from official.utils.training.run_config import RunConfig
-from official.utils.training.warm_start import WarmStart
 from official.utils.tuning import profiler
 
 _log = logging.getLogger(__name__)
@@ -52,21 +51,21 @@ def run(settings: S, plan: Callable[[S], Experiment]) -> Result:
         Preempted, Diverged, RuleFired: after result.json is written.
     """
     clock = Clock(program.started_at())
+    settings = resolution.resolve(type(settings), settings)
     config, warning = set_up(settings)
     started_ms = mlperf.now_ms()
-    driver = _Driver(plan(settings), config, clock, warning)
-    if settings.mlperf_log:
-        driver.hooks.append(_mlperf_hook(driver.experiment, started_ms))
-    with console.chief_only(driver.cluster.is_chief):
-        return driver.evaluate_only() if settings.eval_only else driver.train_and_evaluate()
+    with runtime.python_seeded(settings.seed):
+        driver = _Driver(plan(settings), config, clock, warning)
+        if settings.mlperf_log:
+            driver.hooks.append(_mlperf_hook(driver.experiment, started_ms))
+        with console.chief_only(driver.cluster.is_chief):
+            return driver.evaluate_only() if settings.eval_only else driver.train_and_evaluate()
 
 
 def set_up(settings: RunSettings) -> tuple[RunConfig, str | None]:
     """Prepares the devices. Returns a config for them, and any warning about them."""
-    placement = strategy.choose_placement(settings)
-    runtime.tune(settings, placement)
-    distribution = strategy.create_strategy(settings, placement)
-    return RunConfig(train_distribute=distribution), placement.warning
+    strategy, warning = runtime.set_up_devices(settings)
+    return RunConfig(train_distribute=strategy), warning
 
 
 class _Driver:
@@ -87,14 +86,15 @@ class _Driver:
                 experiment.eval_input_fn and experiment.metric
             ):
                 raise InputError(f"{name} needs {lack}, and this run has none")
-        model_fn = require_decorated(experiment.model_fn)
-        self.warm_start = experiment.warm_start or model_fn.warm_start_fn(settings)
-        if self.warm_start is None and (source := settings.pretrained_model_checkpoint_path):
-            self.warm_start = WarmStart(source, reset_head=not settings.eval_only)
         self.folder = run_folder.RunFolder(settings.model_dir)
         self.estimator = Estimator(
-            experiment.model_fn, settings.model_dir, config, settings, self.warm_start
+            experiment.model_fn,
+            settings.model_dir,
+            config,
+            settings.settled(),
+            experiment.warm_start,
         )
+        self._last_evaluation: Evaluation | None = None
         self.estimator.clock = clock
         self.cluster = self.estimator.cluster
         self.logger = logger_for_run(settings)
@@ -187,7 +187,7 @@ class _Driver:
         """Changes no checkpoint, and may run beside the process that is training."""
         folder, on_chief = self.folder, self.cluster.on_chief
         on_chief(self._require_usable_folders)
-        if not (self.warm_start or on_chief(folder.checkpoints.steps)):
+        if not (self.estimator.warm_start or on_chief(folder.checkpoints.steps)):
             raise InputError(f"eval_only needs a checkpoint, and {folder.path} has none")
         on_chief(lambda: folder.require_same(self.settings, None, training=False))
         self._warn()
@@ -247,7 +247,7 @@ class _Driver:
         if start:
             stored = self.folder.stored_settings(type(settings), Scope.FREE)
             length = {k: stored[k] for k in ("train_epochs", "train_steps") if k in stored}
-            schedule_report.warn_if_reshaped(model_fn, settings.replace(**length), settings)
+            schedule_report.warn_if_reshaped(model_fn, settings.settled(**length), settings)
         self._bind()
         if start < end:
             self.folder.withdraw_result()
@@ -277,7 +277,7 @@ class _Driver:
     ) -> Evaluation | None:
         if self.experiment.eval_input_fn is None:
             return None
-        results = self.estimator.evaluate(
+        self._last_evaluation = results = self.estimator.evaluate(
             self.experiment.eval_input_fn, self.settings.max_eval_steps, hooks, checkpoint
         )
         scores = ", ".join(f"{name} {value:.4f}" for name, value in _metrics(results).items())
@@ -294,7 +294,8 @@ class _Driver:
 
     def _outcome(self, evaluation: Evaluation | None, checkpoint: str | None) -> Outcome:
         predict = functools.partial(self.estimator.predict, checkpoint_path=checkpoint)
-        return Outcome(evaluation, predict)
+        is_fresh = evaluation is not None and evaluation is self._last_evaluation
+        return Outcome(evaluation, predict, self.estimator.scored_predictions if is_fresh else None)
 
     def _record(self, loop: TrainLoop, history: History) -> None:
         """In this order, so that a kill in between only makes the rerun evaluate again."""

@@ -4,12 +4,11 @@ import functools
 import logging
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from official.utils import files
 from official.utils.data.input_fn import InputFn, takes_context
@@ -19,6 +18,7 @@ from official.utils.export import saved_model
 from official.utils.flags.settings import Settings
 from official.utils.logs.progress import ProgressLines
 from official.utils.logs.summaries import SummaryHook
+from official.utils.run import estimator_settings
 from official.utils.run.run_folder import RunFolder
 from official.utils.training import checkpoints, runtime, signals
 from official.utils.training.clock import Clock
@@ -54,24 +54,37 @@ class Estimator:
         params: Any = None,
         warm_start_from: WarmStart | files.PathLike | None = None,
     ) -> None:
-        """`warm_start_from` gives the initial weights, which count until there is a checkpoint."""
+        """Builds the networks and their optimizers.
+
+        Args:
+            model_fn: a function that is decorated with `@model`.
+            model_dir: the folder of the checkpoints. By default it is that of `config` or of
+                `params`, or else a temporary one.
+            config: where and how to run. What it gives overrides `params`.
+            params: a settings object, a dict or parsed flags, resolved as a main resolves them.
+            warm_start_from: the initial weights, which count until there is a checkpoint.
+
+        Raises:
+            InputError: for a bad setting, or one that only a main acts on, such as `patience`.
+        """
         self.model_fn = require_decorated(model_fn)
-        self.params = model_fn.resolve(params)
-        config = (config or RunConfig()).completed_by(self.params)
-        folders = {os.path.expanduser(each) for each in (model_dir, config.model_dir) if each}
-        if len(folders) > 1:
-            raise InputError(f"model_dir is {model_dir}, but RunConfig has {config.model_dir}")
-        self.model_dir = folders.pop() if folders else tempfile.mkdtemp(prefix="official-")
-        self.config = config.replace(model_dir=self.model_dir)
+        config = config or RunConfig()
+        self.model_dir = _choose_model_dir(model_dir, config, model_fn, params)
+        config = config.replace(model_dir=self.model_dir)
+        cls = type(params) if isinstance(params, Settings) else model_fn.settings
+        self.params = model_fn.resolve(params, config.overrides_for(cls) if cls else {})
+        self.config = config = config.completed_by(self.params)
+        self._asked = estimator_settings.AskedOfEstimator(self.params)
         if isinstance(warm_start_from, str | os.PathLike):
             warm_start_from = WarmStart(os.fspath(warm_start_from))
-        self._warm_start = warm_start_from or model_fn.warm_start_fn(self.params)
-        self.cluster = Cluster(config.train_distribute or _one_device())
+        self.warm_start = warm_start_from or model_fn.initial_weights(self.params)
+        self.cluster = Cluster(self._asked.strategy(config.train_distribute))
         self.feed = Feed(self.cluster, self.config, self.params)
         self._checkpoints = checkpoints.Checkpoints(
             files.join(self.model_dir, checkpoints.FOLDER), keep=config.keep_checkpoint_max
         )
         self._loop: TrainLoop | None = None
+        self._weights_token = object()
         self.clock = Clock()
         self._build()
 
@@ -80,8 +93,13 @@ class Estimator:
         """The Keras networks, with the weights that the last call left in them."""
         return self.state.networks
 
+    @property
+    def scored_predictions(self) -> dict[str, np.ndarray] | None:
+        """The predictions that the last evaluation gave to the model's `score_fn`, if any."""
+        return self._inference.scored_predictions
+
     def latest_checkpoint(self) -> str | None:
-        """The newest checkpoint that is whole."""
+        """The prefix of the newest whole checkpoint, or None if there is none."""
         return self.cluster.on_chief(self._checkpoints.newest)
 
     def train(
@@ -106,20 +124,25 @@ class Estimator:
         folder = RunFolder(self.model_dir)  # a main may have bound it to its settings
         if isinstance(self.params, Settings):
             self.cluster.on_chief(lambda: folder.require_same(self.params, None, training=True))
+        hooks = [*self._with_capture(hooks), *self._asked.training_hooks()]
         progress = ProgressLines(self.config.log_step_count_steps)
         self.clock = Clock()
-        with self.training(input_fn, [progress, *self._with_capture(hooks)]) as loop:
-            target = loop.step + steps if steps else max_steps
+        with self.training(input_fn, [progress, *hooks]) as loop:
+            target = self._asked.capped(loop.step + steps if steps else max_steps)
             if target is None or target > loop.step:
                 self.cluster.on_chief(folder.withdraw_result)
-            if not loop.run_until(target) and target:
+            if target:
+                self._asked.warn_if_schedule_ends(self.state.updates, target)
+            if not loop.run_until(target) and (steps or max_steps):
                 _log.warning("the input ended at step %d, before step %d", loop.step, target)
+            if not target:
+                self._asked.warn_if_schedule_ends(self.state.updates, loop.step)
         self.clock.report()
         return self
 
     @contextmanager
     def training(self, input_fn: InputFn, hooks: Iterable[Any] = ()) -> Iterator[TrainLoop]:
-        """A loop that keeps its input and its hooks between evaluations.
+        """Opens a training loop that keeps its input and its hooks between evaluations.
 
         Inside, `evaluate`, `predict` and `export_saved_model` use the weights in training.
         """
@@ -133,11 +156,13 @@ class Estimator:
             signals.stop_request() as stop_request,
             runtime.tensor_float_32(config.tf32),
         ):
-            path = cluster.on_chief(lambda: self._checkpoints.newest(set_aside=True))
-            if path is None:
+            self._weights_token = object()
+            found = self._read(lambda: self._checkpoints.load_newest(set_aside=True))
+            if found is None:
                 self.initialize()
             else:
-                self.state.load(self._read(path), path)
+                self.state.load(found[1], found[0])
+                del found  # or a second copy of the state would stay for as long as training
                 if not takes_context(input_fn):
                     _log.warning(
                         "resuming at step %d, but the data order is not exact: an input_fn "
@@ -176,11 +201,11 @@ class Estimator:
         hooks: Iterable[Any] | None = None,
         checkpoint_path: files.PathLike | None = None,
     ) -> dict[str, Any]:
-        """The loss and the metrics, with `global_step` and `eval_examples`.
+        """Returns the loss and the metrics, with `global_step` and `eval_examples`.
 
         Each example counts once, on any number of replicas. `steps` limits the batches.
         """
-        batches = self.feed.evaluation(input_fn, steps)
+        batches = self.feed.evaluation(input_fn, steps or self._asked.eval_steps)
         loop = self._loop
         own = hooks if loop else [SummaryHook(self.model_dir, None), *self._with_capture(hooks)]
         listeners = Hooks([*(loop.hooks if loop else ()), *self._of_chief(own)])
@@ -205,20 +230,47 @@ class Estimator:
         yield_single_examples: bool = True,
         hooks: Iterable[Any] | None = None,
     ) -> Iterator[dict[str, np.ndarray]]:
-        """A dict of predictions for each example, or for each batch, in order."""
-        keys = list(predict_keys or ())
-        with self._weights_of(checkpoint_path):
-            batches = self.feed.stacked(input_fn, ModeKeys.PREDICT)
-            own = hooks if self._loop else self._with_capture(hooks)
-            for batch in self._inference.predict(batches, Hooks(self._of_chief(own))):
-                if unknown := [key for key in keys if key not in batch]:
-                    raise InputError(f"no prediction is named {unknown[0]!r}; see {list(batch)}")
-                chosen = {key: batch[key] for key in keys or batch}
-                if yield_single_examples:
-                    rows = zip(*chosen.values(), strict=True)
-                    yield from (dict(zip(chosen, row, strict=True)) for row in rows)
-                else:
-                    yield chosen
+        """Returns an iterator over a dict of predictions for each example, or each batch, in order.
+
+        The checkpoint is read and the input opened by this call, so their faults are raised here.
+        """
+        if self._loop:
+            self._require_no_path(checkpoint_path)
+            holding: Callable[[], Any] = self.state.averaged
+        else:
+            self.restore(checkpoint_path)
+            holding = nullcontext
+        batches = self.feed.stacked(input_fn, ModeKeys.PREDICT)
+        own = Hooks(self._of_chief(hooks if self._loop else self._with_capture(hooks)))
+        put_back = (lambda: None) if self._loop else self._keeper_of_weights()
+        predicted = self._inference.predict(batches, own)
+
+        def each_batch() -> Iterator[dict[str, np.ndarray]]:
+            with holding():
+                while True:
+                    put_back()
+                    with runtime.tensor_float_32(self.config.tf32):
+                        batch = next(predicted, None)
+                    if batch is None:
+                        return
+                    yield batch
+
+        return _selected(each_batch(), list(predict_keys or ()), yield_single_examples)
+
+    def _keeper_of_weights(self) -> Callable[[], None]:
+        """A function that puts the present weights back, if another call has replaced them."""
+        state, step, token = self.state, self.state.step, self._weights_token
+        weights = {name: each.numpy() for name, each in state.weights.items()}
+
+        def put_back() -> None:
+            if self._weights_token is not token:
+                if self._loop:
+                    raise InputError("predictions from before training cannot be read during it")
+                state.assign_weights(weights)
+                state.global_step.assign(step)
+                self._weights_token, self._is_initial = token, False
+
+        return put_back
 
     def export_saved_model(
         self,
@@ -234,11 +286,13 @@ class Estimator:
             raise InputError("the input's shape is unknown: give a Serving, or evaluate first")
 
         def export() -> str:
-            # A copy on one device: a mirrored variable would be stored once for each replica.
             params = self.params.for_export() if isinstance(self.params, Settings) else self.params
-            networks = build_networks(self.model_fn, params, self.config)
-            for name, variable in named_weights(networks).items():
-                variable.assign(self.state.weights[name].numpy())
+            networks = self.networks
+            if params is not self.params:
+                with runtime.python_seeded(self.config.seed):
+                    networks = build_networks(self.model_fn, params, self.config)
+                for name, variable in named_weights(networks).items():
+                    variable.assign(self.state.weights[name].numpy())
             base, step = os.fspath(export_dir_base), self.state.step
             return saved_model.write(base, self.model_fn, params, networks, chosen, step)
 
@@ -270,36 +324,70 @@ class Estimator:
         """Puts the initial weights in place. Other methods do so when there is no checkpoint."""
         if not self._is_initial:
             self._build()
-        if self._warm_start and not self._is_warm:
-            self._warm_start.apply(self.state)
+        if self.warm_start and not self._is_warm:
+            self.warm_start.apply(self.state)
             self._is_warm = True
 
     def restore(self, checkpoint_path: files.PathLike | None = None) -> None:
         """Puts a checkpoint's weights into `networks`: by default the newest's, or the initial."""
-        given = checkpoint_path and os.fspath(checkpoint_path)
-        path = given and self.cluster.on_chief(lambda: checkpoints.locate(given))
-        if path := path or self.latest_checkpoint():
-            self.state.load_for_inference(self._read(path), path)
+        self._weights_token = object()
+        if checkpoint_path:
+            found = self._read(lambda: checkpoints.load(os.fspath(checkpoint_path)))
+        else:
+            found = self._read(self._checkpoints.load_newest)
+        if found:
+            self.state.load_for_inference(found[1], found[0])
             self._is_initial = False
         else:
             self.initialize()
-            if not self._warm_start:
+            if not self.warm_start:
                 _log.warning("%s has no checkpoint; using untrained weights", self.model_dir)
 
-    def _read(self, path: str) -> Values:
-        return self.cluster.arrays_from_chief(lambda: checkpoints.read(path))
+    def _read(self, load: Callable[[], tuple[str, Values] | None]) -> tuple[str, Values] | None:
+        """Runs `load` on the chief, and gives every worker the checkpoint's prefix and tensors."""
+        values: Values = {}
+
+        def read_once() -> str | None:
+            path, tensors = load() or (None, {})
+            values.update(tensors)
+            return path
+
+        path = self.cluster.on_chief(read_once)
+        return (path, self.cluster.arrays_from_chief(lambda: values)) if path else None
+
+    def _require_no_path(self, checkpoint_path: files.PathLike | None) -> None:
+        if checkpoint_path:
+            raise InputError("checkpoint_path would replace the weights in training")
 
     @contextmanager
     def _weights_of(self, checkpoint_path: files.PathLike | None) -> Iterator[None]:
-        if self._loop and checkpoint_path:
-            raise InputError("checkpoint_path would replace the weights in training")
-        if not self._loop:
+        if self._loop:
+            self._require_no_path(checkpoint_path)
+        else:
             self.restore(checkpoint_path)
         with self.state.averaged(), runtime.tensor_float_32(self.config.tf32):
             yield
 
 
-def _one_device() -> tf.distribute.Strategy:
-    return tf.distribute.OneDeviceStrategy(
-        "GPU:0" if tf.config.list_logical_devices("GPU") else "CPU:0"
-    )
+def _choose_model_dir(
+    argument: files.PathLike | None, config: RunConfig, model_fn: ModelFn, params: Any
+) -> str:
+    folders = {os.path.expanduser(each) for each in (argument, config.model_dir) if each}
+    if len(folders) > 1:
+        raise InputError(f"model_dir is {argument}, but RunConfig has {config.model_dir}")
+    chosen = folders.pop() if folders else model_fn.given_in(params).get("model_dir")
+    return os.path.expanduser(chosen) if chosen else tempfile.mkdtemp(prefix="official-")
+
+
+def _selected(
+    batches: Iterator[dict[str, np.ndarray]], keys: list[str], single_examples: bool
+) -> Iterator[dict[str, np.ndarray]]:
+    for batch in batches:
+        if unknown := [key for key in keys if key not in batch]:
+            raise InputError(f"no prediction is named {unknown[0]!r}; see {list(batch)}")
+        chosen = {key: batch[key] for key in keys or batch}
+        if single_examples:
+            rows = zip(*chosen.values(), strict=True)
+            yield from (dict(zip(chosen, row, strict=True)) for row in rows)
+        else:
+            yield chosen

@@ -19,29 +19,34 @@ class Outcome:
 
     evaluation: Mapping[str, Any] | None
     predict: Callable[[InputFn], Iterator[dict[str, np.ndarray]]]
+    """Runs that model on an input, as `Estimator.predict` does."""
+    predictions: Mapping[str, np.ndarray] | None = None
+    """What the `score_fn` got in that evaluation, if this process has just made it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
+    """A model with its settings and its data, ready for the driver to run."""
+
     model_fn: ModelFn
     params: RunSettings
     """The settings, completed with what the data says, such as num_train_examples."""
     train_input_fn: InputFn | None
     """If its dataset ends before the run does, it is called again. None is for eval_only."""
     eval_input_fn: InputFn | None
-    """None: the run is not evaluated."""
+    """With None, the run is not evaluated."""
     dataset_name: str
     metric: str | None = "accuracy"
     """The score that stop_threshold, patience and the best checkpoint go by, if any can."""
     higher_is_better: bool = True
     warm_start: WarmStart | None = None
-    """Unset: the model_fn's, or else what pretrained_model_checkpoint_path names."""
+    """The initial weights. By default they are those of `ModelFn.initial_weights`."""
     eval_examples: int | None = None
     """The size of the evaluation set, which `check` compares with what was counted."""
     raw_examples: Any = None
     """The first evaluation examples as a client would send them, which `check` sends."""
     mlperf: Benchmark | None = None
-    """Unset: --mlperf_log names the benchmark after the dataset."""
+    """The MLPerf benchmark that this is. Without one, the log is named after the dataset."""
     files: Mapping[str, str] = field(default_factory=dict)
     """What the run folder needs beside its settings, by relative path: a vocabulary, say."""
     outputs: Callable[[Outcome], Mapping[str, str]] = lambda outcome: {}
@@ -52,5 +57,5 @@ class Experiment:
     """By an output's name, a path outside the run folder that gets it too."""
     pictures: Mapping[str, Callable[[Outcome], np.ndarray]] = field(default_factory=dict)
     """By NAME, a uint8 image that each evaluation saves as NAME_STEP.png and for TensorBoard."""
-    evaluates_best: bool = False
+    evaluates_best: bool = True
     """Whether eval_only takes the best checkpoint of a run that stopped on patience."""

@@ -27,7 +27,8 @@ def run(
     """Calls `function` with what the flags set, and turns a failure into a line and a status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(arguments):
-        print(f"{(about or '').strip()}\n\nFlags:\n{command_line.help_text(cls)}")
+        flags = command_line.help_text(cls, full="--helpfull" in arguments)
+        print(f"{(about or '').strip()}\n\n{flags}")
         return
     token = _started_at.set(official._IMPORTED_AT)
     try:

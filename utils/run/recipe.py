@@ -8,10 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
-from absl import flags
-
 from official.utils.errors import InputError
-from official.utils.flags import command_line, script_mode
+from official.utils.flags import resolution, script_mode
+from official.utils.flags.resolution import Source
 from official.utils.flags.settings import Scope
 from official.utils.run import driver, program
 from official.utils.run.driver import Result, S
@@ -21,15 +20,18 @@ from official.utils.run.run_folder import RunFolder
 
 @dataclass(frozen=True)
 class Recipe(Generic[S]):
-    """A main module holds one, named `recipe`."""
+    """A settings class and a plan, which together make a main. A module names its own `recipe`."""
 
     settings: type[S]
     plan: Callable[[S], Experiment]
-    """Reads the data and says what to run."""
+    """Reads the data, and returns what the driver is to run."""
     small: Mapping[str, Any] = field(default_factory=dict)
-    """Overrides under which `python -m official check` is quick and needs no download."""
+    """Settings under which `python -m official check` is quick and needs no download."""
     implied: Callable[[S], Mapping[str, Any]] = lambda settings: {}
-    """Defaults that follow from other settings, such as a pretrained model's architecture."""
+    """Defaults that follow from other settings in a main only, as `eval_only` from `do_train`.
+
+    Those that hold for an Estimator too belong in `Settings.implied`.
+    """
 
     def main(self, arguments: Sequence[str] | None = None) -> None:
         """Parses flags, runs, and turns a failure into one line and an exit status."""
@@ -40,22 +42,24 @@ class Recipe(Generic[S]):
         script_mode.join_hosts()
         self.run(script_mode.completed(self.settings, given))
 
-    def run(self, settings: S | Mapping[str, Any] | flags.FlagValues) -> Result:
-        """Runs on settings, overrides of the defaults, or parsed absl flags."""
+    def run(self, settings: Source) -> Result:
+        """Does what the main does, and returns the content of result.json.
+
+        `settings` is a settings object, a dict of overrides, or parsed absl flags.
+        """
         return driver.run(self.resolve(settings), self.plan)
 
-    def resolve(self, given: S | Mapping[str, Any] | flags.FlagValues) -> S:
-        """For eval_only, what is not given comes from the run folder rather than the defaults."""
-        if isinstance(given, flags.FlagValues):
-            given = command_line.overrides_from_flags(self.settings, given)
-        if not isinstance(given, Mapping):
-            return given
-        given = self.settings.canonical(given)
-        implied = self.implied(self.settings.create(given))
-        settings = self.settings.create({**implied, **given})
-        return self.settings.create({**implied, **self._stored(settings, given), **given})
+    def resolve(self, given: Source, unless_given: Mapping[str, Any] = {}) -> S:
+        """The settings that `run` would use. For `eval_only`, the run folder fills in the rest."""
+        return resolution.resolve(
+            self.settings,
+            given,
+            implied=self.implied,
+            unless_given=unless_given,
+            stored=self._stored,
+        )
 
-    def _stored(self, settings: S, given: Mapping[str, Any]) -> dict[str, Any]:
+    def _stored(self, settings: S) -> dict[str, Any]:
         folder = RunFolder(settings.model_dir)
         if not (settings.eval_only and folder.checkpoints.steps()):
             return {}
@@ -64,13 +68,15 @@ class Recipe(Generic[S]):
         stored |= {name: free[name] for name in settings.remembered if name in free}
         of_model = folder.stored_settings(self.settings, Scope.MODEL)
         of_data = {*settings.data_paths, "dataset", "use_synthetic_data"} - of_model.keys()
-        if any(given.get(name) for name in of_data):  # then none of the old data's hold
+        if any(
+            settings[name] for name in of_data & settings.given
+        ):  # then none of the old data's hold
             return {name: value for name, value in stored.items() if name not in of_data}
         return stored | {name: free[name] for name in settings.data_paths if free.get(name)}
 
 
 def load_recipe(module: str) -> Recipe[Any]:
-    """That of a module, by its name or as a .py file."""
+    """Imports a module, by its name or as a .py file, and returns its `recipe`."""
     name = module
     if module.endswith(".py"):
         folder, name = os.path.split(os.path.abspath(module.removesuffix(".py")))

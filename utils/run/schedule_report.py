@@ -1,13 +1,16 @@
 """Describes a run's learning rates by asking its optimizers, whatever their schedules are."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
+import keras
 import numpy as np
 
 from official.utils.flags.run_settings import RunSettings
 from official.utils.training.contract import each_optimizer
 from official.utils.training.model_fn import ModelFn
+from official.utils.training.state import Update
 
 _log = logging.getLogger(__name__)
 
@@ -42,12 +45,32 @@ def _spread(total_steps: int, count: int) -> list[int]:
     )
 
 
+def warn_if_ended(updates: Sequence[Update], total_steps: int, step: int) -> None:
+    """Warns if training goes on to `step`, past the end of a schedule that decays."""
+    for update in updates if step > total_steps else ():
+        optimizer = getattr(update.optimizer, "inner_optimizer", update.optimizer)
+        middle, end = _rates_of(optimizer, update.every, [total_steps // 2, total_steps + 1])
+        if end <= middle / 5:
+            _log.warning(
+                "the learning-rate schedule of %r ends at step %d, at a rate of %.3g, but training "
+                "goes on to step %d. Give train_steps in params, or train_epochs with "
+                "num_train_examples",
+                *(update.name, total_steps, end, step),
+            )
+            return
+
+
 def _rates(model_fn: ModelFn, params: Any, steps: list[int]) -> list[tuple[str, list[float]]]:
-    found = []
-    for name, subset, every in each_optimizer(model_fn.optimizers_fn(params)):
-        rates = []
-        for step in steps:
-            subset.optimizer.iterations.assign(step // every)
-            rates.append(float(subset.optimizer.learning_rate))
-        found.append((name, rates))
-    return found
+    return [
+        (name, _rates_of(subset.optimizer, every, steps))
+        for name, subset, every in each_optimizer(model_fn.optimizers_fn(params))
+    ]
+
+
+def _rates_of(optimizer: keras.Optimizer, every: int, steps: list[int]) -> list[float]:
+    before, rates = optimizer.iterations.numpy(), []
+    for step in steps:
+        optimizer.iterations.assign(step // every)
+        rates.append(float(optimizer.learning_rate))
+    optimizer.iterations.assign(before)
+    return rates

@@ -32,6 +32,8 @@ class Inference:
         self._cluster = cluster
         self._state = state
         self._xla = xla
+        self.scored_predictions: dict[str, np.ndarray] | None = None
+        """What the last evaluation gave to the `score_fn`."""
         self._evaluate = self._on_each_replica(self._evaluate_batch)
         self._predict = self._on_each_replica(self._predict_batch)
         self._prober = cache(lambda *key: self._on_each_replica(partial(self._probe_batch, *key)))
@@ -67,6 +69,7 @@ class Inference:
             parts = zip(*(shard[1:] for shard in shards if len(shard) > 1), strict=True)
             columns = [np.concatenate(part) for part in parts]
             predictions, labels = tf.nest.pack_sequence_as(rows_spec, columns)
+            self.scored_predictions = predictions
             scores = self._model_fn.score_fn(predictions, labels, self._params)
             results |= {name: float(score) for name, score in scores.items()}
         count = results.pop("eval_examples", totals.examples)

@@ -3,21 +3,22 @@
 import copy
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
+from absl import flags
 
 from official.utils.errors import InputError
+from official.utils.flags import resolution
 from official.utils.flags.settings import Settings
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Networks, Optimizers, Serving
+from official.utils.training.warm_start import WarmStart
 
-if TYPE_CHECKING:
-    from official.utils.training.warm_start import WarmStart
-
-WarmStartFn = Callable[[Any], "WarmStart | None"]
+WarmStartFn = Callable[[Any], WarmStart | None]
 Function = Callable[[Any, Any, ModeKeys, Any, Networks], EstimatorSpec]
 ScoreFn = Callable[[dict[str, np.ndarray], Any, Any], Mapping[str, float]]
 
@@ -50,7 +51,10 @@ def model(
 
 
 class ModelFn:
-    """A model_fn with its builders. Its methods take params as settings or as overrides."""
+    """A model_fn with the builders of its networks and optimizers, as `@model` returns it.
+
+    Its methods take `params` as a settings object, a dict of overrides, or parsed absl flags.
+    """
 
     def __init__(
         self,
@@ -80,12 +84,17 @@ class ModelFn:
         params: Any = None,
         networks: Networks | None = None,
     ) -> EstimatorSpec:
-        """Without `networks`, builds fresh ones. Either way the spec holds them."""
-        params, mode = self.resolve(params), ModeKeys(mode)
+        """Calls the function on `networks`, or on fresh ones. The returned spec holds them."""
+        if networks is not None and self.settings and isinstance(params, Mapping):
+            # Nothing is built, so a loop of such calls need not read pretrained models each time.
+            params = self.settings.create(self._defaults | self.settings.canonical(params))
+        elif networks is None or not isinstance(params, Settings):
+            params = self.resolve(params)
+        mode = ModeKeys(mode)
         optimizers: Optimizers = {}
         if networks is None:
             networks = self.networks_fn(params)
-            if warm_start := self.warm_start_fn(params):
+            if warm_start := self.initial_weights(params):
                 warm_start.load_into(networks)
             optimizers = self.optimizers_fn(params) if mode == ModeKeys.TRAIN else {}
         spec = self._function(features, labels, mode, params, networks)
@@ -93,20 +102,42 @@ class ModelFn:
             raise InputError(f"a model_fn must return an EstimatorSpec; got {type(spec).__name__}")
         return dataclasses.replace(spec, networks=networks, optimizers=optimizers)
 
-    def resolve(self, params: Any) -> Any:
-        """`params` as this model's functions receive it."""
+    def resolve(self, params: Any, run_in: Mapping[str, Any] | None = None) -> Any:
+        """Returns `params` as this model's functions receive it.
+
+        An Estimator gives `run_in`: its `model_dir`, and other settings that override `params`.
+        """
         params = {} if params is None else params
-        if self.settings is not None and isinstance(params, Mapping):
-            return self.settings.create(self._defaults | self.settings.canonical(params))
-        return params
+        cls = type(params) if isinstance(params, Settings) else self.settings
+        if cls is None or not isinstance(params, Settings | Mapping | flags.FlagValues):
+            return params
+        defaults = {k: v for k, v in self._defaults.items() if k in cls.describe()}
+        return resolution.resolve(cls, defaults, params, run_in or {}, in_model_dir=bool(run_in))
+
+    def given_in(self, params: Any) -> dict[str, Any]:
+        """The values that `with_defaults` and `params` give, under the settings' own names."""
+        cls = type(params) if isinstance(params, Settings) else self.settings
+        if cls and isinstance(params, Settings | Mapping | flags.FlagValues):
+            return self._defaults | resolution.given_in(cls, params)
+        return self._defaults | (dict(params) if isinstance(params, Mapping) else {})
+
+    def initial_weights(self, params: Any) -> WarmStart | None:
+        """What `warm_start_fn` names, or else `pretrained_model_checkpoint_path` in `params`."""
+        if found := self.warm_start_fn(params):
+            return found
+        values = params.as_dict() if isinstance(params, Settings) else params
+        if isinstance(values, Mapping) and (path := values.get("pretrained_model_checkpoint_path")):
+            return WarmStart(os.fspath(path), reset_head=not values.get("eval_only"))
+        return None
 
     def networks_fn(self, params: Any = None) -> Networks:
-        """Fresh networks, in the precision that params ask for."""
+        """Builds fresh networks, in the precision that `params` ask for."""
         params = self.resolve(params)
         with precision(getattr(params, "dtype", "fp32")):
             return self._networks_fn(params)
 
     def optimizers_fn(self, params: Any = None) -> Optimizers:
+        """Builds fresh optimizers."""
         return self._optimizers_fn(self.resolve(params))
 
     def wrap(self, function: Function) -> "ModelFn":
@@ -117,27 +148,29 @@ class ModelFn:
         return wrapper
 
     def with_networks(self, networks_fn: Callable[[Any], Networks]) -> "ModelFn":
-        """The same function, over other networks."""
+        """Returns a copy that builds its networks with `networks_fn`."""
         other = copy.copy(self)
         other._networks_fn = networks_fn
         return other
 
     def with_optimizers(self, optimizers_fn: Callable[[Any], Optimizers]) -> "ModelFn":
-        """The same model, trained by other optimizers."""
+        """Returns a copy that builds its optimizers with `optimizers_fn`."""
         other = copy.copy(self)
         other._optimizers_fn = optimizers_fn
         return other
 
     def with_defaults(self, **defaults: Any) -> "ModelFn":
-        """The same model, for which a dict given as params overrides these settings."""
+        """Returns a copy that has these settings too, unless `params` give others."""
         other = copy.copy(self)
-        other._defaults = self.settings.canonical(defaults) if self.settings else {}
+        other._defaults = (
+            self._defaults | self.settings.canonical(defaults) if self.settings else {}
+        )
         return other
 
     def with_data(
         self, *, serving_fn: Callable[[Any], Serving] | None = None, score_fn: ScoreFn | None = None
     ) -> "ModelFn":
-        """The same model, with functions that need what only a `plan` has read."""
+        """Returns a copy with a `serving_fn` or `score_fn` that is bound to the data."""
         other = copy.copy(self)
         other.serving_fn, other.score_fn = serving_fn or self.serving_fn, score_fn or self.score_fn
         return other

@@ -1,6 +1,6 @@
 """How an Estimator runs a model, as opposed to what the model is."""
 
-import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,7 +13,10 @@ DEFAULT_CHECKPOINT_SECS = 600
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig(CadenceSettings, StepSettings):
-    """The fields below, and those of `StepSettings` and `CadenceSettings`."""
+    """Says where and how an Estimator runs. A field that is given overrides `params`.
+
+    Besides those below, it has the fields of `StepSettings` and `CadenceSettings`.
+    """
 
     model_dir: Path | None = None
     train_distribute: Any = None
@@ -27,17 +30,33 @@ class RunConfig(CadenceSettings, StepSettings):
         if self.save_checkpoints_steps and self.save_checkpoints_secs:
             raise InputError("give save_checkpoints_steps or save_checkpoints_secs, not both")
 
+    @classmethod
+    def values_in(cls, params: Any) -> dict[str, Any]:
+        """The entries of settings or of a plain dict that are fields of a RunConfig, `seed` too."""
+        values = params.as_dict() if isinstance(params, Settings) else params
+        if not isinstance(values, Mapping):
+            return {}
+        found = {name: values[name] for name in cls.describe() if name in values}
+        return found | ({"tf_random_seed": values["seed"]} if "seed" in values else {})
+
+    def overrides_for(self, settings: type[Settings]) -> dict[str, Any]:
+        """The fields that override `params`, under the names that this settings class has."""
+        renamed = {"seed" if k == "tf_random_seed" else k: v for k, v in self._chosen.items()}
+        return {name: value for name, value in renamed.items() if name in settings.describe()}
+
     def completed_by(self, params: Any) -> Self:
-        """Fills each field that is at its default from the setting of that name in `params`."""
-        settings = params.as_dict() if isinstance(params, Settings) else {}
-        settings |= {"model_dir": None, "tf_random_seed": settings.get("seed", 0)}
-        return self.replace(
-            **{
-                field.name: settings[field.name]
-                for field in dataclasses.fields(self)
-                if field.name in settings and getattr(self, field.name) == field.default
-            }
-        )
+        """Takes each field that was not given from the setting of that name in `params`."""
+        return self.assemble(self.values_in(params) | self._chosen, self._chosen)
+
+    @property
+    def _chosen(self) -> dict[str, Any]:
+        """The fields that were given or differ from their defaults. None is no choice."""
+        return {
+            name: value
+            for name, value in self.as_dict().items()
+            if value != getattr(type(self), name)
+            or (name in self.given and not self.is_copy and value is not None)
+        }
 
     @property
     def seed(self) -> int:

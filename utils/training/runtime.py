@@ -12,11 +12,18 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils.flags.run_settings import DeviceSettings
-from official.utils.training.strategy import Placement
+from official.utils.training.strategy import Placement, choose_placement, create_strategy
 
 _log = logging.getLogger(__name__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def set_up_devices(settings: DeviceSettings) -> tuple[tf.distribute.Strategy, str | None]:
+    """Prepares this process for the devices. Returns their strategy, and any warning."""
+    placement = choose_placement(settings)
+    tune(settings, placement)
+    return create_strategy(settings, placement), placement.warning
 
 
 def tune(settings: DeviceSettings, placement: Placement) -> None:
@@ -25,6 +32,7 @@ def tune(settings: DeviceSettings, placement: Placement) -> None:
         os.environ["TF_GPU_THREAD_MODE"] = settings.tf_gpu_thread_mode
     keep_freed_memory()
     # A oneDNN op fills the cores. A second fills the gaps between them; more only evict caches.
+    # A replica for each core would be faster still, but batch norm would see less of the batch.
     alone_on_cpu = placement.kind == "CPU" and not placement.resolver
     usual = max(placement.count, 1 if intra == 1 else 2)
     try:

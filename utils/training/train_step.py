@@ -104,7 +104,7 @@ class TrainStep(StepRunner):
 
     @contextmanager
     def _unchanged(self, variables: list[keras.Variable]) -> Iterator[None]:
-        """Takes back what the ops inside do to these."""
+        """Restores `variables` to their earlier values when the block ends."""
         before = self._strategy.run(lambda: [tf.identity(each.value) for each in variables])
         yield
         self._strategy.run(lambda values: _assign(variables, values), (before,))
@@ -113,7 +113,10 @@ class TrainStep(StepRunner):
         return self._model_fn(*batch.arguments, ModeKeys.TRAIN, self._params, self._state.networks)
 
     def _reseed(self) -> None:
-        """Keras would give all replicas the same dropout mask, and lose its place on resuming."""
+        """Seeds the layers' random generators from the run's seed, the step and the replica.
+
+        Keras would give all replicas the same dropout mask, and lose its place on resuming.
+        """
         if not self._state.seeds:
             return
         replica = tf.distribute.get_replica_context()

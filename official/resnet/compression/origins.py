@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from official.models.resnet import HEAD
@@ -12,6 +13,7 @@ from official.resnet.compression.settings import CompressionSettings
 from official.resnet.compression.trained import TrainedRun
 from official.resnet.optimization import NETWORK
 from official.utils import InputError, Scope, WarmStart
+from official.utils.flags import resolution
 from official.utils.run.run_folder import RunFolder, settings_beside
 from official.utils.training.state import Values
 
@@ -21,13 +23,13 @@ TEACHER = "teacher"
 S = TypeVar("S", bound=CompressionSettings)
 
 
-def implied(settings: CompressionSettings) -> Mapping[str, Any]:
+def implied(settings: CompressionSettings, *, in_model_dir: bool = True) -> Mapping[str, Any]:
     """Initial weights bring their architecture and preprocessing; a teacher, its architecture."""
     source, folder = settings.pretrained_model_checkpoint_path, RunFolder(settings.model_dir)
     for name in ("teacher_dir", "pruned_dir") if settings.clean else ():
         if os.path.abspath(getattr(settings, name) or "/") == os.path.abspath(folder.path):
             raise InputError(f"clean would remove {name}; use another model_dir")
-    if folder.checkpoints.steps() and not settings.clean:  # which needs the others no longer
+    if in_model_dir and not settings.clean and folder.has_trained():  # it needs the others no more
         stored = (folder.record() or {}).get("settings", {})
         if settings.pruned_dir not in (None, stored.get("pruned_dir")):
             raise InputError(f"{folder.path} holds another run than pruned_dir's; use a new one")
@@ -50,19 +52,20 @@ def implied(settings: CompressionSettings) -> Mapping[str, Any]:
 
 
 def completed(params: S) -> S:
-    """For settings that were built in Python, and so have not been through `implied`."""
-    if params.gap_ft and not params.pruned_filters:
-        params = params.replace(**_shape(params, _pruned_run(params).settings))
-    if params.enable_kd and not params.teacher_architecture:
-        params = params.replace(teacher_architecture=_teacher_run(params).architecture)
-    return params
+    """Resolves settings that were built in Python. Those of a run are returned as they are."""
+    return resolution.resolve(
+        type(params), params, in_model_dir=False, implied=partial(implied, in_model_dir=False)
+    )
 
 
 def warm_start(params: Any) -> WarmStart | None:
-    """None leaves initial weights that have nothing to do with compression to the driver."""
+    """The initial weights of a compressed or a Hugging Face network; None for any others."""
     if not isinstance(params, CompressionSettings):
         return None
     source = params.pretrained_model_checkpoint_path
+    takes_hub = "image_size" in params.describe() and not params.compresses
+    if source and takes_hub and hub.is_hub_model(source):
+        return WarmStart(source, not params.eval_only, partial(hub.weights, source))
     if not (params.compresses or (source and settings_beside(source).get("enable_quantize"))):
         return None
     has_weights = bool(source or (params.gap_ft and not params.random_init))

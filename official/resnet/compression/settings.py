@@ -36,39 +36,82 @@ TECHNIQUES = ("enable_kd", "gap_train", "gap_ft", "enable_quantize")
 
 @dataclass(frozen=True, kw_only=True)
 class CompressionSettings(ResNetSettings):
+    """Adds distillation, pruning and quantization to a ResNet's settings."""
+
+    help_topic: ClassVar[str] = "Distillation, pruning and quantization"
     refused: ClassVar[Mapping[str, str]] = {
         **ResNetSettings.refused,
         **{name: reason for names, reason in _REPLACED.items() for name in names},
     }
 
-    enable_kd: bool = setting(False, "Distil the network of teacher_dir into this one.", "ek")
-    teacher_dir: Path | None = setting(None, "The teacher's run folder.")
-    temp_dst: PositiveFloat = setting(2.0, "The temperature of both networks' logits.", "tdst")
-    w_dst: NonNegativeFloat = setting(2.0, "The weight of the distillation loss.", "wdst")
-    enable_at: bool = setting(False, "Also match the teacher's attention maps.", "eat")
-    w_at: NonNegativeFloat = setting(8.0, "The weight of that loss.", "wat")
-    teacher_architecture: Architecture | None = setting(None, "From teacher_dir.", flag=False)
-
-    gap_train: bool = setting(False, "Push batch norm's scales to zero, for pruning.", "gt")
-    gap_lambda: NonNegativeFloat = setting(1e-4, "The loss gains this times sum(|scale|).", "gl")
-    gap_ft: bool = setting(False, "Fine-tune the network of pruned_dir.", "gft")
-    pruned_dir: Path | None = setting(None, "What `python -m official.resnet.prune` wrote.")
-    random_init: bool = setting(False, "Take only its shapes, not its weights.", "ri")
-    pruned_filters: dict[str, PositiveInt] | None = setting(
-        None, "Of each convolution.", scope=Scope.MODEL, flag=False
+    enable_kd: bool = setting(
+        False,
+        "Also train the network to match the outputs of the one in teacher_dir (distillation).",
+        "ek",
+    )
+    teacher_dir: Path | None = setting(
+        None, "The run folder of the trained network that distillation learns from."
+    )
+    temp_dst: PositiveFloat = setting(
+        2.0, "Divide both networks' logits by this temperature in the distillation loss.", "tdst"
+    )
+    w_dst: NonNegativeFloat = setting(2.0, "Multiply the distillation loss by this.", "wdst")
+    enable_at: bool = setting(
+        False, "Also train the network to match the teacher's attention maps.", "eat"
+    )
+    w_at: NonNegativeFloat = setting(8.0, "Multiply the loss on the attention maps by this.", "wat")
+    teacher_architecture: Architecture | None = setting(
+        None, "The teacher's shape, which is read from teacher_dir.", flag=False
     )
 
-    enable_quantize: bool = setting(False, "Quantization-aware training.", "eqz", scope=Scope.MODEL)
+    gap_train: bool = setting(
+        False,
+        "Push batch norm's scales towards zero, so that channels can be pruned afterwards.",
+        "gt",
+    )
+    gap_lambda: NonNegativeFloat = setting(
+        1e-4, "The strength of gap_train: the loss gains this times sum(|scale|).", "gl"
+    )
+    gap_ft: bool = setting(False, "Fine-tune the pruned network in pruned_dir.", "gft")
+    pruned_dir: Path | None = setting(
+        None, "The folder that `python -m official.resnet.prune` wrote."
+    )
+    random_init: bool = setting(
+        False, "Take only the pruned network's shapes, and start from random weights.", "ri"
+    )
+    pruned_filters: dict[str, PositiveInt] | None = setting(
+        None,
+        "The number of filters that each convolution has left after pruning.",
+        scope=Scope.MODEL,
+        flag=False,
+    )
+
+    enable_quantize: bool = setting(
+        False,
+        "Round weights and activations in training as integer inference will (quantization-aware "
+        "training).",
+        "eqz",
+        scope=Scope.MODEL,
+    )
     q_bits: Bits = setting(
-        8, "4, 8 or 16. The first and the last layer keep 8.", "qbt", scope=Scope.MODEL
+        8,
+        "Quantize to this many bits: 4, 8 or 16. The first and the last layer keep 8.",
+        "qbt",
+        scope=Scope.MODEL,
     )
     q_mode: Mode = setting(
-        "kl", "How an input's range is chosen: kl (1), maximum (2) or percentile (3).", "qme"
+        "kl",
+        "How quantization chooses the range of a layer's input: kl (1), maximum (2) or percentile"
+        " (3).",
+        "qme",
     )
-    online_quantize: bool = setting(False, "Keep adjusting the ranges during training.", "oqz")
+    online_quantize: bool = setting(
+        False, "Keep adjusting the quantization ranges throughout training.", "oqz"
+    )
 
     def validate(self) -> None:
         super().validate()
+        self.require_resnet(*TECHNIQUES)
         for switch, folder in (("enable_kd", "teacher_dir"), ("gap_ft", "pruned_dir")):
             if getattr(self, switch) and not getattr(self, folder):
                 raise InputError(f"{switch} needs {folder}")

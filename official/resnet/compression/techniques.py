@@ -25,7 +25,6 @@ def compressible(plain: ModelFn) -> ModelFn:
     def networks(params: Any) -> Networks:
         if not _compresses(params):
             return _plain_networks(plain, params)
-        params = origins.completed(params)
         built = _plain_networks(plain, params)
         if params.enable_quantize:
             built[NETWORK] = quantization.quantized(

@@ -28,8 +28,8 @@ class TrainedRun:
             raise InputError(f"{role} {path} is not a run folder with a checkpoint")
         if "resnet_size" not in record["settings"]:
             raise InputError(f"{role} {path} is no run of cifar10_main or imagenet_main")
-        if record["settings"].get("network", "resnet") != "resnet":
-            raise InputError(f"{role} {path} holds the fast network, and this needs a ResNet")
+        if (network := record["settings"].get("network", "resnet")) != "resnet":
+            raise InputError(f"{role} {path} holds the {network} network, and this needs a ResNet")
         self.dataset: str = record["dataset"]
         self.settings: dict[str, Any] = record["settings"]
 

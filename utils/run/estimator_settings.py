@@ -1,0 +1,86 @@
+"""What an Estimator does about the settings that a main would act on outside of the step."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from official.utils.errors import InputError
+from official.utils.flags.run_settings import DeviceSettings, RunSettings
+from official.utils.logs import hooks_helper
+from official.utils.logs.logger import logger_for_run
+from official.utils.run import schedule_report
+from official.utils.training import runtime
+from official.utils.training.state import Update
+from official.utils.tuning import profiler
+
+_log = logging.getLogger(__name__)
+
+_OF_DEVICES = DeviceSettings.describe().keys() - {"datasets_num_private_threads"}
+
+
+class AskedOfEstimator:
+    """Honours each such setting that `params` ask for, or refuses it on construction.
+
+    A copy of a run's whole settings describes that run, so there they only give a warning.
+    """
+
+    def __init__(self, params: Any) -> None:
+        self._settings = settings = params if isinstance(params, RunSettings) else RunSettings()
+        self._has_length = settings is params and bool(
+            settings.train_steps or settings.num_train_examples
+        )
+        self._names = {name for name in settings.given if settings.asks_for(name)}
+        if settings.is_copy:
+            others = {"eval_only", "max_train_steps", "max_eval_steps", "hooks", "profile_steps"}
+            unheeded = self._names & {*settings.main_only, *_OF_DEVICES, *others}
+            if unheeded:
+                _log.warning(
+                    "an Estimator leaves out these settings of a copied run: %s",
+                    ", ".join(sorted(unheeded)),
+                )
+            self._names = set()
+        elif refused := sorted(self._names.intersection(settings.main_only)):
+            raise InputError(
+                f"{refused[0]} is acted on by a main or by recipe.run, and not by an Estimator; "
+                "leave it out of params"
+            )
+        self.eval_steps = settings.max_eval_steps if "max_eval_steps" in self._names else None
+
+    def strategy(self, given: tf.distribute.Strategy | None) -> tf.distribute.Strategy:
+        """The RunConfig's strategy, or one for the devices that are asked for, or one device."""
+        if given:
+            count, asked = len(given.extended.worker_devices), self._settings.num_gpus
+            if "num_gpus" in self._names and asked not in (None, -1, 0, count):
+                raise InputError(f"num_gpus is {asked}, but train_distribute has {count} devices")
+            return given
+        if not self._names & _OF_DEVICES:
+            device = "GPU:0" if tf.config.list_logical_devices("GPU") else "CPU:0"
+            return tf.distribute.OneDeviceStrategy(device)
+        strategy, warning = runtime.set_up_devices(self._settings)
+        if warning:
+            _log.warning("%s", warning)
+        return strategy
+
+    def training_hooks(self) -> list[Any]:
+        """The hooks that `hooks` and the profiler's settings name, for one call of `train`."""
+        settings = self._settings
+        if "eval_only" in self._names:
+            raise InputError("params have eval_only, so this Estimator does not train")
+        names = settings.hooks if "hooks" in self._names else ()
+        options = {"model_dir": settings.model_dir, "metric_logger": logger_for_run(settings)}
+        profiles = self._names & {"profile_steps", "profile_every_n_steps"}
+        return [
+            *hooks_helper.get_train_hooks(names, False, **options),
+            *(profiler.hooks_for(settings) if profiles else ()),
+        ]
+
+    def capped(self, target: int | None) -> int | None:
+        """The step to train to, which `max_train_steps` may bring forward."""
+        cap = self._settings.max_train_steps if "max_train_steps" in self._names else None
+        return min(filter(None, (target, cap)), default=None)
+
+    def warn_if_schedule_ends(self, updates: Sequence[Update], step: int) -> None:
+        if self._has_length:
+            schedule_report.warn_if_ended(updates, self._settings.total_steps, step)
