@@ -1,0 +1,232 @@
+"""Each test fails if a private name of TensorFlow or Keras is renamed, or no longer has its effect.
+
+A test is named after the function, class or method of official/_internals.py that it covers.
+"""
+
+import inspect
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from official import _internals as internals
+
+
+def two_replicas(**options):
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], **options)
+    internals.give_own_collective_keys(strategy)
+    return strategy
+
+
+def traced_sum(strategy, size=1):
+    """A graph function in which the replicas add up a vector of ones."""
+
+    def add_up():
+        return tf.distribute.get_replica_context().all_reduce("SUM", tf.ones([size]))
+
+    def run():
+        return strategy.experimental_local_results(strategy.run(add_up))[0]
+
+    return tf.function(run, autograph=False).get_concrete_function()
+
+
+def collective_inputs(function, position):
+    """One input of each all-reduce: 2 is the key of its group, and 3 the key of the op itself."""
+    ops = [op for op in function.graph.get_operations() if op.type == "CollectiveReduceV2"]
+    assert ops
+    return [op.inputs[position] for op in ops]
+
+
+def test_give_own_collective_keys():
+    def group_keys(function):
+        return {int(tf.get_static_value(key)) for key in collective_inputs(function, 2)}
+
+    first, second = two_replicas(), two_replicas()
+    with internals.constant_collective_keys():
+        short, long = traced_sum(first, 1), traced_sum(second, 3)
+    assert group_keys(short).isdisjoint(group_keys(long))  # or running both would abort
+    assert (short().numpy().tolist(), long().numpy().tolist()) == ([2], [2, 2, 2])
+    internals.give_own_collective_keys(first)
+    with internals.constant_collective_keys():
+        assert group_keys(traced_sum(first)) == group_keys(short)
+
+
+def test_reduction_of():
+    chosen = tf.distribute.ReductionToOneDevice()
+    assert internals.reduction_of(two_replicas(cross_device_ops=chosen)) is chosen
+    assert isinstance(internals.reduction_of(two_replicas()), tf.distribute.CrossDeviceOps)
+    assert internals.reduction_of(tf.distribute.get_strategy()) is None
+
+
+def test_constant_collective_keys():
+    def kinds_of_key():
+        return {key.op.type for key in collective_inputs(traced_sum(strategy), 3)}
+
+    strategy = two_replicas()
+    with internals.constant_collective_keys():
+        assert kinds_of_key() == {"Const"}
+    assert kinds_of_key() == {"Placeholder"}
+
+
+@pytest.mark.parametrize("scales_loss", [False, True])
+def test_gradients_already_summed(scales_loss):
+    strategy = two_replicas(cross_device_ops=tf.distribute.ReductionToOneDevice())
+    with strategy.scope():
+        weight, optimizer = keras.Variable(0.0), keras.optimizers.SGD(1.0)
+        if scales_loss:
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=1.0)
+        optimizer.build([weight])
+
+    def fall_in_a_step():
+        before = float(weight.numpy())
+        strategy.run(lambda: optimizer.apply([tf.constant(1.0)], [weight]))
+        return before - float(weight.numpy())
+
+    with internals.gradients_already_summed([optimizer]):
+        assert fall_in_a_step() == 1
+    assert fall_in_a_step() == 2
+
+
+def test_changing_device_datasets():
+    strategy = two_replicas()
+    batches = strategy.distribute_datasets_from_function(
+        lambda context: tf.data.Dataset.range(8).batch(1)
+    )
+
+    def first_of_each_replica(iterator):
+        return [int(each[0]) for each in strategy.experimental_local_results(next(iterator))]
+
+    with internals.changing_device_datasets(lambda dataset: dataset.skip(1)):
+        changed = iter(batches)
+    assert first_of_each_replica(changed) == [2, 3]
+    assert first_of_each_replica(iter(batches)) == [0, 1]
+
+
+def test_inner_layers():
+    class Holder(keras.Layer):
+        def __init__(self, *held):
+            super().__init__()
+            self.held = list(held)
+
+    leaf, beside = keras.layers.ReLU(), keras.layers.ReLU()
+    middle = Holder(leaf)
+    outer = Holder(middle, beside)
+    assert internals.inner_layers(outer, recursive=False) == [middle, beside]
+    assert set(internals.inner_layers(outer, recursive=True)) == {middle, leaf, beside}
+
+
+class Descent(internals.Optimizer):
+    def update_step(self, gradient, variable, learning_rate):
+        self.assign_sub(variable, learning_rate * gradient)
+
+
+def step_of(optimizer):
+    """How far two weights fall in one step whose gradients are 3 and 4."""
+    weights = [keras.Variable(0.0), keras.Variable(0.0)]
+    optimizer.apply([tf.constant(3.0), tf.constant(4.0)], weights)
+    return [-float(each.numpy()) for each in weights]
+
+
+def test_optimizer_without_overrides_steps_and_clips_as_keras_does():
+    assert step_of(Descent(1.0)) == [3, 4]
+    assert step_of(Descent(1.0, clipvalue=3.5)) == [3, 3.5]
+    assert step_of(Descent(1.0, global_clipnorm=1.0)) == pytest.approx([0.6, 0.8])
+
+
+def test_optimizer_index_of():
+    weights, optimizer = [keras.Variable(0.0) for _ in range(3)], Descent(1.0)
+    optimizer.build(weights)
+    assert [optimizer.index_of(each) for each in reversed(weights)] == [2, 1, 0]
+    assert optimizer.index_of(weights[1].value) == 1  # which is what update_step receives
+
+
+def test_optimizer_clip_by_global_norm():
+    class Doubling(Descent):
+        def clip_by_global_norm(self, gradients):
+            return [2 * each for each in super().clip_by_global_norm(gradients)]
+
+    assert step_of(Doubling(1.0, global_clipnorm=1.0)) == pytest.approx([1.2, 1.6])
+    assert step_of(Doubling(1.0)) == [3, 4]
+
+
+def test_optimizer_rate_of_step():
+    rates = []
+
+    class Halving(Descent):
+        def rate_of_step(self, learning_rate):
+            rates.append(float(learning_rate))
+            return learning_rate / 2
+
+    assert step_of(Halving(1.0)) == [1.5, 2]
+    assert rates == [1]
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_is_tracing_for_xla(jit_compile):
+    def answer():
+        return tf.constant(internals.is_tracing_for_xla())
+
+    assert bool(tf.function(answer, jit_compile=jit_compile, autograph=False)()) == jit_compile
+
+
+def test_op_seeds_kept():
+    def order():
+        return list(tf.data.Dataset.range(20).shuffle(20).as_numpy_iterator())
+
+    tf.random.set_seed(1)
+    try:
+        with internals.op_seeds_kept():
+            inside = order()
+        assert order() == inside
+        assert order() != inside
+    finally:
+        tf.random.set_seed(None)
+
+
+def test_registered_kernels():
+    kernels = internals.registered_kernels("MatMul")
+    assert {each.op for each in kernels} == {"MatMul"}
+    on_cpu = [each for each in kernels if each.device_type == "CPU"]
+    types = {
+        t for each in on_cpu for rule in each.constraint for t in rule.allowed_values.list.type
+    }
+    assert tf.float32.as_datatype_enum in types
+
+
+def test_graph_of_function():
+    inner = tf.function(lambda x: tf.sin(x), autograph=False)
+    outer = tf.function(lambda x: inner(x), autograph=False)
+    caller = outer.get_concrete_function(tf.TensorSpec([])).graph
+    (call,) = (op for op in caller.get_operations() if op.type.endswith("PartitionedCall"))
+    graph = internals.graph_of_function(caller, call.get_attr("f").name)
+    assert "Sin" in [op.type for op in graph.get_operations()]
+    assert (len(graph.inputs), len(graph.outputs)) == (1, 1)
+
+
+def test_parse_profile(tmp_path):
+    with tf.profiler.experimental.Profile(str(tmp_path)), tf.profiler.experimental.Trace("marked"):
+        tf.sin(np.ones(4))
+    (path,) = tmp_path.rglob("*.xplane.pb")
+    assert "marked" in {
+        plane.event_metadata[event.metadata_id].name
+        for plane in internals.parse_profile(path.read_bytes()).planes
+        for line in plane.lines
+        for event in line.events
+    }
+
+
+def test_every_public_name_has_its_test():
+    def names_in(scope):
+        for name, value in vars(scope).items():
+            if name[0] != "_" and getattr(value, "__module__", None) == internals.__name__:
+                yield name.lower()
+                if inspect.isclass(value):
+                    yield from (f"{name.lower()}_{method}" for method in names_in(value))
+
+    names = list(names_in(internals))
+    assert {"inner_layers", "constant_collective_keys", "optimizer_index_of"} <= set(names)
+    untested = [
+        name for name in names if not any(f"{t}_".startswith(f"test_{name}_") for t in globals())
+    ]
+    assert not untested
