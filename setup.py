@@ -30,6 +30,7 @@ setup(
     install_requires=[
         "absl-py>=2.1,<3",
         "filelock>=3.16,<5",
+        "google-crc32c>=1.7,<2",
         "huggingface-hub>=0.30,<3",
         "importlib-resources>=6.0,<8",  # TFDS needs it to download, and does not say so
         "jinja2>=3.1,<4",

@@ -79,6 +79,35 @@ def read_bytes(path: str, *, limit: int = 2**30) -> bytes:
             return bytes(file.read())
 
 
+def is_remote(path: str) -> bool:
+    """Whether the path is a URL of object storage or the like, where each request is costly."""
+    return "://" in path and not path.startswith("file://")
+
+
+def size_of(path: str) -> int:
+    with _reading(path):
+        return int(tf.io.gfile.stat(path).length)
+
+
+def version_of(path: str) -> tuple[int, ...]:
+    """Numbers that change whenever the file is written. A missing file has none."""
+    try:
+        if is_remote(path):
+            remote = tf.io.gfile.stat(path)
+            return remote.length, remote.mtime_nsec
+        local = os.stat(path.removeprefix("file://"))
+        return local.st_size, local.st_mtime_ns, local.st_ctime_ns
+    except (OSError, tf.errors.OpError):
+        return ()
+
+
+def read_range(path: str, start: int, count: int) -> bytes:
+    """`count` bytes from `start` on, or fewer where the file ends."""
+    with _reading(path), tf.io.gfile.GFile(path, "rb") as file:
+        file.seek(start)
+        return bytes(file.read(count))
+
+
 def read_text(path: str, *, limit: int = 2**30) -> str:
     """UTF-8, without its byte order mark, and with every line ending turned into a line feed."""
     return _decode(read_bytes(path, limit=limit), path).replace("\r\n", "\n").replace("\r", "\n")

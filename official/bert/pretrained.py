@@ -79,6 +79,8 @@ class Basis:
 
 def implied(settings: BertSettings, *, in_model_dir: bool) -> dict[str, Any]:
     """The architecture, from the run in model_dir, init_checkpoint or bert_config_file."""
+    if settings.bert_config and "bert_config" in settings.given:
+        return {}
     config = _config_of(_source_of(settings, in_model_dir), settings.bert_config_file)
     return {"bert_config": config} if config else {}
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import tensorflow as tf
 
 from official.utils import InputContext, InputError, files
@@ -49,12 +50,17 @@ class Records:
     read: Callable[[tf.Tensor], tf.Tensor]
     """From a number to that record's bytes."""
     spec: Spec
+    digest: str = ""
+    """A hash of the records' content."""
+    blocks: np.ndarray | None = None
+    """For remote files, the block that each record is fetched with."""
 
     @classmethod
     def open(cls, paths: Sequence[str], spec: Spec, vocab_size: int | None = None) -> "Records":
-        """Checks each file's first and last record."""
+        """Opens the files, and checks the first and last record of each, or of all if remote."""
         index = RecordIndex(paths)
-        for number in index.ends():
+        ends = index.ends()
+        for number in ends if index.blocks is None else (ends[0], ends[-1]):
             try:
                 example = tf.train.Example.FromString(index.read(number).numpy())
             except Exception as error:  # TensorFlow's and protobuf's
@@ -75,7 +81,7 @@ class Records:
                     f"{index.describe(number)}: has the token id {largest}, but vocab_size is "
                     f"{vocab_size}; it was made with another vocabulary"
                 )
-        return cls(len(index), index.read, spec)
+        return cls(len(index), index.read, spec, index.digest, index.blocks)
 
     def batches(
         self,
@@ -93,6 +99,7 @@ class Records:
             num_epochs=None if is_training else 1,
             context=context,
             across_epochs=True,
+            blocks=self.blocks,
         )
         serialized = numbers.unbatch().map(
             lambda number, seed: self.read(number), num_parallel_calls=8, deterministic=True

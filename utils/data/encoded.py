@@ -1,6 +1,5 @@
 """Labelled images that stay on disk, encoded, and are read one at a time by number."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterable
@@ -10,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import tensorflow as tf
 
-from official.utils.data import cache, transforms
+from official.utils.data import cache, identity, transforms
 from official.utils.data.input_fn import InputContext, without_autotuner
 from official.utils.data.order import index_batches
 from official.utils.errors import InputError
@@ -48,9 +47,17 @@ class EncodedSplit:
     """Changes with the files. None for a source that needs no checking."""
     background_is_empty: bool = False
     """Whether label 0 is a placeholder that no image has."""
+    blocks: np.ndarray | None = None
+    """For remote shards, the block that each of the source's images is fetched with."""
+    digest: str | None = None
+    """A hash of the images and their labels, in any order. `checked` works it out."""
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def identify(self) -> identity.DataIdentity:
+        """What a run records of this split, once it is checked."""
+        return identity.DataIdentity.of(self.origin, len(self), self.digest or len(self))
 
     def checked(self, *, skip_unreadable: bool) -> Self:
         """Decodes every image once, so that none can fail in the middle of a run.
@@ -59,10 +66,10 @@ class EncodedSplit:
         """
         if self.fingerprint is None:
             return self
-        labels = cache.array(f"labels-{self.fingerprint}", self._check_all)
+        labels, hashes = cache.array(f"checked-{self.fingerprint}", self._check_all)
         # A failure may have been the disk's or a permission's, so it is never taken on trust.
         if (failed := labels == _UNREADABLE).any():
-            labels[failed] = self._labels_if_readable(self.numbers[failed])
+            labels[failed], hashes[failed] = self._labels_and_hashes(self.numbers[failed])
         unreadable = self.numbers[labels == _UNREADABLE]
         if len(unreadable):
             first, count = self.describe(unreadable[0]), f"{len(unreadable)} of {len(self)}"
@@ -79,7 +86,10 @@ class EncodedSplit:
                 f"{self.describe(self.numbers[wrong][0])}: has label {labels[wrong][0]}, "
                 f"but labels go from {lowest} to {len(self.class_ids) - 1}"
             )
-        return replace(self, numbers=self.numbers[labels != _UNREADABLE])
+        readable = labels != _UNREADABLE
+        of_classes = [int(identity.digest(name)[:15], 16) for name in self.class_ids]
+        content = np.sort(hashes[readable] ^ np.array(of_classes)[labels[readable]])
+        return replace(self, numbers=self.numbers[readable], digest=identity.digest(content))
 
     def relabelled(self, class_ids: tuple[str, ...], new_labels: Iterable[int]) -> Self:
         """`new_labels[label]` replaces each label."""
@@ -110,7 +120,12 @@ class EncodedSplit:
             return features, tf.cast(example.label, tf.int32)
 
         order = index_batches(
-            len(self), batch_size, is_training=is_training, num_epochs=num_epochs, context=context
+            len(self),
+            batch_size,
+            is_training=is_training,
+            num_epochs=num_epochs,
+            context=context,
+            blocks=None if self.blocks is None else self.blocks[self.numbers],
         )
         length = batch_size // (context.num_shards if context else 1)
         examples = order.unbatch().map(load, num_parallel_calls=parallel_calls or _threads())
@@ -121,33 +136,32 @@ class EncodedSplit:
 
     def _check_all(self) -> np.ndarray:
         _log.info("Checking the %d images of %s, once", len(self), self.origin)
-        return self._labels_if_readable(self.numbers)
+        return self._labels_and_hashes(self.numbers)
 
-    def _labels_if_readable(self, chosen: np.ndarray) -> np.ndarray:
+    def _labels_and_hashes(self, chosen: np.ndarray) -> np.ndarray:
+        """Two rows: each image's label, or _UNREADABLE, and a hash of its file."""
         numbers = tf.constant(chosen, tf.int64)
 
-        def decode(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        def decode(index: tf.Tensor) -> tuple[tf.Tensor, ...]:
             example = self.read(tf.gather(numbers, index))
-            return index, example.label, tf.size(transforms.decode_image(example.content, 3))
+            hashed = tf.strings.to_hash_bucket_fast(example.content, 2**62)
+            return (
+                index,
+                example.label,
+                hashed,
+                tf.size(transforms.decode_image(example.content, 3)),
+            )
 
-        labels = np.full(len(chosen), _UNREADABLE)
+        found = np.full((2, len(chosen)), _UNREADABLE)
         decoded = tf.data.Dataset.range(len(chosen)).map(decode, num_parallel_calls=_threads())
-        for indices, found, _ in without_autotuner(decoded.ignore_errors().batch(1024)):
-            labels[indices.numpy()] = found.numpy()
-        return labels
+        for indices, labels, hashes, _ in without_autotuner(decoded.ignore_errors().batch(1024)):
+            found[:, indices.numpy()] = labels.numpy(), hashes.numpy()
+        return found
 
 
 def fingerprint(paths: Iterable[str]) -> str:
     """A digest of the files' names, sizes and times."""
-    digest = hashlib.sha256()
-    for path in paths:
-        try:
-            status = tf.io.gfile.stat(path)
-            facts = (status.length, status.mtime_nsec)
-        except tf.errors.OpError:  # a broken link, which checking will name
-            facts = (-1, -1)
-        digest.update(ascii((os.path.abspath(path), facts)).encode())
-    return digest.hexdigest()
+    return identity.files_key(paths)
 
 
 def synthetic(size: int, class_ids: tuple[str, ...]) -> EncodedSplit:

@@ -1,20 +1,24 @@
 """TFRecord shards and their images, read in any order through an index of the records' starts."""
 
+import array
+import os
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
 
 from official.utils import files
-from official.utils.data import cache, encoded
+from official.utils.data import cache, encoded, identity
+from official.utils.data.blocks import FRAME_BYTES, BlockReader
 from official.utils.data.encoded import Encoded, EncodedSplit
 from official.utils.errors import InputError
 
 BOX_KEYS = [f"image/object/bbox/{side}" for side in ("ymin", "xmin", "ymax", "xmax")]
 IMAGE_KEY, LABEL_KEY = "image/encoded", "image/class/label"
-_FRAME_BYTES = 16  # a length, its checksum, and the record's checksum
 
 
 def find_shards(folder: str, prefix: str) -> list[str]:
@@ -56,21 +60,34 @@ def read_split(
         index.describe,
         class_ids,
         index.fingerprint,
+        blocks=index.blocks,
     )
 
 
 class RecordIndex:
-    """Reads the records of some TFRecord files by number."""
+    """Reads the records of some TFRecord files by number.
+
+    A local record is read alone. Object storage sends far more than is asked for, so there whole
+    blocks are fetched and kept for a while: pass `blocks` on to `index_batches`.
+    """
 
     def __init__(self, shards: Sequence[str]) -> None:
         if absent := [path for path in shards if not files.exists(path) or files.is_dir(path)]:
             raise InputError(f"{absent[0]}: no such file")
         self.shards = shards
         self.fingerprint = encoded.fingerprint(shards)
-        self._index = cache.array(f"offsets-{self.fingerprint}", lambda: _index(shards))
+        self._index = cache.array(f"records-{self.fingerprint}", lambda: _index(shards))
         if not len(self._index):
             raise InputError(f"{shards[0]}: the shards hold no records")
-        self._paths, self._places = tf.constant(shards), tf.constant(self._index)
+        self._paths, self._places = tf.constant(shards), tf.constant(self._index[:, :2])
+        is_remote = any(map(files.is_remote, shards))
+        self._remote = BlockReader(shards, self._index) if is_remote else None
+        self.blocks = self._remote.blocks if self._remote else None
+
+    @property
+    def digest(self) -> str:
+        """A hash of the records' lengths and checksums, however they are ordered and sharded."""
+        return identity.digest(np.sort(self._index[:, 2] << 32 | self._index[:, 3]))
 
     def __len__(self) -> int:
         return len(self._index)
@@ -81,6 +98,9 @@ class RecordIndex:
         return sorted({*firsts.tolist(), *((firsts - 1) % len(self)).tolist()})
 
     def read(self, number: tf.Tensor | int) -> tf.Tensor:
+        if self._remote:
+            record = tf.numpy_function(self._remote.read, [number], tf.string)
+            return tf.ensure_shape(record, [])
         shard, offset = tf.unstack(tf.gather(self._places, number))
         # Only the raw op can start at an offset. It verifies the record's checksum too.
         variant = tf.raw_ops.TFRecordDatasetV2(
@@ -100,15 +120,37 @@ class RecordIndex:
 
 
 def _index(shards: Sequence[str]) -> np.ndarray:
-    """The shard and the offset of each record, from the records' headers alone."""
-    places = []
+    """A row for each record: its shard, its offset, its length and its checksum."""
+    rows = array.array("q")
     for shard, path in enumerate(shards):
-        size, offset = tf.io.gfile.stat(path).length, 0
-        with tf.io.gfile.GFile(path, "rb") as file:
-            while offset + _FRAME_BYTES <= size:
-                places.append((shard, offset))
-                file.seek(offset)
-                offset += _FRAME_BYTES + struct.unpack("<Q", file.read(8))[0]
+        size, offset = files.size_of(path), 0
+        with _opened_for_headers(path) as read_at:
+            while offset + FRAME_BYTES <= size:
+                (length,) = struct.unpack("<Q", read_at(8, offset))
+                end = offset + FRAME_BYTES + length
+                if end > size:
+                    break
+                rows.extend((shard, offset, length, *struct.unpack("<I", read_at(4, end - 4))))
+                offset = end
         if offset != size:
             raise InputError(f"{path}: truncated, compressed, or not a TFRecord file")
-    return np.array(places, np.int64).reshape(-1, 2)
+    return np.frombuffer(rows, np.int64).reshape(-1, 4)
+
+
+@contextmanager
+def _opened_for_headers(path: str) -> Iterator[Callable[[int, int], bytes]]:
+    """Gives `read_at(count, offset)`: unbuffered on a disk, and in one pass over a remote file."""
+    if files.is_remote(path):
+        with tf.io.gfile.GFile(path, "rb") as remote:
+
+            def read_at(count: int, offset: int) -> bytes:
+                remote.read(offset - remote.tell())
+                return bytes(remote.read(count))
+
+            yield read_at
+    else:
+        try:
+            with open(path.removeprefix("file://"), "rb", buffering=0) as local:
+                yield partial(os.pread, local.fileno())
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read: {error.strerror}") from None

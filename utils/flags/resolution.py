@@ -46,14 +46,19 @@ def resolve(
         cls = type(source) if isinstance(source, Settings) else cls  # type: ignore[assignment]
         given |= given_in(cls, source)
         is_copy = is_copy or (isinstance(source, Settings) and source.is_copy)
+    facts = {name for name, about in cls.describe().items() if not about.flag}
+    unknown = {
+        name for name in facts if given.get(name, 0) is None and getattr(cls, name, 0) is None
+    }
+    given = {name: value for name, value in given.items() if name not in unknown}
 
     def with_found(found: Mapping[str, Any], *, is_resolved: bool = False) -> S:
         values = cls.canonical(found) | given
         return cls.assemble(values, given, is_copy=is_copy, is_resolved=is_resolved)
 
     found = {**implied(with_found(unless_given)), **unless_given}
-    found |= with_found(found).implied(in_model_dir=in_model_dir)
-    found |= stored(with_found(found))
+    partly = with_found(found)
+    found |= {**partly.implied(in_model_dir=in_model_dir), **stored(partly)}
     return with_found(found, is_resolved=True)
 
 

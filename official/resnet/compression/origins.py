@@ -12,7 +12,7 @@ from official.resnet.compression import quantization, trained
 from official.resnet.compression.settings import CompressionSettings
 from official.resnet.compression.trained import TrainedRun
 from official.resnet.optimization import NETWORK
-from official.utils import InputError, Scope, WarmStart
+from official.utils import InputError, Scope, WarmStart, files
 from official.utils.flags import resolution
 from official.utils.run.run_folder import RunFolder, settings_beside
 from official.utils.training.state import Values
@@ -31,13 +31,16 @@ def implied(settings: CompressionSettings, *, in_model_dir: bool = True) -> Mapp
             raise InputError(f"clean would remove {name}; use another model_dir")
     if in_model_dir and not settings.clean and folder.has_trained():  # it needs the others no more
         stored = (folder.record() or {}).get("settings", {})
-        if settings.pruned_dir not in (None, stored.get("pruned_dir")):
+        if settings.pruned_dir and not folder.has_source("pruned_dir", settings.pruned_dir):
             raise InputError(f"{folder.path} holds another run than pruned_dir's; use a new one")
         facts = {name: stored.get(name) for name in ("pruned_filters", "teacher_architecture")}
         return (_shape(settings, stored) if source or settings.gap_ft else {}) | facts
     found: dict[str, Any] = {}
     if settings.gap_ft:
-        found = _shape(settings, _pruned_run(settings).settings)
+        if not settings.pruned_filters or files.exists(settings.pruned_dir or ""):
+            found = _shape(settings, _pruned_run(settings).settings)
+    elif settings.is_copy:  # it has every setting that the source could bring
+        pass
     elif source and hub.is_hub_model(source):
         found = hub.settings_of(source) if "image_size" in settings.describe() else {}
     elif source:
@@ -46,7 +49,7 @@ def implied(settings: CompressionSettings, *, in_model_dir: bool = True) -> Mapp
         if stored and theirs != ours and not settings.eval_only:
             raise InputError(f"{source} holds the {theirs} network, and this recipe has another")
         found = _shape(settings, stored)
-    if settings.enable_kd:
+    if settings.enable_kd and not settings.teacher_architecture:
         found["teacher_architecture"] = _teacher_run(settings).architecture
     return found
 
