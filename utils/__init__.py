@@ -1,6 +1,7 @@
 """Everything that does not depend on a model. These names are what a recipe is written with."""
 
 from official import _quiet_import  # noqa: F401
+from official.utils.data.identity import DataIdentity
 from official.utils.data.input_fn import InputContext
 from official.utils.errors import Diverged, InputError, Preempted, RuleFired
 from official.utils.flags.run_settings import RunSettings
@@ -24,6 +25,7 @@ from official.utils.training.run_config import RunConfig
 from official.utils.training.warm_start import WarmStart
 
 __all__ = [
+    "DataIdentity",
     "Diverged",
     "Estimator",
     "EstimatorSpec",

@@ -179,6 +179,7 @@ def write_with_folders(path: str, content: str | bytes) -> None:
 def append(path: str, text: str) -> None:
     with writing(path), tf.io.gfile.GFile(path, "a") as file:
         file.write(text)
+        file.flush()
 
 
 def write_json(path: str, value: Any) -> None:

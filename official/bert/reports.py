@@ -6,5 +6,8 @@ from typing import Any
 EVAL_RESULTS = "eval_results.txt"
 
 
-def eval_results(values: Mapping[str, Any]) -> dict[str, str]:
-    return {EVAL_RESULTS: "".join(f"{name} = {values[name]:.8g}\n" for name in sorted(values))}
+def eval_results(values: Mapping[str, Any], data: object = None) -> dict[str, str]:
+    """The file's text by its name: a line for each number, and one that names the `data`."""
+    lines = [f"{name} = {values[name]:.8g}\n" for name in sorted(values)]
+    about = [f"eval_data = {data}\n"] if data else []
+    return {EVAL_RESULTS: "".join([*lines, *about])}

@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from official.bert import classifier_data, export, pretrained, reports
-from official.bert.classifier_data import TaskData
+from official.bert.classifier_data import Split, TaskData
 from official.bert.classifier_features import (
     file_based_convert_examples_to_features,
     file_based_input_fn_builder,
@@ -38,6 +38,7 @@ from official.bert.tasks import (
 from official.bert.weight_names import NETWORK
 from official.models.bert import BertClassifier, BertConfig, Features
 from official.utils import (
+    DataIdentity,
     EstimatorSpec,
     Experiment,
     ModeKeys,
@@ -157,7 +158,8 @@ def outputs(data: TaskData, params: ClassifierSettings, outcome: Outcome) -> dic
         texts |= reports.eval_results(
             {f"eval_{name}": value for name, value in renamed.items() if name != "global_step"}
             | {name: evaluation[name] for name in ("global_step", "loss")}
-            | {"rows_read": len(data.dev.examples), "rows_truncated": data.dev.truncated}
+            | {"rows_read": len(data.dev.examples), "rows_truncated": data.dev.truncated},
+            outcome.data,
         )
     for test, (shares_file, labels_file) in zip(data.tests, _TEST_FILES, strict=False):
         rows = list(outcome.predict(test.input_fn(False, params.predict_batch_size, params)))
@@ -169,6 +171,13 @@ def outputs(data: TaskData, params: ClassifierSettings, outcome: Outcome) -> dic
         texts[labels_file] = tables.to_tsv([("id", "label", "probability"), *named])
         _log.info("%s: %d rows scored", labels_file, len(rows))
     return texts
+
+
+def _identify(split: Split | None, params: ClassifierSettings) -> DataIdentity | None:
+    if split is None:
+        return None
+    rows, origin = split.sequences, params.data_origin(params.data_dir)
+    return DataIdentity.of(origin, len(rows), rows.ids, rows.lengths, split.columns)
 
 
 def plan(settings: ClassifierSettings) -> Experiment:
@@ -190,6 +199,8 @@ def plan(settings: ClassifierSettings) -> Experiment:
         dataset_name=processor.name,
         metric=params.metric or processor.metric,
         eval_examples=len(dev.examples) if dev else None,
+        train_data=_identify(train, params),
+        eval_data=_identify(dev, params),
         raw_examples=dev.sequences.first(3, params) if dev else None,
         files=basis.to_files(),
         outputs=partial(outputs, data, params),

@@ -21,6 +21,7 @@ from official.bert.settings import SMALL
 from official.bert.weight_names import NETWORK
 from official.models.bert import BertConfig, BertPretrainer, Features
 from official.utils import (
+    DataIdentity,
     EstimatorSpec,
     Experiment,
     InputError,
@@ -118,6 +119,10 @@ def plan(settings: PretrainingSettings) -> Experiment:
         _log.info("%s: %d records", ", ".join(patterns), data.records.size)
         return data
 
+    def identify(data: PretrainingData | None, patterns: tuple[str, ...]) -> DataIdentity | None:
+        origin = params.data_origin(", ".join(patterns))
+        return DataIdentity.of(origin, data.records.size, data.records.digest) if data else None
+
     train = None if params.eval_only else load(params.input_file, 256)
     dev = load(params.eval_file or params.input_file, 8) if params.do_eval else None
     if dev and params.input_file and not params.eval_file:
@@ -133,10 +138,14 @@ def plan(settings: PretrainingSettings) -> Experiment:
         dataset_name="pretraining records",
         metric="masked_lm_accuracy",
         eval_examples=dev.records.size if dev else None,
+        train_data=identify(train, params.input_file),
+        eval_data=identify(dev, params.eval_file or params.input_file),
         raw_examples={k: v for k, v in dev.first(3).items() if k in INPUTS} if dev else None,
         mlperf=mlperf_rules.benchmark(params),
         files=basis.to_files(),
-        outputs=lambda end: reports.eval_results(end.evaluation) if end.evaluation else {},
+        outputs=lambda end: (
+            reports.eval_results(end.evaluation, end.data) if end.evaluation else {}
+        ),
         output_names=[reports.EVAL_RESULTS],
     )
 

@@ -27,6 +27,7 @@ from official.bert.weight_names import NETWORK
 from official.models.bert import BertConfig, BertSpanLabeler, Features
 from official.models.transformer import MASKED
 from official.utils import (
+    DataIdentity,
     EstimatorSpec,
     Experiment,
     InputError,
@@ -127,7 +128,7 @@ def prediction_files(params: SquadSettings) -> dict[str, Callable[[Verdict], Any
 
 
 def outputs(dev: Windows | None, params: SquadSettings, outcome: Outcome) -> dict[str, str]:
-    texts = reports.eval_results(outcome.evaluation) if outcome.evaluation else {}
+    texts = reports.eval_results(outcome.evaluation, outcome.data) if outcome.evaluation else {}
     if dev and prediction_files(params):
         logits = _logits_by_window(outcome.predictions) if outcome.predictions else {}
         if len(logits) < len(dev.sequences):  # no evaluation has just gone over every window
@@ -150,7 +151,7 @@ def load(setting: str, tokenizer: Tokenizer, params: SquadSettings) -> Windows:
     elif path or params.data_dir:
         name = f"{'train' if is_train else 'dev'}-v{2.0 if params.version_2_with_negative else 1.1}"
         path = path or files.join(params.data_dir, f"{name}.json")
-        questions = squad.read(path, verbose=params.verbose_logging)
+        questions = squad.read_packed(path, verbose=params.verbose_logging)
     else:
         raise InputError(f"give {setting}")
     if is_train or params.do_eval or any(each.is_labelled for each in questions):
@@ -185,6 +186,11 @@ def plan(settings: SquadSettings) -> Experiment:
     scored = dev if dev and dev.questions[0].is_labelled else None
     if train:  # the original counts an epoch in questions, and so ends before its last windows
         params = params.replace(num_train_examples=len(train.sequences))
+
+    def identify(windows: Windows | None, path: str | None) -> DataIdentity | None:
+        origin = params.data_origin(path or params.data_dir)
+        return DataIdentity.of_questions(origin, windows.questions if windows else ())
+
     return Experiment(
         model_fn=squad_model_fn.with_data(
             serving_fn=partial(serving, basis=basis),
@@ -196,6 +202,8 @@ def plan(settings: SquadSettings) -> Experiment:
         dataset_name="SQuAD",
         metric="f1",
         eval_examples=len(scored.questions) if scored else None,
+        train_data=identify(train, params.train_file),
+        eval_data=identify(scored, params.predict_file),
         raw_examples=scored.sequences.first(3, params) if scored else None,
         files=basis.to_files(),
         outputs=partial(outputs, dev, params),

@@ -16,6 +16,7 @@ from official.gan.inputs import Features
 from official.gan.settings import DcganSettings
 from official.models import dcgan
 from official.utils import (
+    DataIdentity,
     EstimatorSpec,
     Every,
     Experiment,
@@ -122,6 +123,7 @@ def plan(settings: DcganSettings) -> Experiment:
     real = data.test[np.linspace(0, len(data.test) - 1, min(count, len(data.test)), dtype=int)]
     if settings.feature_model:
         judge = quality.Judge(quality.load_extractor(settings.feature_model, real.shape[-1]), real)
+    origin = settings.data_origin(", ".join(settings.train_data_file) or settings.data_dir)
     return Experiment(
         model_fn=dcgan_model_fn.with_data(score_fn=judge),
         params=settings.replace(num_train_examples=len(data.train)),
@@ -131,6 +133,8 @@ def plan(settings: DcganSettings) -> Experiment:
         metric="frechet_distance" if judge else None,
         higher_is_better=False,
         eval_examples=count,
+        train_data=DataIdentity.of(origin, len(data.train), data.train),
+        eval_data=DataIdentity.of(", ".join(settings.test_data_file) or origin, len(real), real),
         raw_examples=inputs.fixed_noise(2, settings.noise_dim),
         pictures={"generated_images/gen": partial(grid, settings)},
     )

@@ -25,6 +25,7 @@ class DcganSettings(RunSettings):
         *("image_size", "feature_model", "ema_decay", "eval_only", "clean"),
     )
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir", "train_data_file", "test_data_file")
+    source_paths: ClassVar[tuple[str, ...]] = (*RunSettings.source_paths, "feature_model")
     main_only: ClassVar[tuple[str, ...]] = (*RunSettings.main_only, "feature_model")
     remembered: ClassVar[tuple[str, ...]] = ("feature_model", "eval_samples", "eval_loss")
 

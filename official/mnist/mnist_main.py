@@ -125,6 +125,7 @@ def plan(settings: MnistSettings) -> Experiment:
         eval_input_fn=partial(_batches, data, False, settings.batch_size),
         dataset_name="MNIST",
         eval_examples=len(data.test),
+        **data.identities(settings.data_origin(settings.data_dir)),
         raw_examples=data.test.images[:3],
     )
 

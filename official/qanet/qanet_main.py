@@ -21,6 +21,7 @@ from official.qanet.examples import Examples
 from official.qanet.settings import QANetSettings, implied
 from official.qanet.vocabulary import Vocabulary
 from official.utils import (
+    DataIdentity,
     EstimatorSpec,
     Experiment,
     InputError,
@@ -175,6 +176,12 @@ def plan(settings: QANetSettings) -> Experiment:
         dataset_name="SQuAD",
         metric="f1",
         eval_examples=len(scored.questions) if scored else None,
+        train_data=DataIdentity.of_questions(
+            params.data_origin(params.train_file or params.data_dir), seen
+        ),
+        eval_data=DataIdentity.of_questions(
+            params.data_origin(params.predict_file or params.data_dir), unseen
+        ),
         raw_examples={name: first[name].numpy() for name in serving(params).inputs if dev},
         files={
             sources.VOCABULARY_FILE: vocabulary.as_text(),

@@ -75,6 +75,7 @@ class QANetSettings(RunSettings):
         *("train_epochs", "learning_rate", "predict_file", "predict_path", "clean"),
     )
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir", "train_file", "predict_file")
+    source_paths: ClassVar[tuple[str, ...]] = (*RunSettings.source_paths, "vectors_file")
     main_only: ClassVar[tuple[str, ...]] = (*RunSettings.main_only, "predict_path")
     remembered: ClassVar[tuple[str, ...]] = ("max_answer_length",)
 

@@ -35,10 +35,8 @@ def vocabulary(
         stored = run_folder.settings_beside(folder)
         if "frozen_words" not in stored:
             raise InputError(f"{folder} holds a run of another model; QANet needs one of its own")
-        if folder != settings.model_dir and settings.vectors_file not in (
-            None,
-            stored["vectors_file"],
-        ):
+        vectors = settings.vectors_file if folder != settings.model_dir else None
+        if vectors and not run_folder.RunFolder(folder).has_source("vectors_file", vectors):
             raise InputError(f"vectors_file would have no effect: {folder} brings its own words")
         words = Vocabulary.read(files.join(folder, VOCABULARY_FILE))
         facts = {"frozen_words": stored["frozen_words"]}

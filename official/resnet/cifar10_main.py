@@ -265,6 +265,8 @@ def plan(settings: Cifar10Settings) -> Experiment:
         data.batches, parallel_batches=params.num_parallel_calls, **_augmentation(params)
     )
 
+    origin = settings.data_origin(settings.data_dir) + ", held out" * bool(settings.holdout)
+
     def train_input_fn(context: InputContext) -> tf.data.Dataset:
         plain = batches(True, params.batch_size, num_epochs=None, context=context)
         return resnet_run_loop.mixed(plain, params, context)
@@ -277,6 +279,7 @@ def plan(settings: Cifar10Settings) -> Experiment:
         mlperf=mlperf_rules.benchmark(params),
         dataset_name=DATASET_NAME,
         eval_examples=len(data.test),
+        **data.identities(origin),
         raw_examples=data.test.images[:3],
     )
 

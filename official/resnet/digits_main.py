@@ -118,6 +118,7 @@ def plan(settings: DigitsSettings) -> Experiment:
         eval_input_fn=partial(input_fn, False, settings.batch_size),
         dataset_name="digits",
         eval_examples=len(data.test),
+        **data.identities("scikit-learn's digits"),
         raw_examples=data.test.images[:3],
     )
 

@@ -49,6 +49,7 @@ def export(
     scores = [each.evaluate(without_autotuner(experiment.eval_input_fn())) for each in runners]
     report: dict[str, Any] = {
         "quantization_aware": bool(aware),
+        "data": str(experiment.eval_data),
         **pruning.cost(network, run.image_size),
     }
     for kind, score, latency in zip(contents, scores, litert.latencies_ms(runners), strict=True):

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,14 @@ class DataIdentity:
     def of(cls, origin: object, examples: int, *content: Any) -> "DataIdentity":
         """Fingerprints `content`: arrays, texts and numbers, also in lists, dicts and iterators."""
         return cls(str(origin), examples, digest(*content))
+
+    @classmethod
+    def of_questions(cls, origin: str, questions: Collection[Any]) -> "DataIdentity | None":
+        """Fingerprints SQuAD questions by their texts and answers. None if there are none."""
+        texts = (
+            "\0".join([q.text, q.passage, repr(tuple(map(tuple, q.answers)))]) for q in questions
+        )
+        return cls.of(origin, len(questions), texts) if len(questions) else None
 
     def __str__(self) -> str:
         return f"{self.origin} ({self.examples:,} examples, fingerprint {self.digest[:8]})"

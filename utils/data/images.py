@@ -3,10 +3,12 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from official.utils.data.identity import DataIdentity
 from official.utils.data.input_fn import Expand, InputContext, default_context, sent_compactly
 from official.utils.data.order import index_batches
 from official.utils.errors import InputError
@@ -28,6 +30,10 @@ class Split:
 
     def __len__(self) -> int:
         return self.repeated_to or len(self.labels)
+
+    def identify(self, origin: str) -> DataIdentity:
+        """What a run records of this split, which messages call `origin`."""
+        return DataIdentity.of(origin, len(self), self.images, self.labels.astype(np.int64))
 
     @functools.cached_property
     def tensors(self) -> tuple[tf.Tensor, tf.Tensor]:
@@ -85,6 +91,10 @@ class ImageSet:
             batches = batches.enumerate(context.start_step).map(alternating)
         batches = batches.map(load, num_parallel_calls=parallel_batches)
         return sent_compactly(batches, expand) if expand else batches
+
+    def identities(self, origin: str) -> dict[str, Any]:
+        """The `train_data` and `eval_data` of an Experiment, for a set that is at `origin`."""
+        return {"train_data": self.train.identify(origin), "eval_data": self.test.identify(origin)}
 
     def holding_out(self, count: int) -> "ImageSet":
         """The last `count` training images take the place of the test set."""

@@ -266,10 +266,12 @@ class RunSettings(WatchSettings, LogSettings, CadenceSettings, StepSettings, Dev
     )
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir",)
     """The settings that say where the data is."""
+    source_paths: ClassVar[tuple[str, ...]] = ("pretrained_model_checkpoint_path",)
+    """The settings that name weights. A run folder compares what they point to, not their text."""
     remembered: ClassVar[tuple[str, ...]] = ()
     """Other FREE settings that eval_only takes from the run folder, unless they are given."""
     main_only: ClassVar[tuple[str, ...]] = (
-        *("clean", "export_dir", "stop_threshold", "patience", "mlperf_log"),
+        *("clean", "export_dir", "stop_threshold", "patience", "mlperf_log", "allow_changed_data"),
         *("epochs_between_evals", "eval_offset_epochs", "steps_per_eval"),
         *("benchmark_logger_type", "benchmark_log_dir", "benchmark_test_id"),
     )
@@ -286,6 +288,9 @@ class RunSettings(WatchSettings, LogSettings, CadenceSettings, StepSettings, Dev
         None, "Also copy the SavedModel to a new numbered folder in this one.", "ed"
     )
     data_dir: Path | None = free(None, "The folder that holds the data.", "dd")
+    allow_changed_data: bool = free(
+        False, "Resume a run even though its training data is no longer the same."
+    )
     use_synthetic_data: bool = setting(
         False, "Train on random data instead of reading any, to measure speed.", "synth"
     )
@@ -356,6 +361,10 @@ class RunSettings(WatchSettings, LogSettings, CadenceSettings, StepSettings, Dev
             epochs_between_evals=(not self.steps_per_eval, "--steps_per_eval None"),
             **{f"mlperf_{name}": (self.mlperf_log, "mlperf_log") for name in names},
         )
+
+    def data_origin(self, path: str | None) -> str:
+        """What messages call the data that was read from `path`, or downloaded if that is None."""
+        return "synthetic data" if self.use_synthetic_data else path or "TensorFlow Datasets"
 
     @property
     def steps_per_epoch(self) -> int:

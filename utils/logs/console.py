@@ -16,6 +16,10 @@ from official.utils.flags import script_mode
 
 _log = logging.getLogger("official")
 
+_UNREADABLE_FILE = re.compile(
+    r"(?m)(?:^|\}\} |: +)((?:(?!\}\} |: ).)+); (No such file or directory|Permission denied)"
+)
+_PUT_BACK = "Put it back and rerun to resume, or rerun with --allow_changed_data"
 _LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
@@ -24,8 +28,14 @@ class _Handler(logging.Handler):
         trouble = record.levelno >= logging.WARNING
         stream = sys.stderr if trouble else sys.stdout
         prefix = f"{record.levelname.lower()}: " if trouble else ""
-        tqdm.write(prefix + record.getMessage(), stream)  # above the progress bar, if there is one
-        stream.flush()
+        try:
+            tqdm.write(prefix + record.getMessage(), stream)  # above any progress bar
+            stream.flush()
+        except OSError as error:  # a closed terminal or pipe, or a full disk
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())
+            if not trouble:
+                _log.warning("standard output failed (%s); the run goes on without it", error)
 
 
 @contextmanager
@@ -45,7 +55,13 @@ def program() -> Iterator[None]:
         _fail(str(error), error.exit_status)
     except tf.errors.DataLossError as error:
         _fail(f"a record file is damaged: {first_line(error)}", InputError.exit_status)
-    except tf.errors.InvalidArgumentError as error:
+    except (tf.errors.NotFoundError, tf.errors.PermissionDeniedError) as error:
+        if not (fault := _UNREADABLE_FILE.search(error.message)):
+            raise
+        _fail(f"{fault[1]}: {fault[2].lower()}. {_PUT_BACK}", InputError.exit_status)
+    except (tf.errors.InvalidArgumentError, tf.errors.UnknownError) as error:
+        if ours := re.search(r"InputError: (.*)", error.message):  # raised inside the input
+            _fail(ours[1], InputError.exit_status)
         if not (fault := re.search(r"Key: .*|Feature: .* is required.*", error.message)):
             raise
         _fail(f"a record does not have the expected features: {fault[0]}", InputError.exit_status)

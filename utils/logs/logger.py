@@ -3,7 +3,7 @@
 import logging
 import numbers
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from official.utils import files
 from official.utils.logs import run_info
+from official.utils.logs.failures import LogFailures
 
 _log = logging.getLogger(__name__)
 
@@ -43,13 +44,17 @@ class BaseBenchmarkLogger:
             }
         )
 
-    def log_evaluation_result(self, eval_results: Mapping[str, Any]) -> None:
+    def log_evaluation_result(
+        self, eval_results: Mapping[str, Any], extras: Mapping[str, Any] | None = None
+    ) -> None:
         """Logs each entry of `eval_results`, except `global_step`, as a metric."""
         if not isinstance(eval_results, Mapping):
             _log.warning("the evaluation is not logged: %r is not a dict", eval_results)
             return
         for name in sorted(eval_results.keys() - {"global_step"}):
-            self.log_metric(name, eval_results[name], global_step=eval_results.get("global_step"))
+            self.log_metric(
+                name, eval_results[name], global_step=eval_results.get("global_step"), extras=extras
+            )
 
     log_estimator_evaluation_result = log_evaluation_result
 
@@ -92,18 +97,21 @@ class _RunLogger(BaseBenchmarkLogger):
 
     def __init__(self, folders: Sequence[str], *, to_console: bool) -> None:
         self._folders = folders
+        self._failures = LogFailures()
         self._console = [BaseBenchmarkLogger()] if to_console else []
 
-    def _targets(self) -> list[BaseBenchmarkLogger]:
-        return [*map(BenchmarkLogger, self._folders), *self._console]
-
     def _write_metric(self, metric: dict[str, Any]) -> None:
-        for target in self._targets():
-            target._write_metric(metric)
+        self._on_each_target(lambda target: target._write_metric(metric))
 
     def _write_run(self, run: dict[str, Any]) -> None:
-        for target in self._targets():
-            target._write_run(run)
+        self._on_each_target(lambda target: target._write_run(run))
+
+    def _on_each_target(self, write: Callable[[BaseBenchmarkLogger], None]) -> None:
+        for folder in self._folders:
+            with self._failures.tolerated(folder):
+                write(BenchmarkLogger(folder))
+        for console in self._console:
+            write(console)
 
 
 def logger_for_run(settings: Any) -> BaseBenchmarkLogger:

@@ -34,8 +34,11 @@ class LoggingMetricHook(LoggingTensorHook):
 
 
 class EvaluationLogHook(Hook):
-    def __init__(self, metric_logger: BaseBenchmarkLogger) -> None:
+    def __init__(
+        self, metric_logger: BaseBenchmarkLogger, extras: Mapping[str, str] | None = None
+    ) -> None:
         self._logger = metric_logger
+        self._extras = {"extras": extras} if extras else {}
 
     def after_evaluation(self, results: Mapping[str, float]) -> None:
-        self._logger.log_evaluation_result(results)
+        self._logger.log_evaluation_result(results, **self._extras)

@@ -26,6 +26,13 @@ class Run:
     training: Curves
     evaluation: Curves
 
+    def scored_on(self, key: str) -> str:
+        """The data that result.json's `metrics`, or its `evaluations`, are about, if it says."""
+        if data := self.result.get("data", {}).get(key):
+            return f"{data['origin']} ({data['digest'][:8]})"
+        later = self.result.get("eval_only", {}) if key == "metrics" else {}
+        return str(later.get("data_dir") or "")
+
 
 def read_run(path: str) -> Run:
     folder = RunFolder(path)

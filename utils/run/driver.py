@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from official.utils.logs.metric_hook import EvaluationLogHook
 from official.utils.misc.distribution_utils import divide_batch, per_device_batch_size
 from official.utils.mlperf import log as mlperf
 from official.utils.run import program, run_folder, schedule_report
+from official.utils.run.data_record import DataRecord
 from official.utils.run.estimator import Estimator
 from official.utils.run.experiment import Experiment, Outcome
 from official.utils.run.history import Evaluation, History
@@ -97,9 +99,10 @@ class _Driver:
         self._last_evaluation: Evaluation | None = None
         self.estimator.clock = clock
         self.cluster = self.estimator.cluster
+        self.data = DataRecord(experiment, self.folder)
         self.logger = logger_for_run(settings)
         self.hooks = [
-            EvaluationLogHook(self.logger),
+            EvaluationLogHook(self.logger, {"data": str(self.data.evaluation)}),
             *hooks_helper.get_train_hooks(
                 settings.hooks, model_dir=settings.model_dir, metric_logger=self.logger
             ),
@@ -126,7 +129,7 @@ class _Driver:
             stopped: RunStopped | None = None
             with self.estimator.training(train_input_fn, hooks) as loop:
                 start = loop.step
-                history = History(self.experiment, on_chief(lambda: folder.evaluations(start)))
+                history = self._history(start)
                 evaluated = history.covers(start) or not eval_input_fn
                 if evaluated and (history.stop_reason() or start >= end):
                     _log.info("This run already finished at step %d; nothing to train.", start)
@@ -136,6 +139,8 @@ class _Driver:
                         on_chief(lambda: start >= end and folder.read(run_folder.RESULT)) or {}
                     )
                     on_chief(lambda: self._start(start, end))
+                if eval_input_fn:
+                    on_chief(self.data.note_evaluation)
                 try:
                     self._cycle(loop, history, end)
                 except RunStopped as error:
@@ -165,6 +170,28 @@ class _Driver:
             on_chief(lambda: folder.write(run_folder.RESULT, result))
         _log.info("Stopped at step %d: %s. Results are in %s", loop.step, reason, folder.path)
         return result
+
+    def _history(self, step: int) -> History:
+        """The stored evaluations up to `step`, or none if they are of other data than today's."""
+        on_chief, experiment = self.cluster.on_chief, self.experiment
+        evaluations = on_chief(lambda: self.folder.evaluations(step))
+        if evaluations and experiment.eval_input_fn:
+            changed = on_chief(self.data.evaluation_changed)
+            if self._scores_differ(evaluations[-1], step) if changed is None else changed:
+                on_chief(lambda: self.data.set_aside(evaluations))
+                evaluations = []
+        return History(experiment, evaluations)
+
+    def _scores_differ(self, last: Evaluation, step: int) -> bool:
+        """For a folder with no fingerprints: repeats its last evaluation, or compares its size."""
+        if last["global_step"] != step:
+            count = None if self.settings.max_eval_steps else self.experiment.eval_examples
+            return count not in (None, last["eval_examples"])
+        again = self._evaluate() or {}
+        losses = (each.get("loss") or 0.0 for each in (again, last))
+        return again["eval_examples"] != last["eval_examples"] or not math.isclose(
+            *losses, rel_tol=1e-3
+        )
 
     def _cycle(self, loop: TrainLoop, history: History, end: int) -> None:
         while True:
@@ -198,6 +225,7 @@ class _Driver:
             self.estimator.restore(checkpoint)
         history = History(self.experiment, [evaluation] if evaluation else [])
         result = self._result("completed", history)
+        result["data"]["metrics"] = self.data.scored if evaluation else None
         result["eval_only"] = _pick(
             self.settings.as_dict(), _EVALUATION_SETTINGS + self.settings.remembered
         )
@@ -208,8 +236,11 @@ class _Driver:
                     killed = {"stop_reason": "preempted"}  # what has no result.json did not finish
                     kept = (*_STORY_KEYS, *_SPEED_KEYS, *(() if evaluation else _SCORE_KEYS))
                     result |= _pick(earlier or killed, kept)
+                    if not evaluation and "data" in earlier:
+                        result["data"] = earlier["data"]
                 else:
                     on_chief(self._bind)
+                    result["data"]["evaluations"] = result["data"]["metrics"]
                 if evaluation:
                     self._draw(evaluation, checkpoint)
                 self._finish(result, evaluation, checkpoint)
@@ -240,6 +271,7 @@ class _Driver:
         if self.settings.clean:
             self.folder.clean()
         self.folder.require_same(self.settings, self.experiment.dataset_name, training=True)
+        self.data.require_same_training()
 
     def _start(self, start: int, end: int) -> None:
         settings, model_fn = self.settings, self.experiment.model_fn
@@ -251,6 +283,7 @@ class _Driver:
         self._bind()
         if start < end:
             self.folder.withdraw_result()
+            self.data.note_training(start)
         _log.info(
             "%s %s from step %d to %d, batch %d, on %d replica%s (%s)",
             "Resuming" if start else "Training",
@@ -282,7 +315,8 @@ class _Driver:
         )
         scores = ", ".join(f"{name} {value:.4f}" for name, value in _metrics(results).items())
         step, count = results["global_step"], results["eval_examples"]
-        _log.info("Evaluation at step %d on %d examples: %s", step, count, scores)
+        origin = self.data.evaluation.origin
+        _log.info("Evaluation at step %d on %d examples of %s: %s", step, count, origin, scores)
         return results
 
     def _draw(self, evaluation: Evaluation, checkpoint: str | None = None) -> None:
@@ -295,7 +329,8 @@ class _Driver:
     def _outcome(self, evaluation: Evaluation | None, checkpoint: str | None) -> Outcome:
         predict = functools.partial(self.estimator.predict, checkpoint_path=checkpoint)
         is_fresh = evaluation is not None and evaluation is self._last_evaluation
-        return Outcome(evaluation, predict, self.estimator.scored_predictions if is_fresh else None)
+        predictions = self.estimator.scored_predictions if is_fresh else None
+        return Outcome(evaluation, predict, predictions, self.data.evaluation)
 
     def _record(self, loop: TrainLoop, history: History) -> None:
         """In this order, so that a kill in between only makes the rerun evaluate again."""
@@ -316,6 +351,7 @@ class _Driver:
             "eval_examples": last.get("eval_examples", 0),
             "evaluations": history.evaluations,
             "best": history.best,
+            "data": self.cluster.on_chief(self.data.for_result),
             "examples_per_sec": None,
             "weights_sha256": self.estimator.state.weights_sha256(),
         }

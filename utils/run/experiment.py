@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from official.utils.data.identity import DataIdentity
 from official.utils.data.input_fn import InputFn
 from official.utils.flags.run_settings import RunSettings
 from official.utils.mlperf.log import Benchmark
@@ -22,6 +23,8 @@ class Outcome:
     """Runs that model on an input, as `Estimator.predict` does."""
     predictions: Mapping[str, np.ndarray] | None = None
     """What the `score_fn` got in that evaluation, if this process has just made it."""
+    data: DataIdentity | None = None
+    """The data that the evaluation is about."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +46,10 @@ class Experiment:
     """The initial weights. By default they are those of `ModelFn.initial_weights`."""
     eval_examples: int | None = None
     """The size of the evaluation set, which `check` compares with what was counted."""
+    train_data: DataIdentity | None = None
+    """A fingerprint of the training data. Without one, only its size is compared on resuming."""
+    eval_data: DataIdentity | None = None
+    """A fingerprint of the evaluation data. Without one, its size and `raw_examples` serve."""
     raw_examples: Any = None
     """The first evaluation examples as a client would send them, which `check` sends."""
     mlperf: Benchmark | None = None

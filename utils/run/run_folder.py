@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils import files, stored_records
+from official.utils.data import identity
 from official.utils.errors import InputError
 from official.utils.flags.settings import Scope, Settings
 from official.utils.training import checkpoints
@@ -36,7 +37,7 @@ _OWN_ENTRIES = {
     "": rf"{_EVENTS}|(metric|benchmark_run)\.log|(evaluations|result)\.json(\.tmp)?",
 }
 _SOURCE = "pretrained_model_checkpoint_path"
-_NOT_WORTH_MENTIONING = {"clean", "eval_only", "model_dir", _SOURCE}
+_NOT_WORTH_MENTIONING = {"clean", "eval_only", "model_dir", "allow_changed_data", _SOURCE}
 
 
 def folder_of(path: str) -> str | None:
@@ -55,6 +56,10 @@ def settings_beside(path: str) -> dict[str, Any]:
     return dict(record["settings"]) if record else {}
 
 
+def _place(path: str) -> str:
+    return path.rstrip("/") if "://" in path else os.path.realpath(path)
+
+
 class RunFolder:
     def __init__(self, path: str) -> None:
         self.path = path
@@ -65,13 +70,29 @@ class RunFolder:
         return files.join(self.path, name)
 
     def record(self) -> dict[str, Any] | None:
-        """settings.json: `format_version`, `dataset`, `settings`, and any `files` and `outputs`."""
+        """settings.json: `format_version`, `dataset`, `settings`, `data`, `files` and `outputs`."""
         return stored_records.read_record(
             self.file(SETTINGS),
             newest_format=FORMAT_VERSION,
             writer="a run",
             fields={"settings": dict},
         )
+
+    def data(self) -> dict[str, Any]:
+        """What settings.json says of the run's data and pretrained weights, if anything."""
+        return dict((self.record() or {}).get("data", {}))
+
+    def update_data(self, **changes: Any) -> None:
+        if (record := self.record()) and self.data() | changes != self.data():
+            self.write(SETTINGS, record | {"data": self.data() | changes})
+
+    def has_source(self, name: str, path: str) -> bool:
+        """Whether `path` is the place that the run's setting `name` had, or has its content."""
+        before = (self.record() or {}).get("settings", {}).get(name)
+        if not before or _place(before) == _place(path):
+            return bool(before)
+        recorded = self.data().get("sources", {}).get(name)
+        return recorded is not None and recorded == identity.of_source(path)
 
     def read(self, name: str) -> Any:
         return files.read_json(self.file(name)) if files.exists(self.file(name)) else None
@@ -109,9 +130,14 @@ class RunFolder:
             return
         scopes = [Scope.MODEL, Scope.TRAINING] if training else [Scope.MODEL]
         differences = self._differences(settings, *scopes)
+        # A main compares the training data itself, and says more about it than its size.
+        if dataset and ("train" in self.data() or getattr(settings, "allow_changed_data", False)):
+            differences = [
+                each for each in differences if not each.startswith("num_train_examples ")
+            ]
         # It may be left out, but new initial weights would be ignored in favour of the checkpoint.
         source, before = (each.get(_SOURCE) for each in (settings.as_dict(), record["settings"]))
-        if source not in (None, before) and not self._is_newest(source):
+        if source and not (self._is_newest(source) or self.has_source(_SOURCE, source)):
             differences.append(f"{_SOURCE} is {source}, was {before}")
         if dataset not in (None, record.get("dataset")):
             differences.insert(0, f"the dataset is {dataset}, was {record.get('dataset')}")
@@ -128,7 +154,12 @@ class RunFolder:
         values, earlier = settings.as_dict(), self.record()
         if earlier and self.checkpoints.steps():  # where the weights came from cannot change
             values[_SOURCE] = earlier["settings"].get(_SOURCE)
-        self.write_record(values, dataset, texts)
+            self.write_record(values, dataset, texts)
+        else:
+            paths = {name: values[name] for name in getattr(settings, "source_paths", ())}
+            sources = {name: identity.of_source(path) for name, path in paths.items() if path}
+            self.write_record(values, dataset, texts)
+            self.update_data(sources=sources)
 
     def write_record(
         self, values: Mapping[str, Any], dataset: str, texts: Mapping[str, str] = {}
@@ -136,7 +167,7 @@ class RunFolder:
         """Writes settings.json, and then the recipe's own files, which it lists."""
         record = {"format_version": FORMAT_VERSION, "dataset": dataset, "settings": values}
         listed = {key: names for key in ("files", "outputs") if (names := self._listed(key))}
-        self.write(SETTINGS, record | listed)
+        self.write(SETTINGS, record | listed | ({"data": self.data()} if self.data() else {}))
         self._write_listed("files", texts)
 
     def write_outputs(self, texts: Mapping[str, str | bytes]) -> None:
@@ -229,6 +260,7 @@ class RunFolder:
     def _differences(self, settings: Settings, *scopes: Scope) -> list[str]:
         now = json.loads(files.to_json(settings.as_dict()))
         cls, record = type(settings), self.record()
+        sources = getattr(cls, "source_paths", ())
         # A setting that is newer than the run was at its default, which is the old behaviour.
         newer = {
             name: json.loads(files.to_json(getattr(cls, name, None)))
@@ -239,4 +271,5 @@ class RunFolder:
             f"{name} is {now[name]!s:.60}, was {before!s:.60}"
             for name, before in (self.stored_settings(cls, *scopes) | newer).items()
             if now[name] != before and name not in _NOT_WORTH_MENTIONING
+            if not (name in sources and now[name] and self.has_source(name, now[name]))
         ]

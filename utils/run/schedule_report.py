@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from official.utils.flags.run_settings import RunSettings
 from official.utils.training.contract import each_optimizer
@@ -71,6 +72,6 @@ def _rates_of(optimizer: keras.Optimizer, every: int, steps: list[int]) -> list[
     before, rates = optimizer.iterations.numpy(), []
     for step in steps:
         optimizer.iterations.assign(step // every)
-        rates.append(float(optimizer.learning_rate))
+        rates.append(float(tf.convert_to_tensor(optimizer.learning_rate)))
     optimizer.iterations.assign(before)
     return rates

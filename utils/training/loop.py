@@ -5,7 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from official.utils.errors import Preempted, RuleFired
+import tensorflow as tf
+
+from official.utils.errors import Diverged, Preempted
 from official.utils.training.clock import Clock
 from official.utils.training.cluster import Cluster
 from official.utils.training.hooks import Hooks, Pace, StepReport
@@ -65,13 +67,25 @@ class TrainLoop:
                 with self._clock.on(self._phase("compute")):
                     self._advance(target)
             self.saver.save()
-        except RuleFired:
-            self.saver.save()
+        except Exception as error:
+            if self._state_is_whole(error):
+                self.step = self._state.step
+                self.saver.save()
             raise
         finally:
             self._clock.training_seconds += time.monotonic() - started
             self._pace, self._since = self.pace(), None
         return self._iterator is not None
+
+    def _state_is_whole(self, error: Exception) -> bool:
+        """Whether the variables are those of a finished step, and so worth saving.
+
+        They are after a fault in a hook or in the input. One inside the step may have come
+        between two updates.
+        """
+        if isinstance(error, tf.errors.OpError):
+            return "IteratorGetNext" in error.message
+        return not isinstance(error, Diverged)
 
     def pace(self) -> Pace:
         return self._pace + (self._now() - self._since if self._since else Pace())

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C, held back until the run can save.
+"""SIGTERM, Ctrl-C and a terminal's hang-up, held back until the run can save.
 
 TensorFlow's PreemptionCheckpointHandler is no option: it queries a cloud metadata server.
 """
@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 @contextmanager
 def stop_request() -> Iterator[threading.Event]:
-    """An event that either signal sets. A second Ctrl-C interrupts at once."""
+    """An event that any of these signals sets. A second Ctrl-C interrupts at once."""
     requested = threading.Event()
 
     def handle(number: int, _: Any) -> None:
@@ -23,7 +23,9 @@ def stop_request() -> Iterator[threading.Event]:
         requested.set()
 
     in_main_thread = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, handle) for number in _SIGNALS if in_main_thread}
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    heeded = [each for each in _SIGNALS if not (under_nohup and each == signal.SIGHUP)]
+    before = {number: signal.signal(number, handle) for number in heeded if in_main_thread}
     try:
         yield requested
     finally:

@@ -39,6 +39,11 @@ class CompressionSettings(ResNetSettings):
     """Adds distillation, pruning and quantization to a ResNet's settings."""
 
     help_topic: ClassVar[str] = "Distillation, pruning and quantization"
+    source_paths: ClassVar[tuple[str, ...]] = (
+        *ResNetSettings.source_paths,
+        "teacher_dir",
+        "pruned_dir",
+    )
     refused: ClassVar[Mapping[str, str]] = {
         **ResNetSettings.refused,
         **{name: reason for names, reason in _REPLACED.items() for name in names},

@@ -1,0 +1,100 @@
+"""Binds a run folder to its data, so that no score or checkpoint is taken for another set's."""
+
+import dataclasses
+import json
+import logging
+from typing import Any
+
+from official.utils import files
+from official.utils.data.identity import DataIdentity
+from official.utils.errors import InputError
+from official.utils.run.experiment import Experiment
+from official.utils.run.history import Evaluation
+from official.utils.run.run_folder import EVALUATIONS, RunFolder
+
+_log = logging.getLogger(__name__)
+
+
+class DataRecord:
+    """Compares an experiment's data with the `data` in a folder's settings.json, and updates it.
+
+    Only the chief calls its methods. A folder from before that key existed has no such record.
+    """
+
+    def __init__(self, experiment: Experiment, folder: RunFolder) -> None:
+        settings, name = experiment.params, experiment.dataset_name
+        self._folder, self._settings = folder, settings
+        size, count = settings.num_train_examples or 0, experiment.eval_examples or 0
+        self.train = experiment.train_data or DataIdentity.of(name, size, size)
+        self.evaluation = experiment.eval_data or DataIdentity.of(
+            name, count, count, experiment.raw_examples
+        )
+        names = ("max_eval_steps", *settings.remembered)
+        scoring = {k: settings[k] for k in names if k not in (*settings.source_paths, "id_column")}
+        self.scored = dataclasses.asdict(self.evaluation) | {
+            "settings": json.loads(files.to_json(scoring))
+        }
+        """The evaluation data, with the settings that decide what is scored and how."""
+
+    def stored(self, key: str) -> Any:
+        return self._folder.data().get(key)
+
+    def require_same_training(self) -> None:
+        """Refuses to resume on other training data, unless `allow_changed_data` is given."""
+        before = self.stored("train")
+        if (
+            not (before and self._folder.checkpoints.steps())
+            or before["digest"] == self.train.digest
+        ):
+            return
+        same_size = before["examples"] == self.train.examples
+        how = "as many examples and other content" if same_size else "another size"
+        change = (
+            f"{self._folder.path} was trained on {_identity(before)}, but the training data is now "
+            f"{self.train}, with {how}"
+        )
+        if not self._settings.allow_changed_data:
+            cure = "Give --allow_changed_data to go on regardless, or use another --model_dir"
+            raise InputError(f"{change}. {cure}")
+        _log.warning("%s", change)
+
+    def evaluation_changed(self) -> bool | None:
+        """Whether the stored evaluations are of other data. None if the folder does not say."""
+        before = self.stored("evaluation")
+        keys = ("digest", "settings")
+        return any(before[key] != self.scored[key] for key in keys) if before else None
+
+    def set_aside(self, evaluations: list[Evaluation]) -> None:
+        """Moves evaluations of other data out of the way. A kill in between loses none."""
+        before = self.stored("evaluation")
+        _log.warning(
+            "the earlier scores are of %s. This run is evaluated afresh on %s, and its best score "
+            "and patience start again",
+            f"{_identity(before)}, under {before['settings']}" if before else "other data",
+            self.evaluation,
+        )
+        earlier = [*(self.stored("earlier_evaluations") or ())]
+        earlier.append({"data": before, "evaluations": evaluations})
+        self._folder.update_data(earlier_evaluations=earlier)
+        self._folder.write(EVALUATIONS, [])
+
+    def note_evaluation(self) -> None:
+        self._folder.update_data(evaluation=self.scored)
+
+    def note_training(self, step: int) -> None:
+        """Records the data that training uses from `step` on, and keeps any that it replaces."""
+        before, earlier = self.stored("train"), self.stored("earlier_train") or []
+        if step and before and before["digest"] != self.train.digest:
+            earlier = [*earlier, before | {"until_step": step}]
+        self._folder.update_data(
+            train=dataclasses.asdict(self.train), earlier_train=earlier if step else []
+        )
+
+    def for_result(self) -> dict[str, Any]:
+        """result.json's `data`: what was trained on, and what its scores are about."""
+        scored = self.stored("evaluation")
+        return {"train": self.stored("train"), "evaluations": scored, "metrics": scored}
+
+
+def _identity(stored: dict[str, Any]) -> DataIdentity:
+    return DataIdentity(stored["origin"], stored["examples"], stored["digest"])
