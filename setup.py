@@ -7,6 +7,7 @@ INSIDE_OFFICIAL = ("models", "utils")
 TENSORFLOW = ">=2.20,<2.23"  # 2.20 is the last release with a build for TPUs
 LITERT = "ai-edge-litert>=2.4.1,<3"  # 2.0 cannot be imported beside TensorFlow 2.20
 BOTO3 = "boto3>=1.35,<2"
+HEIF = "pillow-heif>=1.9,<2"
 
 setup(
     name="reference-zoo",
@@ -39,7 +40,7 @@ setup(
         "ml-dtypes>=0.5.1,<1",
         "mlperf-logging>=4.1.1,<5",
         "numpy>=2.0,<3",
-        "pillow>=11.0,<14",
+        "pillow>=11.3,<14",  # 11.3 is the first whose wheels read AVIF
         "protobuf>=6.33.6,<8",  # 6.31 warns at each import of TensorFlow 2.20
         "psutil>=6.0,<8",
         "pydantic>=2.9,<3",
@@ -56,12 +57,14 @@ setup(
     # it, whereas an extra can only add.
     extras_require={
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}"],
+        "heic": [HEIF],
         "litert": [LITERT],
         "sagemaker": [BOTO3],
         "compare": ["torch>=2.13,<3", "transformers>=5.27.1,<6"],
         "dev": [
             LITERT,
             BOTO3,
+            HEIF,
             "build",
             "hypothesis",
             "mypy",

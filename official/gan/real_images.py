@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from official.gan.settings import DcganSettings
 from official.utils import InputError, files
-from official.utils.data import cache, cifar10, folders, images, mnist, transforms
+from official.utils.data import cache, cifar10, decoding, folders, images, mnist, transforms
 from official.utils.data.encoded import Encoded, EncodedSplit
 from official.utils.data.input_fn import without_autotuner
 from official.utils.errors import NoSuchData
@@ -101,14 +101,15 @@ def _own(settings: DcganSettings, if_none: InputError) -> np.ndarray:
     split = split.checked(skip_unreadable=settings.skip_unreadable_images)
     _log.info("%s: %d images, each cropped and resized to %s", split.origin, len(split), shape)
     key = cache.fingerprint(split.fingerprint, shape, split.numbers.tolist())
-    return cache.array(f"squares-{key}", lambda: _squares(split, shape))
+    return cache.array(f"viewed-squares-{key}", lambda: _squares(split, shape))
 
 
 def _squares(split: EncodedSplit, shape: Shape) -> np.ndarray:
     """The largest central square of each image, at one size."""
 
     def square(example: Encoded, seed: None) -> tf.Tensor:
-        image = transforms.decode_image(example.content, shape[2])
+        image = decoding.as_viewed(example.content)
+        image = tf.image.rgb_to_grayscale(image) if shape[2] == 1 else image
         side = tf.reduce_min(tf.shape(image)[:2])
         return transforms.resize(tf.image.resize_with_crop_or_pad(image, side, side), shape[:2])
 

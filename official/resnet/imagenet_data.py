@@ -1,13 +1,14 @@
 """The ImageNet recipe's data, with labels that mean what the network's outputs mean."""
 
 import logging
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from official.resnet import hub
 from official.resnet.imagenet_settings import NUM_IMAGES, ImagenetSettings
 from official.utils import InputError, files
 from official.utils.data import encoded, labels, sources
-from official.utils.data.encoded import EncodedSplit
+from official.utils.data.encoded import EncodedSplit, some_of
 from official.utils.run.run_folder import settings_beside
 
 _log = logging.getLogger(__name__)
@@ -27,9 +28,8 @@ class Data:
 def load(settings: ImagenetSettings) -> Data:
     """Training takes its classes from the data. Evaluation alone takes them from the weights."""
     validation = _split(settings, is_training=False)
-    listed = labels.read_labels_file(settings.labels_file) if settings.labels_file else {}
     if settings.eval_only:
-        classes = _classes_of_head(settings, validation, listed)
+        classes = _classes_of_head(settings, validation)
         owner = settings.labels_file or "the trained head"
         if settings.use_synthetic_data:
             validation = encoded.synthetic(len(validation), (*classes,))
@@ -51,7 +51,7 @@ def load(settings: ImagenetSettings) -> Data:
         )
     if len(class_ids) < 2:
         raise InputError(f"{train.origin} has only one class")
-    classes = _named(dict(zip(class_ids, class_ids, strict=True)), listed, settings.labels_file)
+    classes = _named(dict(zip(class_ids, class_ids, strict=True)), settings.labels_file, validation)
     train, validation = (
         labels.with_classes(split, [*classes], train.origin) for split in (train, validation)
     )
@@ -74,9 +74,7 @@ def _split(settings: ImagenetSettings, *, is_training: bool) -> EncodedSplit:
     return split.checked(skip_unreadable=settings.skip_unreadable_images)
 
 
-def _classes_of_head(
-    settings: ImagenetSettings, validation: EncodedSplit, listed: dict[str, str]
-) -> dict[str, str]:
+def _classes_of_head(settings: ImagenetSettings, validation: EncodedSplit) -> dict[str, str]:
     """The names of the classes that the evaluated weights tell apart, by id, in order."""
     source, path = settings.pretrained_model_checkpoint_path, settings.labels_file
     stored = settings.as_dict()
@@ -91,10 +89,9 @@ def _classes_of_head(
         classes = dict(zip(ids, names, strict=True))
     else:
         classes = dict(zip(validation.class_ids, validation.class_ids, strict=True))
-    if labels.are_numbered(classes) and not listed:
+    if labels.are_numbered(classes) and not path:
         path = _synset_list_beside(settings.data_dir)
-        listed = labels.read_labels_file(path) if path else {}
-    classes = _named(classes, listed, path)
+    classes = _named(classes, path, validation)
     whole = labels.are_imagenets(validation.class_ids)
     if labels.are_numbered(classes) and not (whole or settings.use_synthetic_data):
         raise InputError(
@@ -104,23 +101,56 @@ def _classes_of_head(
     return classes
 
 
-def _named(classes: dict[str, str], listed: dict[str, str], path: str | None) -> dict[str, str]:
+def _named(classes: dict[str, str], path: str | None, validation: EncodedSplit) -> dict[str, str]:
     """Applies a labels file: by position to classes that are only numbered, or else by id."""
-    if not listed:
+    if not path:
         return classes
-    real = [class_id for class_id in classes if class_id != labels.BACKGROUND]
-    if labels.are_numbered(classes) and len(listed) in (len(real), len(classes)):
-        background = [] if len(listed) == len(classes) else [(labels.BACKGROUND,) * 2]
-        pairs = zip([*background, *listed.items()], classes.values(), strict=True)
-        return {  # a line with only an id keeps the name that the weights came with
-            class_id: old if name == class_id and not old.startswith("#") else name
-            for (class_id, name), old in pairs
-        }
-    if unlisted := [class_id for class_id in real if class_id not in listed]:
-        raise InputError(
-            f"{path}: its {len(listed)} lines do not cover the {len(real)} classes, "
-            f"such as {unlisted[0]!r}"
+    listed = labels.read_labels_file(path, known={*classes, *validation.class_ids})
+    by_what = _by_position if labels.are_numbered(classes) else _by_id
+    named = by_what(classes, listed, path)
+    has_no_ids = labels.are_numbered(classes) and labels.are_numbered(validation.class_ids)
+    if has_no_ids and not labels.are_imagenets(named):  # the data could not be matched to its ids
+        named = dict(zip(classes, named.values(), strict=True))
+    shared = [name for name, count in Counter(named.values()).items() if count > 1]
+    if shared and not labels.are_imagenets(named):  # which has two cranes
+        _log.warning(
+            "%s: the classes %s have one name, %r, so predictions will not tell them apart",
+            *(path, some_of([each for each in named if named[each] == shared[0]]), shared[0]),
         )
+    return named
+
+
+def _by_position(classes: dict[str, str], listed: dict[str, str], path: str) -> dict[str, str]:
+    count = len(classes) - (labels.BACKGROUND in classes)
+    if len(listed) not in (count, len(classes)):
+        if all(class_id in listed for class_id in classes if class_id != labels.BACKGROUND):
+            return _by_id(classes, listed, path)
+        raise InputError(
+            f"{path}: its {len(listed)} lines do not cover the {count} classes one for one. It "
+            f"needs a line for each output, in order, and no header. {labels.FILE_FORMAT}"
+        )
+    if len(listed) > count and (first := next(iter(listed))) != labels.BACKGROUND:
+        _log.warning(
+            "%s has one line too many, so the first, %r, names the background", path, first
+        )
+    background = [] if len(listed) == len(classes) else [(labels.BACKGROUND,) * 2]
+    pairs = zip([*background, *listed.items()], classes.values(), strict=True)
+    return {  # a line with only an id keeps the name that the weights came with
+        class_id: old if name == class_id and not old.startswith("#") else name
+        for (class_id, name), old in pairs
+    }
+
+
+def _by_id(classes: dict[str, str], listed: dict[str, str], path: str) -> dict[str, str]:
+    extra = [class_id for class_id in listed if class_id not in classes]
+    if unlisted := [each for each in classes if each not in listed and each != labels.BACKGROUND]:
+        instead = f", and lists {some_of(extra)}, which the data lacks" if extra else ""
+        raise InputError(
+            f"{path}: has no line for {some_of(unlisted)}{instead}"
+            f"{labels.spelling_hint(unlisted[0], extra)}. {labels.FILE_FORMAT}"
+        )
+    if extra:
+        _log.warning("%s: ignoring the lines of %s, which are no classes", path, some_of(extra))
     return {class_id: listed.get(class_id, name) for class_id, name in classes.items()}
 
 

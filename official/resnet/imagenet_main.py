@@ -34,7 +34,7 @@ from official.utils import (
     files,
     model,
 )
-from official.utils.data import encoded, labels, records, sources, transforms
+from official.utils.data import decoding, encoded, labels, records, sources, transforms
 from official.utils.data.input_fn import running_params, sent_compactly
 from official.utils.flags import command_line
 
@@ -210,9 +210,11 @@ def plan(settings: ImagenetSettings) -> Experiment:
         dataset_name=params.dataset
         or (DATASET_NAME if len(data.label_names) in (1000, 1001) else "images"),
         eval_examples=len(validation),
-        raw_examples=first.content[None]
+        train_data=train.identify(),
+        eval_data=validation.identify(),
+        raw_examples=decoding.plain_file(first.content)[0][None]
         if params.image_bytes_as_serving_input
-        else transforms.decode_image(first.content, NUM_CHANNELS)[None],
+        else decoding.as_viewed(first.content)[None],
         mlperf=mlperf_rules.benchmark(params),
     )
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from official.utils.data import transforms
+from official.utils.data import decoding
 from official.utils.data.encoded import Encoded
 
 CHANNEL_MEANS = (123.68, 116.78, 103.94)
+_MAX_RESIZED_RATIO = 20
+"""A longer image loses both its ends before it is resized, since the centre is all that counts."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Preprocessing:
 
     def __call__(self, example: Encoded, seed: tf.Tensor | None) -> tf.Tensor:
         if seed is None:
-            return self.centre(transforms.decode_image(example.content, 3))
+            return self.centre(decoding.as_viewed(example.content))
         return self.normalization(self._random_view(example, seed))
 
     def random_pixels(self, example: Encoded, seed: tf.Tensor | None) -> tf.Tensor:
@@ -56,10 +58,13 @@ class Preprocessing:
 
     def centre(self, images: tf.Tensor) -> tf.Tensor:
         """The evaluation view of one uint8 image, or of a batch."""
-        shape = tf.shape(images)[-3:-1]
+        whole = tf.shape(images)[-3:-1]
+        ends = tf.maximum(whole - _MAX_RESIZED_RATIO * tf.reduce_min(whole), 0) // 2
+        (top, left), (bottom, right) = tf.unstack(ends), tf.unstack(whole - ends)
+        middle, shape = images[..., top:bottom, left:right, :], whole - 2 * ends
         resized = shape * int(self.size / self.crop_fraction) // tf.reduce_min(shape)
         top, left = tf.unstack((resized - self.size) // 2)
-        crop = self._resize(images, resized)[..., top : top + self.size, left : left + self.size, :]
+        crop = self._resize(middle, resized)[..., top : top + self.size, left : left + self.size, :]
         return self.normalization(
             tf.ensure_shape(crop, [*images.shape[:-3], self.size, self.size, 3])
         )
@@ -78,7 +83,10 @@ class Preprocessing:
 
 
 def _random_crop(content: tf.Tensor, boxes: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """5% to 100% of the image, covering a tenth of some object's box if there are any."""
+    """5% to 100% of the image, covering a tenth of some object's box if there are any.
+
+    The boxes refer to the pixels as they are stored, so the crop is turned upright afterwards.
+    """
 
     def window(shape: tf.Tensor) -> tf.Tensor:
         begin, size, _ = tf.image.stateless_sample_distorted_bounding_box(
@@ -93,14 +101,4 @@ def _random_crop(content: tf.Tensor, boxes: tf.Tensor, seed: tf.Tensor) -> tf.Te
         )
         return tf.concat([begin[:2], size[:2]], axis=0)
 
-    def from_jpeg() -> tf.Tensor:
-        """Decodes only the window."""
-        chosen = window(tf.image.extract_jpeg_shape(content))
-        return tf.io.decode_and_crop_jpeg(content, chosen, 3, dct_method=transforms.JPEG_METHOD)
-
-    def from_other() -> tf.Tensor:
-        image = transforms.decode_image(content, 3)
-        top, left, height, width = tf.unstack(window(tf.shape(image)))
-        return image[top : top + height, left : left + width]
-
-    return tf.ensure_shape(tf.cond(tf.io.is_jpeg(content), from_jpeg, from_other), [None, None, 3])
+    return decoding.as_viewed(content, window)

@@ -83,7 +83,8 @@ class ImagenetSettings(CompressionSettings):
         CHANNEL_MEANS, "Subtract these from the red, green and blue values, which go from 0 to 255."
     )
     pixel_std: Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], Listed] = _of_model(
-        (1.0, 1.0, 1.0), "Divide each colour channel by this, after subtracting pixel_mean."
+        (1.0, 1.0, 1.0),
+        "Divide each colour channel by this, on the same scale, after subtracting pixel_mean.",
     )
     torch_layout: bool = _of_model(
         False, "Pad the max-pool and place the projection shortcuts as PyTorch's ResNets do."
@@ -104,12 +105,28 @@ class ImagenetSettings(CompressionSettings):
             raise InputError(f"dataset must be tfds:NAME; got {self.dataset!r}. See --data_dir")
         self.require_effect(dataset=(not self.use_synthetic_data, "real data"))
         self.require_resnet("torch_layout")
+        if not self.class_ids:  # a run that has started has these, and keeps what it trained with
+            self._require_pixel_scale()
         count = self.num_label_classes
         if self.label_names == labels.UNNAMED_IMAGENET and count not in (
             None,
             len(self.label_names),
         ):
             object.__setattr__(self, "label_names", labels.numbered(count or 0))
+
+    def _require_pixel_scale(self) -> None:
+        mean, std = self.pixel_mean, self.pixel_std
+        for name, values, are_fractions in (
+            ("pixel_mean", mean, 0 < max(mean) <= 1),
+            ("pixel_std", std, max(std) < 1),
+        ):
+            if are_fractions or not all(0 <= each <= 255 for each in values):
+                scaled = ",".join(f"{255 * each:g}" for each in values)
+                raise InputError(
+                    f"{name} is on the scale of pixels from 0 to 255; got "
+                    + ",".join(f"{each:g}" for each in values)
+                    + (f". For a scale from 0 to 1, that is {scaled}" if are_fractions else "")
+                )
 
     def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
         """Initial weights bring their architecture and their preprocessing."""

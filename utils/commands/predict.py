@@ -11,8 +11,14 @@ from typing import Any
 import tensorflow as tf
 
 from official.utils import files
+from official.utils.data import decoding, pictures
 from official.utils.errors import InputError, first_line
-from official.utils.export.saved_model import FILE_SIGNATURE, INPUT_NAME, SAMPLE_SIGNATURE
+from official.utils.export.saved_model import (
+    FEATURE_SIGNATURE,
+    FILE_SIGNATURE,
+    INPUT_NAME,
+    SAMPLE_SIGNATURE,
+)
 from official.utils.run.run_folder import RESULT, RunFolder
 from official.utils.training.strategy import unusable_gpu_warning
 
@@ -37,12 +43,23 @@ class Predictor:
         self._model = load(run_dir)
         if FILE_SIGNATURE not in self._model.signatures:
             raise InputError(f"{run_dir} does not take files: its recipe's Serving has no `decode`")
+        self._takes_pictures = _takes_pictures(self._model)
 
     def __call__(self, path: str) -> dict[str, Any]:
         content = files.read_bytes(path, limit=MAX_FILE_BYTES)
+        is_picture = self._takes_pictures and pictures.format_of(content) is not None
+        file = tf.constant(content)
         try:
-            outputs = self._model.signatures[FILE_SIGNATURE](**{INPUT_NAME: tf.constant([content])})
+            if is_picture:
+                file, is_dim = decoding.plain_file(file)
+                if is_dim:
+                    _log.warning(
+                        "%s has 16 bits but only low values. %s", path, pictures.DIM_ADVICE
+                    )
+            outputs = self._model.signatures[FILE_SIGNATURE](**{INPUT_NAME: file[None]})
         except tf.errors.InvalidArgumentError:
+            if is_picture:
+                raise InputError(f"{path}: {pictures.fault_of(content)}") from None
             raise InputError(f"{path}: damaged, or in no format that this model reads") from None
         values = {name: tensor.numpy()[0] for name, tensor in sorted(outputs.items())}
         return {k: v.decode() if isinstance(v, bytes) else v.tolist() for k, v in values.items()}
@@ -89,6 +106,15 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError(f"--num_samples goes from 1 to {MAX_SAMPLES:,}, and --seed from 0 to 2^31")
     folder = options.output_dir or files.join(options.run_dir, "samples")
     write_samples(options.run_dir, folder, range(first, first + count))
+
+
+def _takes_pictures(model: Any) -> bool:
+    """Whether its raw input is 8-bit grey or RGB. Any other model gets its files as they are."""
+    if FEATURE_SIGNATURE not in model.signatures:
+        return True
+    spec = model.signatures[FEATURE_SIGNATURE].structured_input_signature[1].get(INPUT_NAME)
+    is_image = spec is not None and spec.dtype == tf.uint8 and spec.shape.rank == 4
+    return is_image and spec.shape[3] in (1, 3)
 
 
 def _classify(predictor: Predictor, paths: Sequence[str], *, as_json: bool) -> None:

@@ -1,6 +1,8 @@
 """Writes class folders as TFRecord shards in tensorflow/models' ImageNet format."""
 
 import argparse
+import csv
+import io
 import logging
 import math
 from collections.abc import Sequence
@@ -34,9 +36,9 @@ def convert(
         raise InputError(f"{source} has no train, val or validation folder")
     first = next(iter(splits.values()))
     splits = {k: labels.with_classes(v, first.class_ids, first.origin) for k, v in splits.items()}
+    listing = _listing(first)
     with files.writing(target):
         tf.io.gfile.makedirs(target)
-        listing = "".join(f"{class_id}\t{class_id}\n" for class_id in first.class_ids)
         files.write_atomically(files.join(target, sources.SHARD_CLASSES_FILE), listing)
         for name, split in splits.items():
             numbers = split.numbers
@@ -48,6 +50,20 @@ def convert(
             _log.info("Wrote %d %s images to %d shards in %s", len(split), name, count, target)
 
 
+def _listing(split: EncodedSplit) -> str:
+    """The text of the shards' list of classes."""
+    for class_id in split.class_ids:
+        if class_id != class_id.strip(labels.BLANKS) or {*class_id} & {*"\t\r\n"}:
+            raise InputError(
+                f"{split.origin}: the folder {class_id!r} has a blank at one end, a tab or a line "
+                f"break, which {sources.SHARD_CLASSES_FILE} cannot hold; rename it"
+            )
+    text = io.StringIO()
+    rows = zip(split.class_ids, split.class_ids, strict=True)
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
 def _write_shard(path: str, split: EncodedSplit, numbers: np.ndarray) -> None:
     images = tf.data.Dataset.from_tensor_slices(numbers).map(split.read, num_parallel_calls=8)
     with files.replacing(path) as temporary, tf.io.TFRecordWriter(temporary) as writer:
@@ -56,7 +72,7 @@ def _write_shard(path: str, split: EncodedSplit, numbers: np.ndarray) -> None:
             feature = example.features.feature
             feature[records.IMAGE_KEY].bytes_list.value.append(content)
             feature[records.LABEL_KEY].int64_list.value.append(label + 1)
-            feature["image/class/synset"].bytes_list.value.append(split.class_ids[label].encode())
+            feature[sources.CLASS_KEY].bytes_list.value.append(split.class_ids[label].encode())
             writer.write(example.SerializeToString())
 
 

@@ -2,14 +2,14 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 
-from official.utils.data import cache, identity, transforms
+from official.utils.data import cache, decoding, identity, pictures
 from official.utils.data.input_fn import InputContext, without_autotuner
 from official.utils.data.order import index_batches
 from official.utils.errors import InputError
@@ -66,19 +66,31 @@ class EncodedSplit:
         """
         if self.fingerprint is None:
             return self
-        labels, hashes = cache.array(f"checked-{self.fingerprint}", self._check_all)
+        rules = pictures.readable_formats(), pictures.LIMITS
+        found = cache.array(
+            f"checked-{cache.fingerprint(self.fingerprint, rules)}", self._check_all
+        )
+        labels, hashes, is_dim = found
         # A failure may have been the disk's or a permission's, so it is never taken on trust.
         if (failed := labels == _UNREADABLE).any():
-            labels[failed], hashes[failed] = self._labels_and_hashes(self.numbers[failed])
+            found[:, failed] = self._examine(self.numbers[failed])
         unreadable = self.numbers[labels == _UNREADABLE]
         if len(unreadable):
-            first, count = self.describe(unreadable[0]), f"{len(unreadable)} of {len(self)}"
-            if not skip_unreadable or len(unreadable) == len(self):
+            first = f"{self.describe(unreadable[0])}: {self._fault_of(unreadable[0])}"
+            count = f"{len(unreadable)} of {len(self)}"
+            if len(unreadable) == len(self):
+                raise InputError(f"{first}. No image of {self.origin} is readable")
+            if not skip_unreadable:
                 raise InputError(
-                    f"{first}: not a whole JPEG, PNG, GIF, BMP or WebP image ({count} are "
-                    "unreadable). Repair or remove it, or give --skip_unreadable_images"
+                    f"{first}. To leave out the unreadable images, which are {count}, give "
+                    "--skip_unreadable_images"
                 )
             _log.warning("skipping %s images, which are unreadable, such as %s", count, first)
+        if len(dim := self.numbers[is_dim == 1]):
+            _log.warning(
+                "%d of %d images, such as %s, have 16 bits but only low values. %s",
+                *(len(dim), len(self), self.describe(dim[0]), pictures.DIM_ADVICE),
+            )
         lowest = int(self.background_is_empty)
         wrong = (labels != _UNREADABLE) & ((labels < lowest) | (labels >= len(self.class_ids)))
         if wrong.any():
@@ -87,6 +99,12 @@ class EncodedSplit:
                 f"but labels go from {lowest} to {len(self.class_ids) - 1}"
             )
         readable = labels != _UNREADABLE
+        if len(empty := np.setdiff1d(np.arange(lowest, len(self.class_ids)), labels)):
+            _log.warning(
+                "%s has no readable image of %d of the %d classes: %s",
+                *(self.origin, len(empty), len(self.class_ids) - lowest),
+                some_of([self.class_ids[label] for label in empty]),
+            )
         of_classes = [int(identity.digest(name)[:15], 16) for name in self.class_ids]
         content = np.sort(hashes[readable] ^ np.array(of_classes)[labels[readable]])
         return replace(self, numbers=self.numbers[readable], digest=identity.digest(content))
@@ -136,27 +154,39 @@ class EncodedSplit:
 
     def _check_all(self) -> np.ndarray:
         _log.info("Checking the %d images of %s, once", len(self), self.origin)
-        return self._labels_and_hashes(self.numbers)
+        return self._examine(self.numbers)
 
-    def _labels_and_hashes(self, chosen: np.ndarray) -> np.ndarray:
-        """Two rows: each image's label, or _UNREADABLE, and a hash of its file."""
+    def _examine(self, chosen: np.ndarray) -> np.ndarray:
+        """Three rows: each image's label or _UNREADABLE, a hash of its file, and 1 if it is dim."""
         numbers = tf.constant(chosen, tf.int64)
 
         def decode(index: tf.Tensor) -> tuple[tf.Tensor, ...]:
             example = self.read(tf.gather(numbers, index))
             hashed = tf.strings.to_hash_bucket_fast(example.content, 2**62)
-            return (
-                index,
-                example.label,
-                hashed,
-                tf.size(transforms.decode_image(example.content, 3)),
-            )
+            pixels, _, is_dim = decoding.as_stored(example.content)
+            return index, example.label, hashed, is_dim, tf.size(pixels)
 
-        found = np.full((2, len(chosen)), _UNREADABLE)
+        found = np.full((3, len(chosen)), _UNREADABLE)
         decoded = tf.data.Dataset.range(len(chosen)).map(decode, num_parallel_calls=_threads())
-        for indices, labels, hashes, _ in without_autotuner(decoded.ignore_errors().batch(1024)):
-            found[:, indices.numpy()] = labels.numpy(), hashes.numpy()
+        for indices, *rows, _ in without_autotuner(decoded.ignore_errors().batch(1024)):
+            found[:, indices.numpy()] = [row.numpy() for row in rows]
         return found
+
+    def _fault_of(self, number: int) -> str:
+        try:
+            return pictures.fault_of(self.read(tf.constant(number, tf.int64)).content.numpy())
+        except tf.errors.NotFoundError:
+            return "no such file, or a link that leads nowhere. Restore it"
+        except tf.errors.PermissionDeniedError:
+            return "there is no permission to read it. Grant that"
+        except (tf.errors.OpError, InputError):
+            return "not a whole file or record. Fetch or write it again"
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first ten, quoted, for a message."""
+    rest = f" and {len(names) - 10} more" if len(names) > 10 else ""
+    return ", ".join(map(repr, names[:10])) + rest
 
 
 def fingerprint(paths: Iterable[str]) -> str:

@@ -3,21 +3,25 @@
 import logging
 import os
 import unicodedata
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
 
 from official.utils import files
-from official.utils.data import encoded
-from official.utils.data.encoded import Encoded, EncodedSplit
+from official.utils.data import encoded, labels
+from official.utils.data.encoded import Encoded, EncodedSplit, some_of
 from official.utils.errors import InputError
 from official.utils.stored_records import RUN_RECORD, is_run_folder
 
 _log = logging.getLogger(__name__)
 
-_READABLE = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp")
-# Images too, so they are reported as unreadable rather than passed over as stray files.
-_UNSUPPORTED = (".tif", ".tiff", ".heic", ".heif", ".avif", ".jp2", ".jxl", ".ppm", ".pgm")
+# Some cannot be read. They are listed so that they are reported, not passed over as stray files.
+_EXTENSIONS = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"),
+    *(".heic", ".heif", ".avif", ".jp2", ".jxl", ".ppm", ".pgm"),
+)
+_OF_TOOLS = ("__MACOSX", "@eaDir", ".ipynb_checkpoints", ".git", ".Trash", ".thumbnails")
 
 
 def find_split(data_dir: str, is_training: bool) -> str | None:
@@ -34,18 +38,40 @@ def find_split(data_dir: str, is_training: bool) -> str | None:
 def images_by_class(folder: str) -> dict[str, list[str]]:
     """The classes are the subfolders that hold images, at any depth. Both come sorted."""
     by_class: dict[str, list[str]] = {}
-    stray = []
-    for name in filter(_is_visible, files.list_dir(folder)):
+    stray, owners = [], dict[str, str]()
+    for name in files.list_dir(folder):
         path = files.join(folder, name)
+        if not _is_visible(name):
+            if not name.startswith(_OF_TOOLS) and any(map(_is_image, files.list_dir(path))):
+                _log.warning("%s has images but is hidden, so it is no class; rename it", path)
+            continue
         if not files.is_dir(path):
             if _is_image(name):
                 raise InputError(f"{path}: is in no class's folder")
+            if os.path.islink(path) and not os.path.exists(path):
+                _log.warning("%s is a link that leads nowhere, so it is no class", path)
             stray.append(path)
             continue
-        for each in _visible_files(path):
-            # macOS writes an accent as a character of its own, and other systems do not.
-            class_id = unicodedata.normalize("NFC", name)
-            (by_class.setdefault(class_id, []) if _is_image(each) else stray).append(each)
+        # macOS writes an accent as a character of its own, and other systems do not.
+        class_id, found = unicodedata.normalize("NFC", name), []
+        for real, inner, paths in _walk(path, (_real(folder),)):
+            owner = owners.setdefault(real, inner)
+            if not f"{owner}/".startswith(f"{path}/"):
+                raise InputError(
+                    f"{inner} and {owner} are one folder, so its images would be in two classes; "
+                    "remove the link"
+                )
+            found += paths
+        stray += [each for each in found if not _is_image(each)]
+        if images := list(filter(_is_image, found)):
+            by_class.setdefault(class_id, []).extend(images)
+        elif found:
+            _log.warning(
+                "Class %r is left out: no file in it, such as %s, has an image's extension",
+                *(class_id, found[0]),
+            )
+        else:
+            _log.warning("Class %r is left out: %s is empty", class_id, path)
     if stray:
         _log.info("Passing over %d files that are no images, such as %s", len(stray), stray[0])
     return {class_id: sorted(by_class[class_id]) for class_id in sorted(by_class)}
@@ -55,6 +81,18 @@ def read_split(folder: str) -> EncodedSplit:
     by_class = images_by_class(folder)
     if not by_class:
         raise InputError(f"{folder}: holds no folders of images")
+    for alike in labels.lookalikes(by_class):
+        _log.warning(
+            "%s: the folders %s are different classes, though their names are spellings of one. "
+            "Merge them unless that is meant",
+            *(folder, some_of(alike)),
+        )
+    for class_id in filter(labels.looks_missing, by_class):
+        _log.warning(
+            "%s: the folder %r is a class, though its name suggests images that have no label. "
+            "Move it away unless that is meant",
+            *(folder, class_id),
+        )
     return _split_of(folder, by_class)
 
 
@@ -63,7 +101,7 @@ def read_unlabelled(folder: str) -> EncodedSplit | None:
 
     Those that runs have written into their own folders are left out.
     """
-    found = _visible_files(folder)
+    found = [path for _, _, paths in _walk(folder) for path in paths]
     folders = {os.path.dirname(path) for path in found if path.endswith(RUN_RECORD)}
     runs = tuple(files.join(folder, "") for folder in folders if is_run_folder(folder))
     paths = sorted(path for path in found if _is_image(path) and not path.startswith(runs))
@@ -74,11 +112,11 @@ def _split_of(folder: str, by_class: dict[str, list[str]]) -> EncodedSplit:
     class_ids, sizes = tuple(by_class), [len(paths) for paths in by_class.values()]
     paths = [path for own in by_class.values() for path in own]
     path_table = tf.constant(paths)
-    labels = tf.constant(np.repeat(np.arange(len(sizes)), sizes), tf.int64)
+    label_table = tf.constant(np.repeat(np.arange(len(sizes)), sizes), tf.int64)
 
     def read(number: tf.Tensor) -> Encoded:
         content = tf.io.read_file(tf.gather(path_table, number))
-        return Encoded(content, tf.gather(labels, number), encoded.no_boxes())
+        return Encoded(content, tf.gather(label_table, number), encoded.no_boxes())
 
     return EncodedSplit(
         folder,
@@ -90,13 +128,29 @@ def _split_of(folder: str, by_class: dict[str, list[str]]) -> EncodedSplit:
     )
 
 
-def _visible_files(folder: str) -> list[str]:
-    """Only a name that is no image's is asked about, since there may be millions of images."""
-    found: list[str] = []
+def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, str, list[str]]]:
+    """Yields the real path, the path and the visible files of each folder, following links.
+
+    `above` are the real paths of the folders that led here.
+    """
+    real = _real(folder)
+    if any(each.startswith(real) for each in above):
+        raise InputError(f"{folder}: this link leads back to {real}, in a loop; remove it")
+    found = []
     for name in filter(_is_visible, files.list_dir(folder)):
         path = files.join(folder, name)
-        found += _visible_files(path) if not _is_image(name) and files.is_dir(path) else [path]
-    return found
+        # Only a name that is no image's is asked about, since there may be millions of images.
+        if not _is_image(name) and files.is_dir(path):
+            yield from _walk(path, (*above, real))
+        else:
+            found.append(path)
+    yield real, folder, found
+
+
+def _real(folder: str) -> str:
+    """Without links, and with a slash at the end."""
+    real = folder if files.is_remote(folder) else os.path.realpath(folder.removeprefix("file://"))
+    return real.rstrip("/") + "/"
 
 
 def _is_visible(name: str) -> bool:
@@ -104,4 +158,4 @@ def _is_visible(name: str) -> bool:
 
 
 def _is_image(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in _READABLE + _UNSUPPORTED
+    return os.path.splitext(name)[1].lower() in _EXTENSIONS

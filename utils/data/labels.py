@@ -1,17 +1,25 @@
 """Lists of classes, and how one dataset's labels map onto another's."""
 
+import csv
+import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from official.utils import files
 from official.utils.data.encoded import EncodedSplit
 from official.utils.errors import InputError
 
+_log = logging.getLogger(__name__)
+
 BACKGROUND = "background"
 """Label 0 of tensorflow/models' shards, which no image has."""
 IMAGENET_CLASSES = 1000
 MAX_FILE_BYTES = 2**24
+FILE_FORMAT = "Each line is a class's id and then, after a tab or a space, optionally its name"
+_MISSING = ("", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "undefined")
+BLANKS = " \t\xa0\u200b\ufeff\x1a"
+"""What is stripped from the ends of the ids and names in a file."""
 
 
 def numbered(count: int) -> tuple[str, ...]:
@@ -34,20 +42,76 @@ def are_imagenets(class_ids: Iterable[str]) -> bool:
 UNNAMED_IMAGENET = (BACKGROUND, *numbered(IMAGENET_CLASSES))
 
 
-def read_labels_file(path: str) -> dict[str, str]:
-    """Names by id, in order. A line is an id and, after a tab or else a space, maybe a name."""
-    text = files.read_text(path, limit=MAX_FILE_BYTES)
+def lookalikes(class_ids: Iterable[str]) -> list[list[str]]:
+    """The groups of ids that differ only in case, in spaces, or as 1, 01 and 1.0 do."""
+    groups: dict[str, list[str]] = {}
+    for class_id in class_ids:
+        groups.setdefault(_plain(class_id), []).append(class_id)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def looks_missing(class_id: str) -> bool:
+    """Whether the id is blank, or what a program writes for a missing value."""
+    return _plain(class_id) in _MISSING
+
+
+def spelling_hint(class_id: str, others: Iterable[str]) -> str:
+    """The end of a message that names a lookalike among `others`, if there is one."""
+    alike = [each for each in others if _plain(each) == _plain(class_id)]
+    return f"; {alike[0]!r} is spelled differently" if alike else ""
+
+
+def _plain(class_id: str) -> str:
+    letters = unicodedata.normalize("NFKC", class_id).casefold()
+    text = "".join(c for c in letters if not c.isspace() and unicodedata.category(c) != "Cf")
+    number = re.fullmatch(r"\+?(-?)0*(\d+)(?:\.(\d*?)0*)?", text)
+    return "{}{}.{}".format(*number.groups("")) if number else text
+
+
+def read_labels_file(path: str, known: Collection[str] = ()) -> dict[str, str]:
+    """Names by id, in order. A line is an id and, after a tab or else a space, maybe a name.
+
+    An id with spaces needs the tab, unless it is among the `known` ids.
+    """
+    text, known = files.read_text(path, limit=MAX_FILE_BYTES), set(known)
     names: dict[str, str] = {}
-    for number, line in enumerate(unicodedata.normalize("NFC", text).splitlines(), 1):
-        if line.strip():
-            class_id, *name = line.strip(" ").split("\t" if "\t" in line else None, 1)
-            class_id = class_id.strip()
-            if class_id in names:
-                raise InputError(f"{path}, line {number}: class {class_id!r} is listed twice")
-            names[class_id] = "".join(name).strip() or class_id
+    guessed, has_lone_ids = [], False
+    for number, line in enumerate(unicodedata.normalize("NFC", text).split("\n"), 1):
+        if not line.strip(BLANKS):
+            continue
+        place = f"{path}, line {number}"
+        class_id, name = _id_and_name(line, known, place)
+        if not class_id:
+            raise InputError(f"{place}: has no id before its tab. {FILE_FORMAT}")
+        if class_id in names:
+            advice = "" if "\t" in line or not name else "; put a tab after an id that has spaces"
+            raise InputError(f"{place}: class {class_id!r} is listed twice{advice}")
+        names[class_id] = name or class_id
+        has_lone_ids |= not name
+        if name and "\t" not in line and class_id not in known and not class_id[-1].isdigit():
+            guessed.append((place, class_id, name))
     if not names:
         raise InputError(f"{path}: lists no classes")
+    if guessed and has_lone_ids:
+        _log.warning(
+            "%s: taking %r as the id and %r as the name. If it is all one id, end it with a tab",
+            *guessed[0],
+        )
     return names
+
+
+def _id_and_name(line: str, known: Collection[str], place: str) -> tuple[str, str]:
+    if "\t" in line:
+        try:  # a spreadsheet quotes some cells
+            first, *rest = next(csv.reader([line], delimiter="\t", skipinitialspace=True))
+        except csv.Error as error:
+            raise InputError(f"{place}: {error}. {FILE_FORMAT}") from None
+        exact = line.partition("\t")[0]
+        return exact if exact in known else first.strip(BLANKS), "\t".join(rest).strip(BLANKS)
+    line = line.strip(BLANKS)
+    ends = [*(gap.start() for gap in re.finditer(r"\s+", line)), len(line)]
+    end = next((end for end in reversed(ends) if line[:end] in known), ends[0])
+    return line[:end], line[end:].strip()
 
 
 def with_classes(split: EncodedSplit, class_ids: Sequence[str], owner: str) -> EncodedSplit:
@@ -63,6 +127,6 @@ def with_classes(split: EncodedSplit, class_ids: Sequence[str], owner: str) -> E
     if unknown := [class_id for class_id in needed if class_id not in target]:
         raise InputError(
             f"class {unknown[0]!r} of {split.origin} is not among the {len(class_ids)} classes of "
-            f"{owner} ({len(unknown)} are not)"
+            f"{owner} ({len(unknown)} are not){spelling_hint(unknown[0], class_ids)}"
         )
     return split.relabelled(tuple(class_ids), [target.get(each, -1) for each in split.class_ids])

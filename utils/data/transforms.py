@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from official.utils.data import image_ops
 from official.utils.data.input_fn import InputContext
 from official.utils.data.serving import Serving
 
-JPEG_METHOD = "INTEGER_ACCURATE"
-"""What Pillow uses. TensorFlow's default is less exact, and hardly faster."""
+JPEG_METHOD = image_ops.JPEG_METHOD
 
 
 def shift_and_flip(
@@ -64,21 +64,12 @@ def standardize(images: tf.Tensor) -> tf.Tensor:
 
 
 def decode_image(content: tf.Tensor, channels: int) -> tf.Tensor:
-    """A JPEG, PNG, GIF, BMP or WebP file, whatever its name says, as uint8 grey or RGB."""
+    """A JPEG, PNG, GIF, BMP or WebP file, whatever its name says, as uint8 grey or RGB.
 
-    def jpeg() -> tf.Tensor:
-        return tf.io.decode_jpeg(content, channels=3, dct_method=JPEG_METHOD)
-
-    def webp() -> tf.Tensor:
-        """TensorFlow will not drop this format's alpha itself."""
-        return tf.io.decode_image(content, expand_animations=False)[..., :3]
-
-    def other() -> tf.Tensor:
-        return tf.io.decode_image(content, channels=3, expand_animations=False)
-
-    is_webp = tf.equal(tf.strings.substr(content, 8, 4), "WEBP")
-    image = tf.cond(tf.io.is_jpeg(content), jpeg, lambda: tf.cond(is_webp, webp, other))
-    image = tf.ensure_shape(image, [None, None, 3])
+    It is upright and over white. This takes only TensorFlow's ops, as an export must;
+    `decoding.as_viewed` reads more formats.
+    """
+    image = image_ops.decode(content)
     return tf.image.rgb_to_grayscale(image) if channels == 1 else image
 
 

@@ -84,7 +84,7 @@ def test_validation_labels_follow_the_training_classes(folder):
         ("3.jpg", lambda path: os.truncate(path, path.stat().st_size - 150)),
         ("3.jpg", lambda path: path.write_text("<html>")),
         ("3.jpg", lambda path: path.write_bytes(b"")),
-        ("scan.tiff", lambda path: picture("green").save(path)),
+        ("scan.tiff", lambda path: path.write_bytes(b"II*\0")),
     ],
 )
 def test_an_unreadable_image_is_named_or_skipped_and_counted(folder, log, name, damage):

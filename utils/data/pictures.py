@@ -1,0 +1,163 @@
+"""Reads image files with Pillow, and says what is wrong with those that cannot be read."""
+
+import contextlib
+import functools
+import io
+import re
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, features
+
+from official.utils.errors import InputError, first_line
+
+MAX_PIXELS = 80_000_000
+MAX_ASPECT_RATIO = 500
+LIMITS = (
+    f"An image may have {MAX_PIXELS:,} pixels, and be {MAX_ASPECT_RATIO} times as long as it is "
+    "wide. Scale it down or crop it"
+)
+DIM_ADVICE = (
+    "That suggests data of 14 bits or fewer, which looks nearly black to a viewer and to the "
+    "model. Multiply the values so that white is 65,535"
+)
+
+_SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG",
+    "GIF": rb"GIF8[79]a",
+    "BMP": rb"BM",
+    "WebP": rb"RIFF....WEBP",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "PPM": rb"P[1-6]\s",
+    "AVIF": rb"....ftyp(....){0,6}avi[fs]",
+    "HEIC": rb"....ftyp(he[iv][cxms]|m[is]f1)",
+    "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "JPEG XL": rb"\0\0\0\x0cJXL |\xff\x0a",
+    "Photoshop": rb"8BPS",
+    "PDF": rb"%PDF",
+    "PostScript": rb"%!PS",
+    "SVG": rb".*<svg",
+}
+# Pillow gets only these. Its other readers are less tried, and one of them runs Ghostscript.
+_SAFE = ("JPEG", "PNG", "GIF", "BMP", "WebP", "TIFF", "PPM", "AVIF", "HEIC")
+_PNG_DEPTH_AT = 24
+
+
+class Picture(NamedTuple):
+    pixels: np.ndarray
+    """uint8 RGB over white, not yet turned."""
+    orientation: int
+    """EXIF's number, from 1 to 8, for how a viewer turns the pixels."""
+    is_dim: bool
+    """Whether the file has 16 bits and uses only the lowest quarter of their range."""
+
+
+def format_of(content: bytes) -> str | None:
+    """The name of the format that a file's first bytes show, whether or not it can be read."""
+    start = content[:512]
+    return next((name for name, mark in _SIGNATURES.items() if re.match(mark, start, re.S)), None)
+
+
+@functools.cache
+def readable_formats() -> tuple[str, ...]:
+    """Those that this installation reads."""
+    lacking = set() if features.check("avif") else {"AVIF"}
+    try:
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    except ImportError:
+        lacking.add("HEIC")
+    return tuple(name for name in _SAFE if name not in lacking)
+
+
+def read(content: bytes) -> Picture:
+    """Decodes the first frame. The InputError gives the fault and the cure, but no file's name."""
+    name = _readable_format(content)
+    try:
+        with Image.open(io.BytesIO(content), formats=[name.replace("HEIC", "HEIF")]) as image:
+            if image.width * image.height > MAX_PIXELS or (
+                max(image.size) > MAX_ASPECT_RATIO * min(image.size)
+            ):
+                raise InputError(f"a {name} image of {image.width}x{image.height}. {LIMITS}")
+            image.load()
+            bits = _bits(image, content)
+            pixels = _over_white(_in_8_bits(image, bits))
+            return Picture(pixels, _orientation(image), bits == 16 and bool(pixels.max() < 64))
+    except InputError:
+        raise
+    except Image.DecompressionBombError:
+        raise InputError(f"a {name} image of too many pixels. {LIMITS}") from None
+    except Image.UnidentifiedImageError:
+        cause = "its header is damaged, or of a rare kind"
+    except Exception as error:  # each of Pillow's readers has errors of its own
+        cause = first_line(error)
+    raise InputError(f"not a whole {name} image ({cause}). Fetch or save it again")
+
+
+def fault_of(content: bytes) -> str:
+    """Says why a file failed to decode, and what to do about it."""
+    try:
+        read(content)
+    except InputError as error:
+        return str(error)
+    return f"not a whole {format_of(content)} image, or one of a rare kind. Save it again"
+
+
+def _readable_format(content: bytes) -> str:
+    name = format_of(content)
+    if name is None:
+        *most, last = _SAFE
+        raise InputError(f"not a whole {', '.join(most)} or {last} image. Replace it")
+    if name in readable_formats():
+        return name
+    if name == "HEIC":
+        raise InputError(
+            "a HEIC image, which needs the `heic` extra. Run `pip install pillow-heif`, or save it "
+            "as JPEG"
+        )
+    raise InputError(f"in the {name} format, which cannot be read here. Save it as JPEG or PNG")
+
+
+def _bits(image: Image.Image, content: bytes) -> int:
+    """Of each channel in the file. Pillow's mode does not tell for colour."""
+    if image.format == "TIFF":
+        return int(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 1)))
+    if image.format == "PNG":
+        return content[_PNG_DEPTH_AT]
+    return 16 if image.mode.startswith("I") else 8
+
+
+def _in_8_bits(image: Image.Image, bits: int) -> Image.Image:
+    """Scales deep grey, which Pillow's own conversion would clip to white."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    if image.mode == "F" or (image.mode, image.format) == ("I", "TIFF"):
+        raise InputError(
+            f"a {image.format} image of signed, 32-bit or floating-point numbers, which have no "
+            "agreed white. Save it with 8 or 16 unsigned bits"
+        )
+    values = np.asarray(image)
+    grey = (values >> (bits - 8)).astype(np.uint8)
+    if image.format == "TIFF" and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0:
+        grey = 255 - grey  # the file says that zero is white
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+def _over_white(image: Image.Image) -> np.ndarray:
+    if not image.has_transparency_data:
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    ground, figure = Image.new("RGB", image.size, "white"), image.convert("RGBA")
+    ground.paste(figure, mask=figure)
+    return np.asarray(ground)
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format != "TIFF":  # which Pillow has turned already
+        with contextlib.suppress(Exception):  # a viewer shows a picture whose EXIF is damaged
+            if (found := image.getexif().get(ExifTags.Base.Orientation, 1)) in range(1, 9):
+                return int(found)
+    return 1
