@@ -1,7 +1,7 @@
 """Reads, checks and tokenizes every split that a run of the classifier will use."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +15,7 @@ from official.bert.sequences import Sequences
 from official.bert.tasks import DataProcessor, InputExample
 from official.utils import InputError, files
 from official.utils.data.input_fn import InputFn
+from official.utils.data.packed import Packed
 from official.utils.run import run_folder
 
 _log = logging.getLogger(__name__)
@@ -46,15 +47,20 @@ def load(settings: ClassifierSettings, tokenizer: Tokenizer) -> TaskData:
     processor = _processor(settings, tokenizer)
 
     def split(*names: str, labelled: bool = True) -> Split:
-        parts = [processor.read(settings.data_dir, name) for name in names]
-        examples, title = [each for part in parts for each in part], " and ".join(names)
+        sizes = [0] * len(names)
+
+        def rows() -> Iterator[tuple[str | None, ...]]:
+            for part, name in enumerate(names):
+                for each in processor.stream(settings.data_dir, name):
+                    sizes[part] += 1
+                    yield each.guid, each.text_a, each.text_b, each.label, each.place
+
+        examples, title = Packed(rows(), InputExample), " and ".join(names)
         columns = {}
         if labelled:
             columns["label_ids"] = np.array(tasks.label_ids(examples, processor.labels), np.int32)
-        if len(parts) > 1:
-            columns["dev_set"] = np.repeat(
-                np.arange(len(parts), dtype=np.int32), list(map(len, parts))
-            )
+        if len(names) > 1:
+            columns["dev_set"] = np.repeat(np.arange(len(names), dtype=np.int32), sizes)
         length = settings.max_seq_length
         sequences, truncated = classifier_features.convert(examples, tokenizer, length)
         _log.info(
@@ -91,7 +97,8 @@ def _labels_of_model(settings: ClassifierSettings) -> Sequence[str]:
 
 def _labels_of_training(processor: DataProcessor, settings: ClassifierSettings) -> Sequence[str]:
     try:
-        processor.get_train_examples(settings.data_dir)
+        for _ in processor.stream(settings.data_dir, "train"):
+            pass
     except InputError as error:
         raise InputError(
             f"neither a trained model nor the data names the labels: {error}"

@@ -1,7 +1,7 @@
 """Turns a task's examples into token sequences, and reads and writes the original's TFRecords."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,31 +14,43 @@ from official.bert.sequences import Sequences
 from official.bert.tasks import InputExample
 from official.utils import InputContext, files
 from official.utils.data import cache
+from official.utils.data.packed import chunks
 
-_FORMAT = 1  # of the cached arrays
+_FORMAT = 2  # of the cached arrays
 
 
 def convert(
     examples: Sequence[InputExample], tokenizer: Tokenizer, max_seq_length: int
 ) -> tuple[Sequences, int]:
     """Tokenizes the examples. Returns their sequences, and how many of those were truncated."""
-    firsts, seconds = [each.text_a for each in examples], [each.text_b or "" for each in examples]
 
     def compute() -> cache.Arrays:
-        pairs, truncated = [], 0
-        encoded = (sequences.encode(tokenizer, texts) for texts in (firsts, seconds))
-        for first, second in zip(*encoded, strict=True):
-            kept = fit(len(first), len(second), max_seq_length - 2 - bool(len(second)))
-            truncated += kept != (len(first), len(second))
-            pairs.append((first.ids[: kept[0]], second.ids[: kept[1]]))
-        return vars(Sequences.of(tokenizer, pairs)) | {"truncated": np.array(truncated)}
+        truncated = 0
 
-    key = cache.fingerprint(
-        _FORMAT, tokenization.digest(tokenizer), max_seq_length, firsts, seconds
-    )
+        def pairs() -> Iterator[tuple[list[int], list[int]]]:
+            nonlocal truncated
+            for first, second in _encoded(examples, tokenizer):
+                kept = fit(len(first), len(second), max_seq_length - 2 - bool(second))
+                truncated += kept != (len(first), len(second))
+                yield first[: kept[0]], second[: kept[1]]
+
+        return vars(Sequences.of(tokenizer, pairs())) | {"truncated": np.array(truncated)}
+
+    texts = cache.fingerprint_of_rows((each.text_a, each.text_b or "") for each in examples)
+    key = cache.fingerprint(_FORMAT, tokenization.digest(tokenizer), max_seq_length, texts)
     arrays = dict(cache.arrays(f"classifier-{key}", compute))
     truncated = int(arrays.pop("truncated"))
     return Sequences(**arrays), truncated
+
+
+def _encoded(
+    examples: Sequence[InputExample], tokenizer: Tokenizer
+) -> Iterator[tuple[list[int], list[int]]]:
+    for chunk in chunks(examples):
+        firsts = sequences.encode(tokenizer, [each.text_a for each in chunk], offsets=False)
+        seconds = sequences.encode(tokenizer, [e.text_b for e in chunk if e.text_b], offsets=False)
+        for each, first in zip(chunk, firsts, strict=True):
+            yield first.ids, next(seconds).ids if each.text_b else []
 
 
 def fit(first: int, second: int, room: int) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """Token sequences, stored without padding and batched with as little of it as the buckets allow."""
 
+import array
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,17 +14,18 @@ from official.bert.settings import BertSettings
 from official.utils import InputContext
 from official.utils.data import order
 from official.utils.data.buckets import bucket_length
+from official.utils.data.packed import Numbers
 
 _log = logging.getLogger(__name__)
 
-_TEXTS_AT_ONCE = 4096
+_CHARACTERS_AT_ONCE = 2**16  # The tokenizer takes some 50 bytes for each.
 _MOST_UNKNOWN = 0.05
 
 
 @dataclass(frozen=True)
 class Sequences:
     ids: np.ndarray
-    """All sequences, one after another."""
+    """All sequences, one after another, as uint16 unless an id needs int32."""
     lengths: np.ndarray
     first_lengths: np.ndarray
     """The length of each first segment, with its [CLS] and [SEP]."""
@@ -32,12 +34,13 @@ class Sequences:
     def of(cls, tokenizer: Tokenizer, pairs: Iterable[tuple[list[int], list[int]]]) -> "Sequences":
         """[CLS] first [SEP] second [SEP], where an empty second segment has no [SEP]."""
         start, end = map(tokenizer.token_to_id, (tokenization.CLS, tokenization.SEP))
-        rows, first_lengths = [], []
+        ids, lengths, first_lengths = Numbers(), array.array("i"), array.array("i")
         for first, second in pairs:
-            rows.append(np.array([start, *first, end, *second, *[end][: len(second)]], np.int32))
+            row = [start, *first, end, *second, *[end][: len(second)]]
+            ids.extend(row)
+            lengths.append(len(row))
             first_lengths.append(len(first) + 2)
-        lengths = np.array([len(row) for row in rows], np.int32)
-        return cls(np.concatenate(rows), lengths, np.array(first_lengths, np.int32))
+        return cls(ids.finished(), np.asarray(lengths), np.asarray(first_lengths))
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -70,7 +73,7 @@ class Sequences:
             at = tf.gather(starts, numbers)[:, None] + tf.cast(places * mask, tf.int64)
             is_second = places >= tf.gather(first_lengths, numbers)[:, None]
             return {
-                "input_ids": tf.gather(ids, at) * mask,
+                "input_ids": tf.cast(tf.gather(ids, at), tf.int32) * mask,
                 "input_mask": mask,
                 "segment_ids": tf.cast(is_second, tf.int32) * mask,
             } | {name: tf.gather(column, numbers) for name, column in values.items()}
@@ -98,8 +101,14 @@ def warn_of_unknowns(share: float, name: str) -> None:
         )
 
 
-def encode(tokenizer: Tokenizer, texts: Sequence[str]) -> Iterator[Encoding]:
-    """Without [CLS] and [SEP], on all cores."""
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        chunk = texts[start : start + _TEXTS_AT_ONCE]
-        yield from tokenizer.encode_batch(chunk, add_special_tokens=False)
+def encode(
+    tokenizer: Tokenizer, texts: Sequence[str], *, offsets: bool = True
+) -> Iterator[Encoding]:
+    """Without [CLS] and [SEP], on all cores. It is faster without the tokens' `offsets`."""
+    encode_batch = tokenizer.encode_batch if offsets else tokenizer.encode_batch_fast
+    start = size = 0
+    for end, text in enumerate(texts, 1):
+        size += len(text) + 1
+        if size >= _CHARACTERS_AT_ONCE or end == len(texts):
+            yield from encode_batch(texts[start:end], add_special_tokens=False)
+            start, size = end, 0

@@ -1,5 +1,6 @@
 """From the logits of a question's windows to answers in the passage's own words."""
 
+import bisect
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -78,7 +79,8 @@ def _candidates(
     """The window's best spans, of those whose first token has the most context in it."""
     part, base = windows.passage_part(window), windows.first_token[window]
     starts, ends = (each[part.start : part.stop] for each in logits)
-    firsts = np.flatnonzero(_homes(windows, own, base + np.arange(len(part))) == window)
+    near = _overlapping(windows, own, window, params.max_seq_length)
+    firsts = np.flatnonzero(_homes(windows, near, base + np.arange(len(part))) == window)
     lasts = firsts[:, None] + np.arange(min(params.max_answer_length, len(part)))
     firsts, lasts = (
         each[lasts < len(part)] for each in np.broadcast_arrays(firsts[:, None], lasts)
@@ -91,6 +93,15 @@ def _candidates(
         text = passage[windows.offsets[base + first, 0] : windows.offsets[base + last, 1]]
         seen.add(text)
         yield Candidate(text, float(starts[first]), float(ends[last]))
+
+
+def _overlapping(windows: Windows, own: range, window: int, length: int) -> range:
+    """Those of a question's windows that start near enough to share a token with `window`."""
+    starts, at = windows.first_token, int(windows.first_token[window])
+    return range(
+        bisect.bisect_left(starts, at - length, own.start, window),
+        bisect.bisect_right(starts, at + length, window, own.stop),
+    )
 
 
 def _homes(windows: Windows, own: range, tokens: np.ndarray) -> np.ndarray:

@@ -1,8 +1,10 @@
 """Cuts each passage into overlapping windows that fit the model beside their question."""
 
-from collections.abc import Sequence
+import array
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -13,9 +15,10 @@ from official.bert.squad_settings import SquadSettings
 from official.utils.data import cache
 from official.utils.data.buckets import starts_of_windows
 from official.utils.data.input_fn import InputFn
-from official.utils.data.squad import Question
+from official.utils.data.packed import Numbers, chunks
+from official.utils.data.squad import Question, text_key
 
-_FORMAT = 1  # of the cached arrays
+_FORMAT = 2  # of the cached arrays
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,16 @@ class Windows:
 
     def unreachable(self) -> list[Question]:
         """Those whose answer is whole in none of their windows."""
-        reached = set(self.question[self.targets[:, 0] > 0].tolist())
-        return [each for n, each in enumerate(self.questions) if each.answers and n not in reached]
+        missed = np.ones(len(self.questions), bool)
+        missed[self.question[self.targets[:, 0] > 0]] = False
+        return [each for n in np.flatnonzero(missed) if (each := self.questions[n]).answers]
 
     def of_question(self, number: int) -> range:
-        return range(*np.searchsorted(self.question, [number, number + 1]))
+        return range(self._bounds[number], self._bounds[number + 1])
+
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        return np.searchsorted(self.question, np.arange(len(self.questions) + 1))
 
     def passage_part(self, window: int) -> range:
         """The places of the passage's tokens in the window's sequence."""
@@ -62,40 +70,68 @@ def cut(questions: Sequence[Question], tokenizer: Tokenizer, params: SquadSettin
     key = cache.fingerprint(
         *(_FORMAT, tokenization.digest(tokenizer)),
         *(params.max_seq_length, params.max_query_length, params.doc_stride),
-        [(each.text, each.passage, each.answers[:1]) for each in questions],
+        cache.fingerprint_of_rows(_contents(questions)),
     )
     arrays = dict(cache.arrays(f"squad-{key}", lambda: _cut(questions, tokenizer, params)))
     rows = Sequences(*map(arrays.pop, ("ids", "lengths", "first_lengths")))
     return Windows(questions, rows, **arrays)
 
 
+def _contents(questions: Sequence[Question]) -> Iterator[object]:
+    for passage, own in itertools.groupby(questions, lambda each: each.passage):
+        yield passage
+        yield from ((each.text, each.answers[:1]) for each in own)
+
+
+class _Passages:
+    """The tokens of all passages, in which each passage stands once."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.ids, self.offsets, self._tokenizer = Numbers(), Numbers(), tokenizer
+        self._places: dict[bytes, range] = {}
+
+    def add(self, texts: Sequence[str]) -> list[range]:
+        """Returns the places of each text's tokens."""
+        keys = {text: text_key(text) for text in dict.fromkeys(texts)}
+        new = [text for text, key in keys.items() if key not in self._places]
+        for text, encoded in zip(new, sequences.encode(self._tokenizer, new), strict=True):
+            self._places[keys[text]] = range(len(self.ids), len(self.ids) + len(encoded))
+            self.ids.extend(encoded.ids)
+            self.offsets.extend(list(itertools.chain.from_iterable(encoded.offsets)))
+        return [self._places[keys[text]] for text in texts]
+
+
 def _cut(
     questions: Sequence[Question], tokenizer: Tokenizer, params: SquadSettings
 ) -> cache.Arrays:
-    texts = list(dict.fromkeys(each.passage for each in questions))
-    passages, total = {}, 0
-    for text, encoded in zip(texts, sequences.encode(tokenizer, texts), strict=True):
-        passages[text] = (encoded.ids, np.array(encoded.offsets, np.int32).reshape(-1, 2), total)
-        total += len(encoded)
-    pairs, table, truncated = [], [], []
-    for number, encoded in enumerate(sequences.encode(tokenizer, [q.text for q in questions])):
-        ids, offsets, base = passages[questions[number].passage]
-        asked = encoded.ids[: params.max_query_length]
-        truncated.append(len(encoded) > len(asked))
+    passages, table, truncated = _Passages(tokenizer), array.array("i"), array.array("b")
+
+    def windows(question: Question, asked: list[int], own: range) -> Iterator[list[int]]:
+        offsets = np.asarray(passages.offsets.part(2 * own.start, 2 * own.stop)).reshape(-1, 2)
+        first, last = question.answer_tokens(offsets) or (-1, -1)
         room = params.max_seq_length - len(asked) - 3
-        first, last = questions[number].answer_tokens(offsets) or (-1, -1)
-        for start in starts_of_windows(len(ids), room, params.doc_stride):
-            shift = len(asked) + 2 - start
+        for start in starts_of_windows(len(own), room, params.doc_stride):
+            shift, at = len(asked) + 2 - start, own.start + start
             is_inside = start <= first and last < start + room
-            pairs.append((asked, ids[start : start + room]))
-            table.append(
-                (number, base + start, (first + shift) * is_inside, (last + shift) * is_inside)
-            )
-    columns = np.array(table, np.int32)
-    return vars(Sequences.of(tokenizer, pairs)) | {
+            targets = (first + shift, last + shift) if is_inside else (0, 0)
+            table.extend((len(truncated), at, *targets))
+            yield passages.ids.part(at, min(at + room, own.stop)).tolist()
+
+    def pairs() -> Iterator[tuple[list[int], list[int]]]:
+        for chunk in chunks(questions):
+            places = passages.add([each.passage for each in chunk])
+            texts = sequences.encode(tokenizer, [each.text for each in chunk], offsets=False)
+            for question, own, encoded in zip(chunk, places, texts, strict=True):
+                asked = encoded.ids[: params.max_query_length]
+                yield from ((asked, ids) for ids in windows(question, asked, own))
+                truncated.append(len(encoded) > len(asked))
+
+    rows = Sequences.of(tokenizer, pairs())
+    columns = np.asarray(table).reshape(-1, 4)
+    return vars(rows) | {
         "question": columns[:, 0],
         "first_token": columns[:, 1],
         "targets": columns[:, 2:],
-        "offsets": np.concatenate([offsets for _, offsets, _ in passages.values()]),
-        "truncated": np.array(truncated),
+        "offsets": passages.offsets.finished().reshape(-1, 2),
+        "truncated": np.array(truncated, bool),
     }

@@ -1,13 +1,15 @@
 """The standard classification tasks: where each keeps its text and labels, and how it is scored."""
 
+import itertools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from official.utils import InputError, files
 from official.utils.data import tables, tfds
+from official.utils.data.text_labels import class_key
 
 _log = logging.getLogger(__name__)
 
@@ -52,8 +54,26 @@ class DataProcessor:
         """Returns the examples of a split, such as "train". Subclasses implement it."""
         raise NotImplementedError
 
+    def stream(self, data_dir: files.PathLike | None, split: str) -> Iterable[InputExample]:
+        """The examples of `read`, one at a time where the task can read them so."""
+        return self.read(data_dir, split)
 
-class _GlueProcessor(DataProcessor):
+
+class StreamingProcessor(DataProcessor):
+    """A task whose files need not fit in memory as examples. Subclasses implement `_examples`."""
+
+    def read(self, data_dir: files.PathLike | None, split: str) -> list[InputExample]:
+        return list(self._examples(data_dir, split))
+
+    def stream(self, data_dir: files.PathLike | None, split: str) -> Iterable[InputExample]:
+        has_own_read = type(self).read is not StreamingProcessor.read
+        return (self.read if has_own_read else self._examples)(data_dir, split)
+
+    def _examples(self, data_dir: files.PathLike | None, split: str) -> Iterable[InputExample]:
+        raise NotImplementedError
+
+
+class _GlueProcessor(StreamingProcessor):
     """GLUE's files are read by position, as the original reads them."""
 
     texts: ClassVar[tuple[int, ...]]
@@ -64,7 +84,7 @@ class _GlueProcessor(DataProcessor):
     tfds_texts: ClassVar[tuple[str, ...]]
     most_columns: ClassVar[int | None] = None
 
-    def read(self, data_dir: files.PathLike | None, split: str) -> list[InputExample]:
+    def _examples(self, data_dir: files.PathLike | None, split: str) -> Iterable[InputExample]:
         name = f"glue/{self.name.lower().replace('-', '')}"
         if data_dir is None:
             prepared = tfds.download(name, "Give GLUE's folder as --data_dir")
@@ -76,25 +96,23 @@ class _GlueProcessor(DataProcessor):
             return self._from_tfds(path, name, split)
         raise InputError(f"{files.join(folder, split)}.tsv: no such file")
 
-    def _from_file(self, path: str, *, is_test: bool) -> list[InputExample]:
-        rows, texts = tables.read(path), self.test_texts if is_test else self.texts
-        _require_width(path, rows, max(*texts, 0 if is_test else self.label) + 1)
-        if self.most_columns and len(rows[0].cells) > self.most_columns:
+    def _from_file(self, path: str, *, is_test: bool) -> Iterator[InputExample]:
+        rows, texts = tables.stream(path), self.test_texts if is_test else self.texts
+        first = next(rows)
+        _require_width(path, first, max(*texts, 0 if is_test else self.label) + 1)
+        if self.most_columns and len(first.cells) > self.most_columns:
             raise InputError(
-                f"{path}: {len(rows[0].cells)} columns; {self.name} has {self.most_columns}"
+                f"{path}: {len(first.cells)} columns; {self.name} has {self.most_columns}"
             )
-        if self._has_header(path, rows[0], is_test):
-            rows = after_header(path, rows)
-        return [
-            InputExample(
+        rows = body(path, first, rows, is_header=self._has_header(path, first, is_test))
+        for number, (line, cells) in enumerate(rows):
+            yield InputExample(
                 cells[0] if is_test else str(number),
                 cells[texts[0]],
                 cells[texts[1]] if texts[1:] else None,
-                None if is_test else cells[self.label].strip(),
+                None if is_test else class_key(cells[self.label].strip()),
                 f"{path}, line {line}",
             )
-            for number, (line, cells) in enumerate(rows)
-        ]
 
     def _has_header(self, path: str, first: tables.Row, is_test: bool) -> bool:
         """The original skips the first line unseen. Here it stays if it can be an example."""
@@ -105,7 +123,9 @@ class _GlueProcessor(DataProcessor):
         if self.header in names:
             raise InputError(f"{path}: {self.name} has {self.header!r} in column {column + 1}")
         is_example = (
-            any(map(str.isdigit, names[0])) if is_test else names[self.label] in self.labels
+            any(map(str.isdigit, names[0]))
+            if is_test
+            else class_key(names[self.label]) in self.labels
         )
         if not is_example:
             _log.warning("%s, line %d: taken for a header: %.80s", path, first.line, first.cells)
@@ -151,7 +171,7 @@ class MnliProcessor(_GlueProcessor):
     tfds_texts = ("premise", "hypothesis")
 
 
-class XnliProcessor(DataProcessor):
+class XnliProcessor(StreamingProcessor):
     """Trains on MultiNLI translated into `language`, and evaluates on that language's rows."""
 
     name, labels = "XNLI", _NLI_LABELS
@@ -159,7 +179,7 @@ class XnliProcessor(DataProcessor):
     def __init__(self, language: str = "zh") -> None:
         self.language = language.lower()
 
-    def read(self, data_dir: files.PathLike | None, split: str) -> list[InputExample]:
+    def _examples(self, data_dir: files.PathLike | None, split: str) -> Iterable[InputExample]:
         is_train = split == "train"
         name = f"multinli/multinli.train.{self.language}.tsv" if is_train else f"xnli.{split}.tsv"
         folder = None if data_dir is None else os.fspath(data_dir)
@@ -167,29 +187,28 @@ class XnliProcessor(DataProcessor):
             not files.exists(files.join(folder, name)) and tfds.find(folder, "xnli")
         ):
             return self._from_tfds(folder, split)
-        path = files.join(folder, name)
-        rows, (first, second, label) = tables.read(path), (0, 1, 2) if is_train else (6, 7, 1)
-        _require_width(path, rows, max(second, label) + 1)
-        if rows[0].cells[label].strip().lower() in ("label", "gold_label"):
-            rows = after_header(path, rows)
-        if not is_train:
-            languages = sorted({row.cells[0].strip() for row in rows})
-            rows = [row for row in rows if row.cells[0].strip().lower() == self.language]
-            if not rows:
-                raise InputError(
-                    f"{path} has no rows of xnli_language {self.language}; it has "
-                    f"{', '.join(languages):.200}"
-                )
-        return [
-            InputExample(
-                str(number),
-                cells[first],
-                cells[second],
-                cells[label].strip().replace("contradictory", "contradiction"),
-                f"{path}, line {line}",
+        return self._from_file(files.join(folder, name), is_train=is_train)
+
+    def _from_file(self, path: str, *, is_train: bool) -> Iterator[InputExample]:
+        rows, (first, second, label) = tables.stream(path), (0, 1, 2) if is_train else (6, 7, 1)
+        top = next(rows)
+        _require_width(path, top, max(second, label) + 1)
+        is_header = top.cells[label].strip().lower() in ("label", "gold_label")
+        count, others = 0, set()
+        for line, cells in body(path, top, rows, is_header=is_header):
+            if not is_train and cells[0].strip().lower() != self.language:
+                others.add(cells[0].strip())
+                continue
+            name = cells[label].strip().replace("contradictory", "contradiction")
+            yield InputExample(
+                str(count), cells[first], cells[second], name, f"{path}, line {line}"
             )
-            for number, (line, cells) in enumerate(rows)
-        ]
+            count += 1
+        if not count:
+            raise InputError(
+                f"{path} has no rows of xnli_language {self.language}; it has "
+                f"{', '.join(sorted(others)):.200}"
+            )
 
     def _from_tfds(self, folder: str | None, split: str) -> list[InputExample]:
         if split == "train":
@@ -222,14 +241,23 @@ PROCESSORS: dict[str, type[DataProcessor]] = {
 
 
 def label_ids(examples: Sequence[InputExample], labels: Sequence[str]) -> list[int]:
-    ids: dict[str | None, int] = {label: number for number, label in enumerate(labels)}
-    for each in examples:
+    """The place of each example's label in `labels`, where `1` and `1.0` are the same."""
+    ids: dict[str | None, int] = {
+        class_key(str(label)): number for number, label in enumerate(labels)
+    }
+    ids |= {label: number for number, label in enumerate(labels)}
+
+    def number(each: InputExample) -> int:
         if each.label not in ids:
-            raise InputError(
-                f"{each.place or each.guid}: unknown label {each.label!r:.80}; the labels are "
-                f"{', '.join(labels):.200}"
-            )
-    return [ids[each.label] for each in examples]
+            if (key := class_key(str(each.label))) not in ids or each.label is None:
+                raise InputError(
+                    f"{each.place or each.guid}: unknown label {each.label!r:.80}; the labels are "
+                    f"{', '.join(labels):.200}"
+                )
+            ids[each.label] = ids[key]
+        return ids[each.label]
+
+    return [number(each) for each in examples]
 
 
 def entry(folder: str, name: str) -> str | None:
@@ -238,10 +266,31 @@ def entry(folder: str, name: str) -> str | None:
     return next((files.join(folder, each) for each in found), None)
 
 
-def _require_width(path: str, rows: Sequence[tables.Row], width: int) -> None:
-    line, cells = rows[0]
+def _require_width(path: str, first: tables.Row, width: int) -> None:
+    line, cells = first
     if len(cells) < width:
         raise InputError(f"{path}, line {line}: {len(cells)} columns, but expected {width} or more")
+
+
+def body(
+    path: str, first: tables.Row, rest: Iterator[tables.Row], *, is_header: bool
+) -> Iterator[tables.Row]:
+    """The rows that hold examples. A header must have some after it, and must not come again."""
+    if not is_header:
+        yield from itertools.chain([first], rest)
+        return
+    row, names = first, _names(first)
+    for row in rest:
+        # Files that were joined have a byte order mark in the first cell, so the last is tried.
+        if len(names) > 1 and row.cells[-1].strip().lower() == names[-1] and _names(row) == names:
+            raise InputError(f"{path}, line {row.line}: repeats the header; remove that line")
+        yield row
+    if row is first:
+        raise InputError(f"{path}: holds a header and no rows")
+
+
+def _names(row: tables.Row) -> list[str]:
+    return [cell.lstrip("\ufeff").strip().lower() for cell in row.cells]
 
 
 def after_header(path: str, rows: list[tables.Row]) -> list[tables.Row]:

@@ -1,9 +1,11 @@
 """Questions as batches of ids, and spans of those as answers."""
 
+import array
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import count
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain, count, groupby
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +16,7 @@ from official.qanet.vocabulary import TOKEN, Vocabulary
 from official.utils import InputContext, InputError
 from official.utils.data import order
 from official.utils.data.buckets import bucket_length, bucket_width, starts_of_windows
-from official.utils.data.squad import Question, distinct_texts
+from official.utils.data.squad import Question, text_key
 
 _log = logging.getLogger(__name__)
 
@@ -24,6 +26,7 @@ _ROW = np.dtype(
         (name, np.int32)
         for name in (
             "question",
+            "shift",
             "context_at",
             "context_length",
             "question_at",
@@ -33,14 +36,20 @@ _ROW = np.dtype(
         )
     ]
 )
-"""A window. `_at` is a place among all tokens. `start` and `end` count from the window's first, and
-are -1 if the answer is not whole in it."""
+"""A window. `shift` is its place in its passage, and `_at` a place among all tokens. `start` and
+`end` count from the window's first, and are -1 if the answer is not whole in it."""
 
 
 def character_ids(token: str, length: int) -> list[int]:
     """Code points, which wrap round from CHARACTERS on."""
     ids = [1 + (ord(each) - 1) % (CHARACTERS - 1) for each in token[:length]]
     return ids + [PADDING] * (length - len(ids))
+
+
+def _offsets(text: str) -> np.ndarray:
+    """For each token, its first character and the one after its last."""
+    spans = chain.from_iterable(match.span() for match in TOKEN.finditer(text))
+    return np.fromiter(spans, np.int32).reshape(-1, 2)
 
 
 class Examples:
@@ -60,18 +69,12 @@ class Examples:
     ) -> None:
         self.questions, self._params, self._is_training = questions, params, is_training
         forms: dict[str, int] = defaultdict(count(1).__next__)  # 0 is padding
-        tokens, offsets, places = [0], [np.zeros((1, 2), np.int32)], {}
-        for text in distinct_texts(questions):
-            matches = list(TOKEN.finditer(text))
-            places[text] = range(len(tokens), len(tokens) + len(matches))
-            tokens += [forms[match[0]] for match in matches]
-            offsets.append(np.array([match.span() for match in matches], np.int32).reshape(-1, 2))
-        self._tokens, self._offsets = np.array(tokens, np.int32), np.concatenate(offsets)
+        tokens = array.array("i", [0])
+        rows = np.fromiter(self._windows(tokens, forms), _ROW)
+        self._tokens = np.asarray(tokens)
         self._words = np.pad(vocabulary.ids(forms), (1, 0))
-        self._chars = np.array(
-            [character_ids(t, params.max_word_length) for t in ("", *forms)], np.int32
-        )
-        rows = np.array(list(self._windows(places)), _ROW)
+        chars = (character_ids(each, params.max_word_length) for each in ("", *forms))
+        self._chars = np.fromiter(chars, np.dtype((np.int16, params.max_word_length)))
         rows = rows[rows["start"] >= 0] if is_training else rows
         is_cut_short = params.max_eval_steps and not is_training
         self._rows = (
@@ -82,28 +85,42 @@ class Examples:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def _windows(self, places: Mapping[str, range]) -> Iterable[tuple[int, ...]]:
-        room = self._params.max_length
-        for number, question in enumerate(self.questions):
-            passage = places[question.passage]
-            asked = places[question.text][: self._params.max_question_length]
-            answer = question.answer_tokens(self._offsets[passage.start : passage.stop])
-            for shift in starts_of_windows(len(passage), room, room // 2):
-                first, last = (each - shift for each in answer or (-1, -1))
-                span = (first, last) if first >= 0 and last < room else (-1, -1)
-                length = min(room, len(passage) - shift)
-                yield number, passage.start + shift, length, asked.start, len(asked), *span
+    def _windows(
+        self, tokens: "array.array[int]", forms: Mapping[str, int]
+    ) -> Iterator[tuple[int, ...]]:
+        """Yields the rows, and adds to `tokens` those of each question and of each new passage."""
+
+        def add(text: str) -> range:
+            start = len(tokens)
+            tokens.extend(map(forms.__getitem__, TOKEN.findall(text)))
+            return range(start, len(tokens))
+
+        room, places = self._params.max_length, dict[bytes, range]()
+        for text, own in groupby(enumerate(self.questions), lambda each: each[1].passage):
+            if (key := text_key(text)) not in places:
+                places[key] = add(text)
+            passage, offsets = places[key], _offsets(text)
+            for number, question in own:
+                asked = add(question.text)[: self._params.max_question_length]
+                answer = question.answer_tokens(offsets)
+                for shift in starts_of_windows(len(passage), room, room // 2):
+                    first, last = (each - shift for each in answer or (-1, -1))
+                    span = (first, last) if first >= 0 and last < room else (-1, -1)
+                    length = min(room, len(passage) - shift)
+                    at = passage.start + shift
+                    yield number, shift, at, length, asked.start, len(asked), *span
 
     def _report(self, source: str) -> None:
         if not len(self):
             raise InputError(f"no answer fits in a window of max_length {self._params.max_length}")
-        unknown = np.mean(self._words[self._tokens] == UNKNOWN)
+        unknown = np.mean((self._words == UNKNOWN)[self._tokens])
         _log.log(
             logging.WARNING if unknown > _MOST_UNKNOWN else logging.INFO,
             "%s: %d questions in %d windows; %.1f%% of the words are unknown",
             *(source, len(self.questions), len(self), 100 * unknown),
         )
-        if lost := sorted(set(range(len(self.questions))) - set(self._rows["question"].tolist())):
+        lost = np.flatnonzero(np.bincount(self._rows["question"], None, len(self.questions)) == 0)
+        if len(lost):
             _log.warning(
                 "%s: %d answers, such as that of %s, are whole in no window of max_length, and are "
                 "not trained on",
@@ -130,7 +147,7 @@ class Examples:
                 )
                 batch[f"{part}_words"] = tf.gather(words, forms)
                 if params.char_dim:
-                    batch[f"{part}_chars"] = tf.gather(chars, forms)
+                    batch[f"{part}_chars"] = tf.cast(tf.gather(chars, forms), tf.int32)
             return batch
 
         step = bucket_width(params.max_length, params.length_buckets)
@@ -145,15 +162,15 @@ class Examples:
 
     def answers(self, spans: Mapping[str, np.ndarray]) -> dict[str, str]:
         """By id, the best of a question's spans. `spans` has `row`, `start`, `end` and `score`."""
-        texts = {}
-        for index in np.argsort(spans["score"], kind="stable"):
-            row = self._rows[spans["row"][index]]
-            question, at = self.questions[row["question"]], row["context_at"]
-            first, last = at + spans["start"][index], at + spans["end"][index]
-            is_real = row["context_length"] > 0
-            texts[question.id] = (
-                question.passage[self._offsets[first, 0] : self._offsets[last, 1]]
-                if is_real
-                else ""
-            )
-        return {each.id: texts[each.id] for each in self.questions if each.id in texts}
+        ranking = np.argsort(spans["score"], kind="stable")
+        rows = self._rows[spans["row"]]
+        best = dict(zip(rows["question"][ranking].tolist(), ranking.tolist(), strict=True))
+        texts, offsets_of = {}, lru_cache(1)(_offsets)
+        for number in sorted(best):
+            index, question = best[number], self.questions[number]
+            texts[question.id] = ""
+            if rows["context_length"][index]:
+                offsets, shift = offsets_of(question.passage), rows["shift"][index]
+                first, last = shift + spans["start"][index], shift + spans["end"][index]
+                texts[question.id] = question.passage[offsets[first, 0] : offsets[last, 1]]
+        return texts

@@ -10,10 +10,12 @@ import logging
 import os
 import tempfile
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
+
+from official.utils.data.packed import chunks
 
 _log = logging.getLogger(__name__)
 
@@ -23,6 +25,14 @@ Arrays = Mapping[str, np.ndarray]
 def fingerprint(*parts: object) -> str:
     """A key for what is computed from `parts`, which JSON must be able to hold."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def fingerprint_of_rows(rows: Iterable[object]) -> str:
+    """Like `fingerprint`, for more rows than should be in memory at once."""
+    hasher = hashlib.sha256()
+    for chunk in chunks(rows):
+        hasher.update(json.dumps(chunk).encode())
+    return hasher.hexdigest()[:32]
 
 
 def array(key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:

@@ -1,20 +1,26 @@
 """Reads SQuAD 1.1 and 2.0 files, and scores answers as their official scripts do."""
 
+import array
+import hashlib
 import logging
 import os
 import re
 import string
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from official.utils import files
+from official.utils.data.json_stream import JsonStream
+from official.utils.data.packed import Packed
 from official.utils.errors import InputError
 
 _log = logging.getLogger(__name__)
+
+MAX_BYTES = 2**31
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _KINDS = {list: "a list", str: "text", int: "a whole number", bool: "true or false"}
@@ -51,25 +57,45 @@ class Question:
 def read(path: files.PathLike, *, verbose: bool = False) -> list[Question]:
     """Every question, in order, with each answer's `start` pointing at its text.
 
-    An answer that stands elsewhere in its passage is moved to the nearest such place, with a
-    warning: one for the file, or with `verbose` one for each.
+    The file may be nested, as published, or have a row for each question, as the `datasets`
+    library saves it. An answer that stands elsewhere in its passage is moved to the nearest such
+    place, with a warning: one for the file, or with `verbose` one for each.
     """
-    path = os.fspath(path)
-    stored = _parse(path)
-    questions = [replace(each, answers=tuple(_located(each, path))) for each in stored]
-    moved = [old.id for old, new in zip(stored, questions, strict=True) if old != new]
-    for name in moved if verbose else moved[:1]:
+    return list(read_packed(path, verbose=verbose))
+
+
+def read_packed(path: files.PathLike, *, verbose: bool = False) -> Sequence[Question]:
+    """Like `read`, but the questions take less memory than their file, and cannot be changed."""
+    parser = _Parser(os.fspath(path), locate=True)
+    questions = parser.questions()
+    for name in parser.moved if verbose else parser.moved[:1]:
         _log.warning(
             "%s: answer_start misses the answer in %d questions, such as %s; its nearest place in "
             "the passage is used",
-            *(path, len(moved), name),
+            *(parser.path, len(parser.moved), name),
         )
     return questions
 
 
 def distinct_texts(questions: Sequence[Question]) -> list[str]:
     """Each passage and each question once, in order."""
-    return list(dict.fromkeys(text for each in questions for text in (each.passage, each.text)))
+    return list(each_text(questions))
+
+
+def each_text(*parts: Iterable[Question]) -> Iterator[str]:
+    """Those of `distinct_texts`, one at a time, for the questions of all parts."""
+    seen, passage = set(), None
+    for each in (question for part in parts for question in part):
+        for text in (each.text,) if each.passage == passage else (each.passage, each.text):
+            if (key := text_key(text)) not in seen:
+                seen.add(key)
+                yield text
+        passage = each.passage
+
+
+def text_key(text: str) -> bytes:
+    """Stands for a text in a set or a dict, which so need not hold the text."""
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=14).digest()
 
 
 def require_labels(questions: Sequence[Question], path: str) -> None:
@@ -84,7 +110,7 @@ def score(
 
     A question without a prediction counts as wrong.
     """
-    questions = _parse(os.fspath(dataset_path))
+    questions = _Parser(os.fspath(dataset_path), locate=False).questions()
     require_labels(questions, os.fspath(dataset_path))
     texts = (
         predictions if isinstance(predictions, Mapping) else files.read_json(os.fspath(predictions))
@@ -119,53 +145,130 @@ def _f1(guess: list[str], truth: list[str]) -> float:
     return 2 * shared / (len(guess) + len(truth)) if shared else 0.0
 
 
-def _located(question: Question, path: str) -> Iterator[Answer]:
-    for text, start in question.answers:
-        before = question.passage.rfind(text, 0, max(0, start) + len(text))
-        after = question.passage.find(text, max(0, start))
-        if not text.strip() or before == after == -1:
+class _Parser:
+    """Reads one file, a paragraph or a row at a time."""
+
+    def __init__(self, path: str, *, locate: bool) -> None:
+        self.path, self._locate = path, locate
+        self.moved: list[str] = []
+        self._hashes = array.array("q")
+        self._passage = ""
+        self._has_answers = self._has_empty_lists = False
+
+    def questions(self) -> Sequence[Question]:
+        if (size := files.size_of(self.path)) > MAX_BYTES:
+            raise InputError(f"{self.path}: {size:,} bytes is over the limit of {MAX_BYTES:,}")
+        questions = Packed(self._rows(JsonStream(self.path)), self._question)
+        if not questions:
+            raise InputError(f"{self.path}: holds no questions")
+        hashes, self._hashes = np.sort(self._hashes), array.array("q")
+        if shared := set(hashes[1:][hashes[1:] == hashes[:-1]].tolist()):
+            counts = Counter(each.id for each in questions if hash(each.id) in shared)
+            name, count = counts.most_common(1)[0]
+            if count > 1:
+                raise InputError(f"{self.path}: {count} questions have the id {name!r:.80}")
+        return questions
+
+    def _question(
+        self, name: str, text: str, passage: str, answers: Any, impossible: Any, has_lists: bool
+    ) -> Question:
+        """Empty lists mean no answer, unless all are empty, as in a test set without labels."""
+        if has_lists and impossible is None and self._has_empty_lists and self._has_answers:
+            impossible = not answers
+        return Question(name, text, passage, tuple(map(Answer._make, answers)), impossible)
+
+    def _rows(self, stream: JsonStream) -> Iterator[tuple[Any, ...]]:
+        while mark := stream.peek():
+            if mark == "[":
+                for _ in stream.items():
+                    stream.peek()
+                    yield from self._object(stream, f"the row in line {stream.line}")
+            else:
+                yield from self._object(stream, f"line {stream.line}", is_top=True)
+
+    def _object(
+        self, stream: JsonStream, place: str, *, is_top: bool = False
+    ) -> Iterator[tuple[Any, ...]]:
+        """The questions in the whole dataset, in an article, or in one flat row."""
+        if stream.peek() != "{":
+            stream.value()
+            raise InputError(f"{self.path}: {place} must be a JSON object")
+        fields, is_nested = {}, False
+        for key in stream.keys():  # noqa: SIM118
+            if key == "data" and is_top and stream.peek() == "[":
+                is_nested = True
+                for number in stream.items():
+                    yield from self._object(stream, f"data[{number}]")
+            elif key == "paragraphs" and stream.peek() == "[":
+                is_nested = True
+                for number in stream.items():
+                    yield from self._paragraph(stream.value(), f"{place}.paragraphs[{number}]")
+            else:
+                fields[key] = stream.value()
+        if is_nested:
+            return
+        if not fields.keys() & {"context", "question"}:
             raise InputError(
-                f"{path}, question {question.id}: the answer {text!r:.80} is not in its passage"
+                f"{self.path}: {place} needs {'data' if is_top else 'paragraphs'!r} as a list, or "
+                f"else a 'context' and a 'question'; it has the keys {list(fields)!s:.100}"
             )
-        yield Answer(text, min({before, after} - {-1}, key=lambda each: (abs(each - start), each)))
+        yield self._row(fields, self._field(fields, "context", str, place), place)
 
+    def _paragraph(self, paragraph: Any, place: str) -> Iterator[tuple[Any, ...]]:
+        passage = self._field(paragraph, "context", str, place)
+        for number, each in enumerate(self._field(paragraph, "qas", list, place)):
+            yield self._row(each, passage, f"{place}.qas[{number}]")
 
-def _parse(path: str) -> list[Question]:
-    def field(item: Any, key: str, kind: type, place: str, required: bool = True) -> Any:
+    def _row(self, item: Any, passage: str, place: str) -> tuple[Any, ...]:
+        if passage != self._passage:  # Rows that share one object are packed with one copy.
+            self._passage = passage
+        name = self._field(item, "id", str, place)
+        place = f"question {name}" if ".qas[" in place else f"{place}, question {name}"
+        has_lists = isinstance(item.get("answers"), dict)
+        answers = [
+            (self._field(each, "text", str, place), self._field(each, "answer_start", int, place))
+            for each in self._listed_answers(item, place)
+        ]
+        impossible = self._field(item, "is_impossible", bool, place, required=False)
+        answers = [] if impossible else answers
+        if self._locate:
+            stored, answers = answers, [self._located(*each, place) for each in answers]
+            self.moved += [name] if stored != answers else []
+        self._hashes.append(hash(name))
+        self._has_answers |= bool(answers)
+        self._has_empty_lists |= has_lists and not answers
+        text = self._field(item, "question", str, place)
+        return name, text, self._passage, answers, impossible, has_lists
+
+    def _listed_answers(self, item: dict[str, Any], place: str) -> list[Any]:
+        """The `datasets` library stores a list of texts and a list of starts."""
+        if not isinstance(lists := item.get("answers"), dict):
+            return self._field(item, "answers", list, place, required=False) or []
+        texts, starts = (self._field(lists, key, list, place) for key in ("text", "answer_start"))
+        if len(texts) != len(starts):
+            raise InputError(
+                f"{self.path}: {place} has {len(texts)} answers, but {len(starts)} answer_start"
+            )
+        return [{"text": a, "answer_start": b} for a, b in zip(texts, starts, strict=True)]
+
+    def _located(self, text: str, start: int, place: str) -> tuple[str, int]:
+        before = self._passage.rfind(text, 0, max(0, start) + len(text))
+        after = self._passage.find(text, max(0, start))
+        if not text.strip() or before == after == -1:
+            raise InputError(f"{self.path}, {place}: the answer {text!r:.80} is not in its passage")
+        return text, min({before, after} - {-1}, key=lambda each: (abs(each - start), each))
+
+    def _field(self, item: Any, key: str, kind: type, place: str, required: bool = True) -> Any:
         if not isinstance(item, dict):
-            raise InputError(f"{path}: {place} must be a JSON object")
+            raise InputError(f"{self.path}: {place} must be a JSON object")
         value = item.get(key)
-        value = str(value) if key == "id" and isinstance(value, int) else value
+        if key == "id" and isinstance(value, int):
+            value = str(value)
+        elif kind is int and isinstance(value, float) and value.is_integer():  # as pandas writes
+            value = int(value)
         if not isinstance(value, kind) and (required or value is not None):
-            raise InputError(f"{path}: {place} needs {key!r} as {_KINDS[kind]}; got {value!r:.60}")
+            raise InputError(
+                f"{self.path}: {place} needs {key!r} as {_KINDS[kind]}; got {value!r:.60}"
+            )
         # JSON can hold half a surrogate pair, which is no character.
         return value.encode(errors="replace").decode() if isinstance(value, str) else value
-
-    def question(item: Any, passage: str, place: str) -> Question:
-        name = field(item, "id", str, place)
-        place = f"question {name}"
-        answers = tuple(
-            Answer(field(each, "text", str, place), field(each, "answer_start", int, place))
-            for each in field(item, "answers", list, place, required=False) or ()
-        )
-        impossible = field(item, "is_impossible", bool, place, required=False)
-        text = field(item, "question", str, place)
-        return Question(name, text, passage, () if impossible else answers, impossible)
-
-    questions = []
-    for a, article in enumerate(field(files.read_json(path), "data", list, "the top level")):
-        for p, paragraph in enumerate(field(article, "paragraphs", list, f"data[{a}]")):
-            place = f"data[{a}].paragraphs[{p}]"
-            passage, items = (
-                field(paragraph, "context", str, place),
-                field(paragraph, "qas", list, place),
-            )
-            questions += [
-                question(each, passage, f"{place}.qas[{q}]") for q, each in enumerate(items)
-            ]
-    if not questions:
-        raise InputError(f"{path}: holds no questions")
-    name, count = Counter(each.id for each in questions).most_common(1)[0]
-    if count > 1:
-        raise InputError(f"{path}: {count} questions have the id {name!r:.80}")
-    return questions

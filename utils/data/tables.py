@@ -6,7 +6,7 @@ import itertools
 import json
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from official.utils import files
@@ -18,7 +18,9 @@ EXTENSIONS = (".tsv", ".csv", ".jsonl")
 MAX_BYTES = 2**31
 
 _QUOTED = r'"(?:[^"]++|"")*+"'
-_QUOTED_CELL = rf"(?<![^\t\n]){_QUOTED}(?![^\t\n])"
+_CELL = rf'(?:{_QUOTED}|[^"\t]*+)'
+_QUOTED_LINE = re.compile(rf'(?:{_CELL}\t)*+(?:{_CELL}|(?P<open>"(?:[^"]++|"")*+))')
+"""A line whose every quote belongs to a quoted cell. The last cell may go on in the next line."""
 
 
 class Row(NamedTuple):
@@ -40,25 +42,30 @@ def read(path: str, *, keep_empty: bool = False) -> list[Row]:
     Empty rows count only with `keep_empty`, and even then not those that a spreadsheet leaves
     around a table. A .jsonl file's keys make its header.
     """
-    text = files.read_text(path, limit=MAX_BYTES)
+    return list(stream(path, keep_empty=keep_empty))
+
+
+def stream(path: str, *, keep_empty: bool = False) -> Iterator[Row]:
+    """The rows of `read`, one at a time, so that the file is never in memory."""
+    if (size := files.size_of(path)) > MAX_BYTES:
+        raise InputError(f"{path}: {size:,} bytes is over the limit of {MAX_BYTES:,}")
     parse = {"csv": _csv_rows, "jsonl": _json_rows}.get(path.lower().rpartition(".")[2], _tsv_rows)
-    parsed = parse(path, text)
-    rows = _filled(parsed)
-    if not rows:
+    parsed, leading = parse(path), []
+    for first in parsed:
+        if _is_filled(first):
+            break
+        leading += [first] if keep_empty and len(first.cells) == 1 else []
+    else:
         raise InputError(f"{path}: holds no rows")
-    if ragged := _first_ragged(rows):
-        raise InputError(
-            f"{path}, line {ragged.line}: {len(ragged.cells)} columns, but expected "
-            f"{len(rows[0].cells)}, as on line {rows[0].line}"
-        )
+    rows = _as_wide_as(first, parsed, path)
     if not keep_empty:
-        return rows
-    if parse is _json_rows:
-        return parsed
-    if (width := len(rows[0].cells)) == 1:
-        return _with_blank_lines([row for row in parsed if len(row.cells) == 1])
-    inner = (row for row in parsed if rows[0].line <= row.line <= rows[-1].line)
-    return [row for row in inner if len(row.cells) == width]
+        yield from filter(_is_filled, rows)
+    elif parse is _json_rows:
+        yield from rows
+    elif len(first.cells) == 1:
+        yield from _with_blank_lines(itertools.chain(leading, rows))
+    else:
+        yield from _without_empty_end(rows)
 
 
 def to_tsv(rows: Iterable[Iterable[Any]]) -> str:
@@ -77,63 +84,81 @@ def _is_formula(cell: str) -> bool:
     return bool(re.match(r"\s*[=+@-].", cell) and not re.fullmatch(r"[+@-][\w.-]+", cell))
 
 
-def _tsv_rows(path: str, text: str) -> list[Row]:
+def _tsv_rows(path: str) -> Iterator[Row]:
+    return _quoted_rows(path, "\t") if _is_quoted(path) else _plain_rows(path)
+
+
+def _plain_rows(path: str) -> Iterator[Row]:
+    lines = enumerate(files.lines(path), 1)
+    return (Row(number, line.split("\t")) for number, line in lines if line.strip(" "))
+
+
+def _is_quoted(path: str) -> bool:
     """GLUE's files quote nothing and have lone quotes; spreadsheets and pandas quote as in CSV."""
-    lines = enumerate(text.split("\n"), 1)
-    plain = [Row(number, line.split("\t")) for number, line in lines if line.strip(" ")]
-    if '"' not in text or '"' in re.sub(_QUOTED_CELL, "", text):
-        return plain
-    quoted = _quoted_rows(path, text, "\t")
-    if _first_ragged(quoted):
-        return plain
-    if _first_ragged(plain):  # so a quoted cell holds a tab or a line break
-        return quoted
-    if len(quoted) < len(plain) and any("\n" in "".join(row.cells) for row in quoted):
-        line = next(row.line for row in plain if "".join(row.cells).count('"') % 2)
+    has_quotes = has_doubled = is_open = False
+    all_have_quotes, first_open = True, 0
+    for number, line in enumerate(files.lines(path), 1):
+        if '"' not in line:
+            all_have_quotes = all_have_quotes and not line.strip(" ")
+            continue
+        if not (match := _QUOTED_LINE.fullmatch('"' + line if is_open else line)):
+            return False
+        has_quotes, has_doubled = True, has_doubled or '""' in line
+        is_open = match["open"] is not None
+        first_open = first_open or number * is_open
+    if is_open or not has_quotes or _is_ragged(_quoted_rows(path, "\t")):
+        return False
+    if _is_ragged(_plain_rows(path)):  # so a quoted cell holds a tab or a line break
+        return True
+    if first_open:
         _log.warning(
             "%s, line %d: a quote may open a cell of several lines, but each line is read as a "
             "row; if that is wrong, save the file as .csv",
-            *(path, line),
+            *(path, first_open),
         )
-        return plain
+        return False
     # A writer quotes a cell for the quotes in it, or else it quotes every text.
-    is_by_a_writer = '""' in text or all('"' in "".join(row.cells) for row in plain)
-    return quoted if is_by_a_writer else plain
+    return has_doubled or all_have_quotes
 
 
-def _csv_rows(path: str, text: str) -> list[Row]:
+def _csv_rows(path: str) -> Iterator[Row]:
     """Spreadsheets in many countries put semicolons between cells."""
-    header = re.sub(_QUOTED, "", text.lstrip().partition("\n")[0])
-    return _quoted_rows(path, text, max(",;\t", key=header.count))
+    header = re.sub(_QUOTED, "", next(filter(str.strip, files.lines(path)), "").lstrip())
+    return _quoted_rows(path, max(",;\t", key=header.count))
 
 
-def _quoted_rows(path: str, text: str, delimiter: str) -> list[Row]:
-    csv.field_size_limit(MAX_BYTES - 1)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
-    rows, line = [], 1
+def _quoted_rows(path: str, delimiter: str) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), files.MAX_LINE_BYTES))
+    lines = (line + "\n" for line in files.lines(path))
+    reader, line = csv.reader(lines, delimiter=delimiter, strict=True), 1
     try:
         for cells in reader:
-            rows += [Row(line, cells)] if cells else []
+            if cells:
+                yield Row(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: a quote does not close its cell: {error}") from None
-    return rows
 
 
-def _json_rows(path: str, text: str) -> list[Row]:
-    objects = {}
-    for number, line in enumerate(text.split("\n"), 1):
+def _json_rows(path: str) -> Iterator[Row]:
+    keys = list({key: None for _, each in _json_objects(path) for key in each})
+    for count, (line, each) in enumerate(_json_objects(path)):
+        if not count:
+            yield Row(line, keys)
+        yield Row(line, [_cell(each.get(key, ABSENT)) for key in keys])
+
+
+def _json_objects(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(files.lines(path), 1):
         if line.strip():
             try:
-                objects[number] = json.loads(line)
+                value = json.loads(line)
             except (ValueError, RecursionError) as error:
                 reason = getattr(error, "msg", error)
                 raise InputError(f"{path}, line {number}: not valid JSON: {reason}") from None
-            if not isinstance(objects[number], dict):
+            if not isinstance(value, dict):
                 raise InputError(f"{path}, line {number}: each line must be a JSON object")
-    keys = list({key: None for each in objects.values() for key in each})
-    rows = [Row(n, [_cell(each.get(key, ABSENT)) for key in keys]) for n, each in objects.items()]
-    return [Row(rows[0].line, keys), *rows] if rows else []
+            yield number, value
 
 
 def _cell(value: Any) -> str:
@@ -144,20 +169,40 @@ def _cell(value: Any) -> str:
     return "" if value is None else json.dumps(value)
 
 
-def _with_blank_lines(rows: list[Row]) -> list[Row]:
+def _as_wide_as(first: Row, rest: Iterable[Row], path: str) -> Iterator[Row]:
+    """An empty row of another width is left out, and any other is an error."""
+    yield first
+    for row in rest:
+        if len(row.cells) == len(first.cells):
+            yield row
+        elif _is_filled(row):
+            raise InputError(
+                f"{path}, line {row.line}: {len(row.cells)} columns, but expected "
+                f"{len(first.cells)}, as on line {first.line}"
+            )
+
+
+def _with_blank_lines(rows: Iterable[Row]) -> Iterator[Row]:
     """In a table of one column, a blank line between rows is an empty cell."""
-    blanks = [
-        Row(line, [""])
-        for above, below in itertools.pairwise(rows)
-        for line in range(above.line + above.cells[0].count("\n") + 1, below.line)
-    ]
-    return sorted(rows + blanks)
+    expected = 0
+    for row in rows:
+        yield from (Row(line, [""]) for line in range(expected or row.line, row.line))
+        yield row
+        expected = row.line + row.cells[0].count("\n") + 1
 
 
-def _filled(rows: Iterable[Row]) -> list[Row]:
-    return [row for row in rows if any(cell.strip() for cell in row.cells)]
+def _without_empty_end(rows: Iterable[Row]) -> Iterator[Row]:
+    held = []
+    for row in rows:
+        held.append(row)
+        if _is_filled(row):
+            yield from held
+            held.clear()
 
 
-def _first_ragged(rows: Sequence[Row]) -> Row | None:
-    rows = _filled(rows)
-    return next((row for row in rows if len(row.cells) != len(rows[0].cells)), None)
+def _is_filled(row: Row) -> bool:
+    return any(map(str.strip, row.cells))
+
+
+def _is_ragged(rows: Iterable[Row]) -> bool:
+    return len({len(row.cells) for row in rows if _is_filled(row)}) > 1

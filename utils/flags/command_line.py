@@ -54,12 +54,10 @@ def overrides_from_flags(cls: type[Settings], flag_values: flags.FlagValues) -> 
         if flag.default != _FIRST_DEFAULTS.get(flag, _defaults(cls)[name])
     }
     if path := flag_values.get_flag_value("config_file", None):
-        values |= _canonical(cls, overrides.read_config_file(path), path)
+        values |= _typed(cls, overrides.config_as_written(path), path)
     for name in cls.override_flags:
         if text := flag_values.get_flag_value(name, None):
-            values |= _canonical(
-                cls, overrides.parse_params_override(text, f"--{name}"), f"--{name}"
-            )
+            values |= _typed(cls, overrides.override_as_written(text, f"--{name}"), f"--{name}")
     names = cls.names()
     assigned = {
         names[each]
@@ -137,11 +135,23 @@ def _defaults(cls: type[Settings]) -> dict[str, Any]:
     }
 
 
-def _canonical(cls: type[Settings], values: dict[str, Any], source: str) -> dict[str, Any]:
+def _typed(cls: type[Settings], written: dict[str, Any], source: str) -> dict[str, Any]:
+    """Each value means what its text means as a flag. Its look counts only if no type decides."""
+    hints = typing.get_type_hints(cls)
     try:
-        return cls.canonical(values)
+        values = {
+            name: (overrides.by_look if _is_untyped(hints[name]) else overrides.as_text)(value)
+            for name, value in cls.canonical(written).items()
+        }
+        converted = cls.converted(values)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
+    # Paths stay as written, since a ~ may be meant for another machine.
+    return values | {k: v for k, v in converted.items() if isinstance(v, bool | int | float)}
+
+
+def _is_untyped(hint: Any) -> bool:
+    return hint in (Any, object, dict, list, tuple) or any(map(_is_untyped, typing.get_args(hint)))
 
 
 def _join_values(words: Sequence[str], flag_values: flags.FlagValues) -> list[str]:

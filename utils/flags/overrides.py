@@ -1,6 +1,7 @@
 """Reads overrides from --config_file and --params_override."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import yaml
@@ -13,10 +14,30 @@ MAX_DEPTH = 8
 _PAIR_SEPARATOR = re.compile(r",\s*(?=[A-Za-z_][\w.]*\s*=)")
 
 
+_NULLS = ("null", "Null", "NULL", "~", "None")
+_WHOLE = re.compile(r"[-+]?(\d+|\d{1,3}(_\d{3})+)")
+_REAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_OTHER_VALUE = re.compile(
+    r"true|false|yes|no|on|off|[-+]?\.inf|\.nan|0x[\da-f]+|0b[01]+", re.IGNORECASE
+)
+
+
+class _Unquoted(str):
+    """A value as it was written, whose type is still to be decided."""
+
+
 class _Loader(yaml.SafeLoader):
-    """Refuses what plain YAML lets through: repeated keys, and values of unbounded size."""
+    """Refuses what plain YAML lets through: repeated keys, and values of unbounded size.
+
+    It gives no type to a value without quotes, since YAML takes 064 for 52 and 1:30 for 90.
+    """
 
     depth = 0
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        if kind is not yaml.ScalarNode or not implicit[0] or value == "<<":
+            return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        return "tag:yaml.org,2002:null" if value in ("", *_NULLS) else "!unquoted"
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()
@@ -38,26 +59,85 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+_Loader.add_constructor("!unquoted", lambda _, node: _Unquoted(node.value))
+
+
 def _error(problem: str, mark: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
 def read_config_file(path: str) -> dict[str, Any]:
-    """A YAML or JSON mapping of setting names to values."""
+    """A YAML or JSON mapping of setting names to values, which are typed by their look."""
+    return dict(by_look(config_as_written(path)))
+
+
+def parse_params_override(text: str, source: str = "--params_override") -> dict[str, Any]:
+    """`a=1,b=[1,2]`, a YAML or JSON mapping, or the path of a config file.
+
+    The values are typed by their look.
+    """
+    return dict(by_look(override_as_written(text, source)))
+
+
+def config_as_written(path: str) -> dict[str, Any]:
+    """Like `read_config_file`, but each value must still go through `as_text` or `by_look`."""
     content = files.read_bytes(path, limit=MAX_CONFIG_BYTES)
     if path.lower().endswith(".json"):
         content = content.replace(b"\t", b" ")  # the one way in which JSON is not YAML
     return _mapping(_load(content, path), path)
 
 
-def parse_params_override(text: str, source: str = "--params_override") -> dict[str, Any]:
-    """`a=1,b=[1,2]`, a YAML or JSON mapping, or the path of a config file."""
+def override_as_written(text: str, source: str) -> dict[str, Any]:
+    """Like `parse_params_override`, with values as `config_as_written` gives them."""
     if re.match(r"\s*[\w.]+\s*=", text):
-        pairs = (pair.partition("=") for pair in _PAIR_SEPARATOR.split(text.rstrip(", ")))
-        text = "\n".join(f"{name.strip()}: {value.strip()}" for name, _, value in pairs)
-    elif text.lower().endswith((".yaml", ".yml", ".json")):
-        return read_config_file(text)
+        return _pairs(text, source)
+    if text.lower().endswith((".yaml", ".yml", ".json")):
+        return config_as_written(text)
     return _mapping(_load(text, source), source)
+
+
+def as_text(value: Any) -> Any:
+    """Leaves what had no quotes as text, as a flag does, for a setting's type to convert."""
+    return _with_unquoted(value, str)
+
+
+def by_look(value: Any) -> Any:
+    """Turns what had no quotes into a number or a boolean, if it looks like one."""
+    return _with_unquoted(value, _guessed)
+
+
+def _with_unquoted(value: Any, convert: Callable[[str], Any]) -> Any:
+    if isinstance(value, dict):
+        return {_with_unquoted(k, convert): _with_unquoted(v, convert) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_with_unquoted(each, convert) for each in value]
+    return convert(str(value)) if isinstance(value, _Unquoted) else value
+
+
+def _guessed(text: str) -> Any:
+    if len(text) > 100:  # which no number needs, and Python's int() may refuse
+        return text
+    if _WHOLE.fullmatch(text):
+        return int(text)
+    if _REAL.fullmatch(text):
+        return float(text)
+    return yaml.safe_load(text) if not text or _OTHER_VALUE.fullmatch(text) else text
+
+
+def _pairs(text: str, source: str) -> dict[str, Any]:
+    """Only a list, a mapping or a quoted text is YAML, so `a=*.txt` and `a=b #1` stay whole."""
+    values: dict[str, Any] = {}
+    for pair in _PAIR_SEPARATOR.split(text.rstrip(", ")):
+        name, _, value = map(str.strip, pair.partition("="))
+        if name in values:
+            raise InputError(f"{source}: {name} is set twice")
+        if "\n" in value:
+            raise InputError(f"{source}: {name} has a line break; put commas between settings")
+        if value.startswith(("[", "{", '"', "'")) or value in _NULLS:
+            values[name] = _load(value, f"{source}: {name}")
+        else:
+            values[name] = _Unquoted(value)
+    return values
 
 
 def _load(content: str | bytes, source: str) -> Any:

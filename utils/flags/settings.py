@@ -1,11 +1,14 @@
 """Settings are frozen dataclasses that check and convert their fields on construction."""
 
+import contextlib
 import dataclasses
+import decimal
 import difflib
 import enum
 import functools
 import logging
 import os
+import re
 import typing
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -18,6 +21,7 @@ from official.utils.errors import InputError
 
 _log = logging.getLogger(__name__)
 
+_EXPONENT = re.compile(r"(?<![^\s,])[-+]?\d{1,20}(\.\d*)?[eE][-+]?\d\d?(?![^\s,])")
 _NAMES_IN_A_COPY = 40
 """Nobody chooses this many settings one by one, whereas a settings.json lists over 60."""
 
@@ -193,7 +197,7 @@ class Settings:
         result = {}
         for name, value in values.items():
             try:
-                result[name] = _adapters(kind)[name].validate_python(value)
+                result[name] = _validated(_adapters(kind)[name], value)
             except pydantic.ValidationError as error:
                 reason = error.errors()[0]["msg"].removeprefix("Input ")
                 raise InputError(f"{name} {reason}; got {value!r:.80}") from None
@@ -293,6 +297,29 @@ class Settings:
                     topic = topics.setdefault(name, about.topic or usual)
                     described[name] = dataclasses.replace(about, topic=topic)
         return described
+
+
+def _validated(adapter: pydantic.TypeAdapter[Any], value: Any) -> Any:
+    """Where the type refuses a text such as 1e5, it gets the whole number that this stands for."""
+    try:
+        return adapter.validate_python(value)
+    except pydantic.ValidationError:
+        spelled = _spelled_out(value)
+        is_whole = isinstance(spelled, str) and re.fullmatch(r"-?\d{1,30}", spelled)
+        for each in (spelled, int(spelled)) if is_whole else (spelled,):
+            with contextlib.suppress(pydantic.ValidationError):
+                return adapter.validate_python(each)
+        raise
+
+
+def _spelled_out(value: Any) -> Any:
+    def digits(match: re.Match[str]) -> str:
+        number = decimal.Decimal(match[0])
+        return str(int(number)) if number == int(number) else match[0]
+
+    if isinstance(value, list | tuple):
+        return [_spelled_out(each) for each in value]
+    return _EXPONENT.sub(digits, value) if isinstance(value, str) else value
 
 
 def _flattened(overrides: Mapping[str, Any], names: Iterable[str]) -> Iterator[tuple[str, Any]]:

@@ -60,7 +60,7 @@ def test_spellings(arguments, name, value):
         ("--resnet_sise 20", "unknown flag --resnet_sise; did you mean 'resnet_size'"),
         ("--params_override batchsize=2", "'batchsize'; did you mean 'batch_size'"),
         ("--params_override bs=2,batch_size=4", "batch_size is given twice"),
-        ("--params_override batch_size=true", "batch_size should not be true or false"),
+        ("--params_override batch_size=true", "batch_size should be a valid integer"),
         ("--resnet_size 21", "6n\\+2, such as 20 or 26"),
         ("--resnet_size 2", "6n\\+2"),
         ("--batch_size 0", "batch_size should be greater than 0"),

@@ -1,0 +1,194 @@
+"""Measures how start-up grows with the data, at a usual size and at ten times it.
+
+    python -m benchmarks.growth --scale 0.1
+
+Start-up is a main's `plan` and its first training batch, with an empty cache. Each figure comes
+from a process of its own, and is counted from where that stood after the same job on a few rows.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import resource
+import shutil
+import string
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+import tensorflow as tf
+
+from official.bert import run_classifier, run_squad
+from official.models.bert import BertConfig
+from official.qanet import qanet_main
+from official.utils import Recipe
+from official.utils.data.records import RecordIndex
+from official.utils.training import runtime
+
+_WORDS, _KNOWN_WORDS = 100_000, 30_000
+_QUESTIONS_ON_A_PASSAGE, _RECORDS_IN_A_SHARD = 5, 1251
+_FEW = 40
+
+
+def _lexicon() -> list[str]:
+    """The commonest words are the shortest."""
+    random, letters = np.random.default_rng(0), np.array(list(string.ascii_lowercase))
+    lengths = (2 + int(np.log10(rank) * 1.1) for rank in range(1, _WORDS + 1))
+    return ["".join(letters[random.integers(26, size=length)]) for length in lengths]
+
+
+def _texts(length: int) -> Iterator[str]:
+    """Endless texts of `length` words, whose frequencies follow Zipf's law."""
+    random, words = np.random.default_rng(length), _lexicon()
+    while True:
+        ranks = (_WORDS ** random.random((1000, length))).astype(int) - 1
+        yield from (" ".join(words[rank] for rank in row) for row in ranks.tolist())
+
+
+def write_vocabulary(path: Path) -> None:
+    letters = string.ascii_lowercase
+    pieces = [f"##{first}{second}" for first in letters for second in ("", *letters)]
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *letters, *pieces, *_lexicon()[:_KNOWN_WORDS]]
+    path.write_text("".join(f"{token}\n" for token in dict.fromkeys(tokens)))
+
+
+def write_rows(folder: Path, count: int) -> None:
+    """Rows as long as SST-2's."""
+    with open(folder / "train.csv", "w") as file:
+        file.write("text,label\n")
+        rows = zip(range(count), _texts(10), strict=False)
+        file.writelines(f"{text},{number % 2}\n" for number, text in rows)
+
+
+def write_questions(folder: Path, count: int) -> None:
+    """Passages and questions as long as SQuAD's."""
+    passages, questions = _texts(135), _texts(11)
+    with open(folder / "train-v1.1.json", "w") as file:
+        file.write('{"data": [{"paragraphs": [')
+        for first in range(0, count, _QUESTIONS_ON_A_PASSAGE):
+            passage = next(passages)
+            answer = {"text": passage[passage.index(" ", 100) + 1 :][:20], "answer_start": 0}
+            answer["answer_start"] = passage.index(str(answer["text"]))
+            own = [
+                {"id": f"{number:024x}", "question": next(questions), "answers": [answer]}
+                for number in range(first, min(first + _QUESTIONS_ON_A_PASSAGE, count))
+            ]
+            file.write("," * bool(first) + json.dumps({"context": passage, "qas": own}))
+        file.write("]}]}")
+
+
+def write_shards(folder: Path, count: int) -> None:
+    """As many records in each as in ImageNet's, but of 100 bytes."""
+    paths = [folder / f"train-{number:05d}-of-{count:05d}" for number in range(count)]
+    with tf.io.TFRecordWriter(str(paths[0])) as writer:
+        for number in range(_RECORDS_IN_A_SHARD):
+            writer.write(b"%0100d" % number)
+    for path in paths[1:]:
+        shutil.copy(paths[0], path)
+
+
+def _first_batch(recipe: Recipe[Any], folder: Path, **given: Any) -> None:
+    given |= {"data_dir": str(folder), "model_dir": str(folder / "run")}
+    experiment = recipe.plan(recipe.resolve(given))
+    assert experiment.train_input_fn
+    next(iter(experiment.train_input_fn()))
+
+
+def _bert(folder: Path) -> dict[str, Any]:
+    vocabulary = str(folder.parent / "vocab.txt")
+    return {"vocab_file": vocabulary, "bert_config": BertConfig(2**15), "do_train": True}
+
+
+def start_classifier(folder: Path) -> None:
+    _first_batch(run_classifier.recipe, folder, task_name="custom", **_bert(folder))
+
+
+def start_squad(folder: Path) -> None:
+    _first_batch(run_squad.recipe, folder, **_bert(folder))
+
+
+def start_qanet(folder: Path) -> None:
+    _first_batch(qanet_main.recipe, folder)
+
+
+def start_index(folder: Path) -> None:
+    RecordIndex(sorted(map(str, folder.iterdir()))).read(0)
+
+
+class Job(NamedTuple):
+    unit: str
+    largest: int
+    write: Callable[[Path, int], None]
+    start: Callable[[Path], None]
+
+
+JOBS = {
+    "classifier": Job("rows", 3_600_000, write_rows, start_classifier),
+    "squad": Job("questions", 900_000, write_questions, start_squad),
+    "qanet": Job("questions", 900_000, write_questions, start_qanet),
+    "shards": Job("shards", 1024, write_shards, start_index),
+}
+
+
+def measure(job: Job, few: Path, folder: Path) -> tuple[float, int]:
+    """CPU seconds over all threads, and the peak resident bytes above the idle process."""
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["XDG_CACHE_HOME"] = cache
+        runtime.keep_freed_memory()  # as a main does
+        job.start(few)
+        idle, began = psutil.Process().memory_info().rss, time.process_time()
+        job.start(folder)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return time.process_time() - began, peak * (1 if sys.platform == "darwin" else 1024) - idle
+
+
+def _in_a_child(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Forking spares the child TensorFlow's import, and is safe since this process runs no op."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _written(root: Path, job: Job, count: int) -> Path:
+    folder = root / f"{count}-{job.unit}"
+    if not folder.exists():
+        folder.mkdir()
+        _in_a_child(job.write, folder, count)
+    return folder
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1, help="Multiply every size by this.")
+    parser.add_argument(
+        "--jobs", nargs="+", choices=JOBS, default=list(JOBS), help="Measure only these."
+    )
+    options = parser.parse_args()
+    print("| Job | Size | Files | CPU seconds | Peak memory | Over the files |")
+    print("|---|---|---|---|---|---|", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        _in_a_child(write_vocabulary, root / "vocab.txt")
+        for name in options.jobs:
+            job = JOBS[name]
+            few = _written(root, job, 1 if job.unit == "shards" else _FEW)
+            for share in (0.1, 1):
+                count = max(_FEW + 1, round(job.largest * options.scale * share))
+                folder = _written(root, job, count)
+                size = sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
+                seconds, peak = _in_a_child(measure, job, few, folder)
+                print(
+                    f"| {name} | {count:,} {job.unit} | {size / 1e6:.0f} MB | {seconds:.1f} | "
+                    f"{peak / 1e6:.0f} MB | {peak / size:.1f} |",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()
