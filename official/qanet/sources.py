@@ -1,5 +1,7 @@
 """Where a run's questions and its vocabulary come from."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from official.qanet.settings import QANetSettings
@@ -13,13 +15,13 @@ VOCABULARY_FILE = "assets/vocab.txt"
 UPSTREAM_VECTORS = "vocab.vec"
 
 
-def questions(settings: QANetSettings, *, is_training: bool) -> list[Question]:
+def questions(settings: QANetSettings, *, is_training: bool) -> Sequence[Question]:
     if settings.use_synthetic_data:
         return _synthetic(8 * settings.batch_size if is_training else 10, settings)
     flag, name = ("train_file", "train") if is_training else ("predict_file", "dev")
     if not (path := _path(settings, flag, name)):
         raise InputError(f"give data_path, a folder with {name}-v1.1.json, or {flag}")
-    found = squad.read(path)
+    found = squad.read_packed(path)
     if is_training or settings.mode != "predict":
         squad.require_labels(found, path)
     if impossible := next((each for each in found if each.is_impossible), None):
@@ -28,7 +30,7 @@ def questions(settings: QANetSettings, *, is_training: bool) -> list[Question]:
 
 
 def vocabulary(
-    settings: QANetSettings, train: list[Question], dev: list[Question]
+    settings: QANetSettings, train: Sequence[Question], dev: Sequence[Question]
 ) -> tuple[Vocabulary, QANetSettings]:
     """Weights that exist keep the vocabulary that they have. The settings are completed to fit."""
     if folder := settings.folder_of_weights():
@@ -48,13 +50,13 @@ def vocabulary(
         )
     path = settings.vectors_file or files.join(settings.data_dir or "", UPSTREAM_VECTORS)
     if not (settings.vectors_file or (settings.data_dir and files.exists(path))):
-        words = Vocabulary.learned(squad.distinct_texts(train))
+        words = Vocabulary.learned(squad.each_text(train))
         return words, settings.replace(vocabulary_size=len(words.words))
     dev_path = _path(settings, "predict_file", "dev")
     if not dev and dev_path and files.exists(dev_path):  # for a later --mode eval
-        dev = squad.read(dev_path)
+        dev = squad.read_packed(dev_path)
     # The vectors are frozen, so the dev set's words leak no label.
-    words = Vocabulary.of_vectors(path, squad.distinct_texts(train + dev))
+    words = Vocabulary.of_vectors(path, squad.each_text(train, dev))
     rows, size = np.shape(words.vectors)  # type: ignore[arg-type]
     settings.require_effect(
         word_dim=(settings.word_dim == size, f"vectors of that size; {path} has {size}")

@@ -157,3 +157,12 @@ def test_bad_settings_are_named(settings, tmp_path, changes, message):
     settings |= {"do_train": True, "train_file": tmp_path / "train-v2.0.json"}
     with pytest.raises(InputError, match=message):
         run_squad.recipe.run(settings | changes)
+
+
+def test_the_windows_of_all_questions_are_found_in_one_search(tokenizer, monkeypatch):
+    questions = [Question(str(number), "Where?", PASSAGE) for number in range(50)]
+    params = SquadSettings(max_seq_length=14, max_query_length=4, doc_stride=3)
+    windows, searches, search = squad_windows.cut(questions, tokenizer, params), [], np.searchsorted
+    monkeypatch.setattr(np, "searchsorted", lambda *given: searches.append(1) or search(*given))
+    found = [number for each in range(50) for number in windows.of_question(each)]
+    assert (found, len(searches)) == (list(range(len(windows.sequences))), 1)

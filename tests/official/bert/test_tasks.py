@@ -206,3 +206,57 @@ def test_empty_rows_keep_their_place_and_doubtful_ones_are_named(tmp_path, log):
     (tmp_path / "dev.jsonl").write_text('{"text": "a", "label": 1}\n{"txt": "b", "label": 1}')
     with pytest.raises(InputError, match="dev.jsonl, line 2: lacks a key"):
         CustomProcessor().get_dev_examples(tmp_path)
+
+
+def classes_of(folder, *labels, name="train.csv"):
+    if name.endswith("jsonl"):
+        lines = [f'{{"text": "a", "label": {label}}}' for label in labels]
+    else:
+        lines = ["text,label", *(f"a,{label}" for label in labels)]
+    (folder / name).write_text("\n".join(lines))
+    processor = CustomProcessor()
+    processor.get_train_examples(folder)
+    return processor.get_labels()
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "message"),
+    [
+        ("train.csv", "NaN", "line 4: the label NaN marks a missing value"),
+        ("train.csv", "#N/A", "line 4: the label #N/A marks a missing value"),
+        ("train.csv", "\u200b", "line 4: the label is empty but for the invisible"),
+        ("train.csv", "0\ntext,label", "line 5: repeats the header"),
+        ("train.jsonl", "NaN", "line 3: the label NaN marks a missing value"),
+        ("train.jsonl", "null", "line 3: the label is empty"),
+        ("train.jsonl", "[0, 1]", "line 3: the label .0, 1. is a list"),
+    ],
+)
+def test_junk_is_refused_as_a_label(tmp_path, name, label, message):
+    with pytest.raises(InputError, match=message):
+        classes_of(tmp_path, 0, 1, label, name=name)
+
+
+@pytest.mark.parametrize(
+    ("label", "warning"),
+    [
+        ("N/A", "line 4: the label 'N/A' looks like a missing value"),
+        ("null", "line 4: the label 'null' looks like a missing value"),
+        ("cat\u200b", "are taken for two classes"),
+        ("cat|dog", "looks like a list of labels"),
+    ],
+)
+def test_a_label_that_may_be_junk_is_named(tmp_path, log, label, warning):
+    assert len(classes_of(tmp_path, "cat", "dog", label)) == 3
+    assert warning in log.text
+
+
+def test_scores_are_not_taken_for_classes_in_silence(tmp_path, log):
+    classes_of(tmp_path, *(tenths / 10 for tenths in range(51)))
+    assert "look like scores, from 0 to 5" in log.text
+
+
+def test_a_whole_number_is_one_class_with_or_without_its_point(tmp_path):
+    labels = classes_of(tmp_path, "0.0", "1.0", "1")
+    (tmp_path / "dev.csv").write_text("text,label\na,1\nb,0\n")
+    assert labels == ["0.0", "1.0"]
+    assert tasks.label_ids(CustomProcessor().get_dev_examples(tmp_path), labels) == [1, 0]

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from official.utils import InputError
-from official.utils.data import squad
+from official.utils.data import json_stream, squad
 from tests.helpers import write_squad
 
 PASSAGE = "The red fox met a red hen."
@@ -73,3 +73,33 @@ def test_malformed_json_is_named_with_its_place(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps({"data": []}, indent=1)[:-1])
     with pytest.raises(InputError, match="a.json: not valid JSON: .*line 3"):
         squad.read(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda rows: "\r\n".join(map(json.dumps, rows)) + "\r\n",
+        lambda rows: json.dumps({"data": rows}),
+        lambda rows: "\ufeff" + json.dumps(rows, indent=1),
+    ],
+    ids=["lines", "under data", "list"],
+)
+def test_the_flat_form_gives_the_questions_of_the_nested_one(tmp_path, save):
+    nested = [question("a", "fox", "hen", is_impossible=False), question("b", is_impossible=True)]
+    rows = [
+        {"id": each["id"], "title": "Foxes", "context": PASSAGE, "question": each["question"]}
+        | {"answers": {k: [a[k] for a in each["answers"]] for k in ("text", "answer_start")}}
+        for each in nested
+    ]
+    (tmp_path / "flat.json").write_text(save(rows))
+    expected = squad.read(write_squad(tmp_path / "nested.json", {PASSAGE: nested}))
+    assert squad.read(tmp_path / "flat.json") == expected
+
+
+def test_a_value_that_spans_the_readers_chunks_is_whole(tmp_path, monkeypatch):
+    questions = [question(f"é{number}", "red hen") for number in range(600)]
+    path = write_squad(tmp_path / "a.json", {PASSAGE: questions})
+    whole = squad.read(path)
+    monkeypatch.setattr(json_stream, "_CHUNK_BYTES", 7)
+    packed = squad.read_packed(path)
+    assert (list(packed), packed[-1], packed[510:514]) == (whole, whole[-1], whole[510:514])

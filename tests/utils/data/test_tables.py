@@ -1,5 +1,6 @@
 import csv
 import io
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from official.utils import InputError
 from official.utils.data import tables
+from official.utils.data.packed import Packed
 
 
 def read(folder, name, content):
@@ -77,3 +79,15 @@ def test_empty_rows_are_kept_on_request_but_not_a_spreadsheets_last(tmp_path):
 def test_written_text_stays_text():
     rows = [("=SUM(A1)", "-1", "@x y", "a\tb", 0.5)]
     assert tables.to_tsv(rows) == "'=SUM(A1)\t-1\t'@x y\t\"a\tb\"\t0.5\n"
+
+
+def test_streamed_rows_do_not_stay_in_memory(tmp_path):
+    (path := tmp_path / "a.csv").write_text("text,label\n" + "a film that is good,1\n" * 50_000)
+    tracemalloc.start()
+    try:
+        rows = Packed((tuple(row) for row in tables.stream(str(path))), tables.Row)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (len(rows), rows[-1]) == (50_001, (50_001, ["a film that is good", "1"]))
+    assert peak < 3 * path.stat().st_size

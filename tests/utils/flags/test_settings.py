@@ -82,6 +82,30 @@ def test_mistakes_are_named(arguments, message):
         parse(*arguments.split())
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [
+        ("batch_size", "064", 64),
+        ("distribution_strategy", "off", "off"),
+        ("train_steps", "1e5", 100_000),
+        ("model_dir", "1.10", "1.10"),
+        ("model_dir", "2024_01", "2024_01"),
+        ("model_dir", "no", "no"),
+        ("clean", "yes", True),
+    ],
+)
+def test_a_config_value_takes_the_type_of_its_setting(tmp_path, name, text, value):
+    (config := tmp_path / "config.yaml").write_text(f"{name}: {text}")
+    ways = [("--config_file", config), ("--params_override", f"{name}={text}")]
+    ways += [("--params_override", f"{{{name}: {text}}}")]
+    assert [parse(*way)[name] for way in ways] == [value] * 3
+
+
+def test_a_time_of_day_is_no_number_of_steps():
+    with pytest.raises(InputError, match="train_steps should be a valid integer.*'1:30'"):
+        parse("--params_override", "train_steps=1:30")
+
+
 TEXT = "# réglages\nresnet_size: 20\nweight_decay: 1e-3\n"
 JSON = json.dumps({"resnet_size": 20, "weight_decay": 1e-3}, indent="\t")
 
