@@ -125,11 +125,14 @@ class BertSettings(RunSettings):
         self.require_effect(
             warmup_proportion=(self.num_warmup_steps is None, "--num_warmup_steps None")
         )
-        if self.bert_config and self.max_seq_length > self.bert_config.max_position_embeddings:
-            raise InputError(
-                f"max_seq_length is {self.max_seq_length}, but the model has only "
-                f"{self.bert_config.max_position_embeddings} positions"
-            )
+        positions = self.bert_config.max_position_embeddings if self.bert_config else math.inf
+        if self.max_seq_length > positions:
+            if "max_seq_length" in self.given:
+                raise InputError(
+                    f"max_seq_length is {self.max_seq_length}, but the model has only {positions} "
+                    "positions"
+                )
+            object.__setattr__(self, "max_seq_length", positions)
 
     @property
     def init_checkpoint(self) -> str | None:

@@ -175,7 +175,7 @@ class _Parser:
         """Empty lists mean no answer, unless all are empty, as in a test set without labels."""
         if has_lists and impossible is None and self._has_empty_lists and self._has_answers:
             impossible = not answers
-        return Question(name, text, passage, tuple(map(Answer._make, answers)), impossible)
+        return Question(name, text, passage, tuple(Answer(*each) for each in answers), impossible)
 
     def _rows(self, stream: JsonStream) -> Iterator[tuple[Any, ...]]:
         while mark := stream.peek():

@@ -206,7 +206,8 @@ def test_somebody_elses_checkpoints_and_logs_survive_a_clean(tmp_path):
 def test_the_estimator_respects_a_mains_folder(finished):
     with pytest.raises(InputError, match="dropout is 0.0, was 0.2"):
         toy.estimator(finished, decay=True).train(toy.train_input, steps=1)
-    toy.estimator(finished, **FIVE_EPOCHS).train(toy.train_input, steps=1)
+    of_training = {k: v for k, v in FIVE_EPOCHS.items() if k != "epochs_between_evals"}
+    toy.estimator(finished, **of_training).train(toy.train_input, steps=1)
     assert not (finished / "result.json").exists()
 
 
