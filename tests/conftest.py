@@ -20,6 +20,7 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
 use_logical_cpus(4)
+tf.config.set_soft_device_placement(True)  # the default, unless the first op is in a tf.function
 gc.freeze()  # as a main does; tracing is slower for each object that the collector visits
 gc.set_threshold(100_000)
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)

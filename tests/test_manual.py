@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from official.utils.check import command as check
 from official.utils.run.recipe import load_recipe
 from tests import toy
@@ -15,6 +17,7 @@ def test_porting(tmp_path, monkeypatch):
     assert list(tmp_path.glob("runs/iris/export/*/saved_model.pb"))
 
 
+@pytest.mark.slow
 def test_adding_a_model(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

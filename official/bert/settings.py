@@ -122,7 +122,7 @@ class BertSettings(RunSettings):
             raise InputError("num_tpu_cores is not accepted: every core of the TPU is used")
         if self.tpu and self.length_buckets > 1:
             object.__setattr__(self, "length_buckets", 1)
-        self.require_effect(
+        self.require_no_rival(
             warmup_proportion=(self.num_warmup_steps is None, "--num_warmup_steps None")
         )
         positions = self.bert_config.max_position_embeddings if self.bert_config else math.inf

@@ -58,7 +58,7 @@ def vocabulary(
     # The vectors are frozen, so the dev set's words leak no label.
     words = Vocabulary.of_vectors(path, squad.each_text(train, dev))
     rows, size = np.shape(words.vectors)  # type: ignore[arg-type]
-    settings.require_effect(
+    settings.require_no_rival(
         word_dim=(settings.word_dim == size, f"vectors of that size; {path} has {size}")
     )
     return words, settings.replace(vocabulary_size=rows, word_dim=size, frozen_words=True)

@@ -22,6 +22,7 @@ def trainable_parameters(network):
         *[(56, 1, 856_058), (56, 2, 855_834), (110, 1, 1_731_002), (110, 2, 1_730_778)],
     ],
 )
+@pytest.mark.slow
 def test_cifar_parameter_counts_are_upstreams(depth, version, count):
     network = ResNet(cifar_architecture(depth, version=version), num_classes=10)
     assert trainable_parameters(network) == count
@@ -40,6 +41,7 @@ def test_cifar_parameter_counts_are_upstreams(depth, version, count):
         (50, {"resnet_d": True}, 25_559_081 - 9408 + 864 + 9216 + 18_432 + 128),  # the stems
     ],
 )
+@pytest.mark.slow
 def test_imagenet_parameter_counts_are_upstreams(depth, options, count):
     network = ResNet(imagenet_architecture(depth, **options), num_classes=1001)
     assert trainable_parameters(network) == count
@@ -52,6 +54,7 @@ def test_resnet_d_shortcuts_pool_and_fit_odd_sizes():
 
 
 @pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.slow
 def test_layout_and_precision_leave_the_logits_alone(version):
     architecture = cifar_architecture(8, version=version)
     plain = ResNet(architecture, num_classes=10)

@@ -40,6 +40,7 @@ def layouts_in(export):
 
 
 @pytest.mark.parametrize("main", IMAGES + TEXTS)
+@pytest.mark.slow
 def test_the_step_traces_for_a_tpu(tmp_path, main):
     experiment = small_experiment(main, iterations_per_loop=2, dtype="bf16")
     config = RunConfig(train_distribute=stand_in_tpu())

@@ -62,6 +62,7 @@ def user(site, tmp_path):
     return lambda *arguments, status=0: finish(python(*arguments, cwd=tmp_path, env=env), status)
 
 
+@pytest.mark.slow
 def test_a_git_url_installs_what_the_wheel_does(source, site, tmp_path):
     finish(python(*PIP, "install", *OFFLINE, "--target", tmp_path, f"git+{source.as_uri()}"))
 
@@ -73,6 +74,7 @@ def test_a_git_url_installs_what_the_wheel_does(source, site, tmp_path):
     assert [path.name for path in site.iterdir() if "dist-info" not in path.name] == ["official"]
 
 
+@pytest.mark.slow
 def test_the_first_command_reaches_its_threshold_quietly_and_reports(user, tmp_path):
     out, err = user("-m", "official.resnet.digits_main")
     result = json.loads((tmp_path / "runs/digits/result.json").read_text())
@@ -84,6 +86,7 @@ def test_the_first_command_reaches_its_threshold_quietly_and_reports(user, tmp_p
     assert "threshold" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_bad_data_is_one_line_and_exit_2(user, tmp_path):
     write_mnist(tmp_path / "data")
     (tmp_path / "data/t10k-images-idx3-ubyte").write_bytes(b"<html>")
@@ -92,6 +95,7 @@ def test_bad_data_is_one_line_and_exit_2(user, tmp_path):
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 def test_imports_have_no_side_effects_and_the_documented_example_runs(user, tmp_path):
     example = examples_in("python.md")[0].replace("128", "8").replace("steps=100", "steps=2")
     names = f"data_dir, model_dir, export_dir = {str(write_cifar(tmp_path))!r}, 'run', 'served'\n"
@@ -100,6 +104,7 @@ def test_imports_have_no_side_effects_and_the_documented_example_runs(user, tmp_
     assert list(tmp_path.glob("served/*/saved_model.pb"))
 
 
+@pytest.mark.slow
 def test_upstreams_way_of_writing_a_main_hands_its_flags_to_the_driver(user, tmp_path):
     program = (
         "from absl import app, flags\n"

@@ -29,7 +29,8 @@ FROM_THE_PRETRAINED_RUN = ("resnet_size", "image_size", "bert_config")
     "main",
     [pytest.param(each, marks=[pytest.mark.slow] * ("mnist" not in each)) for each in FAMILIES],
 )
-def test_main_recipe_and_estimator_agree(tmp_path, main):
+def test_main_recipe_and_estimator_agree(tmp_path, main, monkeypatch):
+    monkeypatch.setattr(Estimator, "export_saved_model", lambda *_: "")  # which only takes time
     recipe, (name, own) = load_recipe(f"official.{main}"), FAMILIES[main]
     model_fn, source = getattr(sys.modules[f"official.{main}"], name), str(tmp_path / "source")
     first = recipe.run({**recipe.small, **own, "train_steps": 1, "seed": 9, "model_dir": source})

@@ -22,7 +22,7 @@ MAINS = {
     "mnist": "official.mnist.mnist_main",
     "qanet": "official.qanet.qanet_main",
 }
-SLOW = ("compressed", "imagenet", "qanet")
+SLOW = ("bert", "compressed", "dcgan", "imagenet", "qanet")
 EVALUATION = {"bert": {"do_eval": True}, "qanet": {"mode": "eval"}}
 """How to ask for evaluation alone, in the families that have another way than `eval_only`."""
 TOLERANCES = {"fp32": 1e-5, "fp16": 1e-3, "bf16": 1e-2}

@@ -356,9 +356,11 @@ class RunSettings(WatchSettings, LogSettings, CadenceSettings, StepSettings, Dev
             if "profilerhook" in map(str.lower, self.hooks):
                 raise InputError("one profiler can run at a time; leave ProfilerHook out of hooks")
         names = ("division", "org", "platform", "status", "cache_cleared")
-        self.require_effect(
+        self.require_no_rival(
             train_epochs=(not self.train_steps, "--train_steps None"),
             epochs_between_evals=(not self.steps_per_eval, "--steps_per_eval None"),
+        )
+        self.require_effect(
             **{f"mlperf_{name}": (self.mlperf_log, "mlperf_log") for name in names},
         )
 

@@ -171,9 +171,12 @@ class Settings:
 
         That leaves out a default of None, False or 0, and any default that is part of a copy.
         """
-        value, default = getattr(self, name), getattr(type(self), name, None)
-        is_usual = value in (default, self._recipe_values.get(name, default))
-        return name in self.given and not (is_usual and (self.is_copy or not value))
+        is_idle = self._is_usual(name) and (self.is_copy or not getattr(self, name))
+        return name in self.given and not is_idle
+
+    def _is_usual(self, name: str) -> bool:
+        default = getattr(type(self), name, None)
+        return getattr(self, name) in (default, self._recipe_values.get(name, default))
 
     @property
     def _recipe_values(self) -> dict[str, Any]:
@@ -213,10 +216,14 @@ class Settings:
         return self
 
     def require_effect(self, **needs: tuple[object, str]) -> None:
-        """Refuses a setting that was given and would do nothing.
+        """Refuses a setting that was changed from its default and would do nothing.
 
         Each keyword is a setting's name, with (whether it has an effect, what it needs for one).
         """
+        self.require_no_rival(**{k: v for k, v in needs.items() if not self._is_usual(k)})
+
+    def require_no_rival(self, **needs: tuple[object, str]) -> None:
+        """Likewise for a setting that another one replaces, even if it was given its default."""
         for name, (counts, what) in needs.items():
             if not counts and self.asks_for(name):
                 raise InputError(f"{name} would have no effect: it needs {what}")

@@ -102,6 +102,7 @@ def test_the_export_is_a_saved_model_and_a_transformers_model(run):
 
 
 @pytest.mark.parametrize("in_place", [True, False])
+@pytest.mark.slow
 def test_a_run_predicts_as_init_checkpoint_with_no_other_data(run, tmp_path, in_place):
     source = shutil.copytree(run[0], tmp_path / "source")
     folder = source if in_place else tmp_path / "new"

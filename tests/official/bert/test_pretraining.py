@@ -133,6 +133,7 @@ def settings(create, pretrained, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_the_mlperf_recipes_log_goes_through_the_checker(create, settings, tmp_path):
     (tmp_path / "easy.txt").write_text(
         "".join(f"{'the ' * 7}{each}\n" * 9 + "\n" for each in LETTERS)
@@ -190,6 +191,7 @@ def test_records_that_do_not_fit_are_named(settings, changes, message):
 @pytest.mark.parametrize(
     "options", [{"xla": True}, {"dtype": "fp16", "gradient_accumulation_steps": 2}], ids=str
 )
+@pytest.mark.slow
 def test_other_ways_to_compute_a_step_give_its_loss(settings, tmp_path, options):
     no_dropout = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), 0)
     settings["init_checkpoint"] = bert.write_hugging_face(tmp_path / "model", **no_dropout)

@@ -59,6 +59,7 @@ def test_each_evaluation_scores_and_draws(root, unbroken):
     np.testing.assert_allclose(grid[28:56, 28:56].astype(int), image[0, ..., 0], atol=1)
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly_and_a_threshold_works_downward(root, unbroken, log):
     for path in shutil.copytree(root / "unbroken", root / "halves").glob("*/ckpt-4.*"):
         path.unlink()

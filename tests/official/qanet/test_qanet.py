@@ -50,6 +50,7 @@ def root(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_it_learns_to_read_the_question_and_every_question_counts(root):
     (root / "vocab.vec").unlink()  # the run folder has all that it needs
     result = run(root, mode="eval", predict_path=root / "out/answers.json")

@@ -143,6 +143,7 @@ def test_resnet_main_reads_no_data_when_it_is_synthetic(tmp_path, one_block):
 @pytest.mark.parametrize(
     "options", [{"dtype": "fp16", "data_format": "channels_first"}, {"dtype": "bf16", "xla": True}]
 )
+@pytest.mark.slow
 def test_other_precisions_and_layouts_train(data_dir, tmp_path, one_block, options):
     estimator = Estimator(cifar10_main.cifar10_model_fn, tmp_path, params=SMALL | options)
     before = estimator.state.weights["resnet/stem_conv/kernel"].numpy()

@@ -42,6 +42,7 @@ def server(tmp_path):
         httpd.shutdown()
 
 
+@pytest.mark.slow
 def test_the_literal_command_downloads_trains_and_exports(tmp_path, server):
     address, asked = server
     archive = tmp_path / "cifar-10-binary.tar.gz"

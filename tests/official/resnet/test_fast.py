@@ -13,6 +13,7 @@ from tests.helpers import write_cifar
 TINY = {"recipe": "fast", "fast_widths": "16,32", "batch_size": 50, "num_gpus": 0}
 
 
+@pytest.mark.slow
 def test_the_recipe_learns_held_out_images_and_resumes_exactly(tmp_path, real_data):
     settings = TINY | {"data_dir": real_data("cifar10"), "holdout": 500, "train_steps": 60}
     settings |= {"fast_depth": 3, "head_rate": 50, "bias_rate": 5, "learn_rate": 0.08}

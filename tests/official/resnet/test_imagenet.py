@@ -50,6 +50,7 @@ def test_ones_own_folders_train_and_export_with_their_names(run, data_dir):
     )
 
 
+@pytest.mark.slow
 def test_a_run_as_pretrained_weights_needs_only_validation_data(run, data_dir, tmp_path, log):
     shutil.copytree(data_dir / "val", tmp_path / "only/validation")
     settings = {"model_dir": tmp_path / "run", "data_dir": tmp_path / "only", "eval_only": True}
@@ -197,6 +198,7 @@ def test_the_class_count_and_a_recipes_optimizer_can_be_overridden():
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_the_hubs_resnet_50_classifies_real_images(real_data, tmp_path):
     settings = {"pmcp": "microsoft/resnet-50", "eval_only": True, "model_dir": tmp_path}
     settings |= {"data_dir": real_data("imagenet-sample"), "max_eval_steps": 2}

@@ -107,6 +107,7 @@ def test_mixup_blends_images_and_labels_alike_and_resumes(reverse):
     assert np.array_equal(mixed(1)[0][0], images) and not np.array_equal(first, images)
 
 
+@pytest.mark.slow
 def test_the_options_train_together_on_two_replicas(tmp_path, one_block):
     options = {"mix_up": True, "enable_lars": True, "resnet_d": True, "label_smoothing": 0.1}
     settings = cifar10_main.recipe.settings.create(cifar10_main.recipe.small | options)

@@ -183,6 +183,7 @@ def test_every_recipe_has_a_built_in_task_with_valid_flags():
     assert modules == {p for p in ROOT.glob("official/*/*.py") if "\nrecipe = " in p.read_text()}
 
 
+@pytest.mark.slow
 def test_a_built_in_task_reads_result_json(monkeypatch, real_data):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     flags = ["--data-dir", str(real_data("mnist")), "--output", "out/mnist.json"]

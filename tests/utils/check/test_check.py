@@ -21,6 +21,7 @@ MAINS = sorted(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", MAINS)
 def test_our_recipes_pass(module, one_block):
     findings = list(command.check(importlib.import_module(module).recipe))
@@ -40,6 +41,7 @@ def test_our_recipes_pass(module, one_block):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_our_options_stay_on_a_gpu(tmp_path, one_block, module, overrides):
     recipe = importlib.import_module(f"official.{module}").recipe
     given = {name: each for name, each in {**recipe.small, **overrides}.items() if each is not None}
@@ -152,6 +154,7 @@ def test_a_broken_recipe_is_caught(tmp_path, fault):
         check(Subject(experiment, str(tmp_path)))
 
 
+@pytest.mark.slow
 def test_the_command_prints_a_table_explains_and_fails(capsys):
     with pytest.raises(SystemExit, match="1"):
         command.main(["tests.toy", "--learning_rate=0", "--dropout=0.2", "--batch_norm"])

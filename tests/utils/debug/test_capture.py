@@ -19,6 +19,7 @@ EACH_STEP = SaveConfig(save_interval=1)
 
 @pytest.mark.parametrize("replicas", [1, 2])
 @pytest.mark.parametrize("model", ["cnn", "linear"])
+@pytest.mark.slow
 def test_steps_are_counted_as_in_smdebug(tmp_path, model, replicas):
     data = images.synthetic(mnist.SHAPE, 10, 200)
     batches = partial(data.batches, batch_size=2, preprocess=mnist_main.preprocess)
@@ -52,6 +53,7 @@ def test_steps_are_counted_as_in_smdebug(tmp_path, model, replicas):
         (2, {"xla": True, "iterations_per_loop": 3}),
     ],
 )
+@pytest.mark.slow
 def test_gradients_are_those_of_a_tape(tmp_path, replicas, params):
     config = SaveConfig(save_steps=[2])
     hook = EstimatorHook(tmp_path / "trace", True, config, include_workers="all")
@@ -158,6 +160,7 @@ def test_a_trial_follows_the_run_and_ignores_a_half_written_step(tmp_path):
         create_trial(tmp_path / "trace").tensor_names()
 
 
+@pytest.mark.slow
 def test_a_resumed_run_leaves_the_trace_of_an_unbroken_one(tmp_path):
     def run(name, **more):
         settings = {"train_steps": 9, "steps_per_eval": 3, "debug_save_interval": 2}

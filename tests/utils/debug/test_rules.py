@@ -72,6 +72,7 @@ BROKEN = {
 
 
 @pytest.mark.parametrize("finding", BROKEN)
+@pytest.mark.slow
 def test_a_rule_fires_live_and_afterwards(tmp_path, finding, log, capsys):
     model_fn, params = BROKEN[finding]
     model_fn = model_fn.wrap(without_l2) if "vanishing" in finding else model_fn
@@ -121,6 +122,7 @@ def test_stop_saves_and_records_the_reason(tmp_path):
     assert (tmp_path / "checkpoints/ckpt-5.index").exists()
 
 
+@pytest.mark.slow
 def test_no_rule_fires_on_the_digits(tmp_path, capsys, one_block):
     watch = {"debug_dir": tmp_path / "trace", "debug_collections": "all", "debug_save_interval": 15}
     length = {"train_epochs": 4, "stop_threshold": None}

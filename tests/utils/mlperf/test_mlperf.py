@@ -29,6 +29,7 @@ def resnet_log(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 def test_an_open_division_log_passes_the_checker(resnet_log, one_block):
     path = resnet_log(mlperf_division="open", train_epochs=7)
     code, _, output = complaints(path)
@@ -41,6 +42,7 @@ def test_an_open_division_log_passes_the_checker(resnet_log, one_block):
 
 
 @pytest.mark.parametrize("lars", [False, True])
+@pytest.mark.slow
 def test_a_closed_division_log_fails_on_its_accuracy_alone(resnet_log, one_block, log, lars):
     path = resnet_log(enable_lars=lars, max_train_steps=1)
     code, failed, output = complaints(path)
@@ -96,6 +98,7 @@ def test_the_score_drops_both_ends_and_forgives_one_miss():
     assert score.score([5, 1, math.inf, math.inf, 4]) is None
 
 
+@pytest.mark.slow
 def test_the_command_runs_each_seed_once(tmp_path, capsys):
     def in_this_process(command, check):
         toy.recipe.main(command[3:])

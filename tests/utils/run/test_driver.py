@@ -217,6 +217,7 @@ def test_a_folder_of_a_later_format_is_refused(finished):
         toy.run(finished)
 
 
+@pytest.mark.slow
 def test_a_remote_folder_trains_resumes_and_cleans():
     folder = "ram://bucket/run"
     toy.run(folder, train_epochs=1)

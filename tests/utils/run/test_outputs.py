@@ -52,13 +52,13 @@ def test_a_users_file_is_never_replaced_by_an_output(tmp_path):
 
 
 def test_after_patience_the_outputs_stay_those_of_the_best_weights(tmp_path):
-    rising = {"metric": "loss", "evaluates_best": True}  # taken for a score, so the first is best
+    rising = {"metric": "loss"}  # taken for a score, so the first is best
     result = run(tmp_path, rising, patience=1)
     written = (tmp_path / "out.txt").read_text()
     assert (result["stop_reason"], result["export"]["global_step"]) == ("patience", 2)
     again = run(tmp_path, rising | {"eval_input_fn": None}, eval_only=True)
     assert (again["export"]["global_step"], (tmp_path / "out.txt").read_text()) == (2, written)
-    run(tmp_path, eval_only=True)
+    run(tmp_path, {"evaluates_best": False}, eval_only=True)
     assert (tmp_path / "out.txt").read_text() != written
 
 

@@ -14,6 +14,7 @@ from tests import toy
 from tests.helpers import ROOT, finish, python, write_cifar
 
 
+@pytest.mark.slow
 def test_kills_end_in_the_unbroken_weights(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     command = ["official.resnet.cifar10_main", "--data_dir", str(write_cifar(tmp_path))]
@@ -28,6 +29,7 @@ def test_kills_end_in_the_unbroken_weights(tmp_path, monkeypatch):
         assert broken[key] == unbroken[key]
 
 
+@pytest.mark.slow
 def test_a_running_folder_is_locked_and_ctrl_c_preempts_it(tmp_path):
     terminal, device = pty.openpty()
     termios.tcsetwinsize(device, (24, 120))

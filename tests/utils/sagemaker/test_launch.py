@@ -24,6 +24,7 @@ def dry_run(capsys, *options, **main):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_two_jobs_start_and_their_bundle_trains_in_script_mode(aws, tmp_path, capsys):
     flags = ["--model=linear", "--mts=3", "--bs=8", "--xla", "False", "--keep_checkpoint_max=1"]
     launch("--wait", main=(MNIST, *flags, "--data_dir", "s3://data/mnist"))

@@ -41,11 +41,13 @@ def one_replica(tmp_path_factory):
     [(2, None), (3, None), (2, tf.distribute.HierarchicalCopyAllReduce())],
     ids=["2", "3", "hierarchical_copy"],
 )
+@pytest.mark.slow
 def test_every_option_at_once_equals_one_replica(tmp_path, one_replica, replicas, reduction):
     weights = toy.weights(trained(tmp_path, replicas, reduction))
     np.testing.assert_allclose(weights, one_replica, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_every_option_in_fp16_stays_near_one_replica_in_fp32(tmp_path, one_replica):
     weights = toy.weights(trained(tmp_path, 3, dtype="fp16"))
     np.testing.assert_allclose(weights, one_replica, atol=5e-3)
@@ -68,6 +70,7 @@ def test_hierarchical_copy_is_refused_where_it_would_lose_a_replica(tmp_path):
         trained(tmp_path, 3, tf.distribute.HierarchicalCopyAllReduce())
 
 
+@pytest.mark.slow
 def test_a_programs_own_nccl_reduction_traces_with_every_option(tmp_path):
     with pytest.raises(tf.errors.OpError, match="No OpKernel.*NcclAllReduce"):
         trained(tmp_path, 2, tf.distribute.NcclAllReduce())
@@ -79,6 +82,7 @@ def test_a_step_has_one_all_reduce(tmp_path, options):
     assert ops["CollectiveReduceV2"] == 2  # one on each replica
 
 
+@pytest.mark.slow
 def test_strategies_of_other_sizes_and_shapes_share_a_process(tmp_path):
     two, three = toy.estimator(tmp_path / "a", 2), toy.estimator(tmp_path / "b", 3, classes=5)
     same_strategy = Estimator(toy.model_fn, config=two.config.replace(model_dir=tmp_path / "c"))

@@ -56,6 +56,7 @@ def reference(tmp_path_factory):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_weights_agree_with_one_replica_under_decay_and_clipping(tmp_path, reference, options):
     weights = toy.weights(trained(tmp_path, clip=0.1, **options))
     np.testing.assert_allclose(weights, reference, atol=1e-5)
@@ -115,6 +116,7 @@ def test_batch_norm_statistics_stay_equal_across_replicas(tmp_path):
 
 
 @pytest.mark.parametrize("parts", [1, 2])
+@pytest.mark.slow
 def test_synchronized_batch_norm_makes_two_replicas_equal_one(tmp_path, parts):
     options = {"batch_norm": True, "gradient_accumulation_steps": parts}
     one = toy.weights(trained(tmp_path / "1", 1, **options))
@@ -147,6 +149,7 @@ def test_a_batch_too_small_for_the_replicas_stays_finite(tmp_path):
         ("bf16", 2, {}),
     ],
 )
+@pytest.mark.slow
 def test_mixed_precision_trains(tmp_path, dtype, replicas, options):
     estimator = trained(tmp_path, replicas, 30, dtype=dtype, batch_norm=True, **options)
     compute = estimator.networks["net"].layers[0].compute_dtype

@@ -62,6 +62,7 @@ def test_each_optimizer_follows_its_own_loss_and_the_teacher_stays(tmp_path, rep
             np.testing.assert_allclose(found, value, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_both_optimizers_resume(tmp_path):
     straight = toy.estimator(tmp_path / "a", fn=gan_fn, adam=True).train(toy.train_input, steps=6)
     for _ in range(2):
@@ -87,6 +88,7 @@ def test_the_driver_stops_on_a_score_that_falls(tmp_path):
 @pytest.mark.parametrize(
     "params", [{}, {"replicas": 2, "gradient_accumulation_steps": 2, "iterations_per_loop": 2}]
 )
+@pytest.mark.slow
 def test_each_optimizer_keeps_its_cadence_and_a_resting_network_stays(tmp_path, params):
     def with_statistics(params):
         norm = keras.Sequential([keras.Input((4,)), keras.layers.BatchNormalization()])

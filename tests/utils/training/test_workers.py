@@ -69,6 +69,7 @@ def unbroken(tmp_path_factory):
     return folder, [finish(process) for process in start(folder)]
 
 
+@pytest.mark.slow
 def test_two_workers_match_one_process(unbroken, tmp_path):
     alone, together = toy.run(tmp_path, **SETTINGS), result_of(unbroken[0])
     assert (together["replicas"], together["eval_examples"]) == (2, 50)
@@ -76,6 +77,7 @@ def test_two_workers_match_one_process(unbroken, tmp_path):
     assert largest_difference(tmp_path, unbroken[0]) < 1e-5
 
 
+@pytest.mark.slow
 def test_two_workers_match_one_process_with_every_option_and_an_input_that_ends(tmp_path):
     settings = toy.EVERY_OPTION | {"one_epoch": True, "train_steps": 11, "steps_per_eval": 11}
     workers = start(tmp_path / "two", settings)
@@ -101,6 +103,7 @@ def test_captured_gradients_are_those_of_all_workers(unbroken, tmp_path):
     np.testing.assert_allclose(*(t.tensor(name).value(0) for t in (alone, together)), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_signal_and_then_a_kill_end_in_the_unbroken_weights(unbroken, tmp_path):
     chief, other = start(tmp_path)
     wait_for_step(chief, 10)

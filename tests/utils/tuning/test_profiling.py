@@ -37,6 +37,7 @@ def test_the_estimator_reports_too(tmp_path, log):
 
 
 @pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.slow
 def test_each_trace_has_a_folder_and_its_ops_are_printed(tmp_path, log, xla):
     profile = {"profile_steps": "3,5", "profile_every_n_steps": 4, "iterations_per_loop": 7}
     toy.run(tmp_path, train_steps=13, steps_per_eval=13, xla=xla, **profile)

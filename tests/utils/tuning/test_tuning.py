@@ -118,6 +118,7 @@ def test_tune_writes_what_won_for_config_file(tmp_path, monkeypatch, capsys):
     assert tried == [{}] and "The budget ended" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_trial_trains_in_its_own_process_and_writes_no_run(tmp_path):
     trials = command.Trials("tests.toy", ["--model_dir", str(tmp_path / "run")], 0.05)
     assert trials.run({}) > 0 and not (tmp_path / "run").exists()
