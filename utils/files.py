@@ -17,7 +17,7 @@ join = tf.io.gfile.join
 PathLike = str | os.PathLike[str]
 TEMPORARY_SUFFIX = ".tmp"
 MAX_LINE_BYTES = 2**24
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2**17  # as separate short lines, a chunk takes several times its size
 
 
 @contextmanager

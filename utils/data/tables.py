@@ -124,13 +124,17 @@ def _is_quoted(path: str) -> bool:
 def _csv_rows(path: str) -> Iterator[Row]:
     """Spreadsheets in many countries put semicolons between cells."""
     header = re.sub(_QUOTED, "", next(filter(str.strip, files.lines(path)), "").lstrip())
-    return _quoted_rows(path, max(",;\t", key=header.count))
+    rows = _quoted_rows(path, max(",;\t", key=header.count))
+    if re.fullmatch(r"sep=[,;\t]", header):  # the line that tells Excel the separator
+        return itertools.islice(rows, 1, None)
+    return rows
 
 
 def _quoted_rows(path: str, delimiter: str) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), files.MAX_LINE_BYTES))
     lines = (line + "\n" for line in files.lines(path))
-    reader, line = csv.reader(lines, delimiter=delimiter, strict=True), 1
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True)
+    line = 1
     try:
         for cells in reader:
             if cells:

@@ -25,6 +25,8 @@ def read(folder, name, content):
         ("a.tsv", '"text"\t"label"\n"a"\t1\n"b"\t0', "a"),
         ("a.tsv", 'text\tlabel\n"two\nlines\tand a tab"\t1\nb\t0', "two\nlines\tand a tab"),
         ("a.tsv", "text\tlabel\na\u2028b\x0cc\t1\nb\t0", "a\u2028b\x0cc"),
+        ("a.csv", "sep=;\ntext;label\na, b;1\nb;0\n", "a, b"),
+        ("a.csv", '"text", "label"\n "a, b", 1\nb, 0\n', "a, b"),
         ("a.csv", "text;label\na, b;1\nb;0\n", "a, b"),
         ("a.csv", 'text,label\n5" disk,1\nb,0\n', '5" disk'),
         ("a.jsonl", '{"text": "\\ud83d", "label": 1}\n\n{"label": 0, "text": "b"}\n', "?"),
