@@ -54,7 +54,7 @@ class CustomProcessor(StreamingProcessor):
             place = f"{path}, line {line}"
             if any(cells[each] is tables.ABSENT for each in used):
                 raise InputError(f"{place}: lacks a key that other lines have")
-            if not cells[text].strip():
+            if cells[text].strip() in ("", "NaN"):  # which is how Python writes a gap in JSON
                 empty, first_empty = empty + 1, first_empty or place
             yield InputExample(
                 str(number) if guid is None else cells[guid],
@@ -90,8 +90,9 @@ class CustomProcessor(StreamingProcessor):
                 )
             return names.index(wanted.strip().lower()) if count else None
 
-        is_bare = is_test and self.text_column.lower() not in names and not path.endswith("jsonl")
-        if is_bare and len(names) == 1 + bool(self.is_pair):
+        known = (self.text_column, self.text_pair_column, self.label_column, self.id_column)
+        has_header = path.lower().endswith("jsonl") or any(each.lower() in names for each in known)
+        if is_test and not has_header and len(names) == 1 + bool(self.is_pair):
             _log.warning("%s has no header %r, so its first line is a row", path, self.text_column)
             return body(path, first, rows, is_header=False), _Columns(
                 0, 1 if self.is_pair else None

@@ -41,7 +41,7 @@ def create(tokens: Sequence[str], options: Mapping[str, Any]) -> Tokenizer:
 
 def read_vocabulary(path: str) -> list[str]:
     """Returns the tokens of a vocab.txt. A token's id is its line number, from 0."""
-    lines = files.read_text(path, limit=2**27).rstrip("\n").split("\n")
+    lines = files.read_text(path, limit=2**27).rstrip("\n \t").split("\n")
     return _complete([line.strip(" \t") for line in lines], path)
 
 

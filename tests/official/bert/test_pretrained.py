@@ -241,3 +241,8 @@ def test_the_documented_example_runs(pretrained, capsys):
     manual = (ROOT / "docs/bert.md").read_text()
     exec(re.search(r"```python\n(import numpy.*?)```", manual, re.S)[1], {"name": pretrained})
     assert capsys.readouterr().out == "(1, 7, 16) (1, 16)\n"
+
+
+def test_spaces_after_a_vocabulary_are_no_token(tmp_path):
+    (tmp_path / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\n  \n")
+    assert tokenization.read_vocabulary(str(tmp_path / "vocab.txt")) == ["[UNK]", "[CLS]", "[SEP]"]

@@ -260,3 +260,15 @@ def test_a_whole_number_is_one_class_with_or_without_its_point(tmp_path):
     (tmp_path / "dev.csv").write_text("text,label\na,1\nb,0\n")
     assert labels == ["0.0", "1.0"]
     assert tasks.label_ids(CustomProcessor().get_dev_examples(tmp_path), labels) == [1, 0]
+
+
+def test_a_test_file_that_lacks_its_texts_is_not_taken_for_texts_alone(tmp_path):
+    (tmp_path / "test.csv").write_text("id\n7\n8\n")
+    with pytest.raises(InputError, match="0 columns are named 'text'"):
+        CustomProcessor().get_test_examples(tmp_path)
+
+
+def test_a_text_that_is_nan_counts_as_missing(tmp_path, log):
+    (tmp_path / "train.jsonl").write_text('{"text": "a", "label": 0}\n{"text": NaN, "label": 1}')
+    CustomProcessor().get_train_examples(tmp_path)
+    assert "1 rows have no text" in log.text
