@@ -92,7 +92,7 @@ def read_labels_file(path: str, known: Collection[str] = ()) -> dict[str, str]:
             guessed.append((place, class_id, name))
     if not names:
         raise InputError(f"{path}: lists no classes")
-    if guessed and has_lone_ids:
+    if guessed and (has_lone_ids or (known and known.isdisjoint(names))):
         _log.warning(
             "%s: taking %r as the id and %r as the name. If it is all one id, end it with a tab",
             *guessed[0],

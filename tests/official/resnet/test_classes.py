@@ -121,3 +121,9 @@ def test_pixel_statistics_on_another_scale_are_refused():
             ImagenetSettings.create(given)
         ImagenetSettings.create(given | {"class_ids": ("of", "a run that has started")})
     assert ImagenetSettings(pixel_mean=(0, 0, 0), pixel_std=(255, 255, 255)).pixel_std[0] == 255
+
+
+def test_names_of_several_words_are_not_split_in_silence(tmp_path, log):
+    (tmp_path / "names.txt").write_text("sea lion\ntiger cat\n")
+    labels.read_labels_file(str(tmp_path / "names.txt"), known=labels.numbered(2))
+    assert "taking 'sea' as the id and 'lion' as the name" in log.text
