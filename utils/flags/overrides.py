@@ -145,8 +145,13 @@ def _load(content: str | bytes, source: str) -> Any:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: {error.problem}") from None
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        raise InputError(f"{source}{line}: {problem}") from None
+    except (KeyError, AttributeError):  # as PyYAML fails on `!!bool 2`
+        raise InputError(f"{source}: a value does not fit the tag before it") from None
     except (yaml.YAMLError, ValueError) as error:
+        if isinstance(error.__context__, UnicodeDecodeError):
+            raise InputError(f"{source}: not UTF-8; save the file as UTF-8") from None
         raise InputError(f"{source}: {first_line(error)}") from None
 
 

@@ -159,3 +159,17 @@ def test_flags_that_a_program_set_count_as_given():
     values(["main", "--rs=8", "--params_override=seed=2"])
     overrides = command_line.overrides_from_flags(Cifar10Settings, values)
     assert overrides == {"batch_size": 64, "resnet_size": "8", "seed": 2}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("model_dir: café\n".encode("cp1252"), "save the file as UTF-8"),
+        (b"batch_size: 8\n---\n", "expected a single document"),
+        (b"clean: !!bool 2", "does not fit the tag"),
+    ],
+)
+def test_a_config_file_that_cannot_be_read_says_why(tmp_path, content, message):
+    (config := tmp_path / "config.yaml").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        parse("--config_file", config)
