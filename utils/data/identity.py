@@ -70,7 +70,8 @@ def files_key(paths: Iterable[str]) -> str:
     """A cache key from the files' names, sizes and times, which changes when they are written."""
     hasher = hashlib.sha256()
     for path in paths:
-        hasher.update(ascii((os.path.abspath(path), files.version_of(path))).encode())
+        place = path if files.is_remote(path) else os.path.abspath(path)
+        hasher.update(ascii((place, files.version_of(path))).encode())
     return hasher.hexdigest()
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from official.bert.records import Records, serialize
 from official.utils import InputContext
-from official.utils.data import blocks, order, records
+from official.utils.data import blocks, identity, order, records
 from official.utils.data.records import RecordIndex
 
 SHARDS, PER_SHARD, BATCH = 40, 24, 16
@@ -108,3 +108,9 @@ def test_indexing_local_shards_reads_twelve_bytes_a_record(tmp_path, shards):
     assert sum(call.args[1] for call in pread.call_args_list) == 12 * SIZE
     assert index.digest == RecordIndex(shards).digest
     assert index.digest != RecordIndex(write_shards(str(tmp_path / "other"), 63)).digest
+
+
+def test_the_cached_index_of_remote_shards_is_found_from_any_folder(tmp_path, monkeypatch):
+    before = identity.files_key(["ram://bucket/train"])
+    monkeypatch.chdir(tmp_path)
+    assert identity.files_key(["ram://bucket/train"]) == before
