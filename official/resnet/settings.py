@@ -169,7 +169,9 @@ class ResNetSettings(RunSettings):
 
     def require_resnet(self, *names: str) -> None:
         """Refuses these settings if they were given for another network."""
-        self.require_effect(**dict.fromkeys(names, (self.network == "resnet", "--network resnet")))
+        self.require_no_rival(
+            **dict.fromkeys(names, (self.network == "resnet", "--network resnet"))
+        )
 
     @property
     def offered_to_network(self) -> dict[str, Any]:

@@ -27,8 +27,7 @@ def resolve(
     the sources count as given.
 
     Args:
-        cls: the class of the result. A source that is a settings object of its own, or of a class
-            that is no base of it, decides the class instead.
+        cls: the class of the result, unless a source is a settings object, which keeps its own.
         sources: dicts, parsed absl flags and settings objects. An object contributes the values
             that it was given. One that is already resolved is final, but for later sources.
         in_model_dir: whether a run will use `model_dir`, so that what is in it counts.

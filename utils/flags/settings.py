@@ -10,7 +10,7 @@ import logging
 import os
 import re
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
@@ -107,6 +107,8 @@ class Settings:
     An object knows which of its values were given, as opposed to defaults or worked out.
     """
 
+    __slots__ = ("__dict__", "__weakref__", "_origin")  # so that `vars` gives only the fields
+
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Named sets of overrides, chosen with --recipe."""
     refused: ClassVar[Mapping[str, str]] = {}
@@ -127,6 +129,11 @@ class Settings:
         passed = frozenset([*positional[: len(arguments)], *values])
         object.__setattr__(self, "_origin", _Origin(passed, passed))
         return self
+
+    def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+        """Lets a frozen object with a slot be copied and pickled."""
+        for name, value in ((state[0] or {}) | state[1]).items():
+            object.__setattr__(self, name, value)
 
     def __post_init__(self) -> None:
         of_recipe = {k: v for k, v in self._recipe_values.items() if k not in self._origin.passed}
@@ -158,8 +165,12 @@ class Settings:
     @property
     def is_copy(self) -> bool:
         """Whether the given values are a whole set, as from settings.json or `as_dict`."""
-        enough = min(_NAMES_IN_A_COPY, len(dataclasses.fields(self)))
-        return self._origin.is_copy or len(self.given) >= enough
+        return self._origin.is_copy or self.is_whole_set(self.given)
+
+    @classmethod
+    def is_whole_set(cls, names: Collection[str]) -> bool:
+        """Whether these are too many settings to have been chosen one by one."""
+        return len(names) >= min(_NAMES_IN_A_COPY, len(dataclasses.fields(cls)))
 
     @property
     def is_resolved(self) -> bool:

@@ -127,7 +127,10 @@ class Estimator:
         hooks = [*self._with_capture(hooks), *self._asked.training_hooks()]
         progress = ProgressLines(self.config.log_step_count_steps)
         self.clock = Clock()
-        with self.training(input_fn, [progress, *hooks]) as loop:
+        with (
+            self.training(input_fn, [progress, *hooks]) as loop,
+            runtime.python_seeded(self.config.seed + (loop.step << 31)),
+        ):
             target = self._asked.capped(loop.step + steps if steps else max_steps)
             if target is None or target > loop.step:
                 self.cluster.on_chief(folder.withdraw_result)
@@ -375,7 +378,12 @@ def _choose_model_dir(
     folders = {os.path.expanduser(each) for each in (argument, config.model_dir) if each}
     if len(folders) > 1:
         raise InputError(f"model_dir is {argument}, but RunConfig has {config.model_dir}")
-    chosen = folders.pop() if folders else model_fn.given_in(params).get("model_dir")
+    given = model_fn.given_in(params)
+    chosen = folders.pop() if folders else given.get("model_dir")
+    cls = type(params) if isinstance(params, Settings) else model_fn.settings
+    is_copied = cls and cls.is_whole_set(given) and not (argument or config.model_dir)
+    if is_copied and chosen == getattr(cls, "model_dir", None):  # which all copies would share
+        chosen = None
     return os.path.expanduser(chosen) if chosen else tempfile.mkdtemp(prefix="official-")
 
 

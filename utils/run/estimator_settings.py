@@ -54,6 +54,11 @@ class AskedOfEstimator:
             count, asked = len(given.extended.worker_devices), self._settings.num_gpus
             if "num_gpus" in self._names and asked not in (None, -1, 0, count):
                 raise InputError(f"num_gpus is {asked}, but train_distribute has {count} devices")
+            if others := sorted(self._names & _OF_DEVICES - {"num_gpus", "allow_soft_placement"}):
+                raise InputError(
+                    f"{others[0]} would have no effect, since train_distribute is already set up; "
+                    "leave one of them out"
+                )
             return given
         if not self._names & _OF_DEVICES:
             device = "GPU:0" if tf.config.list_logical_devices("GPU") else "CPU:0"

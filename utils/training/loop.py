@@ -98,11 +98,18 @@ class TrainLoop:
 
     def _advance(self, target: int | None) -> None:
         watched = self.hooks.next_watched(self.step)
-        if watched == self.step:
-            count, (done, values) = 1, self._watched_step()
-        else:
-            count = self._steps_to_next_event(target, watched)
-            done, values = self._train_step.run(self._iterator, count)
+        try:
+            if watched == self.step:
+                count, (done, values) = 1, self._watched_step()
+            else:
+                count = self._steps_to_next_event(target, watched)
+                done, values = self._train_step.run(self._iterator, count)
+        except tf.errors.FailedPreconditionError as error:
+            # tf.data takes any repeated dataset for endless, but it ends once a pass is empty.
+            if "infinite number of elements" not in error.message:
+                raise
+            self.step, self._iterator = self._state.step, None
+            return
         if self.last_report:
             self._clock.move(self._train_step.waited, "compute", "input")
         if done < count:

@@ -22,6 +22,7 @@ WarmStartFn = Callable[[Any], WarmStart | None]
 Function = Callable[[Any, Any, ModeKeys, Any, Networks], EstimatorSpec]
 ScoreFn = Callable[[dict[str, np.ndarray], Any, Any], Mapping[str, float]]
 
+_OTHER_WEIGHTS = (".h5", ".hdf5", ".keras", ".npz", ".npy", ".safetensors", ".pt", ".pth", ".bin")
 POLICIES = {"fp32": "float32", "fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
 
 
@@ -75,6 +76,7 @@ class ModelFn:
         self.score_fn = score_fn
         self.warm_start_fn = warm_start_fn or (lambda params: None)
         self._defaults: dict[str, Any] = {}
+        self._last_resolved: tuple[Any, Any] = None, None
 
     def __call__(
         self,
@@ -85,11 +87,7 @@ class ModelFn:
         networks: Networks | None = None,
     ) -> EstimatorSpec:
         """Calls the function on `networks`, or on fresh ones. The returned spec holds them."""
-        if networks is not None and self.settings and isinstance(params, Mapping):
-            # Nothing is built, so a loop of such calls need not read pretrained models each time.
-            params = self.settings.create(self._defaults | self.settings.canonical(params))
-        elif networks is None or not isinstance(params, Settings):
-            params = self.resolve(params)
+        params = self.resolve(params) if networks is None else self._resolved_once(params)
         mode = ModeKeys(mode)
         optimizers: Optimizers = {}
         if networks is None:
@@ -112,7 +110,23 @@ class ModelFn:
         if cls is None or not isinstance(params, Settings | Mapping | flags.FlagValues):
             return params
         defaults = {k: v for k, v in self._defaults.items() if k in cls.describe()}
-        return resolution.resolve(cls, defaults, params, run_in or {}, in_model_dir=bool(run_in))
+        # These would be refused beside a rival or by an Estimator, though `params` never gave them.
+        yielding = {"train_epochs", "warmup_proportion", *getattr(cls, "main_only", ())}
+        unless_given = {name: defaults.pop(name) for name in yielding & defaults.keys()}
+        return resolution.resolve(
+            *(cls, defaults, params, run_in or {}),
+            in_model_dir=bool(run_in),
+            unless_given=unless_given,
+        )
+
+    def _resolved_once(self, params: Any) -> Any:
+        """Spares a loop of calls on the same networks from reading a pretrained model each time."""
+        is_open = not params.is_resolved if isinstance(params, Settings) else self.settings
+        if not (is_open and isinstance(params, Settings | Mapping)):
+            return self.resolve(params)
+        if self._last_resolved[0] != (key := (type(params), repr(self.given_in(params)))):
+            self._last_resolved = key, self.resolve(params)
+        return self._last_resolved[1]
 
     def given_in(self, params: Any) -> dict[str, Any]:
         """The values that `with_defaults` and `params` give, under the settings' own names."""
@@ -126,9 +140,11 @@ class ModelFn:
         if found := self.warm_start_fn(params):
             return found
         values = params.as_dict() if isinstance(params, Settings) else params
-        if isinstance(values, Mapping) and (path := values.get("pretrained_model_checkpoint_path")):
-            return WarmStart(os.fspath(path), reset_head=not values.get("eval_only"))
-        return None
+        path = isinstance(values, Mapping) and values.get("pretrained_model_checkpoint_path")
+        # In a plain dict, a file of another kind is for the model's own builder to load.
+        if not path or (values is params and os.path.splitext(path)[1] in _OTHER_WEIGHTS):
+            return None
+        return WarmStart(os.fspath(path), reset_head=not values.get("eval_only"))
 
     def networks_fn(self, params: Any = None) -> Networks:
         """Builds fresh networks, in the precision that `params` ask for."""

@@ -1,5 +1,6 @@
 """How an Estimator runs a model, as opposed to what the model is."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,6 +8,8 @@ from typing import Any, Self
 from official.utils.errors import InputError
 from official.utils.flags.run_settings import CadenceSettings, Seed, StepSettings
 from official.utils.flags.settings import Path, Settings
+
+_log = logging.getLogger(__name__)
 
 DEFAULT_CHECKPOINT_SECS = 600
 
@@ -37,11 +40,25 @@ class RunConfig(CadenceSettings, StepSettings):
         if not isinstance(values, Mapping):
             return {}
         found = {name: values[name] for name in cls.describe() if name in values}
-        return found | ({"tf_random_seed": values["seed"]} if "seed" in values else {})
+        found |= {"tf_random_seed": values["seed"]} if "seed" in values else {}
+        return found if values is not params else dict(filter(cls._is_ours, found.items()))
+
+    @classmethod
+    def _is_ours(cls, entry: tuple[str, Any]) -> bool:
+        """A key of a plain dict may be the model's own, with a value that means nothing here."""
+        try:
+            cls.converted(dict([entry]))
+        except InputError as error:
+            if entry[1] is not None:
+                _log.warning("this entry of params is left to the model alone: %s", error)
+            return False
+        return True
 
     def overrides_for(self, settings: type[Settings]) -> dict[str, Any]:
         """The fields that override `params`, under the names that this settings class has."""
         renamed = {"seed" if k == "tf_random_seed" else k: v for k, v in self._chosen.items()}
+        if not self.datasets_num_private_threads:  # 0 is TensorFlow's way to leave it unset
+            renamed.pop("datasets_num_private_threads", None)
         return {name: value for name, value in renamed.items() if name in settings.describe()}
 
     def completed_by(self, params: Any) -> Self:

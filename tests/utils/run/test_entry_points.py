@@ -1,7 +1,9 @@
 """A Python caller gets what the same flags give, or an InputError."""
 
+import copy
 import dataclasses
 import json
+import pickle
 import random
 from functools import partial
 from unittest import mock
@@ -218,3 +220,47 @@ def test_help_shows_the_common_flags_and_helpfull_all_by_topic(capsys):
     assert short.count("\n  --") == 12 and "--helpfull" in short
     assert full.index("--data_dir, ") < full.index("Devices and threads:") < full.index("--tpu, ")
     assert all(f"--{k}" in full for k, v in Cifar10Settings.describe().items() if v.flag)
+
+
+def test_copies_of_settings_do_not_share_their_default_folder():
+    copied = dataclasses.replace(toy.ToySettings(), learning_rate=0.5)
+    folders = {
+        Estimator(toy.model_fn, params=each).model_dir for each in (copied, copied.as_dict())
+    }
+    assert len(folders - {copied.model_dir}) == 2
+
+
+def test_settings_are_a_plain_dataclass_to_other_code():
+    settings = toy.ToySettings(dropout=0.5)
+    assert toy.ToySettings(**vars(settings)) == settings
+    assert pickle.loads(pickle.dumps(settings)).given == copy.copy(settings).given == {"dropout"}
+
+
+def test_defaults_of_a_model_fn_hold_on_given_networks_and_yield_to_rivals():
+    model_fn = toy.model_fn.with_defaults(weighted=True, train_epochs=3, patience=2)
+    batch, settings = next(iter(toy.eval_input())), toy.ToySettings(train_steps=5)
+    first = model_fn(*batch, "eval", settings)
+    assert len(model_fn(*batch, "eval", settings, first.networks).terms("net")) == 3
+    assert Estimator(model_fn, params=settings).params.total_steps == 5
+
+
+def test_a_plain_dict_may_use_our_names_in_its_own_way(log):
+    params = {"dtype": "float64", "loss_scale": "dynamic", "xla": None, "ema_decay": 0.5}
+    config = RunConfig().completed_by(params)
+    assert (config.dtype, config.ema_decay) == ("fp32", 0.5)
+    assert log.text.count("left to the model alone") == 2
+
+
+def test_a_device_setting_beside_a_strategy_is_refused():
+    config = RunConfig(train_distribute=toy.mirrored(2))
+    with pytest.raises(InputError, match="all_reduce_alg would have no effect"):
+        Estimator(toy.model_fn, config=config, params={"all_reduce_alg": "nccl"})
+
+
+@pytest.mark.parametrize("per_loop", [1, 3])
+def test_a_repeated_input_may_still_end(tmp_path, log, per_loop):
+    once, spec = iter([*toy.train_input().take(2)]), toy.train_input().element_spec
+    batches = tf.data.Dataset.from_generator(lambda: once, output_signature=spec).repeat()
+    estimator = toy.estimator(tmp_path, iterations_per_loop=per_loop)
+    assert estimator.train(lambda: batches, steps=9).latest_checkpoint().endswith("ckpt-2")
+    assert "the input ended at step 2" in log.text
