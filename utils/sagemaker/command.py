@@ -20,6 +20,8 @@ from official.utils.run.recipe import load_recipe
 
 _log = logging.getLogger(__name__)
 
+_UNKNOWN_ACCOUNT = "0" * 12
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -36,9 +38,14 @@ def _parser() -> argparse.ArgumentParser:
         help="Start a job on each of these types, such as ml.g5.xlarge.",
     )
     add("--py-versions", nargs="+", default=["py311"], help="Start a job for each. Default: py311.")
-    add("-r", "--role", required=True, help="The ARN of the jobs' IAM role.")
+    add("-r", "--role", required=True, help="The name or the ARN of the jobs' IAM role.")
     add("--region", required=True, help="The AWS region to run in, such as us-east-1.")
     add("--checkpoint-path", required=True, help="An s3:// path in which each job gets a folder.")
+    add(
+        "--resume",
+        metavar="JOB",
+        help="Go on from the checkpoints of this job, which has ended. Repeat its flags.",
+    )
     add(
         "--image",
         help="The image. Default: reference-zoo:2.22-{device}-{py_version} in the role's ECR.",
@@ -82,7 +89,12 @@ def main(arguments: Sequence[str]) -> None:
     if not importlib.util.find_spec("boto3"):
         raise InputError("this command needs boto3: install the extra, as in '.[sagemaker]'")
     from official.utils.sagemaker import bundle, service
-    from official.utils.sagemaker.launch import DEFAULT_IMAGE, Launch, warn_of_local_data
+    from official.utils.sagemaker.launch import (
+        DEFAULT_IMAGE,
+        Launch,
+        warn_of_local_data,
+        with_outputs_kept,
+    )
 
     if not options.poll_seconds > 0:
         raise InputError("--poll-seconds must be positive")
@@ -90,15 +102,33 @@ def main(arguments: Sequence[str]) -> None:
     settings = command_line.overrides_from_arguments(cls, flags)
     cls.converted(cls.canonical(settings))  # how they fit together may depend on the channels
     warn_of_local_data(cls, settings)
+    settings = with_outputs_kept(cls, settings)
     channels = dict(each.partition("=")[::2] for each in options.channel)
     if len(channels) < len(options.channel) or not all(channels.values()):
         raise InputError("each --channel is NAME=s3://..., with a name of its own")
     given: dict[str, Any] = dict(vars(options), module=module, settings=settings, channels=channels)
     given["image"] = options.image or DEFAULT_IMAGE
+    if is_name := bool(re.fullmatch(r"[\w+=,.@-]{1,64}", options.role)):
+        given["role"] = f"arn:aws:iam::{_UNKNOWN_ACCOUNT}:role/{options.role}"
+    if options.resume is not None:
+        if not re.fullmatch(r"[a-zA-Z0-9][a-zA-Z0-9-]{0,62}", options.resume):
+            raise InputError(f"--resume takes the name of a job; got {options.resume!r}")
+        given["resume_uri"] = f"{options.checkpoint_path.rstrip('/')}/{options.resume}"
     launch = Launch(
         **{f.name: given[f.name] for f in dataclasses.fields(Launch) if f.name in given}
     )
     requests, source = launch.requests(), bundle.pack(module)
+    if not options.dry_run:  # the requests are valid, so AWS may now replace what was assumed
+        aws = service.Service(launch.region)
+        launch = dataclasses.replace(
+            launch,
+            role=aws.role_arn(options.role) if is_name else launch.role,
+            resume_uri=options.resume and aws.run_folder_of(options.resume),
+            is_folder=aws.which_are_folders(launch.inputs.values()),
+        )
+        requests = launch.requests()
+    elif is_name:
+        _log.warning("a dry run does not look the role up, and shows account %s", _UNKNOWN_ACCOUNT)
     if not options.image:
         images = {each["AlgorithmSpecification"]["TrainingImage"] for each in requests}
         _log.warning(
@@ -109,11 +139,10 @@ def main(arguments: Sequence[str]) -> None:
     if options.dry_run:
         print(json.dumps(requests, indent=2))
         return
-    aws = service.Service(launch.region)
     aws.upload(source, launch.bundle_uri)
     started = [each["TrainingJobName"] for each in requests if aws.start(each)]
     if started:
-        folders = ",".join(f"{name}:{launch.uri(name)}" for name in started)
+        folders = ",".join(f"{name}:{launch.resume_uri or launch.uri(name)}" for name in started)
         viewer = ["env", f"AWS_REGION={launch.region}", "tensorboard", "--logdir_spec", folders]
         print(f"To follow them in TensorBoard: {shlex.join(viewer)}", flush=True)
     try:

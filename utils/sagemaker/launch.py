@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import posixpath
 import re
 import secrets
 import time
@@ -23,6 +24,8 @@ RUN_FOLDER = "/opt/ml/checkpoints"
 DEFAULT_HYPERPARAMETERS = {"save_checkpoints_secs": 300, "keep_checkpoint_max": 2}
 DEFAULT_IMAGE = "{account}.dkr.ecr.{region}.{domain}/reference-zoo:2.22-{device}-{py_version}"
 _OUTPUTS = ("export_dir", "debug_dir", "benchmark_log_dir", "mlperf_log", "predict_path")
+_MODEL_FOLDER = "/opt/ml/model"
+_KEPT_FOLDERS = (RUN_FOLDER, _MODEL_FOLDER, "/opt/ml/output/data")
 _MAX_NAME = 63
 _ROLE = re.compile(r"arn:(aws[a-z-]*):iam::(\d{12}):role/.+")
 
@@ -51,10 +54,14 @@ class Launch:
     spot: bool
     max_wait: int | None
     stamp: str = field(default_factory=_stamp)
+    resume_uri: str | None = None
+    """The run folder of an earlier job, which the one job of this launch goes on with."""
+    is_folder: Mapping[str, bool] = field(default_factory=dict)
+    """What S3 says of the inputs' URIs. An input that is missing here is judged by its name."""
 
     def __post_init__(self) -> None:
         if not _ROLE.fullmatch(self.role):
-            raise InputError(f"--role must be as arn:aws:iam::ACCOUNT:role/NAME; got {self.role}")
+            raise InputError(f"{self.role} is no role's ARN, as arn:aws:iam::ACCOUNT:role/NAME is")
         for path in (self.checkpoint_path, *self.channels.values()):
             if not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/.*)?", path):
                 raise InputError(f"{path!r} must be as s3://BUCKET/PREFIX")
@@ -64,7 +71,10 @@ class Launch:
         if self.max_wait is not None and not (self.spot and self.max_wait >= self.max_run):
             raise InputError("--max-wait needs --spot, and must be --max-run or more")
         if "model_dir" in self.settings:
-            raise InputError("each job has a model_dir of its own, under --checkpoint-path")
+            raise InputError(
+                "each job has a model_dir of its own, under --checkpoint-path. To go on with an "
+                "earlier job's, give --resume JOB"
+            )
         for name, uri in self._settings_in_s3().items():
             if name in _OUTPUTS:
                 raise InputError(f"{name} cannot be in S3; put it under {RUN_FOLDER}")
@@ -72,6 +82,15 @@ class Launch:
                 raise InputError(f"{name} must be one S3 prefix, with no pattern; got {uri}")
         if self.spot and self.settings.get("clean") is True:
             raise InputError("with --clean, a spot job would lose its work at each interruption")
+        if self.resume_uri and self.settings.get("clean") is True:
+            raise InputError("--clean would remove the checkpoints that --resume is to go on from")
+        if self.resume_uri and len({*self.instance_types}) * len({*self.py_versions}) > 1:
+            raise InputError("--resume starts one job: give one instance type and Python version")
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """Maps each channel's name to its S3 URI, as that was given."""
+        return {**self._settings_in_s3(), **self.channels}
 
     @property
     def bundle_uri(self) -> str:
@@ -95,7 +114,7 @@ class Launch:
         name = self._name(instance_type, version)
         stopping = {"MaxRuntimeInSeconds": self.max_run}
         stopping |= {"MaxWaitTimeInSeconds": self.max_wait or 2 * self.max_run} if self.spot else {}
-        inputs = [_channel(*each) for each in {**self._settings_in_s3(), **self.channels}.items()]
+        inputs = [_channel(key, self._prefix(key, uri)) for key, uri in self.inputs.items()]
         return {
             "TrainingJobName": name,
             "RoleArn": self.role,
@@ -110,7 +129,10 @@ class Launch:
             "HyperParameters": self._hyperparameters(name),
             **({"InputDataConfig": inputs} if inputs else {}),
             "OutputDataConfig": {"S3OutputPath": self.uri("output")},
-            "CheckpointConfig": {"S3Uri": self.uri(name), "LocalPath": RUN_FOLDER},
+            "CheckpointConfig": {
+                "S3Uri": self.resume_uri or self.uri(name),
+                "LocalPath": RUN_FOLDER,
+            },
             "ResourceConfig": {
                 "InstanceType": instance_type,
                 "InstanceCount": self.instance_count,
@@ -119,6 +141,11 @@ class Launch:
             "StoppingCondition": stopping,
             "EnableManagedSpotTraining": self.spot,
         }
+
+    def _prefix(self, channel: str, uri: str) -> str:
+        """SageMaker takes every key that starts so: without its slash, cifar brings cifar100."""
+        looks_like_file = channel.endswith("_file") or re.search(r"//.*/.*\.[a-zA-Z][^/]*$", uri)
+        return f"{uri.rstrip('/')}/" if self.is_folder.get(uri, not looks_like_file) else uri
 
     def _name(self, instance_type: str, version: str) -> str:
         """What makes it unique comes last, and is never cut."""
@@ -157,6 +184,33 @@ class Launch:
             "sagemaker_region": self.region,
         }
         return {key: json.dumps(value) for key, value in flags.items()}
+
+
+def with_outputs_kept(cls: type[RunSettings], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns `settings`, with each output path moved into a folder that SageMaker uploads.
+
+    A settings class names any output paths of its own in `output_paths`.
+    """
+    values, moved = {**cls.recipes.get(settings.get("recipe") or "", {}), **settings}, {}
+    for name in dict.fromkeys((*_OUTPUTS, *getattr(cls, "output_paths", ()))):
+        path = str(values.get(name, getattr(cls, name, None)) or "")
+        if path.startswith("s3://"):
+            raise InputError(f"{name} cannot be in S3; give a relative path, which the job uploads")
+        if not path or "://" in path:
+            continue
+        if not any(_is_in(folder, path) for folder in _KEPT_FOLDERS):
+            # The run folder has the SavedModel anyway, and model.tar.gz only gets it this way.
+            folder = _MODEL_FOLDER if name == "export_dir" else RUN_FOLDER
+            inner = posixpath.normpath(f"/{path.lstrip('~/')}")
+            moved[name] = (folder + inner).rstrip("/")
+            _log.info("%s is %s in the job, so that SageMaker keeps it", name, moved[name])
+        elif name == "export_dir" and not _is_in(_MODEL_FOLDER, path):
+            _log.warning("model.tar.gz will be empty, since export_dir is not in %s", _MODEL_FOLDER)
+    return {**settings, **moved}
+
+
+def _is_in(folder: str, path: str) -> bool:
+    return f"{posixpath.normpath(path)}/".startswith(f"{folder}/")
 
 
 def warn_of_local_data(cls: type[RunSettings], settings: Mapping[str, Any]) -> None:

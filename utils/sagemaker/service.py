@@ -1,14 +1,15 @@
 """Makes the calls to AWS. A failure of one job does not affect the others."""
 
+import contextlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from official.utils.errors import ZooError, first_line
+from official.utils.errors import InputError, ZooError, first_line
 from official.utils.sagemaker.launch import Request
 
 _log = logging.getLogger(__name__)
@@ -25,11 +26,44 @@ class Service:
         config = Config(retries={"mode": "standard", "total_max_attempts": ATTEMPTS})
         try:
             session = boto3.Session(region_name=region)
-            self._s3, self._jobs = (session.client(n, config=config) for n in ("s3", "sagemaker"))
+            self._s3, self._jobs, self._iam = (
+                session.client(name, config=config) for name in ("s3", "sagemaker", "iam")
+            )
         except BotoCoreError as error:
             raise ZooError(f"AWS cannot be used: {first_line(error)}") from None
         self.faults: dict[str, str] = {}
         """Maps a job's name to the reason why it did not start or complete."""
+
+    def role_arn(self, name: str) -> str:
+        """Looks a role up, since its ARN may hold a path, such as service-role/."""
+        try:
+            return str(self._iam.get_role(RoleName=name)["Role"]["Arn"])
+        except _AWS_ERRORS as error:
+            raise InputError(
+                f"the role {name} cannot be looked up, so give its ARN: {first_line(error)}"
+            ) from None
+
+    def run_folder_of(self, name: str) -> str:
+        """Returns the S3 URI of the checkpoints of a job that has ended."""
+        try:
+            job = self._jobs.describe_training_job(TrainingJobName=name)
+        except _AWS_ERRORS as error:
+            raise InputError(f"the job {name} cannot be resumed: {first_line(error)}") from None
+        if job["TrainingJobStatus"] not in _ENDED:
+            raise InputError(f"the job {name} has not ended, and two jobs cannot share a folder")
+        if "CheckpointConfig" not in job:
+            raise InputError(f"the job {name} kept no checkpoints, so it cannot be resumed")
+        return str(job["CheckpointConfig"]["S3Uri"])
+
+    def which_are_folders(self, uris: Iterable[str]) -> dict[str, bool]:
+        """Tells whether each URI has keys below it. One that cannot be listed is left out."""
+        found = {}
+        for uri in uris:
+            bucket, _, key = f"{uri.rstrip('/')}/".removeprefix("s3://").partition("/")
+            with contextlib.suppress(*_AWS_ERRORS):  # perhaps only the job's role may read it
+                listed = self._s3.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
+                found[uri] = bool(listed.get("KeyCount"))
+        return found
 
     def upload(self, content: bytes, uri: str) -> None:
         bucket, _, key = uri.removeprefix("s3://").partition("/")

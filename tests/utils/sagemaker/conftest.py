@@ -2,12 +2,13 @@ import json
 import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs
 
 import pytest
 
 
 class StandIn(BaseHTTPRequestHandler):
-    """S3's PutObject, and SageMaker's CreateTrainingJob and DescribeTrainingJob."""
+    """S3's PutObject and ListObjectsV2, IAM's GetRole, and SageMaker's calls for training jobs."""
 
     protocol_version = "HTTP/1.1"
 
@@ -15,7 +16,26 @@ class StandIn(BaseHTTPRequestHandler):
         self.server.objects[f"s3:/{self.path}"] = self.body()
         self.answer(200, None)
 
+    def do_GET(self):
+        bucket, _, query = self.path.partition("?")
+        if bucket == "/private":
+            return self.answer(403, "<Error><Code>AccessDenied</Code></Error>")
+        prefix = f"s3:/{bucket}/{parse_qs(query).get('prefix', [''])[0]}"
+        count = int(any(key.startswith(prefix) for key in self.server.objects))
+        self.answer(200, f"<ListBucketResult><KeyCount>{count}</KeyCount></ListBucketResult>")
+
+    def get_role(self):
+        if parse_qs(self.body().decode())["RoleName"] != ["train"]:
+            error = "<Error><Code>NoSuchEntity</Code></Error>"
+            return self.answer(404, f"<ErrorResponse>{error}</ErrorResponse>")
+        role = "<Role><Arn>arn:aws:iam::210987654321:role/service-role/train</Arn></Role>"
+        self.answer(
+            200, f"<GetRoleResponse><GetRoleResult>{role}</GetRoleResult></GetRoleResponse>"
+        )
+
     def do_POST(self):
+        if "X-Amz-Target" not in self.headers:
+            return self.get_role()
         server, request = self.server, json.loads(self.body())
         name = request["TrainingJobName"]
         action = self.headers["X-Amz-Target"].removeprefix("SageMaker.")
@@ -25,13 +45,16 @@ class StandIn(BaseHTTPRequestHandler):
                 return self.answer(400 if "__type" in reply else 200, reply)
         if action == "CreateTrainingJob":
             server.jobs[name] = request
-        self.answer(200, {"TrainingJobArn": name, "TrainingJobStatus": "Completed"})
+        if name not in server.jobs:
+            return self.answer(400, {"__type": "ValidationException", "message": "not found"})
+        state = {"TrainingJobArn": name, "TrainingJobStatus": "Completed"}
+        self.answer(200, server.jobs[name] | state)
 
     def body(self):
         return self.rfile.read(int(self.headers["Content-Length"]))
 
     def answer(self, status, content):
-        body = json.dumps(content).encode() if content else b""
+        body = (json.dumps(content) if isinstance(content, dict) else content or "").encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
