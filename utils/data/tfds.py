@@ -1,6 +1,7 @@
 """TensorFlow Datasets. It is imported on use, and reaches the network only in `download`."""
 
 import contextlib
+import fnmatch
 import functools
 import importlib
 import io
@@ -21,18 +22,47 @@ from official.utils.errors import InputError, first_line
 _log = logging.getLogger(__name__)
 
 _INFO_FILE = "dataset_info.json"
+_STAND_INS = {"mnist": ("fashion_mnist", "kmnist", "emnist", "mnist_corrupted")}
+"""Datasets that were made to take another's place, and may if their own folder is given."""
 _CONNECT_SECONDS, _READ_SECONDS = 4, 60
 
 
 def find(data_dir: str, name: str) -> str | None:
-    """The newest prepared version of `name`, given TFDS's folder, the dataset's or a version's."""
-    for folder in (files.join(data_dir, name), data_dir):
+    """The newest prepared version of `name`, given TFDS's folder, the dataset's or a version's.
+
+    `name` is `dataset[/config][:version]`. It is an error if the folder holds only something else.
+    """
+    parts, others = re.split("[/:]", name), []
+    wanted = "/".join(parts)
+    for folder in (
+        *(files.join(data_dir, "/".join(parts[n:])) for n in range(len(parts))),
+        data_dir,
+    ):
         versions = [each for each in files.list_dir(folder) if each.replace(".", "").isdecimal()]
         versions.sort(key=lambda version: [int(part or 0) for part in version.split(".")])
         for path in (*(files.join(folder, each) for each in reversed(versions)), folder):
-            if files.exists(files.join(path, _INFO_FILE)):
+            if not files.exists(files.join(path, _INFO_FILE)):
+                continue
+            dataset, config, version = _identity(path)
+            full = "/".join(filter(None, (dataset, config, version)))
+            forms = (dataset, config, f"{dataset}/{config}", f"{dataset}/{version}", full)
+            if fnmatch.filter(forms, wanted):
                 return path
+            if dataset in _STAND_INS.get(name, ()):
+                _log.warning("%s holds %s, which is read in place of %s", path, dataset, name)
+                return path
+            others.append(f"{path}: holds {full or 'an unnamed dataset'}, not {wanted}")
+    if others:
+        raise InputError(others[0])
     return None
+
+
+def _identity(path: str) -> list[str]:
+    """The name, the config and the version that a prepared dataset records. Any may be empty."""
+    info = files.read_json(files.join(path, _INFO_FILE))
+    if not isinstance(info, dict):
+        raise InputError(f"{path}: its {_INFO_FILE} does not describe a TFDS dataset")
+    return [str(info.get(key, "")) for key in ("name", "configName", "version")]
 
 
 def locate(name: str, data_dir: str | None) -> str:
@@ -41,7 +71,7 @@ def locate(name: str, data_dir: str | None) -> str:
         raise InputError(f"dataset tfds:{name} is not a plain TFDS name")
     if data_dir is None:
         return download(name, "Prepare it with TFDS, and give its folder as --data_dir")
-    if found := find(data_dir, name.replace(":", "/")):
+    if found := find(data_dir, name):
         return found
     builder = _builder(name, data_dir)  # it knows the default config
     if not builder.is_prepared():

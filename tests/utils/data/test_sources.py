@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import unicodedata
@@ -210,6 +211,28 @@ def test_any_tfds_set_of_labelled_images(tmp_path):
         split(tmp_path, True, "tfds:beans")
     with pytest.raises(InputError, match="not a plain TFDS name"):
         split(tmp_path, True, "tfds:huggingface:beans")
+
+
+def test_a_prepared_dataset_must_have_the_name_and_the_version(tmp_path, log):
+    for path in ("flowers/1.0.0", "flowers/1.10.0", "glue/mrpc/2.0.0", "kmnist/3.0.1"):
+        name, *config, version = path.split("/")
+        info = {"name": name, "version": version} | ({"configName": config[0]} if config else {})
+        (tmp_path / path).mkdir(parents=True)
+        (tmp_path / path / "dataset_info.json").write_text(json.dumps(info))
+    for folder, name, found in (
+        ("", "flowers", "flowers/1.10.0"),
+        ("flowers", "flowers:1.0.0", "flowers/1.0.0"),
+        ("flowers", "flowers:1.0.*", "flowers/1.0.0"),
+        ("glue", "glue/mrpc", "glue/mrpc/2.0.0"),
+        ("glue/mrpc/2.0.0", "glue:2.0.0", "glue/mrpc/2.0.0"),
+        ("kmnist", "mnist", "kmnist/3.0.1"),
+    ):
+        assert tfds.locate(name, str(tmp_path / folder)) == str(tmp_path / found)
+    assert "holds kmnist, which is read in place of mnist" in log.text
+    assert tfds.find(str(tmp_path), "mnist") is None
+    for name in ("food101", "flowers:2.0.0", "flowers/large"):
+        with pytest.raises(InputError, match="holds flowers/1.10.0, not f"):
+            tfds.locate(name, str(tmp_path / "flowers"))
 
 
 def test_a_labels_file_as_people_save_it(tmp_path):
