@@ -1,6 +1,8 @@
 """Reads the JSON file in which SageMaker Debugger configures its hook."""
 
+import logging
 import os
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -12,6 +14,8 @@ from official.utils.debug.config import ReductionConfig, SaveConfig, modes
 from official.utils.errors import InputError
 from official.utils.flags.settings import Listed, suggestion
 
+_log = logging.getLogger(__name__)
+
 H = TypeVar("H")
 
 CONFIG_VARIABLE = "SMDEBUG_CONFIG_FILE_PATH"
@@ -20,6 +24,12 @@ DEFAULT_OUT_DIR = "/opt/ml/output/tensors"
 MAX_CONFIG_BYTES = 2**20
 _PREFIXES = {"train": modes.TRAIN, "eval": modes.EVAL, "predict": modes.PREDICT}
 _STEP_KEYS = ("save_interval", "save_steps", "start_step", "end_step")
+_MOOT = {
+    "export_tensorboard": "tensors are saved to the trace only",
+    "tensorboard_dir": "tensors are saved to the trace only",
+    "dry_run": "the tensors are saved all the same",
+    "save_shape": "a tensor's shape is always saved, beside its values or reductions",
+}
 
 Words = Annotated[tuple[str, ...], Listed]
 
@@ -36,9 +46,18 @@ class _Parameters(pydantic.BaseModel):
     ] = ()
     reductions: Words = ()
     save_raw_tensor: bool = False
+    save_shape: bool = False
 
 
-class _HookParameters(_Parameters):
+class _Unused(pydantic.BaseModel):
+    """smdebug's options that do nothing here. Files have them at the top or in HookParameters."""
+
+    export_tensorboard: bool | None = None
+    tensorboard_dir: str | None = None
+    dry_run: bool | None = None
+
+
+class _HookParameters(_Parameters, _Unused):
     save_all: bool = False
     include_collections: Words = ()
     include_workers: Literal["one", "all"] = "one"
@@ -51,10 +70,12 @@ class _Collection(pydantic.BaseModel, extra="forbid"):
     CollectionParameters: dict[str, Any] | None = None
 
 
-class _File(pydantic.BaseModel, extra="forbid"):
+class _File(_Unused, extra="forbid"):
     LocalPath: str = DEFAULT_OUT_DIR
     S3OutputPath: str | None = None
     """SageMaker itself uploads LocalPath there."""
+    S3Path: str | None = None
+    DebugHookSpecification: Any = None
     HookParameters: dict[str, Any] | None = None
     CollectionConfigurations: list[_Collection] | None = None
 
@@ -74,6 +95,7 @@ def build_hook(cls: Callable[..., H], path: files.PathLike | None = None) -> H:
 
 
 def _build(cls: Callable[..., Any], file: _File) -> Any:
+    _warn_of_moot(file)
     shared = file.HookParameters or {}
     given = _parsed(_HookParameters, shared)
     hook = cls(
@@ -101,19 +123,35 @@ def _build(cls: Callable[..., Any], file: _File) -> Any:
 
 
 def _parsed(cls: Any, values: dict[str, Any]) -> Any:
-    known = [*cls.model_fields, *(f"{mode}.{key}" for mode in _PREFIXES for key in _STEP_KEYS)]
+    prefixes = (*_PREFIXES, "global")
+    known = [*cls.model_fields, *(f"{mode}.{key}" for mode in prefixes for key in _STEP_KEYS)]
     for key in values.keys() - set(known):
         raise InputError(f"unknown parameter {key!r}{suggestion(key, known)}")
-    return cls.model_validate(values)
+    return _warn_of_moot(cls.model_validate(values))
+
+
+def _warn_of_moot(given: H) -> H:
+    for name, reason in _MOOT.items():
+        if getattr(given, name, None):
+            _log.warning("%s has no effect: %s", name, reason)
+    return given
 
 
 def _save_config(*layers: dict[str, Any]) -> SaveConfig:
-    """A later layer wins, and within one, a mode's own key. Steps replace an earlier interval."""
+    """A later layer wins, and within one, a mode's own key, and then a `global.` one.
+
+    Steps replace an earlier layer's interval.
+    """
 
     def of_mode(prefix: str) -> SaveConfig:
         merged: dict[str, Any] = {}
         for values in layers:
-            own = {k.removeprefix(prefix): v for k, v in values.items() if k.startswith(prefix)}
+            own = {
+                key.removeprefix(start): value
+                for start in ("global.", prefix)
+                for key, value in values.items()
+                if key.startswith(start)
+            }
             if (values | own).keys() & {"save_steps", "save_interval"}:
                 merged |= {"save_steps": (), "save_interval": None}
             merged |= values | own
@@ -126,4 +164,5 @@ def _save_config(*layers: dict[str, Any]) -> SaveConfig:
 def _reduction_config(given: _Parameters) -> ReductionConfig | None:
     if not (given.reductions or given.save_raw_tensor):
         return None
-    return ReductionConfig(given.reductions, save_raw_tensor=given.save_raw_tensor)
+    names = tuple(re.sub(r"(l[12])_norm$", r"\1", name) for name in given.reductions)
+    return ReductionConfig(names, save_raw_tensor=given.save_raw_tensor)

@@ -204,6 +204,19 @@ def test_the_json_file_attaches_the_hook(tmp_path, monkeypatch):
     assert trial.collections()["mine"] == ["inputs/labels"]
 
 
+def test_the_json_file_may_hold_all_that_smdebug_takes(tmp_path, log):
+    shared = {"export_tensorboard": "True", "reductions": "l1_norm,abs_l2_norm,abs_max"}
+    shared |= {"save_interval": 9, "global.save_interval": "4", "eval.save_interval": 7}
+    content = {"LocalPath": str(tmp_path), "S3Path": "s3://bucket/a", "HookParameters": shared}
+    content |= {"DebugHookSpecification": None, "export_tensorboard": False, "dry_run": False}
+    (tmp_path / "hook.json").write_text(json.dumps(content))
+    hook = EstimatorHook.create_from_json_file(tmp_path / "hook.json")
+    hook.close()
+    assert hook.reduction_config.names == ["l1", "abs_l2", "abs_max"]
+    assert [hook.save_config.next_step(mode, 1) for mode in ("train", "eval", "infer")] == [4, 7, 4]
+    assert log.text.count("has no effect") == 1 and "export_tensorboard has no" in log.text
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
