@@ -90,7 +90,8 @@ def dcgan_model_fn(
         features["real_images"],
         partial(networks["discriminator"], training=training),
     )
-    loss = losses.BY_NAME[params.loss](discriminator(real), discriminator(generated))
+    options = {"label_smoothing": params.label_smoothing} if params.has_labels else {}
+    loss = losses.BY_NAME[params.loss](discriminator(real), discriminator(generated), **options)
     penalties = []
     if params.has_penalty:
         penalty = losses.gradient_penalty(discriminator, real, generated, features["real_share"])

@@ -15,17 +15,21 @@ class Losses(NamedTuple):
     discriminator: tf.Tensor
 
 
-def minimax(real: tf.Tensor, generated: tf.Tensor) -> Losses:
+def minimax(real: tf.Tensor, generated: tf.Tensor, label_smoothing: float = 0.0) -> Losses:
     """Returns losses in which the generator minimises log(1 - D(G(z))).
 
-    See Goodfellow et al., arXiv:1406.2661.
+    See Goodfellow et al., arXiv:1406.2661. As in TF-GAN, the discriminator's target for a real
+    example is 1 - label_smoothing / 2, and that for a generated one stays 0.
     """
-    return Losses(-tf.nn.softplus(generated), tf.nn.softplus(-real) + tf.nn.softplus(generated))
+    of_real = tf.nn.softplus(-real)
+    if label_smoothing:
+        of_real += label_smoothing / 2 * real
+    return Losses(-tf.nn.softplus(generated), of_real + tf.nn.softplus(generated))
 
 
-def non_saturating(real: tf.Tensor, generated: tf.Tensor) -> Losses:
+def non_saturating(real: tf.Tensor, generated: tf.Tensor, label_smoothing: float = 0.0) -> Losses:
     """Returns `minimax`, but the generator maximises log D(G(z)), for more gradient early on."""
-    return minimax(real, generated)._replace(generator=tf.nn.softplus(-generated))
+    return minimax(real, generated, label_smoothing)._replace(generator=tf.nn.softplus(-generated))
 
 
 def hinge(real: tf.Tensor, generated: tf.Tensor) -> Losses:
@@ -62,7 +66,7 @@ def gradient_penalty(
     return tf.square(tf.sqrt(squares + 1e-12) - 1)  # the root has no slope at zero
 
 
-BY_NAME = {
+BY_NAME: dict[str, Callable[..., Losses]] = {
     "minimax": minimax,
     "non_saturating": non_saturating,
     "hinge": hinge,

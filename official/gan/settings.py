@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -16,13 +16,21 @@ from official.utils.flags.settings import Beta, Path, Paths
 class DcganSettings(RunSettings):
     """The settings of dcgan_main."""
 
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "upstream": {
+            "loss": "minimax",
+            "label_smoothing": 0.25,
+            "eval_loss": False,
+            "iterations_per_loop": 100,
+        }
+    }
     refused: ClassVar[Mapping[str, str]] = {
         **RunSettings.refused,
         "num_shards": "every core of a TPU is used; for GPUs, give --num_gpus",
     }
     common_flags: ClassVar[tuple[str, ...]] = (
         *("dataset", "data_dir", "model_dir", "num_gpus", "batch_size", "train_steps", "loss"),
-        *("image_size", "feature_model", "ema_decay", "eval_only", "clean"),
+        *("image_size", "feature_model", "ema_decay", "eval_only", "recipe", "clean"),
     )
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir", "train_data_file", "test_data_file")
     source_paths: ClassVar[tuple[str, ...]] = (*RunSettings.source_paths, "feature_model")
@@ -69,6 +77,11 @@ class DcganSettings(RunSettings):
         "The adversarial loss: non_saturating, minimax, hinge or wasserstein_gp.",
         scope=Scope.MODEL,
     )
+    label_smoothing: Beta = setting(
+        0.0,
+        "Move the discriminator's target for real images this share of the way from 1 to 0.5. It "
+        "applies to the minimax and non_saturating losses.",
+    )
     gradient_penalty_weight: NonNegativeFloat = setting(
         10.0, "Multiply wasserstein_gp's gradient penalty by this."
     )
@@ -114,8 +127,13 @@ class DcganSettings(RunSettings):
             self.require_effect(
                 image_size=(self.dataset == "folder", "--dataset folder"),
                 gradient_penalty_weight=(self.has_penalty, "--loss wasserstein_gp"),
+                label_smoothing=(self.has_labels, "--loss minimax or non_saturating"),
                 data_dir=(not self.train_data_file, "no train_data_file"),
             )
+
+    @property
+    def has_labels(self) -> bool:
+        return self.loss in ("minimax", "non_saturating")
 
     @property
     def has_penalty(self) -> bool:

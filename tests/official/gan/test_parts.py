@@ -33,6 +33,28 @@ def test_the_losses_are_the_papers(name, generator, discriminator):
     np.testing.assert_allclose(found, [generator, discriminator], rtol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["minimax", "non_saturating"])
+def test_only_real_labels_are_smoothed_and_as_tensorflow_does_it(name):
+    entropy = tf.compat.v1.losses.sigmoid_cross_entropy
+    of_real = entropy(np.ones(2), REAL, label_smoothing=0.25, reduction="none")
+    found = losses.BY_NAME[name](REAL, GENERATED, 0.25)
+    np.testing.assert_allclose(found.discriminator, of_real - np.log(1 - D_GENERATED), rtol=1e-5)
+    np.testing.assert_array_equal(found.generator, losses.BY_NAME[name](REAL, GENERATED).generator)
+
+
+def test_the_upstream_recipe_is_minimax_with_smoothing():
+    features = {"random_noise": tf.constant(GENERATED), "real_images": tf.constant(REAL)}
+    networks = {name: keras.layers.Identity() for name in ("generator", "discriminator")}
+    for params, expected in (
+        ({}, losses.non_saturating(REAL, GENERATED)),
+        ({"recipe": "upstream"}, losses.minimax(REAL, GENERATED, 0.25)),
+    ):
+        spec = dcgan_main.dcgan_model_fn(features, None, "train", params, networks)
+        np.testing.assert_allclose([spec.terms(name)[0] for name in networks], expected)
+    with pytest.raises(InputError, match="label_smoothing would have no effect"):
+        DcganSettings(loss="hinge", label_smoothing=0.1)
+
+
 def test_the_penalty_is_taken_at_the_blend_and_trains_the_discriminator():
     scale, real = tf.Variable(1.0), tf.constant([[3.0, 4.0], [3.0, 4.0]])
     with tf.GradientTape() as tape:  # the gradient of |x|^2 / 2 is x
