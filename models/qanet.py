@@ -1,7 +1,7 @@
 """QANet (Yu et al., arXiv:1804.09541)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import keras
 import numpy as np
@@ -14,6 +14,7 @@ PADDING, UNKNOWN = 0, 1
 """The word ids of padding and of an unknown word. Character id 0 is padding too."""
 CHARACTERS = 1024
 _CHARACTER_KERNEL = 5
+_PER_ENCODER = ("hidden_size", "num_heads", "ffn_ratio", "layer_dropout", "attention_dropout")
 
 Features = Mapping[str, tf.Tensor]
 
@@ -46,6 +47,23 @@ class QANetConfig:
     output_dropout: float = 0.0
     stochastic_depth: float = 0.1
     """The chance of skipping an encoder's last sublayer. It rises linearly with depth to this."""
+    embedding_blocks: int = 1
+    # Each of these replaces, for one encoder, the field whose name it ends with.
+    embedding_hidden_size: int | None = None
+    embedding_num_heads: int | None = None
+    embedding_ffn_ratio: int | None = None
+    embedding_layer_dropout: float | None = None
+    embedding_attention_dropout: float | None = None
+    model_hidden_size: int | None = None
+    model_num_heads: int | None = None
+    model_ffn_ratio: int | None = None
+    model_layer_dropout: float | None = None
+    model_attention_dropout: float | None = None
+
+    def of_encoder(self, encoder: str) -> "QANetConfig":
+        """Returns the config with the values that hold in the "embedding" or "model" encoder."""
+        own = {name: getattr(self, f"{encoder}_{name}") for name in _PER_ENCODER}
+        return replace(self, **{name: value for name, value in own.items() if value is not None})
 
 
 class QANet(keras.Model):
@@ -57,14 +75,19 @@ class QANet(keras.Model):
 
     def __init__(self, config: QANetConfig) -> None:
         super().__init__(name="qanet")
-        size, self.passes = config.hidden_size, config.model_passes
-        self.embedding = _Embedding(config)
+        lower, upper = config.of_encoder("embedding"), config.of_encoder("model")
+        size, self.passes = upper.hidden_size, config.model_passes
+        self.embedding = _Embedding(lower)
         self.embedding_encoder = _Encoder(
-            config, 1, config.embedding_convs, config.embedding_kernel_size, "embedding_encoder"
+            lower,
+            config.embedding_blocks,
+            config.embedding_convs,
+            config.embedding_kernel_size,
+            "embedding_encoder",
         )
-        self.context_query = _ContextQueryAttention(config)
+        self.context_query = _ContextQueryAttention(config, lower.hidden_size, size)
         self.model_encoder = _Encoder(
-            config,
+            upper,
             config.model_blocks,
             config.model_convs,
             config.model_kernel_size,
@@ -236,15 +259,14 @@ class _FeedForward(_Residual):
 class _ContextQueryAttention(keras.Layer):
     """[c, a, c*a, c*b], projected, from the trilinear similarity w . [c, q, c*q] of each pair."""
 
-    def __init__(self, config: QANetConfig) -> None:
+    def __init__(self, config: QANetConfig, size: int, output_size: int) -> None:
         super().__init__(name="context_query")
-        size = config.hidden_size
         self.dropout = layers.Dropout(config.layer_dropout)
         # The product's weights start alike, so that equal words attend to each other at once.
         start = tf.stack([tf.zeros(size), tf.zeros(size), tf.fill([size], size**-0.5)])
         with keras.name_scope(self.name):
             self.trilinear = keras.Variable(start, name="trilinear")
-            self.projection = _linear(4 * size, size, "projection")
+            self.projection = _linear(4 * size, output_size, "projection")
         self.built = True
 
     def call(

@@ -53,7 +53,10 @@ def networks(params: QANetSettings, vectors: np.ndarray | None = None) -> Networ
 
 def optimizers(params: QANetSettings) -> Optimizers:
     def rate(step: tf.Tensor) -> tf.Tensor:
-        share = tf.math.log(step + 2) / np.log(max(1, params.warmup_steps) + 1)
+        if params.warmup == "linear" and params.warmup_steps:
+            share = step / params.warmup_steps
+        else:
+            share = tf.math.log(step + 2) / np.log(max(1, params.warmup_steps) + 1)
         return params.learning_rate * tf.minimum(share, 1)
 
     options = {name: getattr(params, name) for name in ("beta_1", "beta_2", "epsilon")}

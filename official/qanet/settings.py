@@ -1,12 +1,20 @@
 """The settings of qanet_main. The dotted names are those of tensorflow/tpu's config."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from official.models.qanet import QANetConfig
 from official.utils import InputError, RunSettings, Scope, setting
@@ -19,6 +27,66 @@ Size = Annotated[int, Field(ge=1, le=4096)]
 Count = Annotated[int, Field(ge=0, le=64)]
 Rate = Beta
 
+
+def _count_convs(value: Any) -> Any:
+    """Takes tensorflow/tpu's `structure` of a block, such as conv,conv,att,ffn, for a count."""
+    if not (isinstance(value, str) and re.search("conv|att|ffn", value)):
+        return value
+    if not re.fullmatch("(conv,)*att,ffn", value):
+        raise ValueError("a block must be any number of conv, and then att,ffn")
+    return value.count("conv")
+
+
+def _of_encoder(encoder: str, name: str, scope: Scope = Scope.MODEL) -> Any:
+    return setting(None, f"Use this in place of {name} in the {encoder} encoder.", scope=scope)
+
+
+Convs = Annotated[Count, BeforeValidator(_count_convs)]
+
+_ENCODERS = {"encoder_emb": "embedding", "encoder_model": "model"}
+_ENCODER_KEYS = {
+    "layers": "blocks",
+    "structure": "convs",
+    "kernel_size": "kernel_size",
+    "hidden_size": "hidden_size",
+    "attention_heads": "num_heads",
+    "ffn_multiplier": "ffn_ratio",
+    "layer_dropout": "layer_dropout",
+    "attention_dropout": "attention_dropout",
+}
+_CONFIG_KEYS = {
+    "opt.beta1": "beta_1",
+    "opt.beta2": "beta_2",
+    "embedding.dropout_rate": "word_dropout",
+    "output_dropout_rate": "output_dropout",
+    "dataset.vocab_path": "vectors_file",
+    "tpu.name": "tpu",
+    "tpu.zone": "tpu_zone",
+    "tpu.gcp_project": "gcp_project",
+    **{
+        f"{section}.{key}": f"{encoder}_{name}"
+        for section, encoder in _ENCODERS.items()
+        for key, name in _ENCODER_KEYS.items()
+    },
+}
+"""Keys of tensorflow/tpu's config that have no flag, each with the setting that it gives."""
+_MOOT = {
+    **dict.fromkeys(("master", "tpu.enable", "enable_tpu"), "--tpu alone chooses a TPU"),
+    "dataset.load_tfrecord": "SQuAD's JSON files are always read",
+    "dataset.num_repeats": "num_epochs and steps_per_epoch alone set the length of a run",
+    "dataset.train_shuffle": "the training set is always shuffled",
+    "dataset.cache": "the examples are always kept in memory",
+    "dataset.resample_too_long": "a long passage is always read in windows",
+    **{
+        f"{section}.{key}": reason
+        for section in _ENCODERS
+        for key, reason in (
+            ("attention_type", "attention is always by dot product"),
+            ("separable_conv", "the convolutions are always separable"),
+            ("timing_signal", "the positions' sinusoids are always added"),
+        )
+    },
+}
 _OF_EVALUATION = (
     *("stop_threshold", "patience", "mlperf_log", "predict_file", "predict_path"),
     *("steps_per_eval", "epochs_between_evals", "max_eval_steps"),
@@ -37,6 +105,7 @@ _UPSTREAM = {
     "output_dropout": 0.3,
     "stochastic_depth": 0.0,
     "max_length": 256,
+    "warmup": "linear",
     "beta_1": 0.9,
     "grad_clip_norm": 10.0,
     "l2_reg": 5e-8,
@@ -69,6 +138,7 @@ class QANetSettings(RunSettings):
     """The settings of qanet_main."""
 
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {"upstream": _UPSTREAM, "small": _SMALL}
+    moot: ClassVar[Mapping[str, str]] = _MOOT
     override_flags: ClassVar[tuple[str, ...]] = ("params_override", "config")
     common_flags: ClassVar[tuple[str, ...]] = (
         *("mode", "data_dir", "vectors_file", "model_dir", "recipe", "num_gpus", "batch_size"),
@@ -77,7 +147,7 @@ class QANetSettings(RunSettings):
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir", "train_file", "predict_file")
     source_paths: ClassVar[tuple[str, ...]] = (*RunSettings.source_paths, "vectors_file")
     main_only: ClassVar[tuple[str, ...]] = (*RunSettings.main_only, "predict_path")
-    remembered: ClassVar[tuple[str, ...]] = ("max_answer_length",)
+    remembered: ClassVar[tuple[str, ...]] = ("max_answer_length", "eval_split")
 
     mode: Literal["train", "eval", "predict", "train_and_eval"] = free(
         "train",
@@ -88,6 +158,12 @@ class QANetSettings(RunSettings):
         None,
         "The folder with train-v1.1.json and dev-v1.1.json, and perhaps word vectors as vocab.vec.",
         *("data_path", "dataset.data_path", "dd"),
+    )
+    train_split: str = free(
+        "train", "Train on the file NAME-v1.1.json in data_dir.", "dataset.train_split"
+    )
+    eval_split: str = free(
+        "dev", "Evaluate on the file NAME-v1.1.json in data_dir.", "dataset.eval_split"
     )
     train_file: Path | None = free(
         None, "Train on this SQuAD JSON file, in place of data_dir's training set."
@@ -161,8 +237,13 @@ class QANetSettings(RunSettings):
     ffn_ratio: Size = shape(
         1, "The width of the feed-forward layers, as a multiple of hidden_size.", "model.ffn_ratio"
     )
-    embedding_convs: Count = shape(
-        4, "The number of convolutions in the embedding encoder.", "model.embedding_convs"
+    embedding_blocks: Annotated[int, Field(ge=1, le=64)] = shape(
+        1, "The number of blocks in the embedding encoder."
+    )
+    embedding_convs: Convs = shape(
+        4,
+        "The number of convolutions in each block of the embedding encoder.",
+        "model.embedding_convs",
     )
     embedding_kernel_size: Size = shape(
         7,
@@ -172,7 +253,7 @@ class QANetSettings(RunSettings):
     model_blocks: Annotated[int, Field(ge=1, le=64)] = shape(
         7, "The number of blocks in the model encoder.", "model.blocks"
     )
-    model_convs: Count = shape(
+    model_convs: Convs = shape(
         2, "The number of convolutions in each block of the model encoder.", "model.convs"
     )
     model_kernel_size: Size = shape(
@@ -200,12 +281,29 @@ class QANetSettings(RunSettings):
         " often.",
         "model.stochastic_depth",
     )
+    embedding_hidden_size: Size | None = _of_encoder("embedding", "hidden_size")
+    embedding_num_heads: Size | None = _of_encoder("embedding", "num_heads")
+    embedding_ffn_ratio: Size | None = _of_encoder("embedding", "ffn_ratio")
+    embedding_layer_dropout: Rate | None = _of_encoder("embedding", "layer_dropout", Scope.TRAINING)
+    embedding_attention_dropout: Rate | None = _of_encoder(
+        "embedding", "attention_dropout", Scope.TRAINING
+    )
+    model_hidden_size: Size | None = _of_encoder("model", "hidden_size")
+    model_num_heads: Size | None = _of_encoder("model", "num_heads")
+    model_ffn_ratio: Size | None = _of_encoder("model", "ffn_ratio")
+    model_layer_dropout: Rate | None = _of_encoder("model", "layer_dropout", Scope.TRAINING)
+    model_attention_dropout: Rate | None = _of_encoder("model", "attention_dropout", Scope.TRAINING)
 
     learning_rate: PositiveFloat = setting(
         1e-3, "Adam's learning rate, once the warm-up is over.", "opt.lr", "lr"
     )
     warmup_steps: NonNegativeInt = setting(
-        1000, "Raise the learning rate as a logarithm over this many steps.", "opt.warmup_steps"
+        1000, "Raise the learning rate over this many steps.", "opt.warmup_steps"
+    )
+    warmup: Literal["log", "linear"] = setting(
+        "log",
+        "How the learning rate rises: log, as a logarithm of the step, or linear, from 0.",
+        "opt.warmup",
     )
     beta_1: Beta = setting(0.8, "The decay of Adam's running mean of the gradient.", "opt.beta_1")
     beta_2: Beta = setting(
@@ -232,13 +330,18 @@ class QANetSettings(RunSettings):
         "opt.ema_decay",
     )
 
+    @classmethod
+    def names(cls) -> dict[str, str]:
+        return super().names() | _CONFIG_KEYS
+
     def validate(self) -> None:
         super().validate()
-        if self.hidden_size % 2 or self.hidden_size % self.num_heads:
-            raise InputError(
-                f"hidden_size {self.hidden_size} must be even, and a multiple of num_heads "
-                f"{self.num_heads}"
-            )
+        for encoder in _ENCODERS.values():
+            size, heads = (self[f"{encoder}_{n}"] or self[n] for n in ("hidden_size", "num_heads"))
+            if size % 2 or size % heads:
+                raise InputError(
+                    f"hidden_size {size} must be even, and a multiple of num_heads {heads}"
+                )
         if self.stop_threshold is not None and not 0 <= self.stop_threshold <= 1:
             raise InputError(f"stop_threshold is a fraction, as in 0.7; got {self.stop_threshold}")
         if self.tpu and self.length_buckets > 1:
@@ -254,7 +357,11 @@ class QANetSettings(RunSettings):
             "frozen_words",
             *["word_dim"] * bool(stored.get("frozen_words")),
         )
-        return {name: stored[name] for name in names if name in stored}
+        found = {name: stored[name] for name in names if name in stored}
+        # Runs, and whole copies of settings, from before `warmup` existed had the logarithm.
+        resumes_with_log = folder == self.model_dir and stored.get("warmup", "log") == "log"
+        is_old_copy = self.is_copy and "embedding_blocks" not in self.given
+        return found | ({"warmup": "log"} if resumes_with_log or is_old_copy else {})
 
     def folder_of_weights(self, in_model_dir: bool = True) -> str | None:
         """The run folder that this run resumes or starts from, if there is one."""

@@ -18,7 +18,11 @@ UPSTREAM_VECTORS = "vocab.vec"
 def questions(settings: QANetSettings, *, is_training: bool) -> Sequence[Question]:
     if settings.use_synthetic_data:
         return _synthetic(8 * settings.batch_size if is_training else 10, settings)
-    flag, name = ("train_file", "train") if is_training else ("predict_file", "dev")
+    flag, name = (
+        ("train_file", settings.train_split)
+        if is_training
+        else ("predict_file", settings.eval_split)
+    )
     if not (path := _path(settings, flag, name)):
         raise InputError(f"give data_path, a folder with {name}-v1.1.json, or {flag}")
     found = squad.read_packed(path)
@@ -52,7 +56,7 @@ def vocabulary(
     if not (settings.vectors_file or (settings.data_dir and files.exists(path))):
         words = Vocabulary.learned(squad.each_text(train))
         return words, settings.replace(vocabulary_size=len(words.words))
-    dev_path = _path(settings, "predict_file", "dev")
+    dev_path = _path(settings, "predict_file", settings.eval_split)
     if not dev and dev_path and files.exists(dev_path):  # for a later --mode eval
         dev = squad.read_packed(dev_path)
     # The vectors are frozen, so the dev set's words leak no label.

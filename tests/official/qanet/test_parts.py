@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -10,13 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from official.models.qanet import UNKNOWN
-from official.qanet import qanet_main, vocabulary
+from official.qanet import qanet_main, sources, vocabulary
 from official.qanet.examples import Examples
 from official.qanet.settings import QANetSettings
 from official.qanet.vocabulary import Vocabulary
 from official.utils import InputContext, InputError
 from official.utils.data.squad import Answer, Question
 from official.utils.flags import command_line
+from tests.helpers import ROOT, write_squad
 
 TINY = {"vocabulary_size": 9, "word_dim": 6, "char_dim": 4, "hidden_size": 8, "num_heads": 2}
 TINY |= {"model_blocks": 2, "model_convs": 1, "embedding_convs": 1, "max_word_length": 5}
@@ -222,3 +224,70 @@ def test_upstreams_config_flags(tmp_path):
         resolve("--config", "opt.lrr=1")
     assert resolve("--stop_threshold=0.5").mode == "train_and_eval"
     assert (resolve("--eval_only").mode, resolve("--mode=predict").eval_only) == ("eval", True)
+
+
+def rates(params, *steps):
+    adam, found = qanet_main.optimizers(params)["qanet"], []
+    for step in steps:
+        adam.iterations.assign(step)
+        found.append(float(adam.learning_rate) / params.learning_rate)
+    return found
+
+
+def test_the_upstream_recipe_warms_up_linearly_from_zero():
+    assert rates(resolve("--recipe=upstream"), 0, 10, 1000, 2000) == pytest.approx([0, 0.01, 1, 1])
+    assert rates(resolve("--recipe=upstream", "--warmup_steps=0"), 0) == pytest.approx([1])
+    assert rates(resolve(), 10) == pytest.approx([0.36], abs=0.001)
+
+
+def test_a_released_run_of_the_upstream_recipe_keeps_its_logarithm(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/stored/format_1_qanet", tmp_path / "run")
+    record = json.loads((folder / "settings.json").read_text())
+    flags = ["--recipe=upstream", "--model_dir", folder]
+    for stored in ({}, {"warmup": "log"}, {"warmup": "linear"}):  # the second, once it has resumed
+        record["settings"] |= {"recipe": "upstream"} | stored
+        (folder / "settings.json").write_text(json.dumps(record))
+        assert resolve(*flags).warmup == stored.get("warmup", "log")
+        assert resolve(*flags, "--clean").warmup == "linear"
+        assert resolve("--recipe=upstream", "--pmcp", folder).warmup == "linear"
+    assert resolve("--config_file", folder / "config.json", "--recipe=upstream").warmup == "log"
+
+
+def test_every_key_of_upstreams_config_is_mapped_or_moot(tmp_path, log):
+    encoder = {"layers": 2, "kernel_size": 3, "hidden_size": 8, "ffn_multiplier": 3.0}
+    encoder |= {"attention_heads": 2, "attention_dropout": 0.0, "layer_dropout": 0.5}
+    encoder |= {"attention_type": "dot_product", "separable_conv": True, "timing_signal": True}
+    dataset = {"train_split": "a", "eval_split": "b", "data_path": str(tmp_path), "cache": True}
+    dataset |= {"load_tfrecord": False, "num_repeats": 1, "train_shuffle": True}
+    dataset |= {"vocab_path": "v.vec", "resample_too_long": True}
+    config = {
+        "master": "",
+        "tpu": {"enable": False},
+        "dataset": dataset,
+        "opt": {"beta1": 0.5, "beta2": 0.75},
+        "encoder_emb": encoder | {"structure": "conv,att,ffn"},
+        "encoder_model": encoder | {"structure": "att,ffn", "hidden_size": 6, "attention_heads": 3},
+        "embedding": {"dropout_rate": 0.125},
+        "output_dropout_rate": 0.25,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    found = resolve("--recipe=upstream", "--config_file", tmp_path / "config.json")
+    assert log.text.count("has no effect") == 13 and found.warmup == "linear"
+    assert (found.beta_1, found.beta_2, found.vectors_file) == (0.5, 0.75, "v.vec")
+    assert (found.word_dropout, found.output_dropout) == (0.125, 0.25)
+    for split, is_training in (("a", True), ("b", False)):
+        asked = {"id": split, "question": "?", "answers": [{"text": "x", "answer_start": 0}]}
+        write_squad(tmp_path / f"{split}-v1.1.json", {"x": [asked]})
+        assert sources.questions(found, is_training=is_training)[0].id == split
+
+    qanet = qanet_main.networks(found.replace(vocabulary_size=9))["qanet"]
+    assert np.shape(qanet(features([2, 3, 4], [5]))) == (2, 1, 3)
+    convolution, lower, feed_forward = qanet.embedding_encoder.sublayers[3:]
+    upper, _ = qanet.model_encoder.sublayers[2:]
+    assert (convolution.depthwise.shape, feed_forward.up.kernel.shape) == ((1, 3, 8, 1), (8, 24))
+    assert (lower.heads, upper.heads, upper.qkv.kernel.shape) == (2, 3, (6, 18))
+    assert (upper.dropout.rate, upper.attention_dropout.rate) == (0.5, 0)
+    with pytest.raises(InputError, match="any number of conv, and then att,ffn"):
+        resolve("--config", "encoder_emb.structure=att,conv,ffn")
+    with pytest.raises(InputError, match="multiple of num_heads 3"):
+        resolve("--config", "encoder_model.attention_heads=3")
