@@ -5,14 +5,17 @@ for each, and setup.py admits only the minor versions on which those tests have 
 """
 
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 from weakref import WeakSet
 
 import keras
 import tensorflow as tf
+from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
+from keras.src.losses import loss as keras_loss
 from tensorflow.python.data.ops import multi_device_iterator_ops
 from tensorflow.python.distribute.cross_device_utils import CollectiveReplicaLauncher
 from tensorflow.python.eager import context
@@ -59,6 +62,12 @@ def constant_collective_keys() -> Iterator[None]:
         yield
 
 
+def inner_optimizers(optimizer: keras.Optimizer) -> list[keras.Optimizer]:
+    """Those that do the work of a LossScaleOptimizer or a MultiOptimizer, or else this one."""
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    return list(getattr(optimizer, "optimizers", [optimizer]))
+
+
 @contextmanager
 def gradients_already_summed(optimizers: Iterable[keras.Optimizer]) -> Iterator[None]:
     """Inside, these optimizers' `apply` does not sum the gradients over the replicas.
@@ -67,8 +76,7 @@ def gradients_already_summed(optimizers: Iterable[keras.Optimizer]) -> Iterator[
     replica but the first. The train step therefore sums them itself, beforehand.
     """
     with ExitStack() as stack:
-        for optimizer in optimizers:
-            inner = getattr(optimizer, "inner_optimizer", optimizer)
+        for inner in itertools.chain(*map(inner_optimizers, optimizers)):
             vars(inner)["_all_reduce_sum_gradients"] = list
             stack.callback(vars(inner).pop, "_all_reduce_sum_gradients", None)
         yield
@@ -90,6 +98,111 @@ def changing_device_datasets(change: Callable[[Any], tf.data.Dataset]) -> Iterat
 def inner_layers(layer: keras.Layer, *, recursive: bool) -> list[keras.Layer]:
     """The layers that `layer` holds. Keras has no public way to reach into a custom layer."""
     return list(layer._flatten_layers(include_self=False, recursive=recursive))
+
+
+def own_losses(layer: keras.Layer) -> list[Any]:
+    """What this layer itself added in its last call, through `add_loss` or its activity."""
+    return list(layer._get_own_losses())
+
+
+class _LossesOfThisThread(threading.local):
+    """As much of a list as a layer needs for its losses."""
+
+    def __init__(self) -> None:
+        self.extend = (losses := list[Any]()).extend
+        self._losses = losses
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._losses[index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._losses[index] = value
+
+
+def keep_losses_apart(layer: keras.Layer) -> None:
+    """Gives each replica, which is a thread, its own `layer.losses`.
+
+    Replicas take turns at each synchronized batch norm, and would clear and count each other's.
+    """
+    vars(layer)["_losses"] = _LossesOfThisThread()
+
+
+def with_keras_mask(tensor: Any, change: Callable[[Any], Any]) -> Any:
+    """Applies `change` to a tensor, and to the mask that Keras has attached to it."""
+    changed, mask = change(tensor), get_keras_mask(tensor)
+    if mask is not None:
+        set_keras_mask(changed, change(mask))
+    return changed
+
+
+def names_of_loss_trackers(model: keras.Model) -> list[str]:
+    """Those of a compiled model's metrics that only average its losses."""
+    of_outputs = model._compile_loss.metrics if model._compile_loss else []
+    return [each.name for each in (model._loss_tracker, *of_outputs)]
+
+
+class KerasReduction(NamedTuple):
+    """The values from which a Keras loss made its scalar."""
+
+    weighted: tf.Tensor
+    """Each value, times its sample weight and its mask."""
+    counts: tf.Tensor | None
+    """What each value adds to the divisor of the mean, if that is not 1."""
+    is_sum: bool
+
+
+_reduce, _scale = keras_loss.reduce_weighted_values, keras_loss.scale_loss_for_distribution
+_recorders: list[object] = []
+
+
+@contextmanager
+def keras_reductions_recorded() -> Iterator[None]:
+    """Inside, a Keras loss is not divided among replicas, and `keras_reduction_behind` knows it.
+
+    The replicas' threads enter and leave in any order.
+    """
+    _recorders.append(None)
+    keras_loss.reduce_weighted_values = _reduce_and_record
+    keras_loss.scale_loss_for_distribution = lambda value: value
+    try:
+        yield
+    finally:
+        _recorders.pop()
+        if not _recorders:
+            keras_loss.reduce_weighted_values = _reduce
+            keras_loss.scale_loss_for_distribution = _scale
+
+
+def keras_reduction_behind(scalar: tf.Tensor) -> KerasReduction | None:
+    found: Callable[[], KerasReduction] | None = getattr(scalar, "keras_reduction", None)
+    return found() if found else None
+
+
+def _reduce_and_record(
+    values: Any,
+    sample_weight: Any = None,
+    mask: Any = None,
+    reduction: str | None = "sum_over_batch_size",
+    dtype: Any = None,
+) -> Any:
+    scalar = _reduce(values, sample_weight, mask, reduction, dtype)
+    if reduction in (None, "none") or not tf.is_symbolic_tensor(scalar):
+        return scalar
+
+    def parts() -> KerasReduction:
+        weighted = _reduce(values, sample_weight, mask, "none", dtype)
+        counted = sample_weight if reduction == "mean_with_sample_weight" else None
+        if counted is None and mask is None:
+            return KerasReduction(weighted, None, reduction == "sum")
+        counts = _reduce(tf.ones_like(values), counted, mask, "none", dtype)
+        given = tf.reduce_max([tf.size(each) for each in (counted, mask) if each is not None])
+        if reduction == "mean_with_sample_weight":  # whose divisor is not broadcast to the values
+            counts *= tf.cast(given / tf.size(counts), counts.dtype)
+        return KerasReduction(weighted, tf.reshape(counts, tf.shape(weighted)), reduction == "sum")
+
+    scalar = tf.identity(scalar)
+    scalar.keras_reduction = parts
+    return scalar
 
 
 class Optimizer(keras.Optimizer):

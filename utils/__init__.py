@@ -8,6 +8,7 @@ from official.utils.flags.run_settings import RunSettings
 from official.utils.flags.settings import Scope, setting
 from official.utils.run.estimator import Estimator
 from official.utils.run.experiment import Experiment, Outcome
+from official.utils.run.from_keras import model_to_estimator, model_to_model_fn
 from official.utils.run.recipe import Recipe
 from official.utils.training.contract import (
     EstimatorSpec,
@@ -50,5 +51,7 @@ __all__ = [
     "WarmStart",
     "Weighted",
     "model",
+    "model_to_estimator",
+    "model_to_model_fn",
     "setting",
 ]

@@ -1,8 +1,8 @@
 """The checks. Each returns what it measured, or raises Failure with what to do about it."""
 
 import itertools
-import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import keras
@@ -13,7 +13,8 @@ from official.utils.check import gpu_audit, gpu_kernels
 from official.utils.check.subject import STEPS, Subject
 from official.utils.data.input_fn import InputContext, takes_context, wanted
 from official.utils.errors import first_line
-from official.utils.export.saved_model import INPUT_NAME
+from official.utils.export import named_tensors
+from official.utils.training import rows
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Weighted
 from official.utils.training.feed import Batch
 from official.utils.training.names import layers_of
@@ -154,10 +155,11 @@ def evaluation_counts_everything(subject: Subject) -> str:
         )
     two = subject.estimator(replicas=2, model_dir=subject.trained.model_dir).evaluate(input_fn)
     for name, value in one.items():
-        if not math.isclose(value, two[name], rel_tol=1e-3, abs_tol=1e-5):
+        if not np.allclose(value, two[name], rtol=1e-3, atol=1e-5):
             raise Failure(
-                f"{name} is {value:.5g} on one replica and {two[name]:.5g} on two. Return values "
-                "for each example, and call the networks with training=False in evaluation."
+                f"{name} is {np.round(value, 5)} on one replica and {np.round(two[name], 5)} on "
+                "two. Return values for each example, and call the networks with training=False in "
+                "evaluation."
             )
     return f"{counted} examples, the same scores on two replicas"
 
@@ -170,17 +172,16 @@ def export_equals_predict(subject: Subject) -> str:
     if raw is None:
         batches = estimator.feed.stacked(subject.eval_input_fn, ModeKeys.PREDICT).unbatch()
         raw = next(iter(batches)).features
-    inputs = raw if isinstance(raw, dict) else {INPUT_NAME: raw}
-    count = len(next(iter(inputs.values())))
+    raw = rows.each_tensor(lambda each: each if tf.is_tensor(each) else tf.constant(each), raw)
+    count = int(rows.count(raw))
     expected = list(itertools.islice(estimator.predict(subject.eval_input_fn), count))
     model = tf.saved_model.load(estimator.export_saved_model(f"{subject.scratch}/export"))
     for size in (1, count):
-        served = model.signatures["predict"](
-            **{k: tf.constant(v[:size]) for k, v in inputs.items()}
-        )
+        first = rows.each_tensor(partial(rows.take, rows=tf.range(size)), raw)
+        served = model.signatures["predict"](**named_tensors.request(first))
         for name in expected[0]:
-            wanted_values = np.array([each[name] for each in expected[:size]])
-            if not np.allclose(served[name], wanted_values, rtol=1e-3, atol=1e-5):
+            wanted_values = [each[name] for each in expected[:size]]
+            if not _are_close(served.get(name, served.get(f"{name}_values")), wanted_values):
                 raise Failure(
                     f"The export's {name!r} differs from predict's, on a batch of {size}. "
                     "Serving.preprocess must do what the evaluation input does, and the model_fn "
@@ -189,7 +190,21 @@ def export_equals_predict(subject: Subject) -> str:
     return f"on batches of 1 and {count}"
 
 
+def _are_close(served: tf.Tensor, predicted: list[Any]) -> bool:
+    values, wanted_values = served.numpy().ravel(), np.concatenate([np.ravel(e) for e in predicted])
+    if served.dtype == tf.string or values.shape != wanted_values.shape:
+        return values.tolist() == wanted_values.tolist()
+    return bool(np.allclose(values, wanted_values, rtol=1e-3, atol=1e-5))
+
+
+def _require_dense_numbers(subject: Subject, consequence: str) -> None:
+    for spec in tf.nest.flatten(subject.batches.element_spec):
+        if not isinstance(spec, tf.TensorSpec) or spec.dtype == tf.string:
+            raise Inapplicable(f"the input has strings, or is ragged or sparse, {consequence}")
+
+
 def step_compiles(subject: Subject) -> str:
+    _require_dense_numbers(subject, "which rules out --xla and TPUs")
     specs, shapes = tf.nest.flatten(subject.batches.element_spec), 1
     if not all(spec.shape.is_fully_defined() for spec in specs):
         some = subject.batches.take(_SAMPLED_BATCHES)
@@ -220,6 +235,7 @@ def step_compiles(subject: Subject) -> str:
 def step_stays_on_gpu(subject: Subject) -> str:
     if not gpu_kernels.are_listed():
         raise Inapplicable("this build of TensorFlow has no GPU kernels to look up")
+    _require_dense_numbers(subject, "so the host does a part of the step")
     parts = subject.experiment.params.gradient_accumulation_steps
     sent = subject.trained.feed.training(subject.train_input_fn, 0)
 
@@ -261,4 +277,4 @@ def _count_rows(subject: Subject, count: int) -> int:
         input_fn(**wanted(input_fn, mode=ModeKeys.EVAL, params=params, context=context))
         for context in contexts
     )
-    return sum(len(tf.nest.flatten(batch)[0]) for shard in shards for batch in shard)
+    return sum(int(rows.count(batch)) for shard in shards for batch in shard)

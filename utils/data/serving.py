@@ -12,8 +12,11 @@ import tensorflow as tf
 class Serving:
     """Describes how an exported model turns a client's input into the model_fn's features."""
 
-    inputs: tf.TensorSpec | Mapping[str, tf.TensorSpec]
-    """The spec of a raw batch, as a client sends it. A lone tensor is named `input_tensor`."""
+    inputs: Any
+    """The specs of a raw batch, which may be ragged, sparse or nested.
+
+    A lone tensor is named `input_tensor`.
+    """
     preprocess: Callable[[Any], Any] = lambda inputs: inputs
     """Turns a raw batch into the model_fn's features."""
     label_names: Sequence[str] = ()

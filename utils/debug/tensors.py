@@ -80,6 +80,9 @@ def after_step(values: Mapping[str, Any], wanted: Wanted) -> Iterator[Found]:
 
 def to_array(tensor: Any) -> np.ndarray:
     """Converts a tensor to a NumPy array. bfloat16 becomes float32, which holds it exactly."""
+    if isinstance(tensor, tf.RaggedTensor | tf.SparseTensor):  # which are captured with padding
+        is_ragged = isinstance(tensor, tf.RaggedTensor)
+        tensor = tensor.to_tensor() if is_ragged else tf.sparse.to_dense(tf.sparse.reorder(tensor))
     array = np.asarray(tensor.numpy() if hasattr(tensor, "numpy") else tensor)
     if array.dtype.kind in "SU":
         return (
@@ -99,7 +102,7 @@ def _under(prefix: str, structure: Any) -> dict[str, Any]:
     if isinstance(structure, Mapping | list | tuple):
         items = structure.items() if isinstance(structure, Mapping) else enumerate(structure)
         return {k: v for key, inner in items for k, v in _under(f"{prefix}/{key}", inner).items()}
-    return {prefix: structure}
+    return {} if structure is None else {prefix: structure}
 
 
 def _kind(variable: keras.Variable) -> str:

@@ -1,7 +1,7 @@
 """Writes SavedModels that need nothing of this project to run. docs/export.md has the format."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -12,12 +12,14 @@ import tensorflow as tf
 
 from official.utils import files
 from official.utils.errors import InputError
+from official.utils.export import named_tensors
+from official.utils.export.named_tensors import INPUT_NAME as INPUT_NAME
+from official.utils.training import mistakes
 from official.utils.training.contract import ModeKeys, Networks, Serving
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.names import layers_of
 from official.utils.training.taps import tapped
 
-INPUT_NAME = "input_tensor"
 FILE_SIGNATURE, SAMPLE_SIGNATURE, FEATURE_SIGNATURE = "predict_bytes", "sample", "features"
 
 
@@ -30,6 +32,7 @@ def write(
     @tf.function(autograph=False)  # so that the signatures share one trace
     def forward(features: Any) -> tuple[dict[str, tf.Tensor], list[tf.Tensor]]:
         """The predictions, and the input of the last dense layer if there is one."""
+        mistakes.offer_global_step(tf.constant(step, tf.int64))
         with _channels_last_inside(layers), tapped(dense) as calls:
             spec = model_fn(features, None, ModeKeys.PREDICT, params, networks)
         predictions = dict(spec.predictions)
@@ -41,33 +44,33 @@ def write(
         last = [each.inputs for each in calls[-1:] if getattr(each.inputs, "graph", None) is here]
         return predictions, [tf.cast(each, tf.float32) for each in last]
 
-    def from_raw(inputs: dict[str, tf.Tensor]) -> Any:
-        return forward(serving.preprocess(inputs if named else inputs[INPUT_NAME]))
+    def from_raw(inputs: Any) -> Any:
+        return forward(serving.preprocess(inputs))
 
     def from_each(function: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DType) -> Any:
-        return _signature(
-            lambda inputs: forward(_features_of_each(inputs[INPUT_NAME], function, serving))[0],
-            {INPUT_NAME: tf.TensorSpec([None], dtype)},
+        return named_tensors.signature(
+            lambda items: forward(_features_of_each(items, function, serving))[0],
+            tf.TensorSpec([None], dtype),
         )
 
-    def with_features(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    def with_features(inputs: Any) -> dict[str, tf.Tensor]:
         predictions, last = from_raw(inputs)
         return predictions | dict(zip([FEATURE_SIGNATURE], last, strict=False))
 
-    named = isinstance(serving.inputs, Mapping)
-    specs = serving.inputs if named else {INPUT_NAME: serving.inputs}
     module = tf.Module()
     module.global_step = tf.Variable(step, dtype=tf.int64, trainable=False)
     module.label_names = tf.Variable(list(serving.label_names), dtype=tf.string, trainable=False)
-    module.predict = _signature(lambda inputs: from_raw(inputs)[0], specs)
+    module.predict = named_tensors.signature(lambda inputs: from_raw(inputs)[0], serving.inputs)
     # A network that takes no part in predicting, such as a teacher, is left out.
-    used = {id(each) for each in module.predict.get_concrete_function().variables}
+    used = {id(each): each for each in module.predict.get_concrete_function().variables}
     owned = (list(map(_first_copy, each.variables)) for each in networks.values())
-    module.weights = [value for own in owned if used & {*map(id, own)} for value in own]
+    weights = [value for own in owned if used.keys() & {*map(id, own)} for value in own]
+    module.weights = list(({id(each): each for each in weights} | used).values())
+    module.tables = _tables_of(layers)
     signatures = {}
     if serving.decode:
         signatures[FILE_SIGNATURE] = module.predict_bytes = from_each(serving.decode, tf.string)
-        signatures[FEATURE_SIGNATURE] = _signature(with_features, specs)
+        signatures[FEATURE_SIGNATURE] = named_tensors.signature(with_features, serving.inputs)
     if draw := serving.draw:
         signatures[SAMPLE_SIGNATURE] = from_each(lambda n: draw(tf.stack([n, 0])), tf.int64)
     main = module.predict_bytes if serving.files_by_default else module.predict
@@ -121,13 +124,11 @@ def _channels_last_inside(layers: list[keras.Layer]) -> Iterator[None]:
         yield
 
 
-def _signature(function: Callable[[Any], Any], specs: Mapping[str, tf.TensorSpec]) -> Any:
-    """A function of one tensor for each of `specs`, named as there."""
-    return tf.function(
-        lambda *tensors: function(dict(zip(specs, tensors, strict=True))),
-        input_signature=[tf.TensorSpec(each.shape, each.dtype, k) for k, each in specs.items()],
-        autograph=False,
-    )
+def _tables_of(layers: list[keras.Layer]) -> list[Any]:
+    """The lookup tables that layers hold, which a SavedModel must own."""
+    held = [value for layer in layers for value in vars(layer).values()]
+    resource = tf.saved_model.experimental.TrackableResource
+    return [each for each in held if isinstance(each, resource)]
 
 
 def _features_of_each(

@@ -21,6 +21,7 @@ from official.utils.logs.summaries import SummaryHook
 from official.utils.run import estimator_settings
 from official.utils.run.run_folder import RunFolder
 from official.utils.training import checkpoints, runtime, signals
+from official.utils.training.adapted import Adapted
 from official.utils.training.clock import Clock
 from official.utils.training.cluster import Cluster
 from official.utils.training.contract import ModeKeys, Networks, Serving
@@ -79,7 +80,7 @@ class Estimator:
             warm_start_from = WarmStart(os.fspath(warm_start_from))
         self.warm_start = warm_start_from or model_fn.initial_weights(self.params)
         self.cluster = Cluster(self._asked.strategy(config.train_distribute))
-        self.feed = Feed(self.cluster, self.config, self.params)
+        self.feed = Feed(self.cluster, config, self.params, model_fn.takes_sample_weights)
         self._checkpoints = checkpoints.Checkpoints(
             files.join(self.model_dir, checkpoints.FOLDER), keep=config.keep_checkpoint_max
         )
@@ -163,6 +164,7 @@ class Estimator:
             found = self._read(lambda: self._checkpoints.load_newest(set_aside=True))
             if found is None:
                 self.initialize()
+                self.state.start_from_weights()
             else:
                 self.state.load(found[1], found[0])
                 del found  # or a second copy of the state would stay for as long as training
@@ -173,6 +175,7 @@ class Estimator:
                         self.state.step,
                     )
             self._is_initial = False
+            self._forget_outdated_steps()
             self._loop = loop = TrainLoop(
                 state=self.state,
                 train_step=self.train_step,
@@ -263,7 +266,7 @@ class Estimator:
     def _keeper_of_weights(self) -> Callable[[], None]:
         """A function that puts the present weights back, if another call has replaced them."""
         state, step, token = self.state, self.state.step, self._weights_token
-        weights = {name: each.numpy() for name, each in state.weights.items()}
+        weights = self._weights()
 
         def put_back() -> None:
             if self._weights_token is not token:
@@ -275,6 +278,10 @@ class Estimator:
 
         return put_back
 
+    def _weights(self) -> Values:
+        weights = {name: each.numpy() for name, each in self.state.weights.items()}
+        return weights | self.state.adapted.snapshot()
+
     def export_saved_model(
         self,
         export_dir_base: files.PathLike,
@@ -284,7 +291,9 @@ class Estimator:
         """Writes a SavedModel to a new, numbered folder in `export_dir_base`, and returns that."""
         if serving is None and self.model_fn.serving_fn:
             serving = self.model_fn.serving_fn(self.params)
-        chosen = serving or Serving(self.feed.features_spec)
+        chosen = serving or Serving(
+            self.feed.features_spec or self.model_fn.input_spec(self.networks)
+        )
         if chosen.inputs is None:
             raise InputError("the input's shape is unknown: give a Serving, or evaluate first")
 
@@ -294,8 +303,7 @@ class Estimator:
             if params is not self.params:
                 with runtime.python_seeded(self.config.seed):
                     networks = build_networks(self.model_fn, params, self.config)
-                for name, variable in named_weights(networks).items():
-                    variable.assign(self.state.weights[name].numpy())
+                Adapted(networks).assign(named_weights(networks), self._weights())
             base, step = os.fspath(export_dir_base), self.state.step
             return saved_model.write(base, self.model_fn, params, networks, chosen, step)
 
@@ -317,11 +325,17 @@ class Estimator:
         return attach.hooks_for(self.params)
 
     def _build(self) -> None:
+        self.state = TrainState(self.model_fn, self.params, self.config, self.cluster.strategy)
+        self._is_initial, self._is_warm, self._traced_for = True, False, ""
+        self._forget_outdated_steps()
+
+    def _forget_outdated_steps(self) -> None:
+        """A traced step has vocabularies and a Normalization's moments as constants."""
         model_fn, params, config, cluster = self.model_fn, self.params, self.config, self.cluster
-        self.state = TrainState(model_fn, params, config, cluster.strategy)
-        self.train_step = TrainStep(model_fn, params, config, cluster, self.state)
-        self._inference = Inference(model_fn, params, cluster, self.state, xla=config.xla)
-        self._is_initial, self._is_warm = True, False
+        if (fingerprint := self.state.adapted.fingerprint()) != self._traced_for:
+            self._traced_for = fingerprint
+            self.train_step = TrainStep(model_fn, params, config, cluster, self.state)
+            self._inference = Inference(model_fn, params, cluster, self.state, xla=config.xla)
 
     def initialize(self) -> None:
         """Puts the initial weights in place. Other methods do so when there is no checkpoint."""
@@ -345,6 +359,7 @@ class Estimator:
             self.initialize()
             if not self.warm_start:
                 _log.warning("%s has no checkpoint; using untrained weights", self.model_dir)
+        self._forget_outdated_steps()
 
     def _read(self, load: Callable[[], tuple[str, Values] | None]) -> tuple[str, Values] | None:
         """Runs `load` on the chief, and gives every worker the checkpoint's prefix and tensors."""

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from official import _internals as internals
 from official.utils.flags.run_settings import RunSettings
 from official.utils.training.contract import each_optimizer
 from official.utils.training.model_fn import ModelFn
@@ -49,8 +50,7 @@ def _spread(total_steps: int, count: int) -> list[int]:
 def warn_if_ended(updates: Sequence[Update], total_steps: int, step: int) -> None:
     """Warns if training goes on to `step`, past the end of a schedule that decays."""
     for update in updates if step > total_steps else ():
-        optimizer = getattr(update.optimizer, "inner_optimizer", update.optimizer)
-        middle, end = _rates_of(optimizer, update.every, [total_steps // 2, total_steps + 1])
+        middle, end = _rates_of(update.optimizer, update.every, [total_steps // 2, total_steps + 1])
         if end <= middle / 5:
             _log.warning(
                 "the learning-rate schedule of %r ends at step %d, at a rate of %.3g, but training "
@@ -69,6 +69,7 @@ def _rates(model_fn: ModelFn, params: Any, steps: list[int]) -> list[tuple[str, 
 
 
 def _rates_of(optimizer: keras.Optimizer, every: int, steps: list[int]) -> list[float]:
+    optimizer = internals.inner_optimizers(optimizer)[0]
     before, rates = optimizer.iterations.numpy(), []
     for step in steps:
         optimizer.iterations.assign(step // every)

@@ -20,6 +20,8 @@ Values = dict[str, np.ndarray]
 
 FOLDER = "checkpoints"
 BEST_FOLDER = "best"
+ADAPTED = "adapted/"
+"""The prefix of what layers know besides their weights, such as vocabularies."""
 OWN_FILE = re.compile(r"(damaged-)?ckpt-\d+\..*|checkpoint(\.tmp.*)?")
 _FINISHED_FILE = re.compile(r"ckpt-(\d+)\.(index|data-\d+-of-\d+)")
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from official import _internals as internals
 from official.utils.errors import FolderInUse, InputError, StorageError
+from official.utils.training import rows
 
 Arrays = dict[str, np.ndarray]
 _MESSAGE_BYTES = 2**24
@@ -32,15 +33,19 @@ def compiled(function: Callable[..., Any], *, jit_compile: bool | None = None) -
 
 
 def sum_over_replicas(values: Any) -> Any:
-    """Sums a structure of tensors over all replicas, packed into one all-reduce for each dtype."""
+    """Sums a structure of tensors over all replicas, packed into one all-reduce for each dtype.
+
+    Sparse gradients stay as they are, for `slices.from_all_replicas`.
+    """
     replica = tf.distribute.get_replica_context()
     if replica.num_replicas_in_sync == 1:
         return values
-    # The identity puts each on this replica's device: what leaves a loop or a function has none.
-    flat = [tf.identity(each) for each in tf.nest.flatten(values)]
-    for dtype in dict.fromkeys(each.dtype for each in flat):
-        places = [place for place, each in enumerate(flat) if each.dtype == dtype]
-        totals = replica.all_reduce("SUM", [flat[place] for place in places])
+    flat = tf.nest.flatten(values)
+    dense = [place for place, each in enumerate(flat) if not isinstance(each, tf.IndexedSlices)]
+    for dtype in dict.fromkeys(flat[place].dtype for place in dense):
+        places = [place for place in dense if flat[place].dtype == dtype]
+        # The identity gives each this replica's device: what leaves a loop or a call has none.
+        totals = replica.all_reduce("SUM", [tf.identity(flat[place]) for place in places])
         for place, total in zip(places, totals, strict=True):
             flat[place] = total
     return tf.nest.pack_sequence_as(values, flat)
@@ -86,7 +91,9 @@ class Cluster:
 
     def unstack(self, stacked: Any) -> Any:
         """Gives each of this worker's replicas its row of every tensor."""
-        return self.per_replica(lambda row: tf.nest.map_structure(lambda each: each[row], stacked))
+        return self.per_replica(
+            lambda row: rows.each_tensor(lambda each: rows.at(each, row), stacked)
+        )
 
     def per_replica(self, value_fn: Callable[[int], Any]) -> Any:
         """`value_fn(i)` for the i-th replica of this worker, as an argument for strategy.run."""

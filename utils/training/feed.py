@@ -23,13 +23,20 @@ from official.utils.data.input_fn import (
 )
 from official.utils.data.input_fn import default_context as default_context
 from official.utils.errors import InputError
-from official.utils.training import runtime
+from official.utils.training import rows, runtime
 from official.utils.training.cluster import Cluster
 from official.utils.training.contract import ModeKeys
 from official.utils.training.run_config import RunConfig
 from official.utils.training.runtime import python_seeded
 
 _BATCHES_ON_EACH_DEVICE = 2
+
+
+class WeightedLabels(NamedTuple):
+    """The labels of an input that yields sample weights too."""
+
+    labels: Any
+    weights: Any
 
 
 class Batch(NamedTuple):
@@ -87,7 +94,10 @@ class TrainingInput:
 
 
 class Feed:
-    def __init__(self, cluster: Cluster, config: RunConfig, params: Any) -> None:
+    def __init__(
+        self, cluster: Cluster, config: RunConfig, params: Any, takes_sample_weights: bool = False
+    ) -> None:
+        self._takes_sample_weights = takes_sample_weights
         self._cluster = cluster
         self._config = config
         self._params = params
@@ -105,7 +115,7 @@ class Feed:
             dataset, expand = compact_form(self._call(input_fn, ModeKeys.TRAIN, context))
             is_endless = bool(dataset.cardinality() == tf.data.INFINITE_CARDINALITY)
             batches = self._dealt(dataset, input_fn, ModeKeys.TRAIN, context).unbatch()
-            size = tf.nest.flatten(dataset.element_spec)[0].shape[0]
+            size = _shapes_in(dataset.element_spec)[0][0]
             share = batches.element_spec.mask.shape[0]
             is_full = bool(size and share and size == share * self._cluster.replicas)
             if is_endless:  # otherwise the replicas would ask each other at each step if it ended
@@ -143,12 +153,12 @@ class Feed:
         with hiding_seed(seed, self._params), python_seeded(seed):
             dataset = input_fn(**wanted(input_fn, context=context, mode=mode, params=self._params))
         spec = require_dataset(dataset).element_spec
-        if any(each.shape.rank == 0 for each in tf.nest.flatten(spec)):
+        if any(shape.rank == 0 for shape in _shapes_in(spec)):
             raise InputError("an input_fn must return batches; call .batch() on its dataset")
-        self.features_spec = tf.nest.map_structure(
-            lambda each: tf.TensorSpec([None, *each.shape[1:]], each.dtype),
-            spec[0] if type(spec) is tuple else spec,
-        )
+        features = spec[0] if type(spec) is tuple else spec
+        self.features_spec = tf.nest.map_structure(rows.of_any_batch_size, features)
+        if self._takes_sample_weights and type(spec) is tuple and len(spec) == 3:
+            return dataset.map(lambda features, *rest: (features, WeightedLabels(*rest)))
         return dataset
 
     def _dealt(
@@ -169,23 +179,29 @@ class Feed:
         return as_fed(dataset.map(lambda *element: split(element)), threads)
 
 
+def _shapes_in(spec: Any) -> list[tf.TensorShape]:
+    return [each.shape for each in tf.nest.flatten(spec) if hasattr(each, "shape")]
+
+
 def _split(element: tuple[Any, ...], *, parts: int, mine: slice, multiple: int) -> Batch:
     """Deals a batch into `parts` equal parts, each a multiple of `multiple` long."""
     if len(element) > 2:
-        raise InputError("an input_fn's dataset must hold features, or (features, labels)")
+        raise InputError(
+            "an input_fn's dataset must hold features, or (features, labels). Put sample weights "
+            "among the features, or use model_to_estimator"
+        )
     features, labels = (*element, ())[:2]
-    first = tf.nest.flatten(features)[0]
-    size = first.shape[0] or tf.shape(first)[0]  # a static size keeps every shape static
+    size = rows.count(features)  # a static size keeps every shape static
     length = -(-size // (parts * multiple)) * multiple
-    rows = tf.range(mine.start, mine.stop)[:, None] * length + tf.range(length)
+    places = tf.range(mine.start, mine.stop)[:, None] * length + tf.range(length)
 
-    def dealt(tensor: tf.Tensor) -> tf.Tensor:
-        if parts * multiple == 1:
+    def dealt(tensor: Any) -> Any:
+        if isinstance(tensor, tf.Tensor) and parts * multiple == 1:
             return tensor[None]
-        if isinstance(size, int) and size == parts * length:  # no padding, and so no copy
+        if isinstance(tensor, tf.Tensor) and isinstance(size, int) and size == parts * length:
             inner = [n or tf.shape(tensor)[axis] for axis, n in enumerate(tensor.shape)][1:]
-            return tf.reshape(tensor, [parts, length, *inner])[mine]
-        return tf.gather(tensor, rows % size)
+            return tf.reshape(tensor, [parts, length, *inner])[mine]  # no padding, and so no copy
+        return rows.take(tensor, places % size)
 
-    features, labels = tf.nest.map_structure(dealt, (features, labels))
-    return Batch(features, labels, tf.cast(rows < size, tf.float32))
+    features, labels = rows.each_tensor(dealt, (features, () if labels is None else labels))
+    return Batch(features, labels, tf.cast(places < size, tf.float32))

@@ -5,6 +5,7 @@ length. The workers meet once, at the end.
 """
 
 import io
+import itertools
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
@@ -13,9 +14,11 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils.errors import InputError
+from official.utils.training import rows
 from official.utils.training.cluster import Cluster, compiled
-from official.utils.training.contract import EstimatorSpec, ModeKeys
-from official.utils.training.feed import Batch
+from official.utils.training.contract import ModeKeys
+from official.utils.training.feed import Batch, WeightedLabels
+from official.utils.training.forward import Forward
 from official.utils.training.hooks import Hooks
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.probe import Probed, Seen, StepView, Wish, seen_in
@@ -32,6 +35,7 @@ class Inference:
         self._cluster = cluster
         self._state = state
         self._xla = xla
+        self._forward = Forward(model_fn, params, state)
         self.scored_predictions: dict[str, np.ndarray] | None = None
         """What the last evaluation gave to the `score_fn`."""
         self._evaluate = self._on_each_replica(self._evaluate_batch)
@@ -43,32 +47,32 @@ class Inference:
     ) -> dict[str, Any] | None:
         """The metrics and `eval_examples`, or None if a worker was interrupted."""
         step = self._evaluate.get_concrete_function(batches.element_spec)
-        totals_spec, rows_spec = step.structured_outputs[0]
+        totals_spec, scored_spec = step.structured_outputs[0]
         sums = np.zeros(len(tf.nest.flatten(totals_spec)), np.float64)
-        chunks = []
+        scored: list[np.ndarray] = []
+        self._model_fn.reset_metrics(self._state.networks)
         for batch in batches.prefetch(2):
             if interrupted():
                 break
             with hooks.watch(view := self._view(ModeKeys.EVAL, batch, batches.element_spec)):
                 parts = step(batch)
                 view.values = partial(_means, [totals for totals, _ in parts])
-            for (totals, rows), mask in zip(parts, batch.mask.numpy(), strict=True):
+            for (totals, own), mask in zip(parts, batch.mask.numpy(), strict=True):
                 sums += tf.stack(tf.nest.flatten(totals)).numpy()
-                chunks.append([row.numpy()[mask > 0] for row in tf.nest.flatten(rows)])
+                scored += [mask, *_components(own)] if own else []
         if self._cluster.any(interrupted())[0]:
             return None
-        columns = [np.concatenate(column) for column in zip(*chunks, strict=True)]
-        shards = self._from_all_workers([sums, *columns])
+        shards = self._from_all_workers([sums, *scored])
         totals = tf.nest.pack_sequence_as(
             totals_spec, list(np.sum([each[0] for each in shards], 0))
         )
         if not totals.examples:
             raise InputError("the evaluation data holds no examples")
         results: dict[str, Any] = {name: float(mean) for name, mean in totals.means().items()}
+        for name, value in self._model_fn.metric_results(self._state.networks).items():
+            results[name] = np.asarray(value).tolist()
         if self._model_fn.score_fn:
-            parts = zip(*(shard[1:] for shard in shards if len(shard) > 1), strict=True)
-            columns = [np.concatenate(part) for part in parts]
-            predictions, labels = tf.nest.pack_sequence_as(rows_spec, columns)
+            predictions, labels = _columns(scored_spec, [a for each in shards for a in each[1:]])
             self.scored_predictions = predictions
             scores = self._model_fn.score_fn(predictions, labels, self._params)
             results |= {name: float(score) for name, score in scores.items()}
@@ -80,8 +84,9 @@ class Inference:
         step = self._predict.get_concrete_function(batches.element_spec)
         for batch in batches.prefetch(2):
             with hooks.watch(self._view(ModeKeys.PREDICT, batch, batches.element_spec)):
-                parts, real = step(batch), batch.mask.numpy().reshape(-1) > 0
-            yield {name: np.concatenate([part[name] for part in parts])[real] for name in parts[0]}
+                parts = zip(batch.mask.numpy(), step(batch), strict=True)
+            arrays = [each for mask, own in parts for each in (mask, *_components(own))]
+            yield _columns(step.structured_outputs[0], arrays)
 
     def _view(self, mode: ModeKeys, batch: Batch, spec: Any) -> StepView:
         cluster = self._cluster
@@ -94,34 +99,35 @@ class Inference:
 
         return StepView(mode, self._state.step, self._state, cluster, batches, probe)
 
-    def _forward(self, mode: ModeKeys, batch: Batch) -> EstimatorSpec:
-        features, labels = batch.arguments
-        labels = None if mode == ModeKeys.PREDICT else labels
-        return self._model_fn(features, labels, mode, self._params, self._state.networks)
+    def _probe_batch(self, mode: ModeKeys, wish: Wish, batch: Batch, examples: tf.Tensor) -> Seen:
+        networks = self._state.networks
+        return seen_in(lambda: self._forward(mode, batch, examples), networks, wish.layers)[1]
 
-    def _probe_batch(self, mode: ModeKeys, wish: Wish, batch: Batch) -> Seen:
-        return seen_in(lambda: self._forward(mode, batch), self._state.networks, wish.layers)[1]
+    def _evaluate_batch(self, batch: Batch, examples: tf.Tensor) -> Any:
+        spec = self._forward(ModeKeys.EVAL, batch, examples)
+        self._model_fn.update_metrics(spec, batch)
+        labels = batch.labels.labels if isinstance(batch.labels, WeightedLabels) else batch.labels
+        scored = (dict(spec.predictions), labels) if self._model_fn.score_fn else ()
+        return totals_of(spec, batch.mask), rows.each_tensor(rows.without_sparse, scored)
 
-    def _evaluate_batch(self, batch: Batch) -> Any:
-        spec = self._forward(ModeKeys.EVAL, batch)
-        rows = (dict(spec.predictions), batch.labels) if self._model_fn.score_fn else ()
-        return totals_of(spec, batch.mask), rows
-
-    def _predict_batch(self, batch: Batch) -> dict[str, tf.Tensor]:
+    def _predict_batch(self, batch: Batch, examples: tf.Tensor) -> dict[str, tf.Tensor]:
         spec = self._forward(ModeKeys.PREDICT, batch)
         if not spec.predictions:
             raise InputError("the model_fn returns no predictions")
-        return dict(spec.predictions)
+        return dict(rows.each_tensor(rows.without_sparse, dict(spec.predictions)))
 
-    def _on_each_replica(self, function: Callable[[Batch], Any]) -> Any:
+    def _on_each_replica(self, function: Callable[[Batch, tf.Tensor], Any]) -> Any:
+        """`function` gets a replica's batch, and the examples in the batches of all workers."""
         strategy = self._cluster.strategy
         if self._xla:
             function = compiled(function, jit_compile=True)
 
         def run(stacked: Batch) -> Any:
+            # Workers do not keep pace, so each takes the others' batches to be as large as its own.
+            examples = tf.reduce_sum(stacked.mask) * self._cluster.size
             batch = self._cluster.unstack(stacked)
             return strategy.experimental_local_results(
-                strategy.run(lambda own: function(own), (batch,))
+                strategy.run(lambda *own: function(*own), (batch, examples))
             )
 
         return compiled(run)
@@ -133,7 +139,26 @@ class Inference:
         # Strings come as objects, which NumPy would have to pickle.
         np.savez(buffer, *(each.astype(bytes) if each.dtype == object else each for each in arrays))
         messages = self._cluster.gather(buffer.getvalue())
-        return [list(np.load(io.BytesIO(message)).values()) for message in messages]
+        shards = (np.load(io.BytesIO(message)).values() for message in messages)
+        return [[a.astype(object) if a.dtype.kind == "S" else a for a in each] for each in shards]
+
+
+def _components(structure: Any) -> list[np.ndarray]:
+    """A ragged tensor gives its values and then its row splits."""
+    return [each.numpy() for each in tf.nest.flatten(structure, expand_composites=True)]
+
+
+def _columns(structure: Any, arrays: list[np.ndarray]) -> Any:
+    """Joins the real rows of batches, each of which is a mask and `_components` of `structure`."""
+    widths = [
+        len(tf.nest.flatten(each, expand_composites=True)) for each in tf.nest.flatten(structure)
+    ]
+    columns: list[list[np.ndarray]] = [[] for _ in widths]
+    rest = iter(arrays)
+    for mask in rest:
+        for column, width in zip(columns, widths, strict=True):
+            column.append(rows.as_array(*itertools.islice(rest, width))[mask > 0])
+    return tf.nest.pack_sequence_as(structure, list(map(rows.joined, columns)))
 
 
 def _means(parts: list[Totals]) -> dict[str, tf.Tensor]:

@@ -57,6 +57,11 @@ class ModelFn:
     Its methods take `params` as a settings object, a dict of overrides, or parsed absl flags.
     """
 
+    takes_sample_weights = False
+    """Whether an input may yield (features, labels, sample weights)."""
+    must_equal_fit = False
+    """Whether a loss that would depend on the number of replicas is refused, and not only named."""
+
     def __init__(
         self,
         function: Function,
@@ -155,6 +160,19 @@ class ModelFn:
     def optimizers_fn(self, params: Any = None) -> Optimizers:
         """Builds fresh optimizers."""
         return self._optimizers_fn(self.resolve(params))
+
+    def input_spec(self, networks: Networks) -> Any:
+        """The specs of the features, if the networks tell them. An export falls back on these."""
+
+    def reset_metrics(self, networks: Networks) -> None:
+        """Starts an evaluation, for a model whose metrics have state, as Keras's do."""
+
+    def update_metrics(self, spec: EstimatorSpec, batch: Any) -> None:
+        """Adds a replica's batch to those metrics, inside the evaluation step."""
+
+    def metric_results(self, networks: Networks) -> dict[str, Any]:
+        """Their values at the end of an evaluation. Every worker calls it."""
+        return {}
 
     def wrap(self, function: Function) -> "ModelFn":
         """Decorates another function with this one's builders, settings, serving and scores."""

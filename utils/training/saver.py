@@ -54,7 +54,8 @@ class Saver:
     def _write(self, step: int) -> None:
         values = self._state.snapshot()
         for name, value in values.items():
-            if value.dtype.kind == "f" and not np.isfinite(value).all():
+            is_bounded = value.dtype.kind == "f" and name not in self._state.unbounded
+            if is_bounded and not np.isfinite(value).all():
                 raise Diverged(step, name)
         if self._writes and self._config.use_async_checkpointing:
             pool = ThreadPoolExecutor(max_workers=1)

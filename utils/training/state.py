@@ -5,6 +5,8 @@ state is collected from each network's own list of variables instead.
 """
 
 import hashlib
+import logging
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,13 +16,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from official import _internals as internals
 from official.utils.errors import InputError
+from official.utils.training.adapted import Adapted, adapted_in
 from official.utils.training.checkpoints import Values, inference_weights
 from official.utils.training.contract import Networks, Optimizers, each_optimizer
 from official.utils.training.model_fn import ModelFn, precision
 from official.utils.training.names import layers_of, named_weights, own_weights, stable_names
 from official.utils.training.run_config import RunConfig
 from official.utils.training.runtime import python_seeded
+
+_log = logging.getLogger(__name__)
 
 FP16_LOSS_SCALE = 128
 
@@ -35,15 +41,32 @@ class Update:
     every: int
     """It acts when the global step is a multiple of this."""
 
+    @property
+    def has_final_values(self) -> bool:
+        """Whether `fit` would end by putting other values in the variables, as with `use_ema`."""
+        usual = keras.Optimizer.finalize_variable_values
+        return any(
+            each.use_ema or type(each).finalize_variable_values is not usual
+            for each in internals.inner_optimizers(self.optimizer)
+        )
+
 
 class TrainState:
     def __init__(
         self, model_fn: ModelFn, params: Any, config: RunConfig, strategy: tf.distribute.Strategy
     ) -> None:
+        self._strategy = strategy
+        self._new_updates = lambda: _updates(self.networks, model_fn.optimizers_fn(params), config)
+        self.parts = strategy.num_replicas_in_sync * config.gradient_accumulation_steps
+        """Into how many parts a training batch is divided."""
+        self.warnings: set[str] = set()
+        """Those that the model_fn has had, so that each is given once."""
         with python_seeded(config.seed), strategy.scope():
             keras.utils.set_random_seed(config.seed)  # for TensorFlow's and Keras's generators
             self.networks = build_networks(model_fn, params, config)
-            self.updates = list(_updates(self.networks, model_fn.optimizers_fn(params), config))
+            _prepare_for_parts(self.networks, self.parts)
+            self.updates = list(self._new_updates())
+            self.adapted = Adapted(self.networks)
             self.weights = named_weights(self.networks)
             self.seeds = _unique(
                 variable
@@ -62,6 +85,28 @@ class TrainState:
             self.global_step, self.examples, self.diverged_at = (
                 tf.Variable(0, dtype=tf.int64, trainable=False) for _ in range(3)
             )
+        layers = [layer for each in self.networks.values() for layer in layers_of(each)]
+        fixed = {id(v) for layer in layers if hasattr(layer, "adapt") for v in layer.weights}
+        self.set_by_layers = [
+            variable
+            for variable in _unique(
+                v for each in layers if each.trainable for v in own_weights(each)
+            )
+            if not variable.trainable and id(variable) not in fixed
+        ]
+        """The weights that a forward pass may change."""
+        self.drifting = [
+            each for each in self.statistics if id(each) not in fixed and each.aggregation == "none"
+        ]
+        """The statistics that each replica updates from its own examples."""
+        self.unbounded = {
+            f"networks/{name}"
+            for name, each in self.weights.items()
+            if not each.trainable and "float" in each.dtype and not np.isfinite(each.numpy()).all()
+        }
+        """The weights that hold an infinity on purpose, such as a mask of attention."""
+        self._copying = [each for each in self.updates if _copies_weights(each)]
+        self._optimizers_fit_weights = True
         self.slots: dict[str, tf.Variable] = {}
         for index, update in enumerate(self.updates):
             # A constant rate is a variable too, but it is for params to decide.
@@ -89,35 +134,52 @@ class TrainState:
 
     def snapshot(self) -> Values:
         """A copy of everything that a checkpoint holds. Dropout seeds follow from the step."""
-        return {name: np.asarray(variable.numpy()) for name, variable in self._saved.items()}
+        values = {f"averages/{name}": value for name, value in self._final_values().items()}
+        values |= {name: np.asarray(variable.numpy()) for name, variable in self._saved.items()}
+        return values | self.adapted.snapshot()
 
     def load(self, values: Values, source: str) -> None:
         """Restores a snapshot whole, or changes nothing."""
-        _require_match(self._saved, values, source)
-        for name, variable in self._saved.items():
-            variable.assign(values[name])
+        derived = {f"averages/{name}" for name in self._names_with_final_values()} - {*self._saved}
+        adapted = adapted_in(values)
+        own = {k: v for k, v in values.items() if k not in derived and k not in adapted}
+        _require_match(self._saved, own, source)
+        self.adapted.assign(self._saved, own | adapted)
         self.diverged_at.assign(0)
+        self._optimizers_fit_weights = True
 
     def load_for_inference(self, values: Values, source: str) -> None:
         """Restores the weights and the step, whatever optimizers wrote the snapshot."""
         weights = inference_weights(values)
         _require_match(self.weights, weights, source)
-        self.assign_weights(weights)
+        self.assign_weights(weights | adapted_in(values))
         self.global_step.assign(values["global_step"])
 
     def assign_weights(self, weights: Values) -> None:
-        for name, value in weights.items():
-            self.weights[name].assign(value)
-            if name in self.averages:
-                self.averages[name].assign(value)
+        """`weights` may have the entries of `Adapted.snapshot` too."""
+        self.adapted.assign(self.weights, weights)
+        self._optimizers_fit_weights = False
+        for name in self.averages.keys() & weights.keys():
+            self.averages[name].assign(weights[name])
+
+    def start_from_weights(self) -> None:
+        """Before the first step, brings what began as a copy of the weights up to date."""
+        for name, average in self.averages.items():
+            average.assign(self.weights[name].numpy())
+        if self._copying:
+            with self._strategy.scope():
+                for old, new in zip(self.updates, self._new_updates(), strict=True):
+                    old.optimizer.set_weights([each.numpy() for each in new.optimizer.variables])
+        self._optimizers_fit_weights = True
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
         """Inside, the networks hold the moving averages of their weights, if there are any."""
-        trained = {name: self.weights[name].numpy() for name in self.averages}
+        averages = self._averages()
+        trained = {name: self.weights[name].numpy() for name in averages}
         try:
-            for name, average in self.averages.items():
-                self.weights[name].assign(average.numpy())
+            for name, average in averages.items():
+                self.weights[name].assign(average)
             yield
         finally:
             for name, value in trained.items():
@@ -125,10 +187,31 @@ class TrainState:
 
     def weights_sha256(self) -> str:
         """A digest of the weights that evaluation uses, in the networks' order."""
-        digest = hashlib.sha256()
+        digest, averages = hashlib.sha256(), self._averages()
         for name, variable in self.weights.items():
-            digest.update(np.asarray(self.averages.get(name, variable).numpy()).tobytes())
+            digest.update(np.asarray(averages.get(name, variable)).tobytes())
         return digest.hexdigest()
+
+    def _averages(self) -> Values:
+        return self._final_values() | {name: each.numpy() for name, each in self.averages.items()}
+
+    def _names_with_final_values(self) -> list[str]:
+        owned = {id(v) for each in self.updates if each.has_final_values for v in each.variables}
+        return [name for name, variable in self.weights.items() if id(variable) in owned]
+
+    def _final_values(self) -> Values:
+        """The weights that `fit` would leave, where they are not those in training."""
+        names = self._names_with_final_values()
+        if not (names and self._optimizers_fit_weights and self.step):
+            return {}
+        trained = {name: self.weights[name].numpy() for name in names}
+        with self._strategy.scope():
+            for update in (each for each in self.updates if each.has_final_values):
+                update.optimizer.finalize_variable_values(update.variables)
+        final = {name: np.asarray(self.weights[name].numpy()) for name in names}
+        for name, value in trained.items():
+            self.weights[name].assign(value)
+        return final
 
 
 def build_networks(model_fn: ModelFn, params: Any, config: RunConfig) -> Networks:
@@ -145,6 +228,34 @@ def build_networks(model_fn: ModelFn, params: Any, config: RunConfig) -> Network
     return networks
 
 
+def _prepare_for_parts(networks: Networks, parts: int) -> None:
+    """Refuses the layers that cannot be right on a part of a batch."""
+    for layer in (
+        each for network in networks.values() for each in layers_of(network) if parts > 1
+    ):
+        internals.keep_losses_apart(layer)
+        if isinstance(layer, keras.layers.RNN) and layer.stateful:
+            reason = "is stateful, and so keeps a state for each row of a whole batch"
+        elif any(each.overwrite_with_gradient for each in own_weights(layer)):
+            reason = "has a weight with overwrite_with_gradient, which cannot be added up"
+        else:
+            continue
+        raise InputError(
+            f"the layer {layer.name!r} {reason}. Train it on one replica, without "
+            "gradient_accumulation_steps"
+        )
+
+
+def _copies_weights(update: Update) -> bool:
+    """Whether the optimizer starts with a copy of the weights, as ScheduleFreeAdamW does."""
+    if isinstance(internals.inner_optimizers(update.optimizer)[0], internals.Optimizer):
+        return False
+    by_size = sorted(update.variables, key=lambda each: math.prod(each.shape))
+    sample = next((each.numpy() for each in by_size if np.any(each.numpy())), None)
+    slots = (each for each in update.optimizer.variables if each.shape == np.shape(sample))
+    return any(np.array_equal(each.numpy(), sample) for each in slots)
+
+
 def _unique(variables: Iterable[keras.Variable]) -> list[keras.Variable]:
     return list({id(variable): variable for variable in variables}.values())
 
@@ -158,12 +269,25 @@ def _updates(networks: Networks, optimizers: Optimizers, config: RunConfig) -> I
         variables = list(filter(subset.select, networks[name].trainable_variables))
         if not variables:
             raise InputError(f"an optimizer of network {name!r} has no variable to train")
-        if optimizer.gradient_accumulation_steps:
+        if any(each.gradient_accumulation_steps for each in internals.inner_optimizers(optimizer)):
             raise InputError("set gradient_accumulation_steps on the run, not the optimizer")
-        if scale != 1 or config.dtype == "fp16":
+        is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+        if is_scaled and config.loss_scale:
+            optimizer.initial_scale = config.loss_scale
+        elif not is_scaled and (scale != 1 or config.dtype == "fp16"):
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=scale)
+        elif not (is_scaled or optimizer.loss_scale_factor) and _is_mixed_float16(networks[name]):
+            _log.warning(
+                "network %r computes in float16 without the loss scaling that Keras's fit would "
+                "add, so small gradients are lost. Give the setting dtype=fp16",
+                name,
+            )
         optimizer.build(variables)
         yield Update(name, optimizer, variables, every)
+
+
+def _is_mixed_float16(network: keras.Layer) -> bool:
+    return any(each.dtype_policy.name == "mixed_float16" for each in layers_of(network))
 
 
 def _require_match(variables: Mapping[str, Any], values: Values, source: str) -> None:

@@ -10,10 +10,13 @@ import keras
 import tensorflow as tf
 
 from official import _internals as internals
-from official.utils.errors import InputError
+from official.utils.errors import InputError, first_line
+from official.utils.training import rows, slices
 from official.utils.training.cluster import Cluster, compiled, sum_over_replicas
-from official.utils.training.contract import EstimatorSpec, ModeKeys
+from official.utils.training.contract import ModeKeys
 from official.utils.training.feed import Batch
+from official.utils.training.forward import Forward
+from official.utils.training.lineage import Lineage, Source
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.probe import Probed, Seen, Wish, seen_in
 from official.utils.training.run_config import RunConfig
@@ -23,7 +26,7 @@ from official.utils.training.totals import Totals, loss_weights, share_of_loss, 
 
 _log = logging.getLogger(__name__)
 
-Gradients = list[list[tf.Tensor]]
+Gradients = list[list[slices.Gradient]]
 """For each update, for each of its variables."""
 
 
@@ -39,10 +42,25 @@ class TrainStep(StepRunner):
         state: TrainState,
     ) -> None:
         super().__init__(cluster, state, config.iterations_per_loop)
-        self._model_fn = model_fn
-        self._params = params
+        self._forward = partial(Forward(model_fn, params, state), ModeKeys.TRAIN)
         self._config = config
         self._strategy = cluster.strategy
+        self._keeps_sparse = not isinstance(cluster.strategy, tf.distribute.TPUStrategy)
+        self._is_applying_sparse = False
+        self._with_unique_rows: set[int] = set()
+        """The variables whose gradient has no index twice on one replica."""
+
+    def _trace(self, function: Callable[[Batch], Any]) -> Any:
+        try:
+            return super()._trace(function)
+        except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
+            if not self._is_applying_sparse:
+                raise
+            _log.warning(
+                "gradients are made dense, since the optimizer needs that: %s", first_line(error)
+            )
+            self._keeps_sparse = self._is_applying_sparse = False
+            return super()._trace(function)
 
     def step(self, batch: Batch) -> StepValues:
         periods = sorted({update.every for update in self._state.updates} - {1})
@@ -63,19 +81,23 @@ class TrainStep(StepRunner):
         moving = {id(each) for each in state.statistics_of(updates)}
         with self._unchanged([each for each in state.statistics if id(each) not in moving]):
             gradients, totals = self._passes(updates, batch)
+        local = strategy.experimental_local_results(gradients)
+        self._is_applying_sparse = tf.IndexedSlices in map(type, tf.nest.flatten(local))
         with internals.gradients_already_summed([update.optimizer for update in updates]):
             values = strategy.run(partial(self._apply, updates), (gradients, totals))
+        self._is_applying_sparse = False
         return strategy.experimental_local_results(values)[0]
 
     def _passes(self, updates: list[Update], batch: Batch) -> tuple[Gradients, Totals]:
-        """Forward and backward, on each replica."""
+        """Forward and backward, on each replica. Sparse gradients are already those of all."""
         self._strategy.run(self._reseed)
         examples, weights = self._denominators(batch)
         # XLA gets only this: it can neither reduce across devices nor update their variables.
         gradients_fn: Callable[..., Any] = partial(self._gradients, updates)
         if self._config.xla:
             gradients_fn = compiled(gradients_fn, jit_compile=True)
-        return self._sum_over_parts(gradients_fn, batch, examples, weights)
+        gradients, totals = self._sum_over_parts(gradients_fn, batch, examples, weights)
+        return slices.from_all_replicas(self._cluster, gradients), totals
 
     def probe(self, wish: Wish, batch: Batch) -> Probed:
         strategy, state = self._strategy, self._state
@@ -88,7 +110,8 @@ class TrainStep(StepRunner):
 
         def unscaled(gradients: Gradients) -> dict[str, tf.Tensor]:
             return {
-                names[id(variable)]: gradient / update.optimizer.scale_loss(tf.ones([]))
+                names[id(variable)]: _dense(gradient, variable)
+                / update.optimizer.scale_loss(tf.ones([], variable.dtype))
                 for update, own in zip(state.updates, sum_over_replicas(gradients), strict=True)
                 for variable, gradient in zip(update.variables, own, strict=True)
             }
@@ -105,12 +128,14 @@ class TrainStep(StepRunner):
     @contextmanager
     def _unchanged(self, variables: list[keras.Variable]) -> Iterator[None]:
         """Restores `variables` to their earlier values when the block ends."""
-        before = self._strategy.run(lambda: [tf.identity(each.value) for each in variables])
+        shared = [each for each in variables if each.aggregation != "none"]
+        own = [each for each in variables if each.aggregation == "none"]
+        before = self._strategy.run(lambda: [tf.identity(each.value) for each in own])
+        shared_before = [tf.identity(each.value) for each in shared]
         yield
-        self._strategy.run(lambda values: _assign(variables, values), (before,))
-
-    def _forward(self, batch: Batch) -> EstimatorSpec:
-        return self._model_fn(*batch.arguments, ModeKeys.TRAIN, self._params, self._state.networks)
+        self._strategy.run(lambda values: _assign(own, values), (before,))
+        with self._strategy.scope():  # in a replica, assigning would add up the replicas' values
+            _assign(shared, shared_before)
 
     def _reseed(self) -> None:
         """Seeds the layers' random generators from the run's seed, the step and the replica.
@@ -144,7 +169,7 @@ class TrainStep(StepRunner):
         weigh = compiled(lambda: self._sum_over_parts(weights_of, batch))
         weights = {}
         if weigh.get_concrete_function().structured_outputs:
-            with self._unchanged(self._state.statistics + self._state.seeds):
+            with self._unchanged(self._state.set_by_layers + self._state.seeds):
                 weights = weigh()
         masks = list(map(tf.get_static_value, strategy.experimental_local_results(batch.mask)))
         if not weights and all(mask is not None for mask in masks):
@@ -165,18 +190,17 @@ class TrainStep(StepRunner):
             return strategy.run(lambda *args: function(*args), (batch, *shared))
 
         def on_part(index: tf.Tensor, batch: Batch, *shared: Any) -> Any:
-            def part(tensor: tf.Tensor) -> tf.Tensor:
-                length = (tensor.shape[0] or tf.shape(tensor, tf.int64)[0]) // parts
-                return tf.gather(tensor, index + parts * tf.range(length, dtype=tf.int64))
-
-            return function(tf.nest.map_structure(part, batch), *shared)
+            length = rows.count(batch.mask) // parts
+            places = index + parts * tf.range(length, dtype=tf.int64)
+            part = rows.each_tensor(lambda each: rows.take(each, places), batch)
+            return tf.nest.map_structure(slices.of_any_length, function(part, *shared))
 
         # The loop is outside the replicas, since synchronized batch norm cannot run in one inside.
         run = compiled(lambda i: strategy.run(on_part, (i, batch, *shared)))
 
         def body(index: tf.Tensor, total: Any) -> Any:
             added = strategy.run(
-                lambda *both: tf.nest.map_structure(tf.add, *both), (total, run(index))
+                lambda *both: tf.nest.map_structure(slices.added, *both), (total, run(index))
             )
             return index + 1, added
 
@@ -194,19 +218,42 @@ class TrainStep(StepRunner):
         sharing = {each.name: [u for u in updates if u.name == each.name] for each in updates}
         with tf.GradientTape(persistent=len(sharing) > 1, watch_accessed_variables=False) as tape:
             tape.watch([variable.value for update in updates for variable in update.variables])
-            spec = self._forward(batch)
+            spec = self._forward(batch, examples)
             totals = totals_of(spec, batch.mask)
             weights = loss_weights(spec, batch.mask) if weights is None else weights
             if missing := [name for name in sharing if name not in spec.losses]:
                 raise InputError(f"the model_fn returns no losses[{missing[0]!r}] to minimise")
             losses = {name: share_of_loss(totals, name, examples, weights) for name in sharing}
         passes = (_backward(tape, losses[name], own) for name, own in sharing.items())
-        return [gradients for each in passes for gradients in each], totals
+        found, lineage = [gradients for each in passes for gradients in each], Lineage(batch)
+        return [
+            [
+                self._as_sent(*pair, update, lineage)
+                for pair in zip(own, update.variables, strict=True)
+            ]
+            for own, update in zip(found, updates, strict=True)
+        ], totals
+
+    def _as_sent(
+        self, gradient: Any, variable: keras.Variable, update: Update, lineage: Lineage
+    ) -> slices.Gradient:
+        """Keeps a gradient sparse where the rows of all parts together are those of one replica."""
+        if not isinstance(gradient, tf.IndexedSlices):
+            return gradient
+        sources = lineage.of(gradient.indices)
+        is_same_in_all_parts = self._state.parts > 1 and not sources & (Source.BATCH | Source.TILED)
+        optimizers = internals.inner_optimizers(update.optimizer)
+        is_ours = isinstance(optimizers[0], internals.Optimizer)  # whose fused ops are dense
+        if is_ours or is_same_in_all_parts or not self._keeps_sparse:
+            return tf.convert_to_tensor(gradient)
+        if sources & Source.UNIQUE and self._state.parts > 1:
+            self._with_unique_rows.add(id(variable))
+        return gradient
 
     def _apply(self, updates: list[Update], gradients: Gradients, totals: Totals) -> StepValues:
         state = self._state
         replicas = self._strategy.num_replicas_in_sync
-        statistics = state.statistics if replicas > 1 else []
+        statistics = state.drifting if replicas > 1 else []
         gradients, totals, sums = sum_over_replicas(
             (gradients, totals, [each.value for each in statistics])
         )
@@ -216,11 +263,14 @@ class TrainStep(StepRunner):
         for update in reversed(state.updates):  # a network's first optimizer speaks for it
             several = any(other.name != update.name for other in state.updates)
             name = f"{update.name}_learning_rate" if several else "learning_rate"
-            values[name] = tf.cast(tf.identity(update.optimizer.learning_rate), tf.float32)
+            rate = internals.inner_optimizers(update.optimizer)[0].learning_rate
+            values[name] = tf.cast(tf.identity(rate), tf.float32)
         # No variable may change while another optimizer's gradients are still being computed.
-        with tf.control_dependencies(tf.nest.flatten(gradients)):
+        with tf.control_dependencies(tf.nest.flatten(gradients, expand_composites=True)):
             for update, own in zip(updates, gradients, strict=True):
-                update.optimizer.apply(own, update.variables)
+                if tf.nest.flatten(own):
+                    given = map(self._as_applied, own, update.variables)
+                    update.optimizer.apply(list(given), update.variables)
         step = state.global_step + 1
         self._update_averages(step)
         first_fault = tf.equal(state.diverged_at, 0) & ~tf.math.is_finite(values["loss"])
@@ -229,13 +279,24 @@ class TrainStep(StepRunner):
         state.global_step.assign(step)
         return values
 
+    def _as_applied(self, gradient: slices.Gradient, variable: keras.Variable) -> Any:
+        if isinstance(gradient, tuple):
+            return None
+        is_sparse = isinstance(gradient, tf.IndexedSlices)
+        return (
+            slices.merged(gradient)
+            if is_sparse and id(variable) in self._with_unique_rows
+            else gradient
+        )
+
     def _update_averages(self, step: tf.Tensor) -> None:
         """The decay warms up, so that the initial weights soon leave the average."""
         if self._state.averages:
             count = tf.cast(step, tf.float32)
             rate = 1 - tf.minimum(self._config.ema_decay, (1 + count) / (10 + count))
             for name, average in self._state.averages.items():
-                average.assign_add(rate * (self._state.weights[name].value - average))
+                gap = self._state.weights[name].value - average
+                average.assign_add(tf.cast(rate, gap.dtype) * gap)
 
 
 def _backward(tape: tf.GradientTape, loss: tf.Tensor, updates: list[Update]) -> Gradients:
@@ -248,22 +309,26 @@ def _backward(tape: tf.GradientTape, loss: tf.Tensor, updates: list[Update]) -> 
     are_same = all(scale is scales[0] for scale in scales)
     least = scales[0] if are_same else reduce(tf.minimum, scales)
     found = tape.gradient(loss, [[v.value for v in each.variables] for each in updates], least)
-    gradients = list(map(_dense, found, updates))
+    gradients = list(map(_without_none, found, updates))
     if are_same:
         return gradients
     return [
-        [g * (scale / least) for g in own] for own, scale in zip(gradients, scales, strict=True)
+        tf.nest.map_structure(partial(slices.scaled, factor=scale / least), own)
+        for own, scale in zip(gradients, scales, strict=True)
     ]
 
 
-def _dense(gradients: list[Any], update: Update) -> list[tf.Tensor]:
+def _without_none(gradients: list[Any], update: Update) -> list[slices.Gradient]:
     pairs = list(zip(gradients, update.variables, strict=True))
     if unreached := [variable.path for gradient, variable in pairs if gradient is None]:
         _log.warning("losses[%r] does not depend on %s", update.name, ", ".join(unreached))
-    return [
-        tf.zeros(variable.shape) if gradient is None else tf.convert_to_tensor(gradient)
-        for gradient, variable in pairs
-    ]
+    return [() if gradient is None else gradient for gradient in gradients]
+
+
+def _dense(gradient: slices.Gradient, variable: keras.Variable) -> tf.Tensor:
+    if isinstance(gradient, tuple):
+        return tf.zeros(variable.shape, variable.dtype)
+    return tf.convert_to_tensor(gradient)
 
 
 def _assign(variables: list[keras.Variable], values: list[tf.Tensor]) -> None:

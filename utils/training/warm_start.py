@@ -8,6 +8,7 @@ from typing import Any
 from official.utils import files
 from official.utils.errors import InputError
 from official.utils.training import checkpoints
+from official.utils.training.adapted import Adapted, adapted_in
 from official.utils.training.checkpoints import Values, inference_weights
 from official.utils.training.contract import Networks
 from official.utils.training.names import layers_of, named_weights, own_weights
@@ -42,9 +43,7 @@ class WarmStart:
 
     def load_into(self, networks: Networks) -> None:
         """Loads the weights directly into networks that no Estimator holds."""
-        weights = named_weights(networks)
-        for name, value in self._choose(networks, networks).items():
-            weights[name].assign(value)
+        Adapted(networks).assign(named_weights(networks), self._choose(networks, networks))
 
     def _choose(self, networks: Networks, trained: Iterable[str]) -> Values:
         stored = self.read() if self.read else self._read_checkpoint()
@@ -80,13 +79,14 @@ class WarmStart:
             f" ({', '.join(sorted(reset))})" if 0 < len(reset) <= _MOST_NAMED else "",
             f", {len(extra)} unused ({', '.join(other_heads)})" if extra else "",
         )
-        return {name: stored[name] for name in wanted}
+        return {name: stored[name] for name in wanted} | adapted_in(stored)
 
     def _read_checkpoint(self) -> Values:
         source = self.source
         if not (files.is_dir(source) or files.exists(f"{checkpoints.locate(source)}.index")):
             raise InputError(f"{source} is neither a run folder nor a checkpoint")
-        return inference_weights(checkpoints.load(source)[1])
+        values = checkpoints.load(source)[1]
+        return inference_weights(values) | adapted_in(values)
 
 
 def _last_layers(networks: Networks, trained: Iterable[str]) -> set[str]:

@@ -1,0 +1,102 @@
+"""Selects the examples of a batch, whether its tensors are dense, ragged or sparse."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+def each_tensor(function: Callable[[Any], Any], structure: Any) -> Any:
+    """Maps `function` over a structure, in which None stands for an optional input."""
+    return tf.nest.map_structure(lambda each: None if each is None else function(each), structure)
+
+
+def by_name(structure: Any) -> dict[str, Any]:
+    """The tensors of nested dicts and lists, each under its keys and places joined by `_`."""
+    if not tf.nest.is_nested(structure):
+        return {} if structure is None else {"": structure}
+    keys = list(structure if isinstance(structure, Mapping) else range(len(structure)))
+    return {
+        f"{key}_{inner}" if inner else str(key): each
+        for key in keys
+        for inner, each in by_name(structure[key]).items()
+    }
+
+
+def count(structure: Any) -> Any:
+    """The number of examples in a batch: an int if it is known while tracing, or else a tensor."""
+    first = next(each for each in tf.nest.flatten(structure) if each is not None)
+    if first.shape[0]:
+        return first.shape[0]
+    return first.nrows(tf.int32) if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
+
+
+def take(tensor: Any, rows: tf.Tensor) -> Any:
+    """`tf.gather` along the first axis, for a sparse tensor too. `rows` is a vector or a matrix."""
+    if not isinstance(tensor, tf.SparseTensor):
+        return tf.gather(tensor, rows)
+    ordered, outer = tf.sparse.reorder(tensor), tf.shape(rows, tf.int64)
+    entries = tf.RaggedTensor.from_value_rowids(
+        tf.range(tf.size(ordered.values)), ordered.indices[:, 0], ordered.dense_shape[0]
+    )
+    chosen = tf.gather(entries, tf.reshape(rows, [-1]))
+    place = chosen.value_rowids()[:, None]
+    places = [place // outer[1], place % outer[1]] if rows.shape.rank == 2 else [place]
+    taken = tf.SparseTensor(
+        tf.concat([*places, tf.gather(ordered.indices, chosen.values)[:, 1:]], axis=1),
+        tf.gather(ordered.values, chosen.values),
+        tf.concat([outer, ordered.dense_shape[1:]], axis=0),
+    )
+    taken.set_shape([*rows.shape, *tensor.shape[1:]])
+    return taken
+
+
+def at(tensor: Any, row: int) -> Any:
+    """`tensor[row]`, for a sparse tensor too."""
+    if not isinstance(tensor, tf.SparseTensor):
+        return tensor[row]
+    own = tf.sparse.retain(tensor, tensor.indices[:, 0] == row)
+    taken = tf.SparseTensor(own.indices[:, 1:], own.values, own.dense_shape[1:])
+    taken.set_shape(tensor.shape[1:])
+    return taken
+
+
+def of_any_batch_size(spec: Any) -> Any:
+    """The same kind of tensor, with a first axis of unknown length."""
+    if not hasattr(spec, "shape"):
+        return None
+    shape = [None, *spec.shape[1:]]
+    if isinstance(spec, tf.RaggedTensorSpec):
+        return tf.RaggedTensorSpec(shape, spec.dtype, spec.ragged_rank, spec.row_splits_dtype)
+    kind = tf.SparseTensorSpec if isinstance(spec, tf.SparseTensorSpec) else tf.TensorSpec
+    return kind(shape, spec.dtype)
+
+
+def without_sparse(tensor: Any) -> Any:
+    """Makes a sparse tensor dense, or ragged if it holds lists as `VarLenFeature` parses them."""
+    if not isinstance(tensor, tf.SparseTensor):
+        return tensor
+    tensor, holds_lists = tf.sparse.reorder(tensor), tensor.shape[1:].as_list() == [None]
+    if not holds_lists:
+        return tf.sparse.to_dense(tensor)
+    row_of_each = tensor.indices[:, 0]
+    return tf.RaggedTensor.from_value_rowids(tensor.values, row_of_each, tensor.dense_shape[0])
+
+
+def as_array(values: np.ndarray, *row_splits: np.ndarray) -> np.ndarray:
+    """From the components of a dense or ragged tensor. A ragged one gives an array of arrays."""
+    for splits in reversed(row_splits):
+        values = _array_of_arrays(np.split(values, splits[1:-1])[: len(splits) - 1])
+    return values
+
+
+def joined(batches: Sequence[np.ndarray]) -> np.ndarray:
+    """All rows of the batches. If those differ in shape, it is an array of arrays."""
+    if len({each.shape[1:] for each in batches}) == 1:
+        return np.concatenate(batches)
+    return _array_of_arrays([row for each in batches for row in each])
+
+
+def _array_of_arrays(rows: Sequence[np.ndarray]) -> np.ndarray:
+    return np.fromiter(rows, object, len(rows))
