@@ -13,6 +13,7 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
+from official.models.saving import SavedByArguments
 from official.models.transformer import MASKED, Linear, Packing, attend
 
 Features = Mapping[str, Any]
@@ -82,7 +83,8 @@ class BertConfig:
         return json.dumps(self.to_dict(), indent=2) + "\n"
 
 
-class BertEncoder(keras.Model):
+@keras.saving.register_keras_serializable(package="official")
+class BertEncoder(SavedByArguments, keras.Model):
     """Encodes tokens as `sequence_output`, [batch, length, hidden], and `pooled_output`.
 
     `pooled_output` is [batch, hidden].
@@ -93,6 +95,7 @@ class BertEncoder(keras.Model):
     ) -> None:
         """`skip_padding` saves the work on padding, whose `sequence_output` is then arbitrary."""
         super().__init__(name="encoder")
+        self.remember(config=config, skip_padding=skip_padding, pooler=pooler)
         self.config = config
         self.skip_padding = skip_padding
         with keras.name_scope(self.name):
@@ -126,11 +129,13 @@ class BertEncoder(keras.Model):
         return {"sequence_output": sequence} | pooled
 
 
-class BertClassifier(keras.Model):
+@keras.saving.register_keras_serializable(package="official")
+class BertClassifier(SavedByArguments, keras.Model):
     """Classifies each sequence, and returns float32 logits of shape [batch, labels]."""
 
     def __init__(self, config: BertConfig, num_labels: int) -> None:
         super().__init__(name="bert_classifier")
+        self.remember(config=config, num_labels=num_labels)
         self.encoder = BertEncoder(config, skip_padding=True)
         self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
         self.classifier = _dense(config, config.hidden_size, num_labels, "classifier")
@@ -141,11 +146,13 @@ class BertClassifier(keras.Model):
         return tf.cast(self.classifier(self.dropout(pooled, training=training)), tf.float32)
 
 
-class BertSpanLabeler(keras.Model):
+@keras.saving.register_keras_serializable(package="official")
+class BertSpanLabeler(SavedByArguments, keras.Model):
     """Returns the logits of an answer span's start and of its end, each [batch, length]."""
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__(name="bert_span_labeler")
+        self.remember(config=config)
         self.encoder = BertEncoder(config, skip_padding=True, pooler=False)
         self.span = _dense(config, config.hidden_size, 2, "span")
         self.built = True
@@ -158,7 +165,8 @@ class BertSpanLabeler(keras.Model):
         return logits[..., 0], logits[..., 1]
 
 
-class BertPretrainer(keras.Model):
+@keras.saving.register_keras_serializable(package="official")
+class BertPretrainer(SavedByArguments, keras.Model):
     """Returns logits for the masked words, and for whether the second segment is random.
 
     The masked words are those at the feature `masked_lm_positions`.
@@ -166,6 +174,7 @@ class BertPretrainer(keras.Model):
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__(name="bert_pretrainer")
+        self.remember(config=config)
         size = config.hidden_size
         self.encoder = BertEncoder(config, skip_padding=True)
         with keras.name_scope("masked_lm"):

@@ -73,6 +73,7 @@ def whitening_filters() -> np.ndarray:
     return np.concatenate([filters, -filters], axis=1).reshape(2, 2, 3, 24)
 
 
+@keras.saving.register_keras_serializable(package="official")
 def _identity(shape: Sequence[int], dtype: Any = None) -> Any:
     """The first filters pass their channel on. Any further ones are random."""
     *_, inputs, outputs = shape

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from official.models.saving import SavedByArguments
 from official.models.transformer import MASKED, LayerNorm, Linear, attend
 
 PADDING, UNKNOWN = 0, 1
@@ -66,7 +67,8 @@ class QANetConfig:
         return replace(self, **{name: value for name, value in own.items() if value is not None})
 
 
-class QANet(keras.Model):
+@keras.saving.register_keras_serializable(package="official")
+class QANet(SavedByArguments, keras.Model):
     """Returns float32 logits of an answer's first and last token, each [batch, context length].
 
     The features are `context_words` and `question_words`, [batch, length], and `context_chars` and
@@ -75,6 +77,7 @@ class QANet(keras.Model):
 
     def __init__(self, config: QANetConfig) -> None:
         super().__init__(name="qanet")
+        self.remember(config=config)
         lower, upper = config.of_encoder("embedding"), config.of_encoder("model")
         size, self.passes = upper.hidden_size, config.model_passes
         self.embedding = _Embedding(lower)

@@ -12,6 +12,7 @@ import keras
 from keras import layers
 
 from official.models.batch_norm import FusedBatchNorm
+from official.models.saving import SavedByArguments
 
 DataFormat = Literal["channels_last", "channels_first"]
 HEAD = "dense"
@@ -69,7 +70,8 @@ def imagenet_architecture(depth: int, **options: Any) -> Architecture:
     )
 
 
-class ResNet(keras.Model):
+@keras.saving.register_keras_serializable(package="official")
+class ResNet(SavedByArguments, keras.Model):
     """Maps channels-last images to float32 logits, whatever layout and precision it computes in."""
 
     def __init__(
@@ -87,6 +89,13 @@ class ResNet(keras.Model):
         logits = layers.Dense(num_classes, dtype="float32", name=HEAD)(features)
         super().__init__(images, logits, name="resnet")
         self.architecture = architecture
+        self.remember(
+            architecture=architecture,
+            num_classes=num_classes,
+            channels=channels,
+            data_format=data_format,
+            dtype=dtype,
+        )
 
     def __call__(self, inputs: Any, training: bool | None = None, **kwargs: Any) -> Any:
         """Keras takes `training` by keyword only; Estimator-era code passes it by position."""

@@ -4,6 +4,7 @@ A test is named after the function, class or method of official/_internals.py th
 """
 
 import inspect
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -214,6 +215,69 @@ def test_parse_profile(tmp_path):
         for line in plane.lines
         for event in line.events
     }
+
+
+def test_inner_optimizers():
+    first, second = keras.optimizers.SGD(), keras.optimizers.Adam()
+    both = keras.optimizers.MultiOptimizer(keras.optimizers.OptimizerMap(second, {"a": first}))
+    assert internals.inner_optimizers(keras.optimizers.LossScaleOptimizer(both)) == [first, second]
+    assert internals.inner_optimizers(first) == [first]
+
+
+def test_own_losses_and_keep_losses_apart():
+    layer = keras.layers.ActivityRegularization(l1=1.0)
+    internals.keep_losses_apart(layer)
+    layer(tf.constant([[2.0]]))
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(lambda: (layer(tf.constant([[5.0]])), layer.losses)[1]).result()
+    assert (internals.own_losses(layer), other) == ([2], [5])
+
+
+def test_keep_losses_apart_leaves_a_model_that_saves(tmp_path):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    internals.keep_losses_apart(model.layers[0])
+    model.save(tmp_path / "model.keras")
+    assert len(keras.saving.load_model(tmp_path / "model.keras").weights) == 2
+
+
+def test_with_keras_mask():
+    masked = keras.layers.Masking()(tf.constant([[[1.0], [0.0]], [[2.0], [2.0]]]))
+    first = internals.with_keras_mask(masked, lambda each: each[:1])
+    assert keras.layers.GlobalAveragePooling1D()(first).numpy().tolist() == [[1]]
+
+
+def test_names_of_loss_trackers():
+    inputs = keras.Input((1,))
+    model = keras.Model(inputs, {name: keras.layers.Dense(1)(inputs) for name in "ab"})
+    model.compile(loss="mse")
+    outputs = model(tf.ones([1, 1]))
+    model.compute_loss(None, outputs, outputs)
+    assert internals.names_of_loss_trackers(model) == ["loss", "a_loss", "b_loss"]
+
+
+def test_keras_reductions_recorded_gives_a_loss_that_replicas_do_not_divide():
+    def loss():
+        return keras.losses.MeanAbsoluteError()(tf.zeros([2, 1]), tf.ones([2, 1]))
+
+    strategy = two_replicas()
+    with internals.keras_reductions_recorded():
+        inside = strategy.experimental_local_results(strategy.run(loss))
+    assert (inside[0], strategy.experimental_local_results(strategy.run(loss))[0]) == (1, 0.5)
+
+
+def test_kerasreduction_is_what_keras_reduction_behind_gives():
+    @tf.function(autograph=False)
+    def parts():
+        loss = keras.losses.MeanAbsoluteError("mean_with_sample_weight")
+        with internals.keras_reductions_recorded():
+            scalar = loss(tf.zeros([2, 1]), tf.constant([[1.0], [5.0]]), tf.constant([2.0, 3.0]))
+        return internals.keras_reduction_behind(scalar)
+
+    assert [each.numpy().tolist() for each in parts()] == [[2, 15], [2, 3], False]
+
+
+def test_keras_reduction_behind_any_other_tensor_is_none():
+    assert internals.keras_reduction_behind(tf.constant(1.0)) is None
 
 
 def test_every_public_name_has_its_test():

@@ -37,6 +37,7 @@ class ToySettings(RunSettings):
     clip: float | None = None
     decay: bool = False
     weighted: bool = False
+    embedded: bool = setting(False, "Look up a row for each positive feature.", scope=Scope.MODEL)
     every: int = 1
     """The last layer learns once in this many steps."""
     one_epoch: bool = False
@@ -46,8 +47,21 @@ class ToySettings(RunSettings):
     num_train_examples: int | None = TRAIN_SIZE
 
 
+class PositiveRows(keras.Layer):
+    """Its gradient is sparse, with a number of rows that depends on the data."""
+
+    def build(self, shape):
+        self.table = self.add_weight(shape=(8, 4), name="table")
+
+    def call(self, inputs):
+        example, column = tf.unstack(tf.where(inputs > 0), axis=1)
+        found = tf.gather(self.table, column)
+        return inputs + tf.math.unsorted_segment_sum(found, example, tf.shape(inputs)[0])
+
+
 def networks(params):
-    layers = [keras.Input((4,)), keras.layers.Dense(8, use_bias=False)]
+    layers = [keras.Input((4,)), *([PositiveRows()] if params.embedded else [])]
+    layers += [keras.layers.Dense(8, use_bias=False)]
     layers += [keras.layers.BatchNormalization(momentum=0.5)] if params.batch_norm else []
     layers += [keras.layers.Activation("tanh"), keras.layers.Dropout(params.dropout)]
     return {"net": keras.Sequential([*layers, keras.layers.Dense(params.classes)])}

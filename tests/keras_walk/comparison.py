@@ -10,22 +10,25 @@ import tensorflow as tf
 from official.utils import RunConfig, model_to_estimator
 from official.utils.export import named_tensors
 from tests import toy
-from tests.keras_walk.layers import DATA, ROWS
+from tests.keras_walk.layers import DATA, ROWS, Scale
 
 TARGETS = np.random.default_rng(1).normal(size=(ROWS, 1)).astype(np.float32)
 _SIZES = {"photo": 255, "far": 100}
 
 
-class Column(keras.Layer):
-    """Makes floats of a moderate size from any layer's output."""
+class Columns(keras.Layer):
+    """Mixes each of several outputs into one number, with fixed weights."""
 
-    def __init__(self, size):
-        super().__init__()
-        self.size = size
+    def call(self, outputs):
+        def column(values):
+            size = int(np.prod(values.shape[1:]))
+            mixture = np.cos(np.arange(size, dtype=np.float32))[:, None] / size**0.5
+            return tf.reshape(tf.cast(values, tf.float32), [-1, size]) @ mixture
 
-    def call(self, inputs):
-        values = tf.reshape(tf.cast(inputs, tf.float32), [-1, int(np.prod(inputs.shape[1:]))])
-        return tf.tanh(values / self.size)
+        return tf.concat(list(map(column, outputs)), axis=1)
+
+    def compute_output_spec(self, outputs):
+        return keras.KerasTensor((None, len(outputs)))
 
 
 def names_in(cases):
@@ -33,38 +36,40 @@ def names_in(cases):
     return sorted({name for each in names for name in each})
 
 
-def side_by_side(cases, *, adapt=True, batch_size=None, optimizer=None):
-    """A compiled model with an output for each case."""
+def side_by_side(cases, *, adapt=True, batch_size=None):
+    """A compiled model with a column of output for each case, and a trained factor for each."""
     inputs = {
         name: keras.Input(DATA[name].shape[1:], batch_size, _dtype(DATA[name]), name=name)
         for name in names_in(cases)
     }
 
     def source(name, case):
-        is_float = inputs[name].dtype == "float32"
-        before = keras.layers.Dense(DATA[name].shape[-1]) if is_float and case.is_smooth else None
-        return before(inputs[name]) if before and not case.adapts else inputs[name]
+        has_gradient = inputs[name].dtype == "float32" and case.is_smooth and not case.adapts
+        return Scale(shape=())(inputs[name]) if has_gradient else inputs[name]
 
-    outputs = {}
-    for name, case in cases.items():
+    outputs = []
+    for case in cases.values():
         layer = case.make()
-        if case.adapts and adapt:
-            layer.adapt(DATA[case.inputs])
-        elif case.adapts:  # to other data
-            layer.adapt(DATA[case.inputs][:2] * 2)
+        if case.adapts:  # without `adapt`, to other data
+            layer.adapt(DATA[case.inputs] if adapt else DATA[case.inputs][:2] * 2)
         given = [[source(n, case) for n in each.split(",")] for each in case.inputs.split()]
-        result = layer(*(each if each[1:] else each[0] for each in given))
-        column = Column(1 if case.adapts else _SIZES.get(case.inputs, 1))(result)
-        outputs[name] = keras.layers.Dense(1)(column)
-    model = keras.Model(inputs, outputs)
-    model.compile(optimizer or keras.optimizers.Adam(0.01, epsilon=1e-3), "mse", jit_compile=False)
+        outputs.append(layer(*(each if each[1:] else each[0] for each in given)))
+    sizes = [1 if each.adapts else _SIZES.get(each.inputs, 1) for each in cases.values()]
+    columns = keras.layers.Rescaling(list(1 / np.array(sizes)))(Columns()(outputs))
+    model = keras.Model(inputs, Scale(shape=(len(cases),))(columns))
+    model.compile(keras.optimizers.SGD(0.02), summed_errors, jit_compile=False)
     return model
+
+
+def summed_errors(labels, outputs):
+    """So that a case learns as much among many as alone."""
+    return tf.reduce_sum(tf.square(tf.tanh(outputs) - labels), axis=1)
 
 
 def batches(cases, size=4):
     """The last one is shorter."""
     features = {name: DATA[name] for name in names_in(cases)}
-    return tf.data.Dataset.from_tensor_slices((features, dict.fromkeys(cases, TARGETS))).batch(size)
+    return tf.data.Dataset.from_tensor_slices((features, TARGETS)).batch(size)
 
 
 def estimator(folder, build, replicas=1, **config):
@@ -85,8 +90,8 @@ def served(export, data):
     return {name: np.concatenate([each[name] for each in found]) for name in found[0]}
 
 
-def differences(folder, build, data, *, build_afresh=None, replicas=2, tolerance=2e-5):
-    """Each output that is not what Keras gives, with the way in which it was asked for."""
+def differences(folder, build, data, names, *, build_afresh=None, replicas=2, tolerance=2e-5):
+    """The name of each column that is not what Keras gives, with the way that it was asked for."""
     keras.utils.set_random_seed(0)
     model = build()
     # Built inside `fit`'s step, ScheduleFreeAdamW would reset its state at every step.
@@ -102,12 +107,11 @@ def differences(folder, build, data, *, build_afresh=None, replicas=2, tolerance
     if replicas > 1:
         several = estimator(folder / "several", build, replicas, sync_batch_norm=True)
         found["replicas"] = predictions(several.train(lambda: data), data)
-    expected = expected if isinstance(expected, dict) else {"output": expected}
     return {
-        f"{name}: {way}": float(np.max(np.abs(own[name] - values)))
+        f"{name}: {way}": float(np.max(np.abs(column - wanted)))
         for way, own in found.items()
-        for name, values in expected.items()
-        if not np.allclose(own[name], values, rtol=tolerance, atol=tolerance)
+        for name, column, wanted in zip(names, own["output"].T, expected.T, strict=True)
+        if not np.allclose(column, wanted, rtol=tolerance, atol=tolerance)
     }
 
 

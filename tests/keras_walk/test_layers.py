@@ -10,7 +10,7 @@ import pytest
 from official.utils import InputError
 from tests.keras_walk import comparison, layers
 
-_IN_A_MODEL = 24
+_IN_A_MODEL = 36
 _SHUFFLED = random.Random(0).sample(sorted(layers.LAYERS), len(layers.LAYERS))
 _QUICK = ["Normalization", "StringLookup", "Embedding", *_SHUFFLED[:3]]
 _REST = [name for name in _SHUFFLED if name not in _QUICK]
@@ -21,7 +21,7 @@ def differences(folder, cases, **options):
     build = partial(comparison.side_by_side, cases)
     afresh = partial(build, adapt=False)
     data = comparison.batches(cases)
-    return comparison.differences(folder, build, data, build_afresh=afresh, **options)
+    return comparison.differences(folder, build, data, cases, build_afresh=afresh, **options)
 
 
 def test_every_layer_and_option_has_a_case():
@@ -54,7 +54,7 @@ def test_the_options_of_layers_agree_with_fit(tmp_path):
 def test_what_needs_a_whole_batch_agrees_on_one_replica(tmp_path):
     build = partial(comparison.side_by_side, layers.ON_ONE_REPLICA, batch_size=5)
     data = comparison.batches(layers.ON_ONE_REPLICA, 5).rebatch(5, drop_remainder=True)
-    assert comparison.differences(tmp_path, build, data, replicas=1) == {}
+    assert comparison.differences(tmp_path, build, data, layers.ON_ONE_REPLICA, replicas=1) == {}
 
 
 @pytest.mark.parametrize("name", layers.ON_ONE_REPLICA)

@@ -34,24 +34,37 @@ WHOLE = {
 REFUSED = {"gradient_accumulation_steps": partial(_ADAM, gradient_accumulation_steps=2)}
 
 
+class Mix(keras.Layer):
+    """Has a weight that gets no gradient in training, and so must not decay."""
+
+    def build(self, shape):
+        self.kernel, self.unused = (self.add_weight(shape=(2, 2), name=n) for n in ("a", "b"))
+
+    def call(self, inputs, training=False):
+        outputs = inputs @ self.kernel.value
+        return outputs if training else outputs + self.unused.value[0]
+
+
 def build(makers):
-    """For each optimizer an embedding with repeated ids, a dense layer, and an unused weight."""
-    ids, outputs = keras.Input((3,), dtype="int64", name="ids"), {}
+    """For each optimizer an embedding with repeated ids, and a dense weight."""
+    ids, outputs = keras.Input((3,), dtype="int64", name="ids"), []
     for name in makers:
         table = keras.layers.Embedding(9, 2, name=f"{name}.table")
-        table.unused = table.add_weight(shape=(2, 2), name="unused")
-        head = keras.layers.Dense(1, name=f"{name}.head")
-        outputs[name] = head(keras.layers.Flatten()(table(ids)))
+        outputs.append(Mix(name=f"{name}.mix")(table(ids)))
     own = {name: make() for name, make in makers.items()}
     optimizer = optimizers.MultiOptimizer(lambda each: own[each.path.partition(".")[0]])
-    model = keras.Model({"ids": ids}, outputs)
-    model.compile(optimizer if len(own) > 1 else own[name], "mse", jit_compile=False)
+    model = keras.Model({"ids": ids}, comparison.Columns()(outputs))
+    optimizer = optimizer if len(own) > 1 else own[name]
+    model.compile(optimizer, comparison.summed_errors, jit_compile=False)
     return model
 
 
+def batches():
+    return comparison.batches({"": layers.LAYERS["Embedding"]})
+
+
 def differences(folder, makers):
-    data = comparison.batches(dict.fromkeys(makers, layers.LAYERS["Embedding"]))
-    return comparison.differences(folder, partial(build, makers), data)
+    return comparison.differences(folder, partial(build, makers), batches(), makers)
 
 
 def test_every_optimizer_and_option_has_a_case():
@@ -85,7 +98,7 @@ def test_an_option_that_cannot_be_honoured_is_named(tmp_path, name):
 
 def test_an_optimizer_that_copies_the_weights_starts_from_those_that_were_put_in(tmp_path):
     make = partial(build, {"free": OPTIMIZERS["ScheduleFreeAdamW"]})
-    data = comparison.batches({"free": layers.LAYERS["Embedding"]})
+    data = batches()
     estimator, model = comparison.estimator(tmp_path, make), make()
     estimator.networks["model"].set_weights(model.get_weights())
     model.optimizer.build(model.trainable_variables)

@@ -18,6 +18,7 @@ from official.utils.training.feed import Batch
 from official.utils.training.forward import Forward
 from official.utils.training.lineage import Lineage, Source
 from official.utils.training.model_fn import ModelFn
+from official.utils.training.names import layers_of
 from official.utils.training.probe import Probed, Seen, Wish, seen_in
 from official.utils.training.run_config import RunConfig
 from official.utils.training.state import TrainState, Update
@@ -182,16 +183,21 @@ class TrainStep(StepRunner):
     def _sum_over_parts(self, function: Callable[..., Any], batch: Batch, *shared: Any) -> Any:
         """Gradient accumulation: each replica adds up `function` over the parts of its batch.
 
-        Of n parts, each takes every n-th example. So it holds the same examples of the global
-        batch however that is divided among replicas and workers, which batch norm would notice.
+        With synchronized batch norm, each of n parts takes every n-th example. So it holds the same
+        examples of the global batch however that is divided among replicas and workers.
         """
         strategy, parts = self._strategy, self._config.gradient_accumulation_steps
         if parts == 1:
             return strategy.run(lambda *args: function(*args), (batch, *shared))
 
+        layers = (layer for each in self._state.networks.values() for layer in layers_of(each))
+        is_synchronized = any(getattr(layer, "synchronized", False) for layer in layers)
+
         def on_part(index: tf.Tensor, batch: Batch, *shared: Any) -> Any:
             length = rows.count(batch.mask) // parts
-            places = index + parts * tf.range(length, dtype=tf.int64)
+            counted = tf.range(length, dtype=tf.int64)
+            start = index * tf.cast(length, tf.int64)
+            places = index + parts * counted if is_synchronized else start + counted
             part = rows.each_tensor(lambda each: rows.take(each, places), batch)
             return tf.nest.map_structure(slices.of_any_length, function(part, *shared))
 

@@ -38,15 +38,31 @@ class _RoundsKernel:
     def kernel(self) -> tf.Tensor:
         return rounded_kernel(tf.convert_to_tensor(self._kernel), self.bits)
 
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"bits": self.bits}  # type: ignore[misc]
 
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        layer = super().from_config({k: v for k, v in config.items() if k != "bits"})  # type: ignore[misc]
+        layer.bits = config.get("bits", OUTER_BITS)
+        return layer
+
+    def save_own_variables(self, store: Any) -> None:
+        """Saves the kernel as it is trained, and not rounded."""
+        keras.Layer.save_own_variables(self, store)
+
+
+@keras.saving.register_keras_serializable(package="official")
 class QuantizedConv2D(_RoundsKernel, layers.Conv2D):
     pass
 
 
+@keras.saving.register_keras_serializable(package="official")
 class QuantizedDense(_RoundsKernel, layers.Dense):
     pass
 
 
+@keras.saving.register_keras_serializable(package="official")
 class Quantizer(keras.Layer):
     """Rounds its input to 2^bits levels, from zero or, if `signed`, from -range, to range.
 
@@ -77,6 +93,9 @@ class Quantizer(keras.Layer):
             values, -high * self.signed, high, self.bits
         )
         return tf.cast(tf.where(high > 0, rounded, values), inputs.dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("bits", "mode", "online", "name", "signed")}
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape
@@ -137,7 +156,7 @@ def frozen(network: keras.Model) -> keras.Model:
 
 
 def _twin(layer: keras.Layer, kind: Any, inputs: Any, weights: list[Any]) -> keras.Layer:
-    twin = kind.from_config(layer.get_config())
+    twin = kind.from_config({k: v for k, v in layer.get_config().items() if k != "bits"})
     twin.build(inputs.shape)
     twin.set_weights(weights)
     return twin

@@ -12,6 +12,8 @@ from official.utils.training import checkpoints
 from tests import toy
 from tests.helpers import finish, python
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {"batch_norm": True, "sync_batch_norm": True, "clip": 0.5, "decay": True}
 SETTINGS |= {"train_steps": 150, "steps_per_eval": 50, "learning_rate": 0.01}
 SETTINGS |= {"save_checkpoints_steps": 20, "log_step_count_steps": 10}
@@ -29,7 +31,7 @@ def free_port_pair():
             return port
 
 
-def start(folder, settings=None, *, slurm=False):
+def start(folder, settings=None, *, slurm=False, main=("-m", "tests.toy")):
     port = free_port_pair()
     workers = [f"127.0.0.1:{port + index}" for index in range(2)]
 
@@ -45,9 +47,7 @@ def start(folder, settings=None, *, slurm=False):
     settings = (settings or SETTINGS | capture) | {"slurm_port": port}
     flags = [f"--{name}={value}" for name, value in settings.items()]
     folders = (folder, folder / "unshared")  # as on hosts with no file system in common
-    return [
-        python("-m", "tests.toy", "--md", folders[i], *flags, env=environment(i)) for i in (0, 1)
-    ]
+    return [python(*main, "--md", folders[i], *flags, env=environment(i)) for i in (0, 1)]
 
 
 def wait_for_step(process, step):
@@ -69,7 +69,6 @@ def unbroken(tmp_path_factory):
     return folder, [finish(process) for process in start(folder)]
 
 
-@pytest.mark.slow
 def test_two_workers_match_one_process(unbroken, tmp_path):
     alone, together = toy.run(tmp_path, **SETTINGS), result_of(unbroken[0])
     assert (together["replicas"], together["eval_examples"]) == (2, 50)
@@ -77,9 +76,9 @@ def test_two_workers_match_one_process(unbroken, tmp_path):
     assert largest_difference(tmp_path, unbroken[0]) < 1e-5
 
 
-@pytest.mark.slow
 def test_two_workers_match_one_process_with_every_option_and_an_input_that_ends(tmp_path):
     settings = toy.EVERY_OPTION | {"one_epoch": True, "train_steps": 11, "steps_per_eval": 11}
+    settings |= {"embedded": True}
     workers = start(tmp_path / "two", settings)
     toy.run(tmp_path / "one", **settings)
     for process in workers:
@@ -103,7 +102,6 @@ def test_captured_gradients_are_those_of_all_workers(unbroken, tmp_path):
     np.testing.assert_allclose(*(t.tensor(name).value(0) for t in (alone, together)), atol=1e-6)
 
 
-@pytest.mark.slow
 def test_a_signal_and_then_a_kill_end_in_the_unbroken_weights(unbroken, tmp_path):
     chief, other = start(tmp_path)
     wait_for_step(chief, 10)
