@@ -49,7 +49,9 @@ def build(makers):
     """For each optimizer an embedding with repeated ids, and a dense weight."""
     ids, outputs = keras.Input((3,), dtype="int64", name="ids"), []
     for name in makers:
-        table = keras.layers.Embedding(9, 2, name=f"{name}.table")
+        # Keras's `fit` fails on a sparse gradient with this option, and a penalty makes it dense.
+        penalty = "l2" if name == "loss_scale_factor" else None
+        table = keras.layers.Embedding(9, 2, "uniform", penalty, name=f"{name}.table")
         outputs.append(Mix(name=f"{name}.mix")(table(ids)))
     own = {name: make() for name, make in makers.items()}
     optimizer = optimizers.MultiOptimizer(lambda each: own[each.path.partition(".")[0]])

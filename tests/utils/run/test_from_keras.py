@@ -71,13 +71,13 @@ def test_two_replicas_train_and_evaluate_as_keras_does(tmp_path, log, build, col
     for own, expected in zip(found, model.get_weights(), strict=True):
         np.testing.assert_allclose(own, expected, atol=1e-5)
 
-    # Keras's mean of batches is the set's own only for one batch, or for a loss that is a sum.
-    whole = data if build is two_heads else data.rebatch(11)
+    # Keras's mean of batches is the set's own only for one batch. A sum depends on the batch.
+    whole = data.rebatch(11)
     expected = model.evaluate(whole, return_dict=True, verbose=0)
     expected = {name: value for name, value in expected.items() if not name.endswith("_loss")}
     expected |= {"global_step": 3, "eval_examples": 11}
-    scores = [estimator.evaluate(lambda: data) for _ in range(2)]
-    assert scores[0] == scores[1] == pytest.approx(expected, rel=2e-2 if whole is data else 1e-5)
+    scores = [estimator.evaluate(lambda: whole if build is two_heads else data) for _ in range(2)]
+    assert scores[0] == scores[1] == pytest.approx(expected, rel=1e-5)
     assert [each.message for each in log.records if each.levelname == "WARNING"] == []
 
 

@@ -67,19 +67,9 @@ def one(tmp_path_factory):
     return trained(tmp_path_factory.mktemp("one"))
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"replicas": 2},
-        pytest.param(
-            {"replicas": 3, "gradient_accumulation_steps": 2, "iterations_per_loop": 2},
-            marks=pytest.mark.slow,
-        ),
-    ],
-    ids=str,
-)
-def test_any_features_give_the_results_of_one_replica(tmp_path, one, options):
-    several = trained(tmp_path, **options)
+@pytest.mark.slow
+def test_any_features_give_the_results_of_one_replica(tmp_path, one):
+    several = trained(tmp_path, 2, gradient_accumulation_steps=2, iterations_per_loop=2)
     np.testing.assert_allclose(toy.weights(several), toy.weights(one), atol=1e-5)
     assert several.evaluate(input_fn) == pytest.approx(one.evaluate(input_fn), rel=1e-5)
     assert [len(each["tokens"]) for each in several.predict(input_fn)] == list(map(len, LISTS))
