@@ -97,9 +97,7 @@ def differences(folder, build, data, names, *, build_afresh=None, replicas=2, to
     # Built inside `fit`'s step, ScheduleFreeAdamW would reset its state at every step.
     model.optimizer.build(model.trainable_variables)
     model.fit(data, verbose=0, shuffle=False)
-    weights = model.get_weights()
     expected = model.predict(data, verbose=0)
-    model.set_weights(weights)  # a stateful layer has moved on
     estimator(folder / "one", build).train(lambda: data)
     fresh = estimator(folder / "one", build_afresh or build, tf_random_seed=1)
     found = {"fresh": predictions(fresh, data)}

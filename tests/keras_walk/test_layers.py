@@ -67,12 +67,14 @@ def test_what_needs_a_whole_batch_is_refused_on_parts(tmp_path, name):
 
 @pytest.mark.slow
 def test_random_layers_resume_exactly(tmp_path):
-    build = partial(comparison.side_by_side, layers.RANDOM)
-    data = comparison.batches(layers.RANDOM).take(1).repeat()
-    unbroken = comparison.estimator(tmp_path, build, save_checkpoints_steps=1)
-    expected = unbroken.train(lambda: data, steps=2).networks["model"].get_weights()
+    """RandAugment only chooses among the others, and takes as long to trace as all of them."""
+    cases = {name: each for name, each in layers.RANDOM.items() if name != "RandAugment"}
+    build, data = (
+        partial(comparison.side_by_side, cases),
+        comparison.batches(cases).take(1).repeat(),
+    )
+    estimator = comparison.estimator(tmp_path, build, save_checkpoints_steps=1)
+    unbroken = estimator.train(lambda: data, steps=2).state.weights_sha256()
     for path in (tmp_path / "checkpoints").glob("ckpt-2.*"):
         path.unlink()
-    resumed = comparison.estimator(tmp_path, build).train(lambda: data, max_steps=2)
-    pairs = zip(resumed.state.weights.items(), expected, strict=True)
-    assert [name for (name, own), other in pairs if (own.numpy() != other).any()] == []
+    assert estimator.train(lambda: data, max_steps=2).state.weights_sha256() == unbroken

@@ -1,4 +1,4 @@
-"""What layers know besides their weights: vocabularies, bin boundaries and state of their own.
+"""What layers know besides their weights: vocabularies, bins, an RNN's state or their own.
 
 Checkpoints hold it under `adapted/NETWORK/LAYER/`. A traced step has it as constants, so a step
 must be traced anew when it changes.
@@ -36,11 +36,12 @@ class Adapted:
         self._layers: dict[str, keras.Layer] = dict(layers.values())
         self._vocabularies: dict[str, tuple[Any, Values]] = {}
 
-    def snapshot(self, *, with_trainable: bool = True) -> Values:
+    def snapshot(self, *, with_variables: bool = True) -> Values:
+        """Without `with_variables`, it leaves out what a traced step reads afresh each time."""
         return {
             f"{ADAPTED}{name}//{key}": value
             for name in self._layers
-            for key, value in self._state_of(name, with_trainable).items()
+            for key, value in self._state_of(name, with_variables).items()
         }
 
     def assign(self, variables: Mapping[str, Any], values: Values) -> None:
@@ -74,12 +75,12 @@ class Adapted:
         """Changes whenever a traced step would be out of date."""
         moments = [(each.mean, each.variance) for each in self._normalizations() if each.built]
         constants = {str(n): np.asarray(each, np.float64) for n, each in enumerate(moments)}
-        return _digest(self.snapshot(with_trainable=False) | constants)
+        return _digest(self.snapshot(with_variables=False) | constants)
 
     def _normalizations(self) -> list[keras.Layer]:
         return [e for e in self._layers.values() if isinstance(e, keras.layers.Normalization)]
 
-    def _state_of(self, name: str, with_trainable: bool = True) -> Values:
+    def _state_of(self, name: str, with_variables: bool = True) -> Values:
         layer = self._layers[name]
         if isinstance(
             layer, _LOOKUPS
@@ -90,13 +91,16 @@ class Adapted:
         if isinstance(layer, keras.layers.Discretization):
             bins = layer.bin_boundaries
             return {} if bins is None else {"bin_boundaries": _as_json(np.asarray(bins).tolist())}
+        if isinstance(layer, keras.layers.RNN) and layer.stateful and with_variables:
+            states = enumerate(keras.tree.flatten(layer.states))
+            return {f"states/{number}": each.numpy() for number, each in states}
         store: dict[str, Any] = {}
         if _overrides(layer, "load_own_variables"):
             layer.save_own_variables(store)
         state = {
             f"variables/{key}": np.asarray(value)
             for key, value in store.items()
-            if with_trainable or not getattr(value, "trainable", False)
+            if with_variables or not getattr(value, "trainable", False)
         }
         return state | (_assets_of(layer) if _overrides(layer, "load_assets") else {})
 
@@ -109,6 +113,9 @@ def _put_into(layer: keras.Layer, stored: Values) -> None:
         layer.set_vocabulary(*json.loads(stored["vocabulary"].tobytes()))
     if "bin_boundaries" in stored:
         layer.bin_boundaries = json.loads(stored["bin_boundaries"].tobytes())
+    for number, value in under("states/").items():
+        if (state := keras.tree.flatten(layer.states)[int(number)]).shape == value.shape:
+            state.assign(value)
     if store := under("variables/"):
         layer.load_own_variables(store)
     if assets := under("assets/"):

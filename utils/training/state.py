@@ -174,16 +174,19 @@ class TrainState:
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """Inside, the networks hold the moving averages of their weights, if there are any."""
+        """Inside, the networks hold the moving averages of their weights, if there are any.
+
+        Afterwards they are as before, also in the state of a stateful RNN.
+        """
         averages = self._averages()
         trained = {name: self.weights[name].numpy() for name in averages}
+        trained |= {k: v for k, v in self.adapted.snapshot().items() if "//states/" in k}
         try:
             for name, average in averages.items():
                 self.weights[name].assign(average)
             yield
         finally:
-            for name, value in trained.items():
-                self.weights[name].assign(value)
+            self.adapted.assign(self.weights, trained)
 
     def weights_sha256(self) -> str:
         """A digest of the weights that evaluation uses, in the networks' order."""
