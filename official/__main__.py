@@ -9,7 +9,7 @@ COMMANDS = {
     "check": ("official.utils.check.command", "verify a recipe at small size"),
     "convert": ("official.utils.data.convert", "write class folders as TFRecord shards"),
     "inspect": ("official.utils.debug.command", "apply the rules to a run's saved tensors"),
-    "mlperf": ("official.utils.mlperf.score", "repeat a run over seeds, and give MLPerf's score"),
+    "mlperf": ("official.utils.mlperf.score", "repeat a run, and write and check a submission"),
     "predict": (
         "official.utils.commands.predict",
         "classify files, or write samples, with a run's exported model",

@@ -1,11 +1,13 @@
 """MLPerf Training's BERT benchmark, as of ruleset 5.0.0, the last that had it."""
 
+import math
 from typing import Any
 
 from official.bert.settings import BertSettings
+from official.utils.mlperf import rules
 from official.utils.mlperf.log import Benchmark
 
-TARGET = 0.72
+NAME, TARGET = "bert", 0.72
 _FIXED = {"optimizer": "lamb", "max_seq_length": 512, "max_predictions_per_seq": 76}
 RECIPE = _FIXED | {
     "mlperf_division": "closed",
@@ -27,6 +29,31 @@ _LARGE = {
 }
 
 
+_LOGGED_AS = {
+    "learning_rate": "opt_base_learning_rate",
+    "epsilon": "opt_epsilon",
+    "train_steps": "opt_learning_rate_training_steps",
+    "num_warmup_steps": "num_warmup_steps",
+    "start_warmup_step": "start_warmup_step",
+    "beta_1": "opt_lamb_beta_1",
+    "beta_2": "opt_lamb_beta_2",
+    "weight_decay": "opt_lamb_weight_decay_rate",
+}
+
+
+def steps_between_evals(batch_size: int) -> int:
+    """The rules put a twentieth of the examples that a run should need between evaluations."""
+    examples = 0.05 * (230.23 * batch_size + 3_000_000) // 25_000 * 25_000
+    return math.ceil(examples / batch_size)
+
+
+def at_reference_point(settings: BertSettings) -> dict[str, Any]:
+    """The cadence of evaluation, and the settings with which the reference converged, if it did."""
+    row = rules.reference_hyperparameters(NAME, settings.batch_size)
+    values = {name: row[key] for name, key in _LOGGED_AS.items() if row}
+    return values | {"steps_per_eval": steps_between_evals(settings.batch_size)}
+
+
 def benchmark(params: BertSettings) -> Benchmark:
     values = params.as_dict() | vars(params.bert_config)
     deviations = [
@@ -39,8 +66,15 @@ def benchmark(params: BertSettings) -> Benchmark:
         for name in ("init_checkpoint", "eval_file")
         if not getattr(params, name)
     ]
+    steps = steps_between_evals(params.batch_size)
+    if (params.next_evaluation(0), params.steps_between_evals) != (steps, steps):
+        deviations.append(f"the evaluations are not at every {steps} steps")
+    if params.mlperf_division == "closed":
+        deviations += rules.closed_division_faults(
+            NAME, params.batch_size, _hyperparameters(params)
+        )
     return Benchmark(
-        name="bert",
+        name=NAME,
         target=TARGET,
         eval_examples=10_000,
         hyperparameters=lambda replicas: _hyperparameters(params),
@@ -62,5 +96,5 @@ def _hyperparameters(params: BertSettings) -> dict[str, Any]:
         "opt_learning_rate_training_steps": params.total_steps,
         "opt_learning_rate_warmup_steps": params.warmup_steps,
         "num_warmup_steps": params.warmup_steps,
-        "start_warmup_step": 0,
+        "start_warmup_step": params.warmup_start,
     } | {f"opt_{params.optimizer}_{name}": value for name, value in moments.items()}

@@ -12,7 +12,7 @@ def optimizers(params: BertSettings) -> Optimizers:
     peak = params.learning_rate
     decay = schedules.polynomial(peak, 0.0, 0, params.total_steps, power=1)
     optimizer = (Lamb if params.optimizer == "lamb" else AdamWeightDecay)(
-        schedules.with_warmup(decay, peak, params.warmup_steps),
+        schedules.with_warmup(decay, peak, params.warmup_steps, params.warmup_start),
         decay_rate=params.weight_decay,
         beta_1=params.beta_1,
         beta_2=params.beta_2,

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from pydantic import PositiveInt
+from pydantic import NonPositiveInt, PositiveInt
 
 from official.bert import mlperf_rules, pretrained
 from official.bert.settings import BertSettings, implied
 from official.utils import RunSettings, setting
 from official.utils.flags.run_settings import free
 from official.utils.flags.settings import Path, Paths
+from official.utils.run.run_folder import RunFolder
 
 _FEWEST_STEPS_BETWEEN_EVALS = 1000
 
@@ -35,12 +36,23 @@ class PretrainingSettings(BertSettings):
         "The most masked tokens in a sequence. It must be the number that the records were "
         "written with.",
     )
+    start_warmup_step: NonPositiveInt = setting(
+        0, "Count the warm-up from this step, so that a negative one starts training part-way up."
+    )
     model_dir: Path = "runs/bert_pretraining"
     train_steps: PositiveInt | None = 100_000
 
     def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
-        """The architecture comes from the model that the run starts from."""
-        return pretrained.implied(self, in_model_dir=in_model_dir)
+        """The initial model brings its architecture, and MLPerf's batch its hyperparameters."""
+        trains_mlperf = self.recipe == "mlperf" and not (self.eval_only or self.is_copy)
+        tuned = mlperf_rules.at_reference_point(self) if trains_mlperf else {}
+        if tuned and in_model_dir:
+            tuned = RunFolder(self.model_dir).as_started(self, tuned)
+        return {**tuned, **pretrained.implied(self, in_model_dir=in_model_dir)}
+
+    @property
+    def warmup_start(self) -> int:
+        return self.start_warmup_step
 
     @property
     def steps_between_evals(self) -> int:

@@ -153,6 +153,11 @@ class BertSettings(RunSettings):
             return int(self.total_steps * self.warmup_proportion)
         return self.num_warmup_steps
 
+    @property
+    def warmup_start(self) -> int:
+        """The step at which the warm-up's rate would be zero."""
+        return 0
+
     def _batches_in(self, epochs: float) -> float:
         return (self.num_train_examples or self.batch_size) / self.batch_size * epochs
 

@@ -16,6 +16,7 @@ from official.utils import InputError, Scope, setting
 from official.utils.data import labels, sources
 from official.utils.flags.run_settings import free
 from official.utils.flags.settings import Listed, Path
+from official.utils.run.run_folder import RunFolder
 
 NUM_IMAGES = {"train": 1_281_167, "validation": 50_000}
 
@@ -129,8 +130,12 @@ class ImagenetSettings(CompressionSettings):
                 )
 
     def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
-        """Initial weights bring their architecture and their preprocessing."""
-        return origins.implied(self, in_model_dir=in_model_dir)
+        """Initial weights bring their architecture, and MLPerf's batch its hyperparameters."""
+        trains_mlperf = self.recipe == "mlperf" and not (self.eval_only or self.is_copy)
+        tuned = mlperf_rules.at_reference_point(self) if trains_mlperf else {}
+        if tuned and in_model_dir:
+            tuned = RunFolder(self.model_dir).as_started(self, tuned)
+        return {**tuned, **origins.implied(self, in_model_dir=in_model_dir)}
 
     def build_architecture(self, **options: Any) -> Architecture:
         return imagenet_architecture(self.resnet_size, torch_layout=self.torch_layout, **options)

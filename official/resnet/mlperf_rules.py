@@ -1,13 +1,15 @@
 """MLPerf Training's ResNet-50 benchmark, as of ruleset 4.0.0, the last that had it."""
 
-import math
 from typing import Any
 
 from official.resnet import optimization
 from official.resnet.settings import ResNetSettings
+from official.utils.mlperf import rules
 from official.utils.mlperf.log import Benchmark
+from official.utils.training import strategy
 
-TARGET = 0.759
+NAME, TARGET = "resnet", 0.759
+_FREE_MOMENTUM_FROM_BATCH = 32_768
 RECIPE = {
     "mlperf_division": "closed",
     "resnet_size": 50,
@@ -43,6 +45,32 @@ _FIXED = {
 }
 
 
+def at_reference_point(settings: ResNetSettings) -> dict[str, Any]:
+    """The settings with which the reference converged at this batch size. It used LARS."""
+    if "enable_lars" in settings.given and not settings.enable_lars:
+        return {}
+    if not (row := rules.reference_hyperparameters(NAME, settings.batch_size)):
+        return {}
+    values = {
+        "enable_lars": True,
+        "learn_rate": row["opt_base_learning_rate"],
+        "warmup_epochs": row["opt_learning_rate_warmup_epochs"],
+        "momentum": row["opt_momentum"],
+        "weight_decay": row["opt_weight_decay"],
+    }
+    if "train_epochs" not in settings.given:
+        is_given = "warmup_epochs" in settings.given
+        warmup = optimization.warmup_steps(settings if is_given else settings.settled(**values))
+        values["train_steps"] = warmup + row["opt_learning_rate_decay_steps"]
+    # Batch norm spans one accumulated part of a replica's batch, or of all if it is synchronized.
+    replicas = 1 if settings.sync_batch_norm else strategy.count_replicas(settings)
+    if replicas and settings.batch_size % (row["model_bn_span"] * replicas) == 0:
+        values["gradient_accumulation_steps"] = settings.batch_size // (
+            row["model_bn_span"] * replicas
+        )
+    return values
+
+
 def benchmark(params: ResNetSettings) -> Benchmark:
     deviations = [
         f"{name} is {getattr(params, name, None)}, not {value}"
@@ -55,21 +83,21 @@ def benchmark(params: ResNetSettings) -> Benchmark:
         deviations.append(f"label_smoothing is {params.label_smoothing}, not 0 or 0.1")
     if params.eval_offset_epochs not in range(4):
         deviations.append(f"eval_offset_epochs is {params.eval_offset_epochs}, not 0 to 3")
-    if not (params.weight_decay and _is_whole(math.log2(params.weight_decay / 1e-4))):
-        deviations.append(f"weight_decay is {params.weight_decay}, not 0.0001 times a power of 2")
-    if not (params.enable_lars or _is_whole(optimization.peak_rate(params) / 0.001)):
-        deviations.append("SGD's peak learning rate is no multiple of 0.001")
+    has_free_momentum = params.enable_lars and params.batch_size >= _FREE_MOMENTUM_FROM_BATCH
+    if params.momentum != 0.9 and not has_free_momentum:
+        deviations.append(f"momentum is {params.momentum}, not 0.9")
+    if params.mlperf_division == "closed":
+        logged = _hyperparameters(params, 1)
+        if (epochs := logged.get("opt_learning_rate_warmup_epochs", 0)) % 1:
+            deviations.append(f"SGD warms up for {epochs:g} epochs, which is no whole number")
+        deviations += rules.closed_division_faults(NAME, params.batch_size, logged)
     return Benchmark(
-        name="resnet",
+        name=NAME,
         target=TARGET,
         eval_examples=50_000,
         hyperparameters=lambda replicas: _hyperparameters(params, replicas),
         deviations=deviations,
     )
-
-
-def _is_whole(number: float) -> bool:
-    return math.isclose(number, round(number), abs_tol=1e-6)
 
 
 def _hyperparameters(params: ResNetSettings, replicas: int) -> dict[str, Any]:

@@ -12,10 +12,14 @@ import tensorflow as tf
 from mlperf_logging.mllog.mllog import MLLogger
 
 from official.utils import files
+from official.utils.errors import InputError
 from official.utils.flags.run_settings import RunSettings
+from official.utils.mlperf import rules
 from official.utils.training.hooks import Hook, RunInfo, StepReport
 
 _log = logging.getLogger(__name__)
+
+_MOST_INIT_MINUTES = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,9 +42,10 @@ def now_ms() -> int:
 
 
 class MlperfHook(Hook):
-    """Writes the MLPerf log, timing the run from `started_ms`, before any data was touched.
+    """Writes the MLPerf log. A run that is known to break the closed division's rules is refused.
 
-    So reading, building and compiling are all timed, though the rules would excuse the last two.
+    Initialisation lasts from `started_ms` to the first step, but for the `data_ms` that were spent
+    on opening the data, which count as part of the run. Without `data_ms`, all of it counts.
     """
 
     every_n_steps = None
@@ -54,6 +59,8 @@ class MlperfHook(Hook):
         metric: str,
         higher_is_better: bool,
         started_ms: int,
+        data_ms: int | None = None,
+        eval_examples: int | None = None,
     ) -> None:
         self._settings = settings
         self._path = settings.mlperf_log or ""
@@ -61,7 +68,7 @@ class MlperfHook(Hook):
         self._dataset = dataset
         self._metric = metric
         self._sign = 1 if higher_is_better else -1
-        self._started_ms = started_ms
+        self._started_ms, self._data_ms = started_ms, data_ms
         self._closed = settings.mlperf_division == "closed"
         self._target = settings.stop_threshold
         if self._closed and benchmark.target is not None:
@@ -69,6 +76,16 @@ class MlperfHook(Hook):
         self._deviations = list(benchmark.deviations) if self._closed else []
         if settings.use_synthetic_data:
             self._deviations.append("the data is synthetic")
+        if self._closed and eval_examples is not None:
+            self._compare_eval_examples(eval_examples)
+        if self._closed and self._deviations:
+            raise InputError(
+                f"this run breaks the closed division's rules: {'; '.join(self._deviations)}. To "
+                "run it all the same, give --mlperf_division open"
+            )
+        self.summary: dict[str, Any] | None = None
+        """The figures of the log, once it has ended."""
+        self._run_start_ms, self._last_epoch = started_ms, 0.0
         self._logger: MLLogger | None = None
         self._block_start = self._unlogged_block_ms = 0
         self._counted = False
@@ -80,8 +97,10 @@ class MlperfHook(Hook):
             )
             return
         settings = self._settings
-        if self._closed and self._deviations:
-            _log.warning("not a closed-division result: %s", "; ".join(self._deviations))
+        if self._data_ms is not None:
+            self._run_start_ms = now_ms() - self._data_ms
+        if self._closed and self._run_start_ms - self._started_ms >= _MOST_INIT_MINUTES * 60_000:
+            self._deviations.append(f"initialisation took over {_MOST_INIT_MINUTES} minutes")
         with files.writing(self._path):
             tf.io.gfile.makedirs(os.path.dirname(self._path) or ".")
         files.write_atomically(self._path, "")
@@ -107,8 +126,9 @@ class MlperfHook(Hook):
             logger.event(key, value, **at_start)
         logger.event("cache_clear", settings.mlperf_cache_cleared, **at_start)
         logger.start("init_start", **at_start)
-        logger.end("init_stop", **at_start)
-        logger.start("run_start", **at_start)
+        logger.end("init_stop", time_ms=self._run_start_ms)
+        opening = {"opening_data_ms": self._data_ms}
+        logger.start("run_start", metadata=opening, time_ms=self._run_start_ms)
         self._start_block(0)
 
     def before_evaluation(self, step: int) -> None:
@@ -121,13 +141,13 @@ class MlperfHook(Hook):
         if not self._logger:
             return
         step, score = int(results["global_step"]), results[self._metric]
-        count, expected = results["eval_examples"], self._benchmark.eval_examples
         if not self._counted:
             self._counted = True
-            self._logger.event("eval_samples", count)
-            if self._closed and expected not in (None, count):
-                self._deviations.append(f"{count} examples were evaluated, not {expected}")
-        epoch = {"epoch_num": self._epochs(step)}
+            self._logger.event("eval_samples", results["eval_examples"])
+        if self._closed:
+            self._compare_eval_examples(int(results["eval_examples"]))
+        self._last_epoch = self._epochs(step)
+        epoch = {"epoch_num": self._last_epoch}
         self._logger.end("eval_stop", metadata=epoch)
         self._logger.event("eval_accuracy", score, metadata=epoch)
         if self._target is not None and self._sign * score >= self._sign * self._target:
@@ -147,14 +167,33 @@ class MlperfHook(Hook):
     def end(self, report: StepReport | None) -> None:
         self._stop("aborted")
 
+    def _compare_eval_examples(self, count: int) -> None:
+        fault = f"the evaluation has {count} examples, not {self._benchmark.eval_examples}"
+        if self._benchmark.eval_examples not in (None, count) and fault not in self._deviations:
+            self._deviations.append(fault)
+
     def _start_block(self, step: int) -> None:
         self._block_start, self._unlogged_block_ms = step, now_ms()
 
     def _stop(self, status: str) -> None:
         if self._logger:
             reasons = {"deviations": self._deviations} if self._deviations else {}
-            self._logger.end("run_stop", metadata={"status": status} | reasons)
+            stop_ms, name = now_ms(), self._benchmark.name
+            self._logger.end("run_stop", metadata={"status": status} | reasons, time_ms=stop_ms)
             self._logger = None
+            # The reference's figure is about its own model, data and target.
+            points = rules.reference_points(name) if self._closed else {}
+            point = points.get(self._settings.batch_size)
+            self.summary = {
+                "benchmark": name,
+                "division": self._settings.mlperf_division,
+                "status": status,
+                "target": self._target,
+                "minutes": (stop_ms - self._run_start_ms) / 60_000,
+                "unit": "examples" if self._benchmark.counts_examples else "epochs",
+                "epochs": self._last_epoch,
+                "reference_epochs": point.epochs if point else None,
+            }
 
     def _epochs(self, steps: int) -> float:
         if self._benchmark.counts_examples:

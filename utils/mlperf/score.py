@@ -1,7 +1,7 @@
-"""Runs a main once for each of several seeds, and gives MLPerf's score: the time to train.
+"""Runs a main once for each of several seeds, and writes and checks an MLPerf submission.
 
-The fastest and the slowest run are dropped, and the rest averaged. One run may miss the target,
-and then counts as the slowest.
+The score is the time to train: the fastest and the slowest run are dropped, and the rest averaged.
+One run may miss the target, and then counts as the slowest.
 """
 
 import argparse
@@ -11,32 +11,44 @@ import math
 import statistics
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from official.utils import files
 from official.utils.errors import Diverged, InputError, ZooError
+from official.utils.mlperf import rules, system
+from official.utils.mlperf.submission import REPORTS, Submission, Verdict
 
 _log = logging.getLogger(__name__)
 
-_MARK = ":::MLLOG "
+_USUAL_RUNS = 5
 _OWN_FLAGS = ("seed", "model_dir", "output_dir", "md", "mlperf_log", "clean")
 
 
 def minutes_to_train(path: str) -> float | None:
     """Returns a log's minutes to train: infinity if it missed its target, None if cut short."""
-    events = {}
-    for number, line in enumerate(files.lines(path), 1):
-        if _MARK in line:
-            try:
-                event = json.loads(line.partition(_MARK)[2])
-                events[event["key"]] = event
-            except (ValueError, KeyError):
-                raise InputError(f"{path}, line {number}: not an MLPerf event") from None
+    events = _last_events(path)
     if not {"run_start", "run_stop"} <= events.keys():
         return None
-    if events["run_stop"]["metadata"]["status"] != "success":
+    if events["run_stop"]["metadata"].get("status") != "success":
         return math.inf
     return float(events["run_stop"]["time_ms"] - events["run_start"]["time_ms"]) / 60_000
+
+
+def _last_events(path: str) -> dict[str, Any]:
+    """The last event of each key in a log."""
+    events = {}
+    for number, line in enumerate(files.lines(path), 1):
+        if rules.MARK in line:
+            try:
+                event = json.loads(line.partition(rules.MARK)[2])
+                parts = {"time_ms": float(event["time_ms"]), "metadata": dict(event["metadata"])}
+                events[event["key"]] = event | parts
+            except (ValueError, KeyError, TypeError):
+                raise InputError(f"{path}, line {number}: not an MLPerf event") from None
+    return events
 
 
 def score(minutes: Sequence[float]) -> float | None:
@@ -50,43 +62,105 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--runs",
         type=int,
-        default=5,
-        help="Run this many seeds. Default: 5, as for ResNet; BERT: 10.",
+        help="Run this many seeds. Default: as many as a submission needs, 10 for BERT or else 5.",
     )
     parser.add_argument("--first_seed", type=int, default=1, help="Seeds count up from this.")
     parser.add_argument(
         "--output_dir",
         default="runs/mlperf",
-        help="Write runs, logs and the score here. Default: runs/mlperf.",
+        help="Write the runs, the submission and the score here. Default: runs/mlperf.",
+    )
+    parser.add_argument(
+        "--system_file",
+        help="A YAML or JSON file with fields of the system's description, such as cooling.",
     )
     parser.add_argument("module", help="The main to run, such as official.resnet.imagenet_main.")
     parser.add_argument("flags", nargs=argparse.REMAINDER, help="Flags to pass to the module.")
     options = parser.parse_args(arguments)
-    if options.runs < 3:
+    if options.runs is not None and options.runs < 3:
         raise InputError("runs must be 3 or more, since two are dropped")
     for flag in options.flags:
         if flag.startswith("-") and flag.lstrip("-").partition("=")[0] in _OWN_FLAGS:
             raise InputError(f"{flag} is set for each run; see --output_dir and --first_seed")
         if flag.startswith("--mlperf_cache_cleared"):
             raise InputError(f"{flag} would be untrue: nothing clears the cache between these runs")
-    command = [options.module, *options.flags]
-    seeds = range(options.first_seed, options.first_seed + options.runs)
-    minutes = [_run(command, options.output_dir, seed) for seed in seeds]
-    result = score(minutes)
-    summary = {"command": command, "seeds": list(seeds), "minutes": minutes, "score": result}
-    files.write_json(files.join(options.output_dir, "score.json"), summary)
+    fields = system.read_fields(options.system_file) if options.system_file else {}
+    command, folder, first = (
+        [options.module, *options.flags],
+        options.output_dir,
+        options.first_seed,
+    )
+    minutes = [_run(command, folder, first)]
+    logged = {k: event["value"] for k, event in _last_events(_log_of(folder, first)).items()}
+    benchmark = logged["submission_benchmark"]
+    needed = rules.required_runs(benchmark) if benchmark in rules.RULESETS else _USUAL_RUNS
+    seeds = range(first, first + (options.runs or needed))
+    minutes += [_run(command, folder, seed) for seed in seeds[1:]]
     for seed, each in zip(seeds, minutes, strict=True):
         print(
             f"seed {seed}: " + (f"{each:.3f} minutes" if each < math.inf else "missed the target")
         )
+    result, scaling, verdicts = score(minutes), 1.0, []
+    if benchmark not in rules.RULESETS:
+        print(f"No submission folder: {benchmark} is no MLPerf benchmark")
+    elif len(seeds) != needed:
+        print(f"No submission folder: {benchmark} needs exactly {needed} runs")
+    elif result is not None:
+        run = files.read_json(files.join(folder, f"seed_{first}", "result.json"))
+        described = system.describe(logged, run) | fields
+        scaling, verdicts = _submit(folder, benchmark, described, command, seeds, result)
+        result *= scaling
+    summary = {"command": command, "seeds": list(seeds), "minutes": minutes, "score": result}
+    summary |= {"scaling": scaling, "checks": {each.tool: each.status for each in verdicts}}
+    files.write_json(files.join(folder, "score.json"), summary)
     if result is None:
         raise ZooError("no score: more than one run missed the target")
-    print(f"Score: {result:.3f} minutes, the mean of the middle {options.runs - 2} runs")
+    scaled = f", times {scaling:.4f} for converging faster than the reference" * (scaling != 1)
+    print(f"Score: {result:.3f} minutes, the mean of the middle {len(seeds) - 2} runs{scaled}")
+    if any(each.status == "FAIL" for each in verdicts):
+        raise ZooError(f"the submission fails a check; see {files.join(folder, REPORTS)}")
+
+
+def _submit(
+    output_dir: str,
+    benchmark: str,
+    described: Mapping[str, str],
+    command: list[str],
+    seeds: range,
+    minutes: float,
+) -> tuple[float, list[Verdict]]:
+    """Returns the factor on the score, and the verdicts. The tools need a local folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        submission = Submission(Path(scratch), benchmark, described)
+        logs = [files.read_bytes(_log_of(output_dir, seed)) for seed in seeds]
+        submission.write(logs, command, seeds)
+        verdicts = submission.check(minutes)
+        _replace_earlier(output_dir, Path(scratch))
+        print(f"The submission is in {files.join(output_dir, submission.name)}")
+        for each in verdicts:
+            print(f"{each.status}  {each.tool:11}  {each.detail}")
+        return submission.scaling, verdicts
+
+
+def _replace_earlier(output_dir: str, source: Path) -> None:
+    """Copies `source` in, and removes only those files that an earlier call has written."""
+    listing = files.join(output_dir, "submitted_files.json")
+    names = [each.relative_to(source).as_posix() for each in source.rglob("*") if each.is_file()]
+    for name in files.read_json(listing) if files.exists(listing) else ():
+        if name not in names and ".." not in name.split("/") and not name.startswith("/"):
+            files.remove(files.join(output_dir, name))
+    for name in names:
+        files.write_with_folders(files.join(output_dir, name), (source / name).read_bytes())
+    files.write_json(listing, sorted(names))
+
+
+def _log_of(output_dir: str, seed: int) -> str:
+    return files.join(output_dir, f"result_{seed}.txt")
 
 
 def _run(command: list[str], output_dir: str, seed: int) -> float:
     """A run that this command has already finished here is not repeated. Any other starts anew."""
-    folder, log = (files.join(output_dir, name) for name in (f"seed_{seed}", f"result_{seed}.txt"))
+    folder, log = files.join(output_dir, f"seed_{seed}"), _log_of(output_dir, seed)
     done = files.join(folder, "mlperf_command.json")
     if not files.exists(done):
         flags = [f"--seed={seed}", f"--model_dir={folder}", f"--mlperf_log={log}", "--clean"]

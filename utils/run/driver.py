@@ -39,7 +39,14 @@ Result = dict[str, Any]
 # Keys of result.json that only a process that trained can fill, and a later one keeps.
 _STORY_KEYS = ("stop_reason", "evaluations", "best")
 _SCORE_KEYS = ("metrics", "eval_examples")
-_SPEED_KEYS = ("examples_per_sec", "train_seconds", "checkpoint_seconds", "train_devices", "time")
+_SPEED_KEYS = (
+    "examples_per_sec",
+    "train_seconds",
+    "checkpoint_seconds",
+    "train_devices",
+    "time",
+    "mlperf",
+)
 _EVALUATION_SETTINGS = ("data_dir", "use_synthetic_data", "max_eval_steps")
 
 
@@ -57,9 +64,9 @@ def run(settings: S, plan: Callable[[S], Experiment]) -> Result:
     config, warning = set_up(settings)
     started_ms = mlperf.now_ms()
     with runtime.python_seeded(settings.seed):
-        driver = _Driver(plan(settings), config, clock, warning)
-        if settings.mlperf_log:
-            driver.hooks.append(_mlperf_hook(driver.experiment, started_ms))
+        experiment = plan(settings)
+        timer = _mlperf_hook(experiment, started_ms) if settings.mlperf_log else None
+        driver = _Driver(experiment, config, clock, warning, timer)
         with console.chief_only(driver.cluster.is_chief):
             return driver.evaluate_only() if settings.eval_only else driver.train_and_evaluate()
 
@@ -72,9 +79,14 @@ def set_up(settings: RunSettings) -> tuple[RunConfig, str | None]:
 
 class _Driver:
     def __init__(
-        self, experiment: Experiment, config: RunConfig, clock: Clock, warning: str | None
+        self,
+        experiment: Experiment,
+        config: RunConfig,
+        clock: Clock,
+        warning: str | None,
+        timer: mlperf.MlperfHook | None,
     ) -> None:
-        self.experiment = experiment
+        self.experiment, self._timer = experiment, timer
         self.settings = settings = experiment.params
         self.warning = warning
         replicas = config.train_distribute.num_replicas_in_sync
@@ -108,6 +120,7 @@ class _Driver:
             ),
             *self.estimator.capture,
             *profiler.hooks_for(settings),
+            *([timer] if timer else []),
         ]
 
     def train_and_evaluate(self) -> Result:
@@ -123,6 +136,8 @@ class _Driver:
             self.estimator.feed.evaluation(eval_input_fn, settings.max_eval_steps)
         if on_chief(lambda: settings.clean or not folder.checkpoints.steps()):
             self.estimator.initialize()
+            if self._timer and eval_input_fn:
+                self.estimator.rehearse(train_input_fn, eval_input_fn)
         with locked_by_chief(folder.path, self.cluster):
             on_chief(self._prepare_folder)
             hooks = [progress.for_console(settings.log_step_count_steps, end), *self.hooks]
@@ -152,6 +167,8 @@ class _Driver:
                 result["train_seconds"] = loop.pace().seconds
                 result["checkpoint_seconds"] = loop.saver.seconds
                 result["train_devices"] = self.cluster.devices
+                if self._timer and self._timer.summary:
+                    result["mlperf"] = self._timer.summary
                 if stopped:
                     result["time"] = self.estimator.clock.report()
             if isinstance(stopped, Diverged):
@@ -384,6 +401,8 @@ def _mlperf_hook(experiment: Experiment, started_ms: int) -> mlperf.MlperfHook:
         metric=str(experiment.metric),
         higher_is_better=experiment.higher_is_better,
         started_ms=started_ms,
+        data_ms=mlperf.now_ms() - started_ms,
+        eval_examples=experiment.eval_examples,
     )
 
 

@@ -9,11 +9,12 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from official.utils import files
 from official.utils.data.input_fn import InputFn, takes_context
 from official.utils.debug import attach
-from official.utils.errors import InputError, Preempted
+from official.utils.errors import InputError, Preempted, first_line
 from official.utils.export import saved_model
 from official.utils.flags.settings import Settings
 from official.utils.logs.progress import ProgressLines
@@ -309,6 +310,22 @@ class Estimator:
 
         with self._weights_of(checkpoint_path):
             return self.cluster.on_chief(export)
+
+    def rehearse(self, train_input_fn: InputFn, eval_input_fn: InputFn) -> None:
+        """Traces and compiles the steps on synthetic batches, and then puts the state back.
+
+        It reads no example. Later calls with these inputs start without that delay.
+        """
+        self._forget_outdated_steps()
+        before, examples = self.state.snapshot(), self.state.examples.numpy()
+        try:
+            with self.feed.synthetic(), runtime.tensor_float_32(self.config.tf32):
+                self.train_step.run(self.feed.training(train_input_fn, 0), 1)
+                self._inference.rehearse(self.feed.stacked(eval_input_fn, ModeKeys.EVAL))
+        except (tf.errors.InvalidArgumentError, NotImplementedError) as error:
+            _log.warning("the steps are compiled later, on real data: %s", first_line(error))
+        self.state.load(before, "the initial state")
+        self.state.examples.assign(examples)
 
     def _of_chief(self, hooks: Iterable[Any] | None) -> list[Any]:
         return list(hooks or ()) if self.cluster.is_chief else []

@@ -123,6 +123,13 @@ class RunFolder:
             if name in described and described[name].scope in scopes and name not in cls.refused
         }
 
+    def as_started(self, settings: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
+        """`defaults`, but with the values that a run in this folder has trained with, if any."""
+        stored = (self.record() or {})["settings"] if self.has_trained() else {}
+        if settings.clean or not stored:
+            return dict(defaults)
+        return {name: stored.get(name, getattr(type(settings), name)) for name in defaults}
+
     def require_same(self, settings: Settings, dataset: str | None, *, training: bool) -> None:
         """Refuses settings that would change what the checkpoints mean."""
         record = self.record()

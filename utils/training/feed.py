@@ -6,6 +6,8 @@ leaves out of every sum. So no replica is ever empty and no example is ever drop
 
 import functools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -17,6 +19,7 @@ from official.utils.data.input_fn import (
     InputFn,
     compact_form,
     hiding_seed,
+    in_both_forms,
     takes_context,
     wanted,
     without_autotuner,
@@ -30,6 +33,7 @@ from official.utils.training.run_config import RunConfig
 from official.utils.training.runtime import python_seeded
 
 _BATCHES_ON_EACH_DEVICE = 2
+_SYNTHETIC_LENGTH = 8
 
 
 class WeightedLabels(NamedTuple):
@@ -97,12 +101,22 @@ class Feed:
     def __init__(
         self, cluster: Cluster, config: RunConfig, params: Any, takes_sample_weights: bool = False
     ) -> None:
-        self._takes_sample_weights = takes_sample_weights
+        self._takes_sample_weights, self._is_synthetic = takes_sample_weights, False
         self._cluster = cluster
         self._config = config
         self._params = params
         self.features_spec: Any = None
         """The features of the last input, for an export that is given no other description."""
+
+    @contextmanager
+    def synthetic(self) -> Iterator[None]:
+        """Inside, every input keeps its types and shapes, but yields ones and reads nothing."""
+        self._is_synthetic = True
+        try:
+            with internals.op_seeds_kept():
+                yield
+        finally:
+            self._is_synthetic = False
 
     def training(self, input_fn: InputFn, start_step: int) -> TrainingInput:
         """Calls `input_fn` once for each host that this process feeds: a TPU pod has several."""
@@ -157,6 +171,10 @@ class Feed:
             raise InputError("an input_fn must return batches; call .batch() on its dataset")
         features = spec[0] if type(spec) is tuple else spec
         self.features_spec = tf.nest.map_structure(rows.of_any_batch_size, features)
+        if self._is_synthetic:
+            size = getattr(self._params, "eval_batch_size", None) if mode == ModeKeys.EVAL else None
+            size = max(1, (size or self._params.batch_size) // context.num_shards)
+            dataset = in_both_forms(dataset, functools.partial(_of_ones, batch_size=size))
         if self._takes_sample_weights and type(spec) is tuple and len(spec) == 3:
             return dataset.map(lambda features, *rest: (features, WeightedLabels(*rest)))
         return dataset
@@ -177,6 +195,20 @@ class Feed:
         )
         threads = self._config.datasets_num_private_threads
         return as_fed(dataset.map(lambda *element: split(element)), threads)
+
+
+def _of_ones(dataset: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
+    """Ones are valid as ids, masks, positions and labels alike."""
+
+    def ones(spec: Any) -> tf.Tensor:
+        if not isinstance(spec, tf.TensorSpec):
+            raise NotImplementedError("there are no synthetic ragged or sparse tensors")
+        shape = [spec.shape[0] or batch_size, *(n or _SYNTHETIC_LENGTH for n in spec.shape[1:])]
+        return tf.fill(shape, "1") if spec.dtype == tf.string else tf.ones(shape, spec.dtype)
+
+    batches = tf.data.Dataset.from_tensors(tf.nest.map_structure(ones, dataset.element_spec))
+    is_endless = dataset.cardinality() == tf.data.INFINITE_CARDINALITY
+    return dataset.take(0).concatenate(batches.repeat(None if is_endless else 1))
 
 
 def _shapes_in(spec: Any) -> list[tf.TensorShape]:

@@ -79,6 +79,10 @@ class Inference:
         count = results.pop("eval_examples", totals.examples)
         return results | {"eval_examples": round(count)}
 
+    def rehearse(self, batches: tf.data.Dataset) -> None:
+        """Runs the evaluation step on the first batch, and drops the result."""
+        self._evaluate.get_concrete_function(batches.element_spec)(next(iter(batches)))
+
     def predict(self, batches: tf.data.Dataset, hooks: Hooks) -> Iterator[dict[str, np.ndarray]]:
         """Batches of predictions, in the order of the input."""
         step = self._predict.get_concrete_function(batches.element_spec)

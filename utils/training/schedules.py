@@ -50,12 +50,12 @@ def polynomial(peak: float, end: float, start_step: int, end_step: int, power: f
     return Schedule(rate)
 
 
-def with_warmup(schedule: Schedule, peak: float, steps: int) -> Schedule:
-    """Replaces the schedule's first `steps` steps with a linear rise from zero to `peak`."""
+def with_warmup(schedule: Schedule, peak: float, steps: int, start: int = 0) -> Schedule:
+    """Replaces the schedule with a linear rise from zero to `peak`, for `steps` from `start` on."""
     if not steps:
         return schedule
     return Schedule(
         lambda step: tf.where(
-            step < steps, tf.cast(peak * step / steps, tf.float32), schedule(step)
+            step - start < steps, tf.cast(peak * (step - start) / steps, tf.float32), schedule(step)
         )
     )

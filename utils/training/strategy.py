@@ -37,6 +37,13 @@ def choose_placement(settings: DeviceSettings) -> Placement:
     return placement
 
 
+def count_replicas(settings: DeviceSettings) -> int | None:
+    """How many replicas these settings will give, without setting any up. A TPU's are unknown."""
+    placement = choose_placement(settings)
+    jobs = placement.resolver.cluster_spec().as_dict().values() if placement.resolver else [[0]]
+    return None if placement.kind == "TPU" else placement.count * sum(map(len, jobs))
+
+
 def create_strategy(settings: DeviceSettings, placement: Placement) -> tf.distribute.Strategy:
     if placement.kind == "TPU":
         return _tpu_strategy(settings)

@@ -134,7 +134,7 @@ def settings(create, pretrained, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_mlperf_recipes_log_goes_through_the_checker(create, settings, tmp_path):
+def test_the_mlperf_recipes_log_goes_through_the_checker(create, settings, tmp_path, log):
     (tmp_path / "easy.txt").write_text(
         "".join(f"{'the ' * 7}{each}\n" * 9 + "\n" for each in LETTERS)
     )
@@ -142,14 +142,20 @@ def test_the_mlperf_recipes_log_goes_through_the_checker(create, settings, tmp_p
     path = tmp_path / "log.txt"
     settings |= {"recipe": "mlperf", "mlperf_log": path, "batch_size": 16, "learning_rate": 0.05}
     result = run_pretraining.recipe.run(
-        settings | {"train_steps": 200, "steps_per_eval": 50, "eval_batch_size": 64}
+        settings
+        | {
+            "mlperf_division": "open",
+            "train_steps": 200,
+            "steps_per_eval": 50,
+            "eval_batch_size": 64,
+        }
     )
     assert result["stop_reason"] == "threshold"
     assert values(path, "eval_accuracy")[-1] == result["metrics"]["masked_lm_accuracy"] >= 0.72
     assert values(path, "eval_samples") == [result["eval_examples"]]
     assert events(path, "eval_accuracy")[0]["metadata"]["epoch_num"] == 800
     assert complaints(path, "5.0.0")[0] == 0
-    assert status(path) == "aborted"  # it is not BERT-Large
+    assert status(path) == "success" and "compiled later" not in log.text
     written = (tmp_path / "run/eval_results.txt").read_text()
     for task, kind in itertools.product(("masked_lm", "next_sentence"), ("accuracy", "loss")):
         assert f"{task}_{kind} = " in written

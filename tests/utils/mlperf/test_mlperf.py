@@ -1,11 +1,14 @@
+import dataclasses
 import json
 import math
+import time
 from unittest import mock
 
 import pytest
+import tensorflow as tf
 
 from official.resnet import imagenet_main, mlperf_rules
-from official.utils import Diverged, InputError
+from official.utils import Diverged, InputError, Recipe
 from official.utils.errors import ZooError
 from official.utils.mlperf import score
 from tests import toy
@@ -30,7 +33,7 @@ def resnet_log(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_an_open_division_log_passes_the_checker(resnet_log, one_block):
+def test_an_open_division_log_passes_the_checker(resnet_log, one_block, log):
     path = resnet_log(mlperf_division="open", train_epochs=7)
     code, _, output = complaints(path)
     assert code == 0, output
@@ -39,16 +42,40 @@ def test_an_open_division_log_passes_the_checker(resnet_log, one_block):
     blocks = [each["metadata"] for each in events(path, "block_start")]
     assert [(b["first_epoch_num"], b["epoch_count"]) for b in blocks] == [(1, 2), (3, 4), (7, 1)]
     assert status(path) == "aborted"
+    assert "compiled later" not in log.text
 
 
-@pytest.mark.parametrize("lars", [False, True])
-@pytest.mark.slow
-def test_a_closed_division_log_fails_on_its_accuracy_alone(resnet_log, one_block, log, lars):
-    path = resnet_log(enable_lars=lars, max_train_steps=1)
-    code, failed, output = complaints(path)
-    assert code == 1 and len(failed) == 1 and "0.7590" in failed.pop(), output
-    assert values(path, "opt_name") == ["lars" if lars else "sgd"]
-    assert "not a closed-division result: resnet_size is 18, not 50" in log.text
+def test_the_steps_are_compiled_before_the_clock_starts_and_change_no_weight(tmp_path):
+    traced, opened = [], []
+
+    @toy.model_fn.wrap
+    def model_fn(features, labels, mode, params, networks):
+        traced.append((mode, time.time() * 1000))
+        return toy.model_fn(features, labels, mode, params, networks)
+
+    def noted(input_fn):
+        def note(*batch):
+            stamp = tf.numpy_function(lambda: opened.append(time.time() * 1000) or 0, [], tf.int64)
+            with tf.control_dependencies([stamp]):
+                return tf.nest.map_structure(tf.identity, batch)
+
+        return lambda context: input_fn(context=context).map(note)
+
+    def plan(settings):
+        time.sleep(0.3)
+        plain = toy.plan(settings)
+        inputs = {name: noted(getattr(plain, name)) for name in ("train_input_fn", "eval_input_fn")}
+        return dataclasses.replace(plain, model_fn=model_fn, **inputs)
+
+    path, options = tmp_path / "log.txt", {"batch_norm": True, "dropout": 0.2, "adam": True}
+    result = Recipe(toy.ToySettings, plan).run(
+        {"model_dir": tmp_path, "mlperf_log": path, **options}
+    )
+    assert result["weights_sha256"] == toy.run(tmp_path / "untimed", **options)["weights_sha256"]
+    (start,) = events(path, "run_start")
+    data_ms = start["metadata"]["opening_data_ms"]
+    assert data_ms >= 300 and [mode for mode, _ in traced if mode != "infer"] == ["train", "eval"]
+    assert traced[1][1] < start["time_ms"] + data_ms < min(opened)
 
 
 def test_success_needs_the_target_and_the_rules(tmp_path):
@@ -61,7 +88,8 @@ def test_success_needs_the_target_and_the_rules(tmp_path):
     assert (status(reached), values(reached, "eval_samples")) == ("success", [32])
     assert 0 < score.minutes_to_train(str(reached)) < 5
     assert status(run("missed", stop_threshold=1.1)) == "aborted"
-    assert status(run("closed", stop_threshold=0.1, mlperf_division="closed")) == "aborted"
+    with pytest.raises(InputError, match="this recipe is no MLPerf benchmark"):
+        run("closed", stop_threshold=0.1, mlperf_division="closed")
     with pytest.raises(Diverged):
         run("diverged", poison_step=1)
     assert score.minutes_to_train(str(tmp_path / "logs/diverged")) == math.inf
@@ -123,4 +151,6 @@ def test_the_command_runs_each_seed_once(tmp_path, capsys):
     ]
     summary = json.loads((tmp_path / "score.json").read_text())
     assert summary["score"] == sorted(summary["minutes"])[1]
-    assert f"Score: {summary['score']:.3f} minutes" in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert f"Score: {summary['score']:.3f} minutes" in out
+    assert "No submission folder: toy is no MLPerf benchmark" in out
