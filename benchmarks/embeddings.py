@@ -54,7 +54,7 @@ def plain_steps(rows: int, name: str) -> Callable[[int], None]:
     return run
 
 
-def seconds_a_step(run: Callable[[int], None], count: int) -> float:
+def seconds_a_step(run: Callable[[int], object], count: int) -> float:
     start = time.perf_counter()
     run(count)
     return (time.perf_counter() - start) / count

@@ -13,6 +13,7 @@ from official.utils.training.strategy import use_logical_cpus
 import tensorflow as tf  # after `official`, which sets its environment
 
 from official.models.resnet import ResNet
+from official.utils import Estimator
 
 # Tests compile many small programs, and run each only a few times. Those that start a process of
 # their own get the usual optimisations there. Idle threads would spin on the other worker's core.
@@ -57,6 +58,12 @@ def one_block(monkeypatch):
         build(self, dataclasses.replace(architecture, blocks=(1,)), **options)
 
     monkeypatch.setattr(ResNet, "__init__", shallow)
+
+
+@pytest.fixture
+def no_export(monkeypatch):
+    """For tests of whole runs that do not look at the SavedModel, which takes seconds."""
+    monkeypatch.setattr(Estimator, "export_saved_model", lambda *_: "")
 
 
 @pytest.fixture(scope="session")

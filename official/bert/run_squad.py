@@ -8,7 +8,7 @@ If predict_file has answers, the run reports exact match and F1.
 """
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -143,6 +143,7 @@ def outputs(dev: Windows | None, params: SquadSettings, outcome: Outcome) -> dic
 def load(setting: str, tokenizer: Tokenizer, params: SquadSettings) -> Windows:
     """The windows of `train_file` or of `predict_file`."""
     is_train, path = setting == "train_file", getattr(params, setting)
+    questions: Sequence[squad.Question]
     if params.use_synthetic_data:
         path, questions = (
             "synthetic text",

@@ -33,7 +33,7 @@ class Sequences:
     @classmethod
     def of(cls, tokenizer: Tokenizer, pairs: Iterable[tuple[list[int], list[int]]]) -> "Sequences":
         """[CLS] first [SEP] second [SEP], where an empty second segment has no [SEP]."""
-        start, end = map(tokenizer.token_to_id, (tokenization.CLS, tokenization.SEP))
+        start, end = (tokenizer.get_vocab()[each] for each in (tokenization.CLS, tokenization.SEP))
         ids, lengths, first_lengths = Numbers(), array.array("i"), array.array("i")
         for first, second in pairs:
             row = [start, *first, end, *second, *[end][: len(second)]]

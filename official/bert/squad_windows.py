@@ -51,7 +51,9 @@ class Windows:
         """Those whose answer is whole in none of their windows."""
         missed = np.ones(len(self.questions), bool)
         missed[self.question[self.targets[:, 0] > 0]] = False
-        return [each for n in np.flatnonzero(missed) if (each := self.questions[n]).answers]
+        return [
+            each for n in np.flatnonzero(missed).tolist() if (each := self.questions[n]).answers
+        ]
 
     def of_question(self, number: int) -> range:
         return range(self._bounds[number], self._bounds[number + 1])

@@ -98,6 +98,7 @@ def test_bad_data_is_one_line_and_exit_2(user, tmp_path):
 @pytest.mark.slow
 def test_imports_have_no_side_effects_and_the_documented_example_runs(user, tmp_path):
     example = examples_in("python.md")[0].replace("128", "8").replace("steps=100", "steps=2")
+    example = example.replace('"resnet_size": 20', '"resnet_size": 8')
     names = f"data_dir, model_dir, export_dir = {str(write_cifar(tmp_path))!r}, 'run', 'served'\n"
     out, _ = user("-c", IMPORTS + names + example)
     assert "'global_step': 2" in out

@@ -8,7 +8,7 @@ import pytest
 from official.utils import Estimator
 from official.utils.run.recipe import load_recipe
 
-pytestmark = pytest.mark.usefixtures("one_block")
+pytestmark = pytest.mark.usefixtures("one_block", "no_export")
 
 BERT = {"do_eval": False, "num_warmup_steps": 1}
 FAMILIES = {
@@ -29,8 +29,7 @@ FROM_THE_PRETRAINED_RUN = ("resnet_size", "image_size", "bert_config")
     "main",
     [pytest.param(each, marks=[pytest.mark.slow] * ("mnist" not in each)) for each in FAMILIES],
 )
-def test_main_recipe_and_estimator_agree(tmp_path, main, monkeypatch):
-    monkeypatch.setattr(Estimator, "export_saved_model", lambda *_: "")  # which only takes time
+def test_main_recipe_and_estimator_agree(tmp_path, main):
     recipe, (name, own) = load_recipe(f"official.{main}"), FAMILIES[main]
     model_fn, source = getattr(sys.modules[f"official.{main}"], name), str(tmp_path / "source")
     first = recipe.run({**recipe.small, **own, "train_steps": 1, "seed": 9, "model_dir": source})

@@ -41,7 +41,7 @@ def stored(name):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name for name in MAINS]
 )
-def test_a_stored_run_evaluates_and_resumes(tmp_path, name):
+def test_a_stored_run_evaluates_and_resumes(tmp_path, name, no_export):
     recipe = importlib.import_module(MAINS[name]).recipe
     folder, settings, result = stored(name)
     paths = {"model_dir": shutil.copytree(folder, tmp_path / "run")}

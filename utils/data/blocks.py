@@ -45,7 +45,7 @@ class BlockReader:
     def _content(self, block: int) -> bytes:
         with self._lock:
             is_new = block not in self._kept
-            content = self._kept[block] = self._kept.pop(block, None) or Future()
+            content = self._kept[block] = Future() if is_new else self._kept.pop(block)
             if len(self._kept) > _BLOCKS_KEPT:
                 del self._kept[next(iter(self._kept))]  # the one that was used longest ago
         if is_new:

@@ -36,7 +36,7 @@ class _Loader(yaml.SafeLoader):
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         if kind is not yaml.ScalarNode or not implicit[0] or value == "<<":
-            return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+            return super().resolve(kind, value, implicit)
         return "tag:yaml.org,2002:null" if value in ("", *_NULLS) else "!unquoted"
 
     def compose_node(self, parent: Any, index: Any) -> Any:

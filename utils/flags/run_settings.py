@@ -268,6 +268,8 @@ class RunSettings(WatchSettings, LogSettings, CadenceSettings, StepSettings, Dev
     """The settings that say where the data is."""
     source_paths: ClassVar[tuple[str, ...]] = ("pretrained_model_checkpoint_path",)
     """The settings that name weights. A run folder compares what they point to, not their text."""
+    output_paths: ClassVar[tuple[str, ...]] = ()
+    """A recipe's own settings that name a file to write, which a cloud job must keep."""
     remembered: ClassVar[tuple[str, ...]] = ()
     """Other FREE settings that eval_only takes from the run folder, unless they are given."""
     main_only: ClassVar[tuple[str, ...]] = (

@@ -100,7 +100,7 @@ def main(arguments: Sequence[str]) -> None:
         print(
             f"seed {seed}: " + (f"{each:.3f} minutes" if each < math.inf else "missed the target")
         )
-    result, scaling, verdicts = score(minutes), 1.0, []
+    result, scaling, verdicts = score(minutes), 1.0, list[Verdict]()
     if benchmark not in rules.RULESETS:
         print(f"No submission folder: {benchmark} is no MLPerf benchmark")
     elif len(seeds) != needed:
@@ -111,8 +111,10 @@ def main(arguments: Sequence[str]) -> None:
         scaling, verdicts = _submit(folder, benchmark, described, command, seeds, result)
         result *= scaling
     summary = {"command": command, "seeds": list(seeds), "minutes": minutes, "score": result}
-    summary |= {"scaling": scaling, "checks": {each.tool: each.status for each in verdicts}}
-    files.write_json(files.join(folder, "score.json"), summary)
+    checks = {each.tool: each.status for each in verdicts}
+    files.write_json(
+        files.join(folder, "score.json"), {**summary, "scaling": scaling, "checks": checks}
+    )
     if result is None:
         raise ZooError("no score: more than one run missed the target")
     scaled = f", times {scaling:.4f} for converging faster than the reference" * (scaling != 1)

@@ -351,7 +351,7 @@ class Estimator:
         model_fn, params, config, cluster = self.model_fn, self.params, self.config, self.cluster
         if (fingerprint := self.state.adapted.fingerprint()) != self._traced_for:
             self._traced_for = fingerprint
-            self.train_step = TrainStep(model_fn, params, config, cluster, self.state)
+            self.train_step: TrainStep = TrainStep(model_fn, params, config, cluster, self.state)
             self._inference = Inference(model_fn, params, cluster, self.state, xla=config.xla)
 
     def initialize(self) -> None:

@@ -3,10 +3,8 @@
 import io
 import os
 import tarfile
-from pathlib import Path
 
-import official
-from official.utils import files
+from official.utils import files, own_source
 
 ENTRY = "zoo_entry.py"
 _SCRIPT = """from official.utils.run.recipe import load_recipe
@@ -20,12 +18,7 @@ def pack(module: str) -> bytes:
 
     Other files in the .py file's folder are not packed.
     """
-    root, contents = Path(official.__file__).parent, {}
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        subfolders[:] = [each for each in subfolders if Path(folder, each, "__init__.py").exists()]
-        for path in (Path(folder, name) for name in names):
-            if path.suffix in (".py", ".html", ".cfg"):
-                contents[f"official/{path.relative_to(root)}"] = path.read_bytes()
+    contents = own_source.package_files()
     if module.endswith(".py"):
         contents[os.path.basename(module)] = files.read_bytes(module)
         module = os.path.basename(module).removesuffix(".py")

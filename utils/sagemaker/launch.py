@@ -192,7 +192,7 @@ def with_outputs_kept(cls: type[RunSettings], settings: Mapping[str, Any]) -> di
     A settings class names any output paths of its own in `output_paths`.
     """
     values, moved = {**cls.recipes.get(settings.get("recipe") or "", {}), **settings}, {}
-    for name in dict.fromkeys((*_OUTPUTS, *getattr(cls, "output_paths", ()))):
+    for name in dict.fromkeys((*_OUTPUTS, *cls.output_paths)):
         path = str(values.get(name, getattr(cls, name, None)) or "")
         if path.startswith("s3://"):
             raise InputError(f"{name} cannot be in S3; give a relative path, which the job uploads")

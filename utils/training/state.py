@@ -63,7 +63,7 @@ class TrainState:
         """Those that the model_fn has had, so that each is given once."""
         with python_seeded(config.seed), strategy.scope():
             keras.utils.set_random_seed(config.seed)  # for TensorFlow's and Keras's generators
-            self.networks = build_networks(model_fn, params, config)
+            self.networks: Networks = build_networks(model_fn, params, config)
             _prepare_for_parts(self.networks, self.parts)
             self.updates = list(self._new_updates())
             self.adapted = Adapted(self.networks)
@@ -254,7 +254,7 @@ def _copies_weights(update: Update) -> bool:
     if isinstance(internals.inner_optimizers(update.optimizer)[0], internals.Optimizer):
         return False
     by_size = sorted(update.variables, key=lambda each: math.prod(each.shape))
-    sample = next((each.numpy() for each in by_size if np.any(each.numpy())), None)
+    sample = next((each.numpy() for each in by_size if np.any(each.numpy())), np.ones(0))
     slots = (each for each in update.optimizer.variables if each.shape == np.shape(sample))
     return any(np.array_equal(each.numpy(), sample) for each in slots)
 

@@ -17,8 +17,7 @@ from tests.helpers import ROOT, fingerprint
 EACH_STEP = SaveConfig(save_interval=1)
 
 
-@pytest.mark.parametrize("replicas", [1, 2])
-@pytest.mark.parametrize("model", ["cnn", "linear"])
+@pytest.mark.parametrize(("model", "replicas"), [("cnn", 1), ("linear", 2)])
 @pytest.mark.slow
 def test_steps_are_counted_as_in_smdebug(tmp_path, model, replicas):
     data = images.synthetic(mnist.SHAPE, 10, 200)

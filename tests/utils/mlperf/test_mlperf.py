@@ -15,6 +15,8 @@ from tests import toy
 from tests.images import write_folders
 from tests.mlperf import complaints, events, status, values
 
+pytestmark = pytest.mark.usefixtures("no_export")
+
 
 @pytest.fixture(scope="module")
 def resnet_log(tmp_path_factory):

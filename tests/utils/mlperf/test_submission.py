@@ -8,7 +8,7 @@ import pytest
 
 from official.bert import optimization as bert_optimization
 from official.resnet import mlperf_rules
-from official.utils import Estimator, InputError
+from official.utils import InputError
 from official.utils.errors import ZooError
 from official.utils.mlperf import rules, score, system
 from official.utils.mlperf.submission import Submission, Verdict
@@ -20,9 +20,7 @@ EVALUATIONS = {"resnet": 15, "bert": 17}
 """They bring a run to 58 epochs, or to 5.6 million examples, which is the reference's pace."""
 
 
-@pytest.fixture(autouse=True)
-def no_export(monkeypatch):
-    monkeypatch.setattr(Estimator, "export_saved_model", lambda *_: "")  # which only takes time
+pytestmark = pytest.mark.usefixtures("no_export")
 
 
 def submit(folder, name, *options, **changes):

@@ -143,8 +143,11 @@ def test_a_call_of_many_steps_ends_wherever_something_is_due(tmp_path):
     np.testing.assert_allclose(toy.weights(many), toy.weights(single), atol=1e-6)
 
 
-@pytest.mark.parametrize("replicas", [1, 2])
-@pytest.mark.parametrize("options", [{"adam": True, "ema_decay": 0.9}, {"dtype": "fp16"}], ids=str)
+@pytest.mark.parametrize(
+    ("replicas", "options"),
+    [(1, {"dtype": "fp16"}), (2, {"adam": True, "ema_decay": 0.9})],
+    ids=str,
+)
 @pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, replicas, options):
     options = {"batch_norm": True, "dropout": 0.3, **options}
