@@ -127,12 +127,14 @@ def keep_losses_apart(layer: keras.Layer) -> None:
     vars(layer)["_losses"] = _LossesOfThisThread()
 
 
-def with_keras_mask(tensor: Any, change: Callable[[Any], Any]) -> Any:
-    """Applies `change` to a tensor, and to the mask that Keras has attached to it."""
-    changed, mask = change(tensor), get_keras_mask(tensor)
+def keras_mask_of(tensor: Any) -> tf.Tensor | None:
+    """The mask that a layer has attached to its output, if any."""
+    return get_keras_mask(tensor)
+
+
+def attach_keras_mask(tensor: Any, mask: tf.Tensor | None) -> None:
     if mask is not None:
-        set_keras_mask(changed, change(mask))
-    return changed
+        set_keras_mask(tensor, mask)
 
 
 def names_of_loss_trackers(model: keras.Model) -> list[str]:

@@ -240,10 +240,16 @@ def test_keep_losses_apart_leaves_a_model_that_saves(tmp_path):
     assert len(keras.saving.load_model(tmp_path / "model.keras").weights) == 2
 
 
-def test_with_keras_mask():
-    masked = keras.layers.Masking()(tf.constant([[[1.0], [0.0]], [[2.0], [2.0]]]))
-    first = internals.with_keras_mask(masked, lambda each: each[:1])
-    assert keras.layers.GlobalAveragePooling1D()(first).numpy().tolist() == [[1]]
+def test_keras_mask_of():
+    masked = keras.layers.Masking()(tf.constant([[[1.0], [0.0]]]))
+    assert internals.keras_mask_of(masked).numpy().tolist() == [[True, False]]
+
+
+def test_attach_keras_mask():
+    internals.attach_keras_mask(
+        steps := tf.constant([[[1.0], [5.0]]]), tf.constant([[True, False]])
+    )
+    assert keras.layers.GlobalAveragePooling1D()(steps).numpy().tolist() == [[1]]
 
 
 def test_names_of_loss_trackers():

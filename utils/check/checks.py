@@ -1,6 +1,7 @@
 """The checks. Each returns what it measured, or raises Failure with what to do about it."""
 
 import itertools
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -155,11 +156,10 @@ def evaluation_counts_everything(subject: Subject) -> str:
         )
     two = subject.estimator(replicas=2, model_dir=subject.trained.model_dir).evaluate(input_fn)
     for name, value in one.items():
-        if not np.allclose(value, two[name], rtol=1e-3, atol=1e-5):
+        if not math.isclose(value, two[name], rel_tol=1e-3, abs_tol=1e-5):
             raise Failure(
-                f"{name} is {np.round(value, 5)} on one replica and {np.round(two[name], 5)} on "
-                "two. Return values for each example, and call the networks with training=False in "
-                "evaluation."
+                f"{name} is {value:.5g} on one replica and {two[name]:.5g} on two. Return values "
+                "for each example, and call the networks with training=False in evaluation."
             )
     return f"{counted} examples, the same scores on two replicas"
 

@@ -1,6 +1,7 @@
 """Trains a compiled Keras model without a model_fn. docs/keras.md describes it."""
 
 import inspect
+import logging
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -20,8 +21,11 @@ from official.utils.training import rows
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Networks, Optimizers
 from official.utils.training.feed import Batch, WeightedLabels
 from official.utils.training.model_fn import ModelFn, ScoreFn, precision
+from official.utils.training.names import layers_of
 from official.utils.training.run_config import RunConfig
 from official.utils.training.warm_start import WarmStart
+
+_log = logging.getLogger(__name__)
 
 NETWORK = "model"
 BuildModel = Callable[..., keras.Model]
@@ -141,19 +145,30 @@ class _KerasModelFn(ModelFn):
     def reset_metrics(self, networks: Networks) -> None:
         networks[NETWORK].reset_metrics()
 
-    def update_metrics(self, spec: EstimatorSpec, batch: Batch) -> None:
-        """Padding is at the end of a batch, and is cut off."""
+    def rows_for_metrics(self, spec: EstimatorSpec, batch: Batch) -> Any:
         assert isinstance(spec, _KerasSpec)
-        real = tf.range(tf.cast(tf.reduce_sum(batch.mask), tf.int32))
-
-        def unpadded(tensor: Any) -> Any:
-            return internals.with_keras_mask(tensor, lambda each: rows.take(each, real))
-
         features, labels = batch.arguments
         labels, weights = labels if isinstance(labels, WeightedLabels) else (labels, None)
-        given = rows.each_tensor(unpadded, (features, labels, spec.outputs, weights))
+        masks = list(map(internals.keras_mask_of, tf.nest.flatten(spec.outputs)))
+        return features, labels, spec.outputs, weights, masks
+
+    def update_metrics(self, networks: Networks, given: Any) -> None:
+        model, (features, labels, outputs, weights, masks) = networks[NETWORK], given
+        for output, mask in zip(tf.nest.flatten(outputs), masks, strict=True):
+            internals.attach_keras_mask(output, mask)
         with _metrics_built_outside():
-            spec.networks[NETWORK].compute_metrics(*given)
+            model.compute_metrics(features, labels, outputs, weights)
+        own = (metric for layer in layers_of(model) for metric in vars(layer).values())
+        trackers = internals.names_of_loss_trackers(model)
+        for metric in own if tf.distribute.get_strategy().num_replicas_in_sync > 1 else ():
+            if isinstance(metric, keras.Metric) and not (
+                metric.name in trackers or metric.name.startswith("compile_metric")
+            ):
+                _log.warning(
+                    "the model's own metric %r also counts the repeats that fill up a batch which "
+                    "does not divide among the replicas. Compiled metrics do not",
+                    metric.name,
+                )
 
     def metric_results(self, networks: Networks) -> dict[str, Any]:
         model = networks[NETWORK]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 from contextlib import nullcontext
 from typing import Any
 
@@ -18,6 +19,11 @@ from official.utils.training.reduced import Unreducer, over_tokens
 from official.utils.training.state import TrainState
 
 _log = logging.getLogger(__name__)
+
+_PER_EXAMPLE = (
+    ". Return a value for each example, or Weighted(values, weights) in place of "
+    "sum(values * weights) / sum(weights)"
+)
 
 
 class Forward:
@@ -39,7 +45,7 @@ class Forward:
                 mistakes.watching(state, self._warn) if is_first else nullcontext(),
                 internals.keras_reductions_recorded(),
             ):
-                spec = self._model_fn(features, labels, mode, self._params, state.networks)
+                spec = self._traced(features, labels, mode, batch.mask.shape[0])
             if mode == ModeKeys.PREDICT:
                 return spec
             lineage = Lineage(batch)
@@ -47,18 +53,45 @@ class Forward:
                 mistakes.look_for_broadcasts(spec, lineage, batch.mask.shape[0], self._warn)
             if is_first and mode == ModeKeys.TRAIN:
                 mistakes.look_for_lost_losses(spec, lineage, state, self._warn)
+                self._look_at_parts(spec, lineage, batch.mask)
         except BaseException:
             self._inspected.discard(mode)  # so that a second try is refused too
             raise
         examples = tf.size(batch.mask) if examples is None else examples
-        return self._per_example(spec, Unreducer(lineage, batch.mask, examples))
+        return self._per_example(spec, Unreducer(lineage, batch.mask, examples, state.parts))
+
+    def _traced(self, features: Any, labels: Any, mode: ModeKeys, rows: int | None) -> Any:
+        try:
+            return self._model_fn(features, labels, mode, self._params, self._state.networks)
+        except (TypeError, ValueError) as error:
+            if rows is None and re.search("None|unknown rank", str(error)):
+                error.add_note(
+                    "The size of a batch is unknown while it is traced. Write tf.shape(x)[0] and "
+                    "tf.squeeze(x, -1), or batch with drop_remainder=True."
+                )
+            raise
+
+    def _look_at_parts(self, spec: EstimatorSpec, lineage: Lineage, mask: tf.Tensor) -> None:
+        """Names what makes the result depend on how a batch is divided."""
+        if self._state.parts == 1:
+            return
+        for name in spec.losses:
+            if mistakes.pairs_examples(spec.terms(name), lineage, mask.shape[0]):
+                self._report_parts(name, "pairs examples with each other", "")
+        may_be_padded = tf.get_static_value(mask) is None and not mask.shape[0]
+        if may_be_padded and self._state.has_synchronized_layers:
+            self._warn(
+                "batch norm will count the repeats that fill up a batch which does not divide "
+                "evenly. Batch the training data with drop_remainder=True"
+            )
 
     def _per_example(self, spec: EstimatorSpec, unreducer: Unreducer) -> EstimatorSpec:
         losses = {}
         for name in spec.losses:
             losses[name] = [each for term in spec.terms(name) for each in unreducer.terms(term)]
             if unreducer.obstacles:
-                self._report_reduced(name, unreducer.obstacles.pop())
+                fault = f"is already reduced over the batch, and then {unreducer.obstacles[0]}"
+                self._report_parts(name, fault, _PER_EXAMPLE)
                 unreducer.obstacles.clear()
         metrics = {
             name: over_tokens(term) if isinstance(term, tf.RaggedTensor) else term
@@ -66,16 +99,18 @@ class Forward:
         }
         return dataclasses.replace(spec, losses=losses, metrics=metrics)
 
-    def _report_reduced(self, name: str, op_type: str) -> None:
-        message = (
-            f"losses[{name!r}] is already reduced over the batch, and then goes through {op_type}. "
+    def _report_parts(self, name: str, fault: str, advice: str) -> None:
+        consequence = (
             "So replicas and accumulated parts each get a loss of their own, and the result "
-            "depends on their number. Return a value for each example, or "
-            "Weighted(values, weights) in place of sum(values * weights) / sum(weights)"
+            "depends on their number"
         )
-        if self._model_fn.must_equal_fit and self._state.parts > 1:
-            raise InputError(message)
-        self._warn(message)
+        if not self._model_fn.must_equal_fit:
+            self._warn(f"losses[{name!r}] {fault}. {consequence}{advice}")
+        elif self._state.parts > 1:
+            raise InputError(
+                f"the model's loss {fault}. {consequence}. Use one replica, without "
+                "gradient_accumulation_steps"
+            )
 
     def _warn(self, message: str) -> None:
         if message not in self._state.warnings:

@@ -38,9 +38,13 @@ class Inference:
         self._forward = Forward(model_fn, params, state)
         self.scored_predictions: dict[str, np.ndarray] | None = None
         """What the last evaluation gave to the `score_fn`."""
-        self._evaluate = self._on_each_replica(self._evaluate_batch)
-        self._predict = self._on_each_replica(self._predict_batch)
-        self._prober = cache(lambda *key: self._on_each_replica(partial(self._probe_batch, *key)))
+        self._evaluate = compiled(
+            partial(self._evaluate_all, self._on_each_replica(self._evaluate_batch))
+        )
+        self._predict = compiled(self._on_each_replica(self._predict_batch))
+        self._prober = cache(
+            lambda *key: compiled(self._on_each_replica(partial(self._probe_batch, *key)))
+        )
 
     def evaluate(
         self, batches: tf.data.Dataset, hooks: Hooks, interrupted: Callable[[], bool]
@@ -69,8 +73,8 @@ class Inference:
         if not totals.examples:
             raise InputError("the evaluation data holds no examples")
         results: dict[str, Any] = {name: float(mean) for name, mean in totals.means().items()}
-        for name, value in self._model_fn.metric_results(self._state.networks).items():
-            results[name] = np.asarray(value).tolist()
+        of_state = self._model_fn.metric_results(self._state.networks)
+        results |= rows.by_name(rows.each_tensor(lambda each: np.asarray(each).tolist(), of_state))
         if self._model_fn.score_fn:
             predictions, labels = _columns(scored_spec, [a for each in shards for a in each[1:]])
             self.scored_predictions = predictions
@@ -109,10 +113,28 @@ class Inference:
 
     def _evaluate_batch(self, batch: Batch, examples: tf.Tensor) -> Any:
         spec = self._forward(ModeKeys.EVAL, batch, examples)
-        self._model_fn.update_metrics(spec, batch)
         labels = batch.labels.labels if isinstance(batch.labels, WeightedLabels) else batch.labels
         scored = (dict(spec.predictions), labels) if self._model_fn.score_fn else ()
-        return totals_of(spec, batch.mask), rows.each_tensor(rows.without_sparse, scored)
+        return (
+            totals_of(spec, batch.mask),
+            rows.each_tensor(rows.without_sparse, scored),
+            self._model_fn.rows_for_metrics(spec, batch),
+        )
+
+    def _evaluate_all(self, on_each_replica: Callable[[Batch], Any], stacked: Batch) -> Any:
+        """Each replica's totals and scored rows. The first also updates the metrics with state."""
+        parts = on_each_replica(stacked)
+        if tf.nest.flatten(parts[0][2]):
+            real = tf.where(tf.reshape(stacked.mask, [-1]) > 0)[:, 0]
+            whole = tf.nest.map_structure(rows.concatenated, *(each[2] for each in parts))
+            given = rows.each_tensor(lambda each: rows.take(each, real), whole)
+
+            def update(is_first: bool) -> None:
+                if is_first:
+                    self._model_fn.update_metrics(self._state.networks, given)
+
+            self._cluster.strategy.run(update, (self._cluster.per_replica(lambda n: n == 0),))
+        return [each[:2] for each in parts]
 
     def _predict_batch(self, batch: Batch, examples: tf.Tensor) -> dict[str, tf.Tensor]:
         spec = self._forward(ModeKeys.PREDICT, batch)
@@ -134,7 +156,7 @@ class Inference:
                 strategy.run(lambda *own: function(*own), (batch, examples))
             )
 
-        return compiled(run)
+        return run
 
     def _from_all_workers(self, arrays: list[np.ndarray]) -> list[list[np.ndarray]]:
         if self._cluster.size == 1:

@@ -19,7 +19,7 @@ class Source(enum.Flag):
     LABELS = enum.auto()
     VARIABLES = enum.auto()
     SHAPE = enum.auto()
-    """The shape of something in the batch, as opposed to its values."""
+    """The number of rows or of values in something from the batch, as opposed to the values."""
     SELECTION = enum.auto()
     """A ragged, sparse or filtered tensor, whose first axis need not run over the examples."""
     UNIQUE = enum.auto()
@@ -83,6 +83,9 @@ class Lineage:
             sources |= self._known[each.name]
         if kind in _READ_ONLY_SHAPES:
             return Source.SHAPE if sources & (Source.BATCH | Source.SHAPE) else Source(0)
+        if kind == "StridedSlice" and tensor.op.inputs[0].op.type == "Shape":
+            start = tf.get_static_value(tensor.op.inputs[1])
+            return Source(0) if start is not None and start[0] else sources  # of another axis
         if kind.startswith("LookupTable"):  # whose table is a resource, but no variable
             return sources & ~Source.VARIABLES
         if kind in ("Tile", "BroadcastTo"):

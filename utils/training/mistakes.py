@@ -23,12 +23,10 @@ Warn = Callable[[str], None]
 _KEYS = tf.compat.v1.GraphKeys
 _INSTEAD_OF_COLLECTION = {
     _KEYS.TRAINABLE_VARIABLES: "networks[NAME].trainable_variables",
-    _KEYS.GLOBAL_VARIABLES: "networks[NAME].variables",
     _KEYS.REGULARIZATION_LOSSES: "losses={NAME: [loss, *networks[NAME].losses]}",
 }
 _ELEMENTWISE = {"Sub", "SquaredDifference", "Add", "AddV2", "Mul", "RealDiv", "DivNoNan", "Xlogy"}
 _ELEMENTWISE |= {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"}
-_ADDING_AN_AXIS = {"ExpandDims", "StridedSlice", "Reshape", "Transpose"}
 
 
 def offer_global_step(step: Any) -> None:
@@ -112,7 +110,7 @@ def _judge_broadcast(
     are_batches = all(
         each.shape[0] in (rows, None) and lineage.of(each) & Source.BATCH for each in (low, high)
     )
-    is_meant = high.op.type in _ADDING_AN_AXIS and not lineage.is_root(high)
+    is_meant = _has_added_axis(high) and not lineage.is_root(high)
     given = [each for each in (low, high) if not lineage.of(each) & Source.VARIABLES]
     if not are_batches or high.shape[-low.shape.rank] != 1 or is_meant or len(given) != 1:
         return
@@ -124,6 +122,25 @@ def _judge_broadcast(
     if lineage.of(given[0]) & ~Source.SHAPE == Source.LABELS:
         raise InputError(message)
     warn(message)
+
+
+def _has_added_axis(tensor: tf.Tensor) -> bool:
+    if tensor.op.type == "StridedSlice":
+        return bool(tensor.op.get_attr("new_axis_mask"))
+    is_reshaped = tensor.op.type in ("ExpandDims", "Reshape")
+    return is_reshaped and (tensor.op.inputs[0].shape.rank or 0) < tensor.shape.rank
+
+
+def pairs_examples(terms: Any, lineage: Lineage, rows: int | None) -> bool:
+    """Whether a loss relates each example to the others, as a contrastive or ranking loss does."""
+    for tensor in lineage.ancestors(_tensors_of(terms)).values():
+        inputs = [] if lineage.is_root(tensor) else list(tensor.op.inputs)
+        if len(inputs) == 2 and all(lineage.of(each) & Source.BATCH for each in inputs):
+            shapes = {tuple(each.shape) for each in inputs if each.shape.rank}
+            is_crossed = shapes in ({(rows, 1), (1, rows)}, {(rows, 1), (rows,)}) and rows != 1
+            if tensor.op.type == "MatMul" or (tensor.op.type in _ELEMENTWISE and is_crossed):
+                return True
+    return False
 
 
 def look_for_lost_losses(

@@ -167,8 +167,12 @@ class ModelFn:
     def reset_metrics(self, networks: Networks) -> None:
         """Starts an evaluation, for a model whose metrics have state, as Keras's do."""
 
-    def update_metrics(self, spec: EstimatorSpec, batch: Any) -> None:
-        """Adds a replica's batch to those metrics, inside the evaluation step."""
+    def rows_for_metrics(self, spec: EstimatorSpec, batch: Any) -> Any:
+        """The tensors of a replica's batch that those metrics need."""
+        return ()
+
+    def update_metrics(self, networks: Networks, given: Any) -> None:
+        """Takes those tensors for a whole batch, without padding, inside the evaluation step."""
 
     def metric_results(self, networks: Networks) -> dict[str, Any]:
         """Their values at the end of an evaluation. Every worker calls it."""

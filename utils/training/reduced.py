@@ -42,11 +42,11 @@ class _Scale(NamedTuple):
 class Unreducer:
     """Turns the terms of a loss on one part of a batch into terms that add up over all parts."""
 
-    def __init__(self, lineage: Lineage, mask: tf.Tensor, examples: tf.Tensor) -> None:
+    def __init__(self, lineage: Lineage, mask: tf.Tensor, examples: tf.Tensor, parts: int) -> None:
         """`mask` has an entry for each row of this part, and `examples` counts the whole batch."""
-        self._lineage, self._mask, self._examples = lineage, mask, examples
+        self._lineage, self._mask, self._examples, self._parts = lineage, mask, examples, parts
         self.obstacles: list[str] = []
-        """For each scalar that could not be taken apart, the type of the op that made it."""
+        """For each scalar that could not be taken apart for sure, what is done to it."""
 
     def terms(self, term: Term) -> list[Term]:
         if isinstance(term, tf.RaggedTensor):
@@ -86,7 +86,7 @@ class Unreducer:
                 return [(self._mean if kind == "Mean" else self._sum)(first, scale)]
         if kind == "L2Loss" and self._runs_over_examples(first):
             return [self._sum(tf.square(first) / 2, scale)]
-        self.obstacles.append(kind)
+        self.obstacles.append(f"goes through {kind}")
         return [tf.reshape(scale.of(scalar), [])]
 
     def _of_keras_loss(self, loss: internals.KerasReduction, scale: _Scale) -> list[Term]:
@@ -129,13 +129,21 @@ class Unreducer:
         if any(self._lineage.of(each) & Source.SHAPE for each in (*scale.factors, *scale.divisors)):
             return True
         factors, divisors = ([*map(_known_value, each)] for each in scale)
-        sizes = [self._mask.shape[0], values.shape[0], values.shape.num_elements()]
-        ratios = [*divisors, math.prod(divisors) / (math.prod(factors) or math.nan)]
-        return any(math.isclose(a, b, rel_tol=1e-6) for a in ratios for b in filter(None, sizes))
+        rows = self._mask.shape[0]
+        sizes = [each for each in (rows, values.shape.num_elements()) if each]
+        if self._parts == 1 or not rows or rows in divisors:
+            return rows in divisors
+        ratio, whole = math.prod(divisors) / (math.prod(factors) or math.nan), rows * self._parts
+        if whole not in divisors and set(sizes) & set(divisors):
+            return True
+        if is_ambiguous := any(math.isclose(ratio, each, rel_tol=1e-6) for each in sizes):
+            self.obstacles.append(f"is divided by {ratio:g}, which may be one part's size or not")
+        return is_ambiguous and whole not in divisors
 
     def _row_sums(self, values: tf.Tensor) -> tf.Tensor:
         """One sum for each example, also where the batch's axis was flattened with the next."""
-        sums = tf.reduce_sum(_as_float(values), list(range(1, values.shape.rank)))
+        values = _as_float(values) if values.shape.rank else tf.reshape(_as_float(values), [-1])
+        sums = tf.reduce_sum(values, list(range(1, values.shape.rank)))
         if sums.shape[0] and self._mask.shape[0]:
             return tf.reduce_sum(tf.reshape(sums, [self._mask.shape[0], -1]), axis=1)
         length, rows = tf.size(sums, tf.int64), tf.size(self._mask, tf.int64)

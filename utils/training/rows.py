@@ -52,6 +52,13 @@ def take(tensor: Any, rows: tf.Tensor) -> Any:
     return taken
 
 
+def concatenated(*tensors: Any) -> Any:
+    """`tf.concat` along the first axis, for sparse tensors and for None too."""
+    if isinstance(tensors[0], tf.SparseTensor):
+        return tf.sparse.concat(0, list(tensors))
+    return None if tensors[0] is None else tf.concat(tensors, 0)
+
+
 def at(tensor: Any, row: int) -> Any:
     """`tensor[row]`, for a sparse tensor too."""
     if not isinstance(tensor, tf.SparseTensor):

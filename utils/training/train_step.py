@@ -18,7 +18,6 @@ from official.utils.training.feed import Batch
 from official.utils.training.forward import Forward
 from official.utils.training.lineage import Lineage, Source
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.names import layers_of
 from official.utils.training.probe import Probed, Seen, Wish, seen_in
 from official.utils.training.run_config import RunConfig
 from official.utils.training.state import TrainState, Update
@@ -190,8 +189,7 @@ class TrainStep(StepRunner):
         if parts == 1:
             return strategy.run(lambda *args: function(*args), (batch, *shared))
 
-        layers = (layer for each in self._state.networks.values() for layer in layers_of(each))
-        is_synchronized = any(getattr(layer, "synchronized", False) for layer in layers)
+        is_synchronized = self._state.has_synchronized_layers
 
         def on_part(index: tf.Tensor, batch: Batch, *shared: Any) -> Any:
             length = rows.count(batch.mask) // parts

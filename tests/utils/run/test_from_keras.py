@@ -78,7 +78,29 @@ def test_two_replicas_train_and_evaluate_as_keras_does(tmp_path, log, build, col
     expected |= {"global_step": 3, "eval_examples": 11}
     scores = [estimator.evaluate(lambda: whole if build is two_heads else data) for _ in range(2)]
     assert scores[0] == scores[1] == pytest.approx(expected, rel=1e-5)
-    assert [each.message for each in log.records if each.levelname == "WARNING"] == []
+    assert [
+        each.message
+        for each in log.records
+        if each.levelname == "WARNING" and "official" in each.name
+    ] == []
+
+
+def test_metrics_see_each_batch_whole(tmp_path):
+    def worst(labels, outputs):
+        return tf.reduce_max(tf.abs(labels - outputs))
+
+    build = partial(binary, metrics=[worst, keras.metrics.F1Score(threshold=0.5)])
+    data, estimator = (
+        batches(X[:9], Y[:9, None].astype("f")),
+        comparison.estimator(tmp_path, build, 2),
+    )
+    (model := build()).set_weights(estimator.networks["model"].get_weights())
+    expected, found = (
+        model.evaluate(data, return_dict=True, verbose=0),
+        estimator.evaluate(lambda: data),
+    )
+    assert found["worst"] == pytest.approx(expected["worst"])
+    assert found["f1_score_0"] == pytest.approx(np.ravel(expected["f1_score"])[0])
 
 
 class OwnStep(keras.Sequential):

@@ -47,7 +47,11 @@ def slope(trained):
 
 
 def warnings_in(log):
-    return [each.message for each in log.records if each.levelname == "WARNING"]
+    return [
+        each.message
+        for each in log.records
+        if each.levelname == "WARNING" and "official" in each.name
+    ]
 
 
 @pytest.mark.parametrize("drop_remainder", [False, True])
@@ -56,9 +60,10 @@ def warnings_in(log):
     [
         {"loss": lambda outputs, labels, _: tf.square(outputs - labels)},
         {"loss": lambda outputs, labels, _: tf.reduce_mean(tf.abs(2 * labels - outputs))},
+        {"loss": lambda outputs, labels, _: tf.square(outputs[:, :1] - labels)},
         {"loss": errors, "metrics": lambda outputs, labels: tf.equal(outputs, labels)},
     ],
-    ids=["loss", "reduced", "metric"],
+    ids=["loss", "reduced", "sliced", "metric"],
 )
 def test_a_broadcast_is_refused_with_its_shapes(tmp_path, mistake, drop_remainder):
     trainer, rows = estimator(tmp_path, **mistake), 4 if drop_remainder else None
@@ -73,8 +78,9 @@ def test_a_broadcast_is_refused_with_its_shapes(tmp_path, mistake, drop_remainde
         lambda outputs, labels, _: tf.square(outputs[:, 0][:, None] - labels),
         lambda outputs, labels, _: tf.square(outputs * tf.ones([4]) - labels[:, None]),
         lambda outputs, labels, _: errors(outputs, labels)[:, None] * tf.sign(labels)[:, None],
+        lambda *given: tf.custom_gradient(lambda x: (x, lambda slope: slope))(errors(*given)),
     ],
-    ids=["all pairs on purpose", "tokens", "weights"],
+    ids=["all pairs on purpose", "tokens", "weights", "custom gradient"],
 )
 def test_right_losses_get_no_warning(tmp_path, log, loss):
     assert slope(estimator(tmp_path, loss).train(data(8, True))) > 0
@@ -85,12 +91,15 @@ def test_right_losses_get_no_warning(tmp_path, log, loss):
     "loss",
     [
         lambda *given: tf.reduce_mean(errors(*given)),
-        lambda *given: 2 * tf.reduce_mean(errors(*given)) - tf.reduce_mean(errors(*given)),
+        lambda outputs, labels, _: (
+            2 * tf.reduce_mean(tf.square(tf.squeeze(outputs) - labels))
+            - tf.reduce_mean(errors(outputs, labels))
+        ),
         lambda *given: tf.reduce_sum(errors(*given)) / tf.cast(tf.size(given[1]), tf.float32),
         lambda *given: tf.nn.compute_average_loss(errors(*given)),
         lambda outputs, labels, _: keras.losses.MeanSquaredError()(labels, outputs),
     ],
-    ids=["mean", "difference", "sum over count", "compute_average_loss", "keras"],
+    ids=["mean", "difference of unknown rank", "sum over count", "compute_average_loss", "keras"],
 )
 def test_a_mean_over_the_batch_counts_no_padding(tmp_path, log, loss):
     trainer = estimator(tmp_path, loss, replicas=2)
@@ -105,6 +114,19 @@ def test_a_sum_over_the_batch_is_that_of_all_parts(tmp_path, parts):
     trainer = estimator(tmp_path, lambda *given: tf.reduce_sum(errors(*given)), **parts)
     assert trainer.evaluate(data(4, True))["loss"] == pytest.approx(30)
     assert slope(trainer.train(data(4, True))) == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    ("loss", "warning"),
+    [
+        (lambda *given: tf.reduce_sum(tf.stack([errors(*given)] * 2, 1)) / 4, "is divided by 4"),
+        (lambda outputs, labels, _: errors(outputs @ tf.transpose(outputs + 1), labels), "pairs"),
+    ],
+    ids=["a number that may be a size", "pairs"],
+)
+def test_a_loss_that_may_depend_on_the_replicas_is_named(tmp_path, log, loss, warning):
+    estimator(tmp_path, loss, replicas=2).train(data(4, True))
+    assert [warning in each for each in warnings_in(log)] == [True]
 
 
 def test_a_reduced_loss_that_cannot_be_taken_apart_is_named(tmp_path, log):
