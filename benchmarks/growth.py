@@ -97,6 +97,8 @@ def write_shards(folder: Path, count: int) -> None:
 def _first_batch(recipe: Recipe[Any], folder: Path, **given: Any) -> None:
     given |= {"data_dir": str(folder), "model_dir": str(folder / "run")}
     experiment = recipe.plan(recipe.resolve(given))
+    if not folder.name.startswith(f"{_FEW}-"):  # A main does so, and it cannot be undone.
+        runtime.keep_freed_memory()
     assert experiment.train_input_fn
     next(iter(experiment.train_input_fn()))
 
@@ -141,7 +143,6 @@ def measure(job: Job, few: Path, folder: Path) -> tuple[float, int]:
     """CPU seconds over all threads, and the peak resident bytes above the idle process."""
     with tempfile.TemporaryDirectory() as cache:
         os.environ["XDG_CACHE_HOME"] = cache
-        runtime.keep_freed_memory()  # as a main does
         job.start(few)
         idle, began = psutil.Process().memory_info().rss, time.process_time()
         job.start(folder)

@@ -1,6 +1,7 @@
 """Token sequences, stored without padding and batched with as little of it as the buckets allow."""
 
 import array
+import functools
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -45,6 +46,14 @@ class Sequences:
     def __len__(self) -> int:
         return len(self.lengths)
 
+    @functools.cached_property
+    def _id_tensor(self) -> tf.Tensor:
+        """One copy serves every dataset, and from then on `ids` is a view of it."""
+        with tf.init_scope(), tf.device("CPU:0"):
+            tensor = tf.constant(self.ids)
+        object.__setattr__(self, "ids", np.asarray(memoryview(tensor)))
+        return tensor
+
     def first(self, count: int, params: BertSettings) -> dict[str, np.ndarray]:
         """The first sequences as a client would send them."""
         batch = next(iter(self.batches(False, min(count, len(self)), params, {})))
@@ -62,7 +71,10 @@ class Sequences:
 
         Buckets decide only the padding: a batch has the same examples with or without them.
         """
-        ids, lengths, first_lengths = map(tf.constant, (self.ids, self.lengths, self.first_lengths))
+        ids, (lengths, first_lengths) = (
+            self._id_tensor,
+            map(tf.constant, (self.lengths, self.first_lengths)),
+        )
         starts = tf.cumsum(tf.cast(lengths, tf.int64), exclusive=True)
         values = {name: tf.constant(column) for name, column in columns.items()}
 

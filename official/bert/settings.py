@@ -126,13 +126,13 @@ class BertSettings(RunSettings):
             warmup_proportion=(self.num_warmup_steps is None, "--num_warmup_steps None")
         )
         positions = self.bert_config.max_position_embeddings if self.bert_config else math.inf
-        if self.max_seq_length > positions:
-            if "max_seq_length" in self.given:
-                raise InputError(
-                    f"max_seq_length is {self.max_seq_length}, but the model has only {positions} "
-                    "positions"
-                )
-            object.__setattr__(self, "max_seq_length", positions)
+        # A model_fn that is called by itself has only the length of its features.
+        reads_texts = "max_seq_length" in self.given or any(self[each] for each in self.actions)
+        if reads_texts and self.max_seq_length > positions:
+            raise InputError(
+                f"max_seq_length is {self.max_seq_length}, but the model has only {positions} "
+                "positions"
+            )
 
     @property
     def init_checkpoint(self) -> str | None:

@@ -185,6 +185,7 @@ def _batches(
     context: InputContext | None = None,
 ) -> tf.data.Dataset:
     options: dict[str, Any] = {"num_epochs": num_epochs, "context": context}
+    options["across_epochs"] = settings.across_epochs
     options["parallel_calls"], preprocessing = settings.num_parallel_calls, settings.preprocessing
     dataset = split.batches(is_training, batch_size, preprocessing, **options)
     if not is_training:

@@ -90,6 +90,9 @@ class ImagenetSettings(CompressionSettings):
     torch_layout: bool = _of_model(
         False, "Pad the max-pool and place the projection shortcuts as PyTorch's ResNets do."
     )
+    across_epochs: bool = setting(
+        False, "Fill an epoch's last batch from the next epoch, instead of leaving it out."
+    )
     class_ids: tuple[str, ...] = _of_model(
         (), "The id of each class in the data, such as its folder's name.", flag=False
     )
@@ -136,6 +139,13 @@ class ImagenetSettings(CompressionSettings):
         if tuned and in_model_dir:
             tuned = RunFolder(self.model_dir).as_started(self, tuned)
         return {**tuned, **origins.implied(self, in_model_dir=in_model_dir)}
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """With `across_epochs`, the batch that is filled up counts too."""
+        if self.across_epochs and self.num_train_examples:
+            return -(-self.num_train_examples // self.batch_size)
+        return super().steps_per_epoch
 
     def build_architecture(self, **options: Any) -> Architecture:
         return imagenet_architecture(self.resnet_size, torch_layout=self.torch_layout, **options)

@@ -3,13 +3,14 @@
 from typing import Any
 
 from official.resnet import optimization
+from official.resnet.imagenet_preprocessing import CHANNEL_MEANS
 from official.resnet.settings import ResNetSettings
 from official.utils.mlperf import rules
 from official.utils.mlperf.log import Benchmark
 from official.utils.training import strategy
 
 NAME, TARGET = "resnet", 0.759
-_FREE_MOMENTUM_FROM_BATCH = 32_768
+_FREE_MOMENTUM_FROM_BATCH, _TRAINING_IMAGES = 32_768, 1_281_167
 RECIPE = {
     "mlperf_division": "closed",
     "resnet_size": 50,
@@ -41,27 +42,39 @@ _FIXED = {
     "epochs_between_evals": 4,
     "steps_per_eval": None,
     "max_eval_steps": None,
-    "num_train_examples": 1_281_167,
+    "num_train_examples": _TRAINING_IMAGES,
+    "across_epochs": True,
+    "bn_momentum": 0.9,
+    "pixel_mean": CHANNEL_MEANS,
+    "pixel_std": (1.0, 1.0, 1.0),
 }
 
 
 def at_reference_point(settings: ResNetSettings) -> dict[str, Any]:
     """The settings with which the reference converged at this batch size. It used LARS."""
+    values: dict[str, Any] = {"across_epochs": True}
     if "enable_lars" in settings.given and not settings.enable_lars:
-        return {}
+        return values
     if not (row := rules.reference_hyperparameters(NAME, settings.batch_size)):
-        return {}
-    values = {
+        return values
+    values |= {
         "enable_lars": True,
         "learn_rate": row["opt_base_learning_rate"],
-        "warmup_epochs": row["opt_learning_rate_warmup_epochs"],
+        "warmup_epochs": None
+        if settings.warm_up is False
+        else row["opt_learning_rate_warmup_epochs"],
         "momentum": row["opt_momentum"],
         "weight_decay": row["opt_weight_decay"],
     }
-    if "train_epochs" not in settings.given:
-        is_given = "warmup_epochs" in settings.given
-        warmup = optimization.warmup_steps(settings if is_given else settings.settled(**values))
-        values["train_steps"] = warmup + row["opt_learning_rate_decay_steps"]
+    if not settings.given & {"train_epochs", "train_steps"}:
+        tuned = settings.settled(**{k: v for k, v in values.items() if k not in settings.given})
+        end = row["opt_learning_rate_decay_steps"]
+        end += 0 if _counts_warmup_as_decay(tuned) else optimization.warmup_steps(tuned)
+        # Some of the reference's runs reach the target only after their schedule has ended.
+        values |= {
+            "decay_end_step": end,
+            "train_steps": tuned.next_evaluation(end + tuned.steps_between_evals - 1),
+        }
     # Batch norm spans one accumulated part of a replica's batch, or of all if it is synchronized.
     replicas = 1 if settings.sync_batch_norm else strategy.count_replicas(settings)
     if replicas and settings.batch_size % (row["model_bn_span"] * replicas) == 0:
@@ -69,6 +82,16 @@ def at_reference_point(settings: ResNetSettings) -> dict[str, Any]:
             row["model_bn_span"] * replicas
         )
     return values
+
+
+def _counts_warmup_as_decay(params: ResNetSettings) -> bool:
+    """Whether the decay steps of the point at this batch size count from step 0.
+
+    The points do not say. Those whose runs went on far past their decay steps cannot have.
+    """
+    point = rules.reference_points(NAME).get(params.batch_size)
+    steps = point.hyperparameters["opt_learning_rate_decay_steps"] if point else 0
+    return bool(point and steps * params.batch_size >= 0.98 * point.epochs * _TRAINING_IMAGES)
 
 
 def benchmark(params: ResNetSettings) -> Benchmark:
@@ -111,7 +134,8 @@ def _hyperparameters(params: ResNetSettings, replicas: int) -> dict[str, Any]:
     if params.schedule_name == "polynomial":
         values["end_learning_rate"] = params.end_learning_rate
         values["learning_rate_decay_poly_power"] = optimization.POLYNOMIAL_POWER
-        values["learning_rate_decay_steps"] = params.total_steps - warmup
+        start = 0 if params.decay_end_step and _counts_warmup_as_decay(params) else warmup
+        values["learning_rate_decay_steps"] = (params.decay_end_step or params.total_steps) - start
     keys = {"opt_name": name} | {f"{name}_opt_{key}": value for key, value in values.items()}
     if params.enable_lars:
         keys |= {"lars_opt_learning_rate_warmup_epochs": warmup_epochs, "lars_epsilon": 0}

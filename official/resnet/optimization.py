@@ -21,7 +21,7 @@ def schedule(params: ResNetSettings, peak: float | None = None) -> schedules.Sch
         decay = schedules.cosine(peak, total, params.cos_alpha)
     elif params.schedule_name == "polynomial":
         decay = schedules.polynomial(
-            peak, params.end_learning_rate, warmup, total, POLYNOMIAL_POWER
+            peak, params.end_learning_rate, warmup, params.decay_end_step or total, POLYNOMIAL_POWER
         )
     elif params.schedule_name == "linear":
         decay = schedules.polynomial(peak, 0.0, warmup, total, 1)

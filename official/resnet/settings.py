@@ -105,6 +105,10 @@ class ResNetSettings(RunSettings):
     end_learning_rate: NonNegativeFloat = setting(
         1e-4, "The polynomial schedule's last learning rate."
     )
+    decay_end_step: PositiveInt | None = setting(
+        None,
+        "The step at which the polynomial schedule reaches its last rate. Unset: the run's last.",
+    )
     warm_up: bool | None = setting(
         None,
         "Raise the learning rate from zero over the first 5/90 of the run. Unset: on for ImageNet"
@@ -162,6 +166,7 @@ class ResNetSettings(RunSettings):
                 decay_points=(schedule == "step", "the step schedule"),
                 cos_alpha=(schedule == "cosine", "the cosine schedule"),
                 end_learning_rate=(schedule == "polynomial", "the polynomial schedule"),
+                decay_end_step=(schedule == "polynomial", "the polynomial schedule"),
                 warmup_epochs=(self.warm_up is not False, "warm_up"),
                 nesterov=(not self.enable_lars, "SGD, not LARS"),
                 mx_mode=(self.mix_up, "mix_up"),

@@ -128,6 +128,7 @@ class EncodedSplit:
         num_epochs: int | None = 1,
         context: InputContext | None = None,
         parallel_calls: int | None = None,
+        across_epochs: bool = False,
     ) -> tf.data.Dataset:
         """(features, int32 labels). `preprocess` gets a seed in training only."""
         numbers = tf.constant(self.numbers, tf.int64)
@@ -143,6 +144,7 @@ class EncodedSplit:
             is_training=is_training,
             num_epochs=num_epochs,
             context=context,
+            across_epochs=across_epochs,
             blocks=None if self.blocks is None else self.blocks[self.numbers],
         )
         length = batch_size // (context.num_shards if context else 1)

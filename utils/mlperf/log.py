@@ -1,5 +1,8 @@
 """Writes a run's MLPerf log. Counts are measured, and a missed target is never a success."""
 
+import contextlib
+import glob
+import itertools
 import logging
 import os
 import platform
@@ -41,6 +44,22 @@ def now_ms() -> int:
     return round(time.time() * 1000)
 
 
+def drop_from_page_cache(settings: RunSettings) -> bool:
+    """Makes the system forget the local data that it has read. Returns whether it could."""
+    given = tf.nest.flatten([settings[name] for name in settings.data_paths])
+    patterns = [each for each in given if each]
+    if not (patterns and hasattr(os, "posix_fadvise")) or any(map(files.is_remote, patterns)):
+        return False
+    tops = [
+        top for each in patterns for top in ([each] if os.path.exists(each) else glob.glob(each))
+    ]
+    inner = (glob.iglob(f"{glob.escape(top)}/**", recursive=True) for top in tops)
+    for path in filter(os.path.isfile, itertools.chain(tops, *inner)):
+        with contextlib.suppress(PermissionError), open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return bool(tops)
+
+
 class MlperfHook(Hook):
     """Writes the MLPerf log. A run that is known to break the closed division's rules is refused.
 
@@ -61,6 +80,8 @@ class MlperfHook(Hook):
         started_ms: int,
         data_ms: int | None = None,
         eval_examples: int | None = None,
+        is_resumed: bool = False,
+        is_cache_cleared: bool = False,
     ) -> None:
         self._settings = settings
         self._path = settings.mlperf_log or ""
@@ -78,7 +99,11 @@ class MlperfHook(Hook):
             self._deviations.append("the data is synthetic")
         if self._closed and eval_examples is not None:
             self._compare_eval_examples(eval_examples)
-        if self._closed and self._deviations:
+        threshold = settings.stop_threshold
+        if self._closed and threshold is not None and threshold < (benchmark.target or 0):
+            self._deviations.append(f"stop_threshold is under the target of {benchmark.target}")
+        self._is_cache_cleared = is_cache_cleared or settings.mlperf_cache_cleared
+        if self._closed and self._deviations and not is_resumed:
             raise InputError(
                 f"this run breaks the closed division's rules: {'; '.join(self._deviations)}. To "
                 "run it all the same, give --mlperf_division open"
@@ -124,7 +149,7 @@ class MlperfHook(Hook):
         at_start = {"time_ms": self._started_ms}
         for key, value in (facts | dict(self._benchmark.hyperparameters(run.replicas))).items():
             logger.event(key, value, **at_start)
-        logger.event("cache_clear", settings.mlperf_cache_cleared, **at_start)
+        logger.event("cache_clear", self._is_cache_cleared, **at_start)
         logger.start("init_start", **at_start)
         logger.end("init_stop", time_ms=self._run_start_ms)
         opening = {"opening_data_ms": self._data_ms}
@@ -146,6 +171,8 @@ class MlperfHook(Hook):
             self._logger.event("eval_samples", results["eval_examples"])
         if self._closed:
             self._compare_eval_examples(int(results["eval_examples"]))
+            if not self._settings.evaluates_at(step):
+                self._deviations.append(f"the evaluation at step {step} is off the cadence")
         self._last_epoch = self._epochs(step)
         epoch = {"epoch_num": self._last_epoch}
         self._logger.end("eval_stop", metadata=epoch)

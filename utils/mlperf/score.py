@@ -16,14 +16,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from official.utils import files
+from official.utils import files, own_source
+from official.utils.data import identity
 from official.utils.errors import Diverged, InputError, ZooError
 from official.utils.mlperf import rules, system
 from official.utils.mlperf.submission import REPORTS, Submission, Verdict
 
 _log = logging.getLogger(__name__)
 
-_USUAL_RUNS = 5
+_SOURCE = "mlperf_source.json"
 _OWN_FLAGS = ("seed", "model_dir", "output_dir", "md", "mlperf_log", "clean")
 
 
@@ -62,7 +63,8 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--runs",
         type=int,
-        help="Run this many seeds. Default: as many as a submission needs, 10 for BERT or else 5.",
+        default=5,
+        help="Run this many seeds. Default: 5, as a submission of ResNet needs; BERT needs 10.",
     )
     parser.add_argument("--first_seed", type=int, default=1, help="Seeds count up from this.")
     parser.add_argument(
@@ -77,25 +79,23 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("module", help="The main to run, such as official.resnet.imagenet_main.")
     parser.add_argument("flags", nargs=argparse.REMAINDER, help="Flags to pass to the module.")
     options = parser.parse_args(arguments)
-    if options.runs is not None and options.runs < 3:
+    if options.runs < 3:
         raise InputError("runs must be 3 or more, since two are dropped")
     for flag in options.flags:
         if flag.startswith("-") and flag.lstrip("-").partition("=")[0] in _OWN_FLAGS:
             raise InputError(f"{flag} is set for each run; see --output_dir and --first_seed")
         if flag.startswith("--mlperf_cache_cleared"):
-            raise InputError(f"{flag} would be untrue: nothing clears the cache between these runs")
+            raise InputError(f"{flag} would be untrue: only the closed division clears the cache")
     fields = system.read_fields(options.system_file) if options.system_file else {}
     command, folder, first = (
         [options.module, *options.flags],
         options.output_dir,
         options.first_seed,
     )
-    minutes = [_run(command, folder, first)]
+    seeds = range(first, first + options.runs)
+    minutes = [_run(command, folder, seed) for seed in seeds]
     logged = {k: event["value"] for k, event in _last_events(_log_of(folder, first)).items()}
     benchmark = logged["submission_benchmark"]
-    needed = rules.required_runs(benchmark) if benchmark in rules.RULESETS else _USUAL_RUNS
-    seeds = range(first, first + (options.runs or needed))
-    minutes += [_run(command, folder, seed) for seed in seeds[1:]]
     for seed, each in zip(seeds, minutes, strict=True):
         print(
             f"seed {seed}: " + (f"{each:.3f} minutes" if each < math.inf else "missed the target")
@@ -103,8 +103,10 @@ def main(arguments: Sequence[str]) -> None:
     result, scaling, verdicts = score(minutes), 1.0, list[Verdict]()
     if benchmark not in rules.RULESETS:
         print(f"No submission folder: {benchmark} is no MLPerf benchmark")
-    elif len(seeds) != needed:
-        print(f"No submission folder: {benchmark} needs exactly {needed} runs")
+    elif len(seeds) != (needed := rules.required_runs(benchmark)):
+        print(f"No submission folder: {benchmark} needs --runs {needed}")
+    elif not all(_has_todays_source(folder, seed) for seed in seeds):
+        print("No submission folder: other code made some of these runs; use another --output_dir")
     elif result is not None:
         run = files.read_json(files.join(folder, f"seed_{first}", "result.json"))
         described = system.describe(logged, run) | fields
@@ -156,6 +158,13 @@ def _replace_earlier(output_dir: str, source: Path) -> None:
     files.write_json(listing, sorted(names))
 
 
+def _has_todays_source(output_dir: str, seed: int) -> bool:
+    path = files.join(output_dir, f"seed_{seed}", _SOURCE)
+    return files.exists(path) and files.read_json(path) == identity.digest(
+        own_source.package_files()
+    )
+
+
 def _log_of(output_dir: str, seed: int) -> str:
     return files.join(output_dir, f"result_{seed}.txt")
 
@@ -169,6 +178,7 @@ def _run(command: list[str], output_dir: str, seed: int) -> float:
         status = subprocess.run([sys.executable, "-m", *command, *flags], check=False).returncode
         if status not in (0, Diverged.exit_status):
             raise SystemExit(status if status > 0 else 1)  # it has said why
+        files.write_json(files.join(folder, _SOURCE), identity.digest(own_source.package_files()))
         files.write_json(done, command)
     if files.read_json(done) != command:
         raise InputError(f"{folder} holds a run of another command; use another --output_dir")

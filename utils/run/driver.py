@@ -1,5 +1,6 @@
 """The one driver: cycles of training and evaluation, until a reason to stop, and then an export."""
 
+import dataclasses
 import functools
 import logging
 import math
@@ -62,10 +63,15 @@ def run(settings: S, plan: Callable[[S], Experiment]) -> Result:
     clock = Clock(program.started_at())
     settings = resolution.resolve(type(settings), settings)
     config, warning = set_up(settings)
+    is_closed = settings.mlperf_log and settings.mlperf_division == "closed"
+    is_cache_cleared = bool(is_closed) and mlperf.drop_from_page_cache(settings)
     started_ms = mlperf.now_ms()
     with runtime.python_seeded(settings.seed):
         experiment = plan(settings)
-        timer = _mlperf_hook(experiment, started_ms) if settings.mlperf_log else None
+        runtime.keep_freed_memory()  # only now, since reading the data frees much for good
+        timer = (
+            _mlperf_hook(experiment, started_ms, is_cache_cleared) if settings.mlperf_log else None
+        )
         driver = _Driver(experiment, config, clock, warning, timer)
         with console.chief_only(driver.cluster.is_chief):
             return driver.evaluate_only() if settings.eval_only else driver.train_and_evaluate()
@@ -393,16 +399,25 @@ class _Driver:
         result["export"] = {"path": path, "global_step": step}
 
 
-def _mlperf_hook(experiment: Experiment, started_ms: int) -> mlperf.MlperfHook:
+def _mlperf_hook(
+    experiment: Experiment, started_ms: int, is_cache_cleared: bool
+) -> mlperf.MlperfHook:
+    settings, train, held_out = experiment.params, experiment.train_data, experiment.eval_data
+    benchmark = experiment.mlperf or mlperf.Benchmark(name=experiment.dataset_name.lower())
+    if train and held_out and train.digest == held_out.digest:
+        deviations = [*benchmark.deviations, "it trains on the evaluation data"]
+        benchmark = dataclasses.replace(benchmark, deviations=deviations)
     return mlperf.MlperfHook(
-        experiment.params,
-        experiment.mlperf or mlperf.Benchmark(name=experiment.dataset_name.lower()),
+        settings,
+        benchmark,
         dataset=experiment.dataset_name,
         metric=str(experiment.metric),
         higher_is_better=experiment.higher_is_better,
         started_ms=started_ms,
         data_ms=mlperf.now_ms() - started_ms,
         eval_examples=experiment.eval_examples,
+        is_resumed=run_folder.RunFolder(settings.model_dir).has_trained() and not settings.clean,
+        is_cache_cleared=is_cache_cleared,
     )
 
 

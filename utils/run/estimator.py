@@ -320,8 +320,11 @@ class Estimator:
         before, examples = self.state.snapshot(), self.state.examples.numpy()
         try:
             with self.feed.synthetic(), runtime.tensor_float_32(self.config.tf32):
-                self.train_step.run(self.feed.training(train_input_fn, 0), 1)
+                self.train_step.run(batches := self.feed.training(train_input_fn, 0), 1)
                 self._inference.rehearse(self.feed.stacked(eval_input_fn, ModeKeys.EVAL))
+            specs = tf.nest.flatten(batches.element_spec, expand_composites=True)
+            if self.config.xla and not all(each.shape.is_fully_defined() for each in specs):
+                _log.warning("XLA compiles for each shape of batch, and most of that comes later")
         except (tf.errors.InvalidArgumentError, NotImplementedError) as error:
             _log.warning("the steps are compiled later, on real data: %s", first_line(error))
         self.state.load(before, "the initial state")

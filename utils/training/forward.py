@@ -79,7 +79,7 @@ class Forward:
             if mistakes.pairs_examples(spec.terms(name), lineage, mask.shape[0]):
                 self._report_parts(name, "pairs examples with each other", "")
         may_be_padded = tf.get_static_value(mask) is None and not mask.shape[0]
-        if may_be_padded and self._state.has_synchronized_layers:
+        if may_be_padded and any(each.synchronized for each in self._state.batch_norms):
             self._warn(
                 "batch norm will count the repeats that fill up a batch which does not divide "
                 "evenly. Batch the training data with drop_remainder=True"

@@ -30,7 +30,6 @@ def tune(settings: DeviceSettings, placement: Placement) -> None:
     inter, intra = settings.inter_op_parallelism_threads, settings.intra_op_parallelism_threads
     if settings.tf_gpu_thread_mode:
         os.environ["TF_GPU_THREAD_MODE"] = settings.tf_gpu_thread_mode
-    keep_freed_memory()
     # A oneDNN op fills the cores. A second fills the gaps between them; more only evict caches.
     # A replica for each core would be faster still, but batch norm would see less of the batch.
     alone_on_cpu = placement.kind == "CPU" and not placement.resolver

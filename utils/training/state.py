@@ -95,7 +95,7 @@ class TrainState:
             if not variable.trainable and id(variable) not in fixed
         ]
         """The weights that a forward pass may change."""
-        self.has_synchronized_layers = any(getattr(each, "synchronized", False) for each in layers)
+        self.batch_norms = [e for e in layers if isinstance(e, keras.layers.BatchNormalization)]
         self.drifting = [
             each for each in self.statistics if id(each) not in fixed and each.aggregation == "none"
         ]

@@ -45,7 +45,7 @@ class TrainStep(StepRunner):
         self._forward = partial(Forward(model_fn, params, state), ModeKeys.TRAIN)
         self._config = config
         self._strategy = cluster.strategy
-        self._keeps_sparse = not isinstance(cluster.strategy, tf.distribute.TPUStrategy)
+        self._keeps_sparse = not cluster.devices[0].startswith("TPU")
         self._is_applying_sparse = False
         self._with_unique_rows: set[int] = set()
         """The variables whose gradient has no index twice on one replica."""
@@ -182,20 +182,18 @@ class TrainStep(StepRunner):
     def _sum_over_parts(self, function: Callable[..., Any], batch: Batch, *shared: Any) -> Any:
         """Gradient accumulation: each replica adds up `function` over the parts of its batch.
 
-        With synchronized batch norm, each of n parts takes every n-th example. So it holds the same
+        With batch norm, each of n parts takes every n-th example. So it holds the same
         examples of the global batch however that is divided among replicas and workers.
         """
         strategy, parts = self._strategy, self._config.gradient_accumulation_steps
         if parts == 1:
             return strategy.run(lambda *args: function(*args), (batch, *shared))
 
-        is_synchronized = self._state.has_synchronized_layers
-
         def on_part(index: tf.Tensor, batch: Batch, *shared: Any) -> Any:
             length = rows.count(batch.mask) // parts
             counted = tf.range(length, dtype=tf.int64)
             start = index * tf.cast(length, tf.int64)
-            places = index + parts * counted if is_synchronized else start + counted
+            places = index + parts * counted if self._state.batch_norms else start + counted
             part = rows.each_tensor(lambda each: rows.take(each, places), batch)
             return tf.nest.map_structure(slices.of_any_length, function(part, *shared))
 

@@ -95,7 +95,11 @@ BROKEN = {
         "learning rate",
     ),
     "stop_gradient": (checks.gradients_reach_everything, with_blocked_gradient(), "lost/kernel"),
-    "summed loss": (checks.replicas_agree, with_loss(tf.reduce_sum), "differ by 50%"),
+    "summed loss": (
+        checks.replicas_agree,
+        with_loss(lambda each: tf.reduce_sum(each) ** 2),
+        "differ by",
+    ),
     "hidden context": (
         checks.resume_is_exact,
         {"train_input_fn": lambda: toy.train_input()},

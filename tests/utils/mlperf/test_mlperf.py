@@ -99,7 +99,7 @@ def test_success_needs_the_target_and_the_rules(tmp_path):
 
 def test_hyperparameters_that_the_checker_refuses_are_deviations():
     def deviations(**options):
-        settings = imagenet_main.recipe.settings.create({"recipe": "mlperf", **options})
+        settings = imagenet_main.recipe.resolve({"recipe": "mlperf", **options})
         return mlperf_rules.benchmark(settings).deviations
 
     assert deviations() == deviations(enable_lars=True, weight_decay=2e-4) == []

@@ -23,7 +23,7 @@ EVALUATIONS = {"resnet": 15, "bert": 17}
 pytestmark = pytest.mark.usefixtures("no_export")
 
 
-def submit(folder, name, *options, **changes):
+def submit(folder, name, *options, evaluations=None, **changes):
     """Runs the command. Each run after the first is a copy with its own seed and duration."""
     first = folder / "result_1.txt"
 
@@ -31,7 +31,7 @@ def submit(folder, name, *options, **changes):
         flags = dict(each[2:].split("=") for each in command[3:] if "=" in each)
         seed, flags["mlperf_org"] = int(flags["seed"]), "A lab/2"
         if seed == 1:
-            scripted.run(name, EVALUATIONS[name], **flags, **changes)
+            scripted.run(name, evaluations or EVALUATIONS[name], **flags, **changes)
             return mock.Mock(returncode=0)
         lines = [
             json.loads(each.removeprefix(rules.MARK)) for each in first.read_text().splitlines()
@@ -46,7 +46,8 @@ def submit(folder, name, *options, **changes):
 
     with mock.patch.object(score, "subprocess") as processes:
         processes.run.side_effect = in_this_process
-        score.main([f"--output_dir={folder}", *options, scripted.__name__])
+        count = f"--runs={rules.required_runs(name)}"
+        score.main([f"--output_dir={folder}", count, *options, scripted.__name__])
     return json.loads((folder / "score.json").read_text())
 
 
@@ -105,7 +106,9 @@ def test_each_checker_fails_on_its_own_fault(tmp_path, logs, old, new, failing):
 
 @pytest.mark.slow
 def test_faster_convergence_scales_the_score(tmp_path):
-    summary = submit(tmp_path, "bert", batch_size=8704)  # 4.29 million examples
+    summary = submit(
+        tmp_path, "bert", evaluations=16, batch_size=6144
+    )  # a little faster than the reference
     unscaled = score.score(summary["minutes"])
     assert summary["scaling"] > 1 and summary["score"] == unscaled * summary["scaling"]
     with (
@@ -114,13 +117,15 @@ def test_faster_convergence_scales_the_score(tmp_path):
     ):
         submit(tmp_path, "bert")
     assert not list(tmp_path.rglob("scaling.json"))
+    (tmp_path / "seed_2/mlperf_source.json").unlink()  # as an earlier release left it
+    assert submit(tmp_path, "bert")["checks"] == {}
 
 
 @pytest.mark.parametrize(
     ("name", "changes", "message"),
     [
         ("resnet", {"batch_size": 3264, "momentum": 0.5}, "momentum is 0.5, not 0.9"),
-        ("resnet", {"batch_size": 256, "warmup_epochs": 2.5}, "warms up for 2.5 epochs"),
+        ("resnet", {"batch_size": 256, "warmup_epochs": 2.5}, r"warms up for 2\.\d+ epochs"),
         ("resnet", {"weight_decay": 3e-4}, "lars_opt_weight_decay is 0.0003, which fails"),
         ("resnet", {"weight_decay": 0}, "lars_opt_weight_decay is 0.0, which fails"),
         ("resnet", {"batch_size": 256, "learn_rate": 0.1234}, "sgd_opt_base_learning_rate is"),
@@ -130,6 +135,9 @@ def test_faster_convergence_scales_the_score(tmp_path):
         ("resnet", {"epochs_between_evals": 1}, "epochs_between_evals is 1, not 4"),
         ("resnet", {"batch_size": 70_000}, "batch_size is over 67840"),
         ("resnet", {"use_synthetic_data": True}, "the data is synthetic"),
+        ("resnet", {"across_epochs": False}, "across_epochs is False"),
+        ("resnet", {"pixel_std": (58, 57, 57)}, "pixel_std is"),
+        ("resnet", {"stop_threshold": 0.5}, "stop_threshold is under the target"),
         ("bert", {"steps_per_eval": 1}, "not at every 20 steps"),
         ("bert", {"optimizer": "adamw"}, "optimizer is adamw"),
         ("bert", {"max_eval_steps": 3}, "max_eval_steps is 3"),
@@ -147,6 +155,18 @@ def test_a_rule_that_breaks_during_the_run_is_never_a_success(tmp_path):
     scripted.run("resnet", 1, eval_examples=49_999, model_dir=tmp_path, mlperf_log=log)
     assert (status(log), values(log, "eval_accuracy")) == ("aborted", [0.76])
     assert "49999 examples" in events(log, "run_stop")[0]["metadata"]["deviations"][0]
+    scripted.run("bert", 1, max_train_steps=7, model_dir=tmp_path / "early", mlperf_log=log)
+    assert "off the cadence" in events(log, "run_stop")[0]["metadata"]["deviations"][0]
+    assert status(log) == "aborted"
+
+
+def test_a_closed_run_drops_its_data_from_the_page_cache(tmp_path):
+    (tmp_path / "data/train").mkdir(parents=True)
+    (tmp_path / "data/train/a").write_text("a")
+    folders = {"data_dir": tmp_path / "data", "model_dir": tmp_path / "run"}
+    with mock.patch("os.posix_fadvise", create=True) as advise:
+        scripted.run("resnet", 1, mlperf_log=tmp_path / "log.txt", **folders)
+    assert (advise.call_count, values(tmp_path / "log.txt", "cache_clear")) == (1, [True])
 
 
 @pytest.mark.parametrize("name", rules.RULESETS)
@@ -170,7 +190,12 @@ def test_the_recipe_logs_each_reference_point_and_keeps_the_rules(name):
 def test_given_values_and_the_replicas_count_beside_a_reference_point():
     params = scripted.settings_of("resnet", batch_size=3264, num_gpus=2, learn_rate=9)
     assert (params.learn_rate, params.gradient_accumulation_steps) == (9, 8)
-    assert (params.warmup_epochs, params.total_steps) == (2, 2 * 392 + 14_523)
+    assert (params.warmup_epochs, params.decay_end_step, params.total_steps) == (
+        2,
+        14_523,
+        42 * 393,
+    )
+    assert scripted.settings_of("resnet", batch_size=8192).decay_end_step == 5 * 157 + 6095
 
 
 def test_a_run_that_has_started_keeps_its_hyperparameters(tmp_path):
