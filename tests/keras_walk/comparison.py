@@ -67,7 +67,7 @@ def summed_errors(labels, outputs):
 
 
 def batches(cases, size=4):
-    """The last one is shorter."""
+    """Three of one size, though their spec leaves it open. `fit` would trace again for another."""
     features = {name: DATA[name] for name in names_in(cases)}
     return tf.data.Dataset.from_tensor_slices((features, TARGETS)).batch(size)
 

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers as L
 
-ROWS = 10
+ROWS = 12
 _random = np.random.default_rng(0)
 
 

@@ -52,8 +52,8 @@ def test_the_options_of_layers_agree_with_fit(tmp_path):
 
 @pytest.mark.slow
 def test_what_needs_a_whole_batch_agrees_on_one_replica(tmp_path):
-    build = partial(comparison.side_by_side, layers.ON_ONE_REPLICA, batch_size=5)
-    data = comparison.batches(layers.ON_ONE_REPLICA, 5).rebatch(5, drop_remainder=True)
+    build = partial(comparison.side_by_side, layers.ON_ONE_REPLICA, batch_size=4)
+    data = comparison.batches(layers.ON_ONE_REPLICA).rebatch(4, drop_remainder=True)
     assert comparison.differences(tmp_path, build, data, layers.ON_ONE_REPLICA, replicas=1) == {}
 
 

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from official import _internals as internals
 from official.models.batch_norm import FusedBatchNorm
 from official.models.resnet import ResNet, cifar_architecture, imagenet_architecture
 from official.models.transformer import LayerNorm
@@ -95,6 +96,7 @@ def test_statistics_are_fresh_after_a_few_steps_and_slow_after_many():
 
 def test_synchronized_statistics_are_those_of_the_whole_batch():
     alone, strategy = FusedBatchNorm(), toy.mirrored(2)
+    internals.give_own_collective_keys(strategy)
     expected = alone(IMAGES, training=True)
     with strategy.scope():
         shared = FusedBatchNorm(synchronized=True)

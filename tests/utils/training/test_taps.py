@@ -1,12 +1,14 @@
 import keras
 import tensorflow as tf
 
+from official import _internals as internals
 from official.utils.training.taps import tapped
 from tests import toy
 
 
 def test_each_replica_sees_its_own_calls_and_the_layer_is_left_as_it_was():
     layer, strategy = keras.layers.Rescaling(2.0), toy.mirrored(2)
+    internals.give_own_collective_keys(strategy)
 
     def on_replica():
         replica = tf.distribute.get_replica_context()
