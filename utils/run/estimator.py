@@ -359,11 +359,23 @@ class Estimator:
 
     def initialize(self) -> None:
         """Puts the initial weights in place. Other methods do so when there is no checkpoint."""
+        self.cluster.on_chief(self._require_no_older_run)
         if not self._is_initial:
             self._build()
         if self.warm_start and not self._is_warm:
             self.warm_start.apply(self.state)
             self._is_warm = True
+
+    def _require_no_older_run(self) -> None:
+        """Starting afresh beside tf.estimator's checkpoints would look like resuming from them."""
+        old, source = checkpoints.of_tf_estimator(self.model_dir), self.warm_start
+        if old and not (
+            source and os.path.abspath(source.source).startswith(os.path.abspath(self.model_dir))
+        ):
+            raise InputError(
+                f"{self.model_dir} holds tf.estimator's checkpoint {os.path.basename(old)}, which "
+                "cannot be resumed. Give another model_dir"
+            )
 
     def restore(self, checkpoint_path: files.PathLike | None = None) -> None:
         """Puts a checkpoint's weights into `networks`: by default the newest's, or the initial."""

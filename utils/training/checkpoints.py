@@ -58,9 +58,18 @@ def load(path: str) -> tuple[str, Values]:
     if not files.is_dir(path):
         return locate(path), read(locate(path))
     found = Checkpoints(files.join(path, FOLDER)).load_newest() or Checkpoints(path).load_newest()
+    if found is None and (old := of_tf_estimator(path)):
+        raise InputError(f"{old} was written by tf.estimator, and not by this project")
     if found is None:
         raise InputError(f"{path} holds no checkpoint")
     return found
+
+
+def of_tf_estimator(folder: str) -> str | None:
+    """The prefix of the newest checkpoint that tf.estimator has left in a folder, if any."""
+    matches = (re.fullmatch(r"model\.ckpt-(\d+)\.index", name) for name in files.list_dir(folder))
+    steps = [int(match[1]) for match in matches if match]
+    return files.join(folder, f"model.ckpt-{max(steps)}") if steps else None
 
 
 def locate(path: str) -> str:

@@ -5,50 +5,26 @@ state is collected from each network's own list of variables instead.
 """
 
 import hashlib
-import logging
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from official import _internals as internals
 from official.utils.errors import InputError
 from official.utils.training.adapted import Adapted, adapted_in
+from official.utils.training.building import FP16_LOSS_SCALE as FP16_LOSS_SCALE
+from official.utils.training.building import Update as Update
+from official.utils.training.building import build_networks as build_networks
+from official.utils.training.building import build_updates, prepare_for_parts
 from official.utils.training.checkpoints import Values, inference_weights
-from official.utils.training.contract import Networks, Optimizers, each_optimizer
-from official.utils.training.model_fn import ModelFn, precision
+from official.utils.training.contract import Networks
+from official.utils.training.model_fn import ModelFn
 from official.utils.training.names import layers_of, named_weights, own_weights, stable_names
 from official.utils.training.run_config import RunConfig
 from official.utils.training.runtime import python_seeded
-
-_log = logging.getLogger(__name__)
-
-FP16_LOSS_SCALE = 128
-
-
-@dataclass(frozen=True)
-class Update:
-    """One optimizer and the variables of network `name` that it owns."""
-
-    name: str
-    optimizer: keras.Optimizer
-    variables: list[keras.Variable]
-    every: int
-    """It acts when the global step is a multiple of this."""
-
-    @property
-    def has_final_values(self) -> bool:
-        """Whether `fit` would end by putting other values in the variables, as with `use_ema`."""
-        usual = keras.Optimizer.finalize_variable_values
-        return any(
-            each.use_ema or type(each).finalize_variable_values is not usual
-            for each in internals.inner_optimizers(self.optimizer)
-        )
 
 
 class TrainState:
@@ -56,7 +32,9 @@ class TrainState:
         self, model_fn: ModelFn, params: Any, config: RunConfig, strategy: tf.distribute.Strategy
     ) -> None:
         self._strategy = strategy
-        self._new_updates = lambda: _updates(self.networks, model_fn.optimizers_fn(params), config)
+        self._new_updates = lambda: build_updates(
+            self.networks, model_fn.optimizers_fn(params), config
+        )
         self.parts = strategy.num_replicas_in_sync * config.gradient_accumulation_steps
         """Into how many parts a training batch is divided."""
         self.warnings: set[str] = set()
@@ -64,7 +42,7 @@ class TrainState:
         with python_seeded(config.seed), strategy.scope():
             keras.utils.set_random_seed(config.seed)  # for TensorFlow's and Keras's generators
             self.networks: Networks = build_networks(model_fn, params, config)
-            _prepare_for_parts(self.networks, self.parts)
+            prepare_for_parts(self.networks, self.parts)
             self.updates = list(self._new_updates())
             self.adapted = Adapted(self.networks)
             self.weights = named_weights(self.networks)
@@ -87,13 +65,8 @@ class TrainState:
             )
         layers = [layer for each in self.networks.values() for layer in layers_of(each)]
         fixed = {id(v) for layer in layers if hasattr(layer, "adapt") for v in layer.weights}
-        self.set_by_layers = [
-            variable
-            for variable in _unique(
-                v for each in layers if each.trainable for v in own_weights(each)
-            )
-            if not variable.trainable and id(variable) not in fixed
-        ]
+        unfrozen = _unique(v for layer in layers if layer.trainable for v in own_weights(layer))
+        self.set_by_layers = [v for v in unfrozen if not v.trainable and id(v) not in fixed]
         """The weights that a forward pass may change."""
         self.batch_norms = [e for e in layers if isinstance(e, keras.layers.BatchNormalization)]
         self.drifting = [
@@ -106,7 +79,7 @@ class TrainState:
             if not each.trainable and "float" in each.dtype and not np.isfinite(each.numpy()).all()
         }
         """The weights that hold an infinity on purpose, such as a mask of attention."""
-        self._copying = [each for each in self.updates if _copies_weights(each)]
+        self._copying = [each for each in self.updates if each.copies_weights]
         self._optimizers_fit_weights = True
         self.slots: dict[str, tf.Variable] = {}
         for index, update in enumerate(self.updates):
@@ -218,80 +191,8 @@ class TrainState:
         return final
 
 
-def build_networks(model_fn: ModelFn, params: Any, config: RunConfig) -> Networks:
-    with precision(config.dtype):
-        networks = model_fn.networks_fn(params)
-    for name, network in networks.items():
-        if not network.built:
-            raise InputError(f"network {name!r} is not built: give it a keras.Input, or call it")
-        for layer in layers_of(network):
-            if isinstance(layer, keras.layers.BatchNormalization):
-                layer.synchronized |= config.sync_batch_norm
-                if layer.synchronized and config.xla:
-                    raise InputError(f"xla cannot compile the synchronized layer {layer.name!r}")
-    return networks
-
-
-def _prepare_for_parts(networks: Networks, parts: int) -> None:
-    """Refuses the layers that cannot be right on a part of a batch."""
-    for layer in (
-        each for network in networks.values() for each in layers_of(network) if parts > 1
-    ):
-        internals.keep_losses_apart(layer)
-        if isinstance(layer, keras.layers.RNN) and layer.stateful:
-            reason = "is stateful, and so keeps a state for each row of a whole batch"
-        elif any(each.overwrite_with_gradient for each in own_weights(layer)):
-            reason = "has a weight with overwrite_with_gradient, which cannot be added up"
-        else:
-            continue
-        raise InputError(
-            f"the layer {layer.name!r} {reason}. Train it on one replica, without "
-            "gradient_accumulation_steps"
-        )
-
-
-def _copies_weights(update: Update) -> bool:
-    """Whether the optimizer starts with a copy of the weights, as ScheduleFreeAdamW does."""
-    if isinstance(internals.inner_optimizers(update.optimizer)[0], internals.Optimizer):
-        return False
-    by_size = sorted(update.variables, key=lambda each: math.prod(each.shape))
-    sample = next((each.numpy() for each in by_size if np.any(each.numpy())), np.ones(0))
-    slots = (each for each in update.optimizer.variables if each.shape == np.shape(sample))
-    return any(np.array_equal(each.numpy(), sample) for each in slots)
-
-
 def _unique(variables: Iterable[keras.Variable]) -> list[keras.Variable]:
     return list({id(variable): variable for variable in variables}.values())
-
-
-def _updates(networks: Networks, optimizers: Optimizers, config: RunConfig) -> Iterator[Update]:
-    scale = config.loss_scale or (FP16_LOSS_SCALE if config.dtype == "fp16" else 1)
-    for name, subset, every in each_optimizer(optimizers):
-        if name not in networks:
-            raise InputError(f"optimizer {name!r} has no network; there are {list(networks)}")
-        optimizer = subset.optimizer
-        variables = list(filter(subset.select, networks[name].trainable_variables))
-        if not variables:
-            raise InputError(f"an optimizer of network {name!r} has no variable to train")
-        if any(each.gradient_accumulation_steps for each in internals.inner_optimizers(optimizer)):
-            raise InputError("set gradient_accumulation_steps on the run, not the optimizer")
-        is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
-        if is_scaled and config.loss_scale:
-            optimizer.initial_scale = config.loss_scale
-        elif not is_scaled and (scale != 1 or config.dtype == "fp16"):
-            optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=scale)
-        elif not (is_scaled or optimizer.loss_scale_factor) and _is_mixed_float16(networks[name]):
-            _log.warning(
-                "network %r computes in float16 without the loss scaling that Keras's fit would "
-                "add, so small gradients are lost. Give the setting dtype=fp16",
-                name,
-            )
-        optimizer.build(variables)
-        yield Update(name, optimizer, variables, every)
-
-
-def _is_mixed_float16(network: keras.Layer) -> bool:
-    return any(each.dtype_policy.name == "mixed_float16" for each in layers_of(network))
 
 
 def _require_match(variables: Mapping[str, Any], values: Values, source: str) -> None:

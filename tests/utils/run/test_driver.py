@@ -252,3 +252,20 @@ def test_logging_flags(tmp_path, log):
     assert list((tmp_path / "run/plugins/profile").rglob("*.xplane.pb"))
     for expected in ("Benchmark metric", "step 80/100: loss", "examples/s", "train_accuracy = "):
         assert expected in log.text
+
+
+def test_a_folder_of_tf_estimator_is_never_taken_for_an_empty_one(tmp_path):
+    (old := tmp_path / "old").mkdir()
+    tf.raw_ops.SaveV2(
+        prefix=f"{old}/model.ckpt-3",
+        tensor_names=["global_step"],
+        shape_and_slices=[""],
+        tensors=[3],
+    )
+    before = sorted(old.iterdir())
+    for attempt in (lambda: toy.run(old), lambda: toy.estimator(old).evaluate(toy.eval_input)):
+        with pytest.raises(InputError, match="holds tf.estimator's checkpoint model.ckpt-3"):
+            attempt()
+    assert sorted(old.iterdir()) == before
+    with pytest.raises(InputError, match="model.ckpt-3 was written by tf.estimator"):
+        toy.estimator(tmp_path / "new", warm_start=old).initialize()
