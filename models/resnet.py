@@ -5,6 +5,7 @@ with a bottleneck's stride on its 3x3 convolution, which is known as v1.5. Versi
 pre-activation network of "Identity Mappings in Deep Residual Networks" (arXiv:1603.05027).
 """
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -24,6 +25,11 @@ IMAGENET_BLOCKS = {
     101: (3, 4, 23, 3),
     152: (3, 8, 36, 3),
     200: (3, 24, 36, 3),
+}
+_UPSTREAM_NAMES = {
+    layers.Conv2D: "conv2d",
+    FusedBatchNorm: "batch_normalization",
+    layers.Dense: "dense",
 }
 
 
@@ -100,6 +106,21 @@ class ResNet(SavedByArguments, keras.Model):
     def __call__(self, inputs: Any, training: bool | None = None, **kwargs: Any) -> Any:
         """Keras takes `training` by keyword only; Estimator-era code passes it by position."""
         return super().__call__(inputs, training=training, **kwargs)
+
+    def upstream_variables(self) -> dict[str, keras.Variable]:
+        """The weights by their names in tensorflow/models, which numbers layers in turn."""
+
+        def turn(layer: keras.Layer) -> tuple[object, ...]:
+            numbers = [int(each) for each in re.findall(r"\d+", layer.name)]
+            return layer.name.startswith("final"), numbers[:2], numbers[2:], layer.name
+
+        found = {}
+        for kind, old in _UPSTREAM_NAMES.items():
+            own = sorted((each for each in self.layers if isinstance(each, kind)), key=turn)
+            for number, layer in enumerate(own):
+                scope = f"resnet_model/{old}_{number}" if number else f"resnet_model/{old}"
+                found |= {f"{scope}/{v.name}": v for v in layer.weights if v.name != "updates"}
+        return found
 
     def freeze_body(self) -> None:
         """Leaves only the head trainable. Batch norm then keeps its statistics too."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +12,7 @@ from official.bert import records, sequences, tasks, tokenization
 from official.bert.export import TOKEN_INPUTS
 from official.bert.sequences import Sequences
 from official.bert.tasks import InputExample
+from official.bert.tokenization import FullTokenizer
 from official.utils import InputContext, files
 from official.utils.data import cache
 from official.utils.data.packed import chunks
@@ -62,22 +63,49 @@ def fit(first: int, second: int, room: int) -> tuple[int, int]:
     return min(first, room - kept), kept
 
 
+class InputFeatures(NamedTuple):
+    """One example, padded to the sequence length, as google-research/bert holds it."""
+
+    input_ids: list[int]
+    input_mask: list[int]
+    segment_ids: list[int]
+    label_id: int
+    is_real_example: bool = True
+
+
+def convert_examples_to_features(
+    examples: Sequence[InputExample],
+    label_list: Sequence[str],
+    max_seq_length: int,
+    tokenizer: Tokenizer | FullTokenizer,
+) -> list[InputFeatures]:
+    """Tokenizes and pads each example. A missing label becomes 0."""
+    return list(_padded(examples, label_list, max_seq_length, tokenizer))
+
+
+def _padded(
+    examples: Sequence[InputExample], labels: Sequence[str], length: int, tokenizer: Any
+) -> Iterator[InputFeatures]:
+    rows, _ = convert(examples, getattr(tokenizer, "tokenizer", tokenizer), length)
+    labelled = iter(tasks.label_ids([e for e in examples if e.label is not None], labels))
+    all_ids = np.split(rows.ids, np.cumsum(rows.lengths)[:-1])
+    for example, ids, first in zip(examples, all_ids, rows.first_lengths, strict=True):
+        tokens: dict[str, Any] = dict(records.token_features(ids.tolist(), int(first), length))
+        yield InputFeatures(**tokens, label_id=0 if example.label is None else next(labelled))
+
+
 def file_based_convert_examples_to_features(
     examples: Sequence[InputExample],
     label_list: Sequence[str],
     max_seq_length: int,
-    tokenizer: Tokenizer,
+    tokenizer: Tokenizer | FullTokenizer,
     output_file: files.PathLike,
 ) -> None:
     """Writes a TFRecord file for `file_based_input_fn_builder`. A missing label is written as 0."""
-    rows, _ = convert(examples, tokenizer, max_seq_length)
-    labelled = iter(tasks.label_ids([e for e in examples if e.label is not None], label_list))
-    all_ids = np.split(rows.ids, np.cumsum(rows.lengths)[:-1])
     with records.writer(os.fspath(output_file)) as write:
-        for example, ids, first in zip(examples, all_ids, rows.first_lengths, strict=True):
-            label = 0 if example.label is None else next(labelled)
-            features = records.token_features(ids.tolist(), first, max_seq_length)
-            write(features | {"label_ids": [label], "is_real_example": [1]})
+        for each in _padded(examples, label_list, max_seq_length, tokenizer):
+            tokens = {name: getattr(each, name) for name in TOKEN_INPUTS}
+            write(tokens | {"label_ids": [each.label_id], "is_real_example": [1]})
 
 
 def file_based_input_fn_builder(

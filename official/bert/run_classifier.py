@@ -18,6 +18,8 @@ import tensorflow as tf
 from official.bert import classifier_data, export, pretrained, reports
 from official.bert.classifier_data import Split, TaskData
 from official.bert.classifier_features import (
+    InputFeatures,
+    convert_examples_to_features,
     file_based_convert_examples_to_features,
     file_based_input_fn_builder,
 )
@@ -59,11 +61,13 @@ __all__ = [
     "CustomProcessor",
     "DataProcessor",
     "InputExample",
+    "InputFeatures",
     "MnliProcessor",
     "MrpcProcessor",
     "Sst2Processor",
     "XnliProcessor",
     "classifier_model_fn",
+    "convert_examples_to_features",
     "file_based_convert_examples_to_features",
     "file_based_input_fn_builder",
     "model_fn_builder",

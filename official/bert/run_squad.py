@@ -10,7 +10,7 @@ If predict_file has answers, the run reports exact match and F1.
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import tensorflow as tf
@@ -97,6 +97,14 @@ def model_fn_builder(
         **pretrained.builder_defaults(
             bert_config, init_checkpoint, learning_rate, num_train_steps, num_warmup_steps
         )
+    )
+
+
+def convert_examples_to_features(*arguments: Any, **options: Any) -> NoReturn:
+    """Refuses, since our windows have character offsets in place of the original's token maps."""
+    raise InputError(
+        "convert_examples_to_features is replaced: use official.bert.squad_windows.cut("
+        "official.utils.data.squad.read(path), tokenizer, params), whose result has an input_fn"
     )
 
 

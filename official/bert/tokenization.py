@@ -23,6 +23,26 @@ def from_vocab_file(vocab_file: files.PathLike, do_lower_case: bool | None = Non
     return create(tokens, {"do_lower_case": lower})
 
 
+class FullTokenizer:
+    """The tokenizer of google-research/bert, for code that was written with it."""
+
+    def __init__(self, vocab_file: files.PathLike, do_lower_case: bool = True) -> None:
+        self.tokenizer = from_vocab_file(vocab_file, do_lower_case)
+        self.vocab = dict(sorted(self.tokenizer.get_vocab().items(), key=lambda pair: pair[1]))
+        self.inv_vocab = {number: token for token, number in self.vocab.items()}
+
+    def tokenize(self, text: str | bytes) -> list[str]:
+        """Unlike the original, it keeps a `[MASK]` or `[SEP]` in the text as one token."""
+        text = text.decode(errors="ignore") if isinstance(text, bytes) else text
+        return list(self.tokenizer.encode(text, add_special_tokens=False).tokens)
+
+    def convert_tokens_to_ids(self, tokens: Sequence[str]) -> list[int]:
+        return [self.vocab[each] for each in tokens]
+
+    def convert_ids_to_tokens(self, ids: Sequence[int]) -> list[str]:
+        return [self.inv_vocab[each] for each in ids]
+
+
 def create(tokens: Sequence[str], options: Mapping[str, Any]) -> Tokenizer:
     """Builds a tokenizer that never pads or truncates, with tokenizer_config.json's `options`."""
     ids = {token: number for number, token in enumerate(tokens)}

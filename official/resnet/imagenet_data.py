@@ -10,6 +10,7 @@ from official.utils import InputError, files
 from official.utils.data import encoded, labels, sources
 from official.utils.data.encoded import EncodedSplit, some_of
 from official.utils.run.run_folder import settings_beside
+from official.utils.training import old_checkpoints
 
 _log = logging.getLogger(__name__)
 
@@ -87,6 +88,8 @@ def _classes_of_head(settings: ImagenetSettings, validation: EncodedSplit) -> di
         by_name = set(validation.class_ids) <= set(names) and len(set(names)) == len(names)
         ids = names if by_name else labels.numbered(len(names))
         classes = dict(zip(ids, names, strict=True))
+    elif source and _has_upstreams_head(source) and labels.BACKGROUND not in validation.class_ids:
+        classes = dict(zip(labels.UNNAMED_IMAGENET, labels.UNNAMED_IMAGENET, strict=True))
     else:
         classes = dict(zip(validation.class_ids, validation.class_ids, strict=True))
     if labels.are_numbered(classes) and not path:
@@ -99,6 +102,13 @@ def _classes_of_head(settings: ImagenetSettings, validation: EncodedSplit) -> di
             "--labels_file, with a line for each output that starts with its class's folder name"
         )
     return classes
+
+
+def _has_upstreams_head(source: str) -> bool:
+    """Whether it is a checkpoint of tensorflow/models, with an output for the background."""
+    old = old_checkpoints.find(source)
+    bias = old_checkpoints.shapes(old).get("resnet_model/dense/bias") if old else None
+    return bias == [len(labels.UNNAMED_IMAGENET)]
 
 
 def _named(classes: dict[str, str], path: str | None, validation: EncodedSplit) -> dict[str, str]:

@@ -290,6 +290,11 @@ class Estimator:
         checkpoint_path: files.PathLike | None = None,
     ) -> str:
         """Writes a SavedModel to a new, numbered folder in `export_dir_base`, and returns that."""
+        if not isinstance(serving, Serving | None):
+            raise InputError(
+                "a serving_input_receiver_fn is replaced by a Serving: give "
+                "Serving(inputs=TENSOR_SPECS, preprocess=FUNCTION), or nothing to take the features"
+            )
         if serving is None and self.model_fn.serving_fn:
             serving = self.model_fn.serving_fn(self.params)
         chosen = serving or Serving(
@@ -310,6 +315,12 @@ class Estimator:
 
         with self._weights_of(checkpoint_path):
             return self.cluster.on_chief(export)
+
+    def export_savedmodel(
+        self, export_dir_base: files.PathLike, serving_input_receiver_fn: Any = None
+    ) -> str:
+        """TensorFlow 1's spelling of `export_saved_model`."""
+        return self.export_saved_model(export_dir_base, serving_input_receiver_fn)
 
     def rehearse(self, train_input_fn: InputFn, eval_input_fn: InputFn) -> None:
         """Traces and compiles the steps on synthetic batches, and then puts the state back.
@@ -374,7 +385,7 @@ class Estimator:
         ):
             raise InputError(
                 f"{self.model_dir} holds tf.estimator's checkpoint {os.path.basename(old)}, which "
-                "cannot be resumed. Give another model_dir"
+                "cannot be resumed. Give another model_dir, and this one as the initial weights"
             )
 
     def restore(self, checkpoint_path: files.PathLike | None = None) -> None:

@@ -27,9 +27,17 @@ class RunConfig(CadenceSettings, StepSettings):
     tf_random_seed: Seed | None = None
     """Unset: the `seed` in params, or else 0."""
     datasets_num_private_threads: int | None = None
+    session_config: Any = None
+    """There is no session, so only None is accepted."""
 
     def validate(self) -> None:
         super().validate()
+        if self.session_config is not None:
+            raise InputError(
+                "session_config is replaced by the settings inter_op_parallelism_threads, "
+                "intra_op_parallelism_threads, allow_soft_placement and xla, which go in params. "
+                "GPU memory always grows on demand"
+            )
         if self.save_checkpoints_steps and self.save_checkpoints_secs:
             raise InputError("give save_checkpoints_steps or save_checkpoints_secs, not both")
 
@@ -40,6 +48,7 @@ class RunConfig(CadenceSettings, StepSettings):
         if not isinstance(values, Mapping):
             return {}
         found = {name: values[name] for name in cls.describe() if name in values}
+        found.pop("session_config", None)  # which in params is the model's own
         found |= {"tf_random_seed": values["seed"]} if "seed" in values else {}
         return found if values is not params else dict(filter(cls._is_ours, found.items()))
 

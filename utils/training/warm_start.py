@@ -1,13 +1,14 @@
 """Loads initial weights from another run."""
 
 import logging
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from official.utils import files
 from official.utils.errors import InputError
-from official.utils.training import checkpoints
+from official.utils.training import checkpoints, old_checkpoints
 from official.utils.training.adapted import Adapted, adapted_in
 from official.utils.training.checkpoints import Values, inference_weights
 from official.utils.training.contract import Networks
@@ -36,6 +37,8 @@ class WarmStart:
 
     Each head is reset on its own, and the source may have one that the model lacks.
     """
+    names: Mapping[str, str] | None = None
+    """For a checkpoint of tf.estimator: the "network/layer/weight" for each old variable's name."""
 
     def apply(self, state: Any) -> None:
         """Loads the weights into an Estimator's `TrainState`, and into its moving averages."""
@@ -46,7 +49,7 @@ class WarmStart:
         Adapted(networks).assign(named_weights(networks), self._choose(networks, networks))
 
     def _choose(self, networks: Networks, trained: Iterable[str]) -> Values:
-        stored = self.read() if self.read else self._read_checkpoint()
+        stored = self.read() if self.read else self._read_checkpoint(networks)
         weights = named_weights(networks)
         fitting = {
             name
@@ -81,10 +84,14 @@ class WarmStart:
         )
         return {name: stored[name] for name in wanted} | adapted_in(stored)
 
-    def _read_checkpoint(self) -> Values:
-        source = self.source
+    def _read_checkpoint(self, networks: Networks) -> Values:
+        source = os.fspath(self.source)
         if not (files.is_dir(source) or files.exists(f"{checkpoints.locate(source)}.index")):
             raise InputError(f"{source} is neither a run folder nor a checkpoint")
+        if old := old_checkpoints.find(source):
+            return old_checkpoints.weights(old, networks, self.names)
+        if self.names is not None:
+            raise InputError(f"names are for a checkpoint of tf.estimator, and {source} is none")
         values = checkpoints.load(source)[1]
         return inference_weights(values) | adapted_in(values)
 

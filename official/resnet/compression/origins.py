@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from official.resnet.optimization import NETWORK
 from official.utils import InputError, Scope, WarmStart, files
 from official.utils.flags import resolution
 from official.utils.run.run_folder import RunFolder, settings_beside
+from official.utils.training import old_checkpoints
 from official.utils.training.state import Values
 
 _log = logging.getLogger(__name__)
@@ -43,6 +45,8 @@ def implied(settings: CompressionSettings, *, in_model_dir: bool = True) -> Mapp
         pass
     elif source and hub.is_hub_model(source):
         found = hub.settings_of(source) if "image_size" in settings.describe() else {}
+    elif source and (old := old_checkpoints.find(source)):
+        found = _shape_of_upstream(settings, old)
     elif source:
         stored = settings_beside(source)
         theirs, ours = (each.get("network", "resnet") for each in (stored, settings.as_dict()))
@@ -144,3 +148,16 @@ def _shape(settings: CompressionSettings, stored: Mapping[str, Any]) -> dict[str
         *(() if settings.eval_only else ("enable_quantize", "q_bits")),
     }
     return {name: stored[name] for name in of_model if name in stored and name not in left_out}
+
+
+def _shape_of_upstream(settings: CompressionSettings, prefix: str) -> dict[str, Any]:
+    """The depth and the version of a ResNet of tensorflow/models, from its numbers of layers."""
+    names = old_checkpoints.shapes(prefix)
+    convs, norms = (
+        sum(bool(re.fullmatch(rf"resnet_model/{layer}(_\d+)?/{weight}", name)) for name in names)
+        for layer, weight in (("conv2d", "kernel"), ("batch_normalization", "gamma"))
+    )
+    if not convs:
+        raise InputError(f"{prefix} holds no ResNet of tensorflow/models")
+    shortcuts = 4 if "image_size" in settings.describe() else 3  # which the depth does not count
+    return {"resnet_size": convs - shortcuts + 1, "resnet_version": 1 if norms == convs else 2}

@@ -267,5 +267,5 @@ def test_a_folder_of_tf_estimator_is_never_taken_for_an_empty_one(tmp_path):
         with pytest.raises(InputError, match="holds tf.estimator's checkpoint model.ckpt-3"):
             attempt()
     assert sorted(old.iterdir()) == before
-    with pytest.raises(InputError, match="model.ckpt-3 was written by tf.estimator"):
+    with pytest.raises(InputError, match="model.ckpt-3 was written by tf.estimator.*names="):
         toy.estimator(tmp_path / "new", warm_start=old).initialize()
