@@ -15,7 +15,7 @@ endif
 # Modules are compiled as they are first imported, and TensorFlow's are too many to do twice.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test pytest lint
+.PHONY: run test pytest lint test-extras
 
 run: $(VENV)/.run $(if $(filter 1,$(GPU)),$(VENV)/.gpu)
 	$(BIN)/python -m official.resnet.digits_main $(ARGS)
@@ -24,6 +24,10 @@ test: lint pytest
 
 pytest: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# The `legacy` extra has an environment of its own, so that no other test can lean on it.
+test-extras: $(VENV)/extras/.ready
+	$(VENV)/extras/bin/python -m pytest --confcutdir tests/extras tests/extras
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -43,4 +47,9 @@ $(VENV)/.gpu: $(VENV)/.run
 
 $(VENV)/.dev: $(VENV)/.run
 	$(INSTALL) --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(VENV)/extras/.ready: $(VENV)/.dev
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(BIN)/uv pip install --python $(@D) --quiet --constraint constraints.txt -e '.[legacy]' pytest
 	touch $@

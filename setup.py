@@ -58,6 +58,8 @@ setup(
     extras_require={
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}"],
         "heic": [HEIF],
+        # tf-keras needs the TensorFlow of its own number, and the bridge uses private names.
+        "legacy": ["tensorflow-estimator==2.15.0", "tf-keras==2.22.*", "tf-slim==1.1.0"],
         "litert": [LITERT],
         "sagemaker": [BOTO3],
         "compare": ["torch>=2.13,<3", "transformers>=5.27.1,<6"],

@@ -9,6 +9,7 @@ COMMANDS = {
     "check": ("official.utils.check.command", "verify a recipe at small size"),
     "convert": ("official.utils.data.convert", "write class folders as TFRecord shards"),
     "inspect": ("official.utils.debug.command", "apply the rules to a run's saved tensors"),
+    "legacy": ("official.legacy.command", "run an unchanged tf.estimator program"),
     "mlperf": ("official.utils.mlperf.score", "repeat a run, and write and check a submission"),
     "predict": (
         "official.utils.commands.predict",
@@ -29,8 +30,14 @@ def main() -> None:
     parser.add_argument("command", choices=COMMANDS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see COMMAND --help")
     options = parser.parse_args(sys.argv[1:2])  # the rest goes on untouched, `--` included
-    # Only now, since these load TensorFlow.
-    command = importlib.import_module(COMMANDS[options.command][0])
+    module = COMMANDS[options.command][0]  # imported only now, since it loads TensorFlow
+    if options.command == "legacy":  # Its program has its own Keras, log and errors.
+        try:
+            command = importlib.import_module(module)
+        except ImportError as error:
+            parser.exit(2, f"error: {error}\n")
+        return command.main(sys.argv[2:])
+    command = importlib.import_module(module)
     with importlib.import_module("official.utils.logs.console").program():
         command.main(sys.argv[2:])
 

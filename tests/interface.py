@@ -40,13 +40,13 @@ _ROOT = Path(official.__file__).parent.parent
 
 
 def source_files():
-    """Every module's file by its name, unless the name starts with a single underscore."""
+    """Every module's file by its name, but for private ones and the bridge, with its own Keras."""
     root = _ROOT / "official"
     paths = [*root.glob("*.py")]
     paths += [path for part in root.iterdir() if part.is_dir() for path in part.rglob("*.py")]
     names = (".".join(path.relative_to(_ROOT).with_suffix("").parts) for path in paths)
     found = {name.removesuffix(".__init__"): path for name, path in zip(names, paths, strict=True)}
-    return {name: found[name] for name in sorted(found) if not re.search(r"\._[a-z]", name)}
+    return {n: found[n] for n in sorted(found) if not re.search(r"\._[a-z]|\.legacy", n)}
 
 
 def is_ours(value):
@@ -181,6 +181,7 @@ def flags_by_main():
     found = {
         command: _argparse_flags(importlib.import_module(module).main)
         for command, (module, *_) in COMMANDS.items()
+        if command != "legacy"
     }
     for name, path in source_files().items():
         is_of_family = name.count(".") > 1 and not name.startswith("official.utils.")

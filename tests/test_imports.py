@@ -26,9 +26,11 @@ LAYERS = [
 """The modules and packages of official.utils, from the lowest layer to the highest."""
 IMPORTS_LATE = {
     "official.__main__",  # so that listing the commands does not load TensorFlow
+    "official.legacy.command",  # since importing `v1` changes TensorFlow
     "official.utils.sagemaker.command",  # since boto3 is optional
 }
-INTERNALS = "official._internals"
+INTERNALS = {"official._internals", "official.legacy._removed"}
+"""The second is for old programs alone, and cannot be imported beside the first."""
 PRIVATE_MODULES = re.compile(
     r"(tensorflow|tf)\.(python|tsl|__internal__)\b|(tf\.|tensorflow\.)?keras\.src\b"
 )
@@ -260,7 +262,7 @@ def foreign_private_names(tree):
 def test_private_names_of_tensorflow_and_keras_are_used_in_one_file():
     uses = [
         f"{module} uses {name}"
-        for module in sorted(PATHS.keys() - {INTERNALS})
+        for module in sorted(PATHS.keys() - INTERNALS)
         for name in sorted(foreign_private_names(tree_of(PATHS[module])))
     ]
     assert not uses, "\n".join([*uses, "Move these uses to official/_internals.py."])

@@ -15,7 +15,7 @@ from tests.utils.training.test_workers import start as start_workers
 
 def test_porting(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(*examples_in("porting.md"), names := {})
+    exec(examples_in("porting.md")[-1], names := {})
     assert names["scores"]["accuracy"] > 0.9 and names["first"] == {"classes": 0}
     assert list(tmp_path.glob("runs/iris/export/*/saved_model.pb"))
 
