@@ -6,6 +6,7 @@ INSIDE_OFFICIAL = ("models", "utils")
 # We use private names of TensorFlow, so later minor versions wait until they have been tested.
 TENSORFLOW = ">=2.20,<2.23"  # 2.20 is the last release with a build for TPUs
 LITERT = "ai-edge-litert>=2.4.1,<3"  # 2.0 cannot be imported beside TensorFlow 2.20
+ONNX = ["onnxruntime>=1.32,<2", "tf2onnx>=1.17,<2"]
 BOTO3 = "boto3>=1.35,<2"
 HEIF = "pillow-heif>=1.9,<2"
 
@@ -61,12 +62,15 @@ setup(
         # tf-keras needs the TensorFlow of its own number, and the bridge uses private names.
         "legacy": ["tensorflow-estimator==2.15.0", "tf-keras==2.22.*", "tf-slim==1.1.0"],
         "litert": [LITERT],
+        "onnx": ONNX,
         "sagemaker": [BOTO3],
-        "compare": ["torch>=2.13,<3", "transformers>=5.27.1,<6"],
+        "text": ["tensorflow-text==2.22.*"],  # each release needs the TensorFlow of its number
+        "compare": ["timm>=1,<2", "torch>=2.13,<3", "transformers>=5.27.1,<6"],
         "dev": [
             LITERT,
             BOTO3,
             HEIF,
+            *ONNX,
             "build",
             "hypothesis",
             "mypy",

@@ -14,8 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from official.resnet import cifar10_main, export_litert, prune
-from official.resnet.compression import litert, pruning
+from official.resnet.compression import pruning
 from official.resnet.compression.trained import TrainedRun
+from official.utils.export import litert
 from official.utils.logs import console
 
 SLIM_RATIO = 0.5

@@ -100,7 +100,7 @@ class BertEncoder(SavedByArguments, keras.Model):
         self.skip_padding = skip_padding
         with keras.name_scope(self.name):
             self.embeddings = _Embeddings(config)
-            self.blocks = [_Block(config, f"layer{i}") for i in range(config.num_hidden_layers)]
+            self.blocks = [Block(config, f"layer{i}") for i in range(config.num_hidden_layers)]
         size = config.hidden_size
         self.pooler: Any = _dense(config, size, size, "pooler", tf.tanh) if pooler else None
         self.built = True
@@ -179,7 +179,7 @@ class BertPretrainer(SavedByArguments, keras.Model):
         self.encoder = BertEncoder(config, skip_padding=True)
         with keras.name_scope("masked_lm"):
             self.transform = _dense(config, size, size, "transform", _activation(config))
-            self.norm = _norm(config, "norm", rank=3)
+            self.norm = layer_norm(config, "norm", rank=3)
             self.word_bias = keras.Variable(tf.zeros([config.vocab_size]), name="bias")
         self.next_sentence = _dense(config, size, 2, "next_sentence")
         self.built = True
@@ -209,7 +209,7 @@ class _Embeddings(keras.Layer):
                     ("segments", config.type_vocab_size),
                 )
             )
-            self.norm = _norm(config, "norm")
+            self.norm = layer_norm(config, "norm")
         self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
         self.built = True
 
@@ -223,20 +223,24 @@ class _Embeddings(keras.Layer):
         return self.dropout(self.norm(tf.add_n(rows)), training=training)
 
 
-class _Block(keras.Layer):
-    """Self-attention and a feed-forward layer, each followed by a residual sum and a norm."""
+class Block(keras.Layer):
+    """Self-attention and a feed-forward layer, each with a residual sum and a norm.
 
-    def __init__(self, config: BertConfig, name: str) -> None:
+    The norm follows the sum, as in BERT, or with `norm_first` starts the branch, as in a ViT.
+    """
+
+    def __init__(self, config: BertConfig, name: str, *, norm_first: bool = False) -> None:
         super().__init__(name=name)
+        self.norm_first = norm_first
         size, inner = config.hidden_size, config.intermediate_size
         self.heads = config.num_attention_heads
         with keras.name_scope(name):
             self.qkv = _dense(config, size, 3 * size, "qkv")
             self.attention_output = _dense(config, size, size, "attention_output")
-            self.attention_norm = _norm(config, "attention_norm")
+            self.attention_norm = layer_norm(config, "attention_norm")
             self.intermediate = _dense(config, size, inner, "intermediate", _activation(config))
             self.output_dense = _dense(config, inner, size, "output")
-            self.output_norm = _norm(config, "output_norm")
+            self.output_norm = layer_norm(config, "output_norm")
         self.attention_dropout = keras.layers.Dropout(config.attention_probs_dropout_prob)
         self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
         self.built = True
@@ -244,7 +248,8 @@ class _Block(keras.Layer):
     def call(
         self, tokens: tf.Tensor, *, packing: Packing, first_only: bool, training: bool = False
     ) -> tf.Tensor:
-        query, key, value = tf.split(packing.unpack(self.qkv(tokens)), 3, axis=-1)
+        branch = self.attention_norm(tokens) if self.norm_first else tokens
+        query, key, value = tf.split(packing.unpack(self.qkv(branch)), 3, axis=-1)
         context = attend(
             query[:, :1] if first_only else query,
             key,
@@ -257,10 +262,11 @@ class _Block(keras.Layer):
             tokens, context = packing.unpack(tokens)[:, 0], context[:, 0]
         else:
             context = packing.pack(context)
-        attended = self.dropout(self.attention_output(context), training=training)
-        tokens = self.attention_norm(tokens + attended)
-        mixed = self.dropout(self.output_dense(self.intermediate(tokens)), training=training)
-        return self.output_norm(tokens + mixed)
+        tokens += self.dropout(self.attention_output(context), training=training)
+        tokens = tokens if self.norm_first else self.attention_norm(tokens)
+        branch = self.output_norm(tokens) if self.norm_first else tokens
+        tokens += self.dropout(self.output_dense(self.intermediate(branch)), training=training)
+        return tokens if self.norm_first else self.output_norm(tokens)
 
 
 def _dense(
@@ -271,7 +277,8 @@ def _dense(
     return layer
 
 
-def _norm(config: BertConfig, name: str, rank: int = 2) -> keras.Layer:
+def layer_norm(config: BertConfig, name: str, rank: int = 2) -> keras.Layer:
+    """Returns a built layer norm for tokens of the config's width."""
     layer = keras.layers.LayerNormalization(epsilon=config.layer_norm_eps, name=name)
     layer.build((*[None] * (rank - 1), config.hidden_size))
     return layer

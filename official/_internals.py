@@ -210,6 +210,9 @@ def _reduce_and_record(
 class Optimizer(keras.Optimizer):
     """A Keras optimizer whose private extension points have names of our own."""
 
+    rate_factors: Callable[[list[Any]], list[float]] | None = None
+    """If set, it gives each of the variables a factor for its learning rate."""
+
     def index_of(self, variable: Any) -> int:
         """The place of `variable` among those that the optimizer was built for."""
         return int(self._get_variable_index(variable))
@@ -228,7 +231,13 @@ class Optimizer(keras.Optimizer):
         return list(super()._clip_gradients(gradients))
 
     def _backend_update_step(self, gradients: Any, variables: Any, learning_rate: Any) -> None:
-        super()._backend_update_step(gradients, variables, self.rate_of_step(learning_rate))
+        rate = self.rate_of_step(learning_rate)
+        if self.rate_factors is None:
+            return super()._backend_update_step(gradients, variables, rate)
+        factors = self.rate_factors(self._trainable_variables)
+        for gradient, variable in zip(gradients, variables, strict=True):
+            own = rate * factors[self.index_of(variable)]
+            super()._backend_update_step([gradient], [variable], own)
 
 
 def is_tracing_for_xla() -> bool:

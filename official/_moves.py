@@ -10,6 +10,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 MOVES = {
+    "official.resnet.compression.litert": "official.utils.export.litert",
     "official.utils.export.predict": "official.utils.commands.predict",
     "official.utils.flags.program": "official.utils.run.program",
     "official.utils.training.driver": "official.utils.run.driver",

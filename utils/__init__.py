@@ -1,11 +1,13 @@
 """Everything that does not depend on a model. These names are what a recipe is written with."""
 
 from official import _quiet_import  # noqa: F401
+from official.utils.commands.predictors import predict
 from official.utils.data.identity import DataIdentity
 from official.utils.data.input_fn import InputContext
 from official.utils.errors import Diverged, InputError, Preempted, RuleFired
 from official.utils.flags.run_settings import RunSettings
 from official.utils.flags.settings import Scope, setting
+from official.utils.logs.per_class import Classes
 from official.utils.run.estimator import Estimator
 from official.utils.run.experiment import Experiment, Outcome
 from official.utils.run.from_keras import model_to_estimator, model_to_model_fn
@@ -26,6 +28,7 @@ from official.utils.training.run_config import RunConfig
 from official.utils.training.warm_start import WarmStart
 
 __all__ = [
+    "Classes",
     "DataIdentity",
     "Diverged",
     "Estimator",
@@ -53,5 +56,6 @@ __all__ = [
     "model",
     "model_to_estimator",
     "model_to_model_fn",
+    "predict",
     "setting",
 ]

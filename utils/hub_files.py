@@ -13,6 +13,8 @@ from official.utils.errors import InputError, first_line
 
 WEIGHTS = "model.safetensors"
 MAX_WEIGHTS_BYTES = 2**33
+FUSED = ("query", "key", "value")
+"""The three layers that our attention has as one, named qkv."""
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16, "I64": "<i8"}
 
 
@@ -63,6 +65,17 @@ def read_tensors(source: str) -> dict[str, np.ndarray]:
         }
     except (safetensors.SafetensorError, KeyError) as error:
         raise InputError(f"{path}: cannot be read: {first_line(error)}") from None
+
+
+def with_fused_attention(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Joins the weights LAYER/query/X, LAYER/key/X and LAYER/value/X as LAYER/qkv/X."""
+    weights = dict(weights)
+    for name in [name for name in weights if "/query/" in name]:
+        parts = [name.replace("query", part) for part in FUSED]
+        if all(part in weights and weights[part].shape == weights[name].shape for part in parts):
+            joined = np.concatenate(list(map(weights.pop, parts)), -1)
+            weights[name.replace("query", "qkv")] = joined
+    return weights
 
 
 def _require(source: str, name: str) -> str:

@@ -1,51 +1,65 @@
 """Translates weights between our names and layouts, transformers' and the original's."""
 
+import functools
 import re
 
 import numpy as np
 
+from official.utils import hub_files
+
 Weights = dict[str, np.ndarray]
 
 NETWORK = "bert"
-CLASSIFIER, POOLER = f"{NETWORK}/classifier/", f"{NETWORK}/pooler/"
-HEADS = (CLASSIFIER, POOLER, *(f"{NETWORK}/{x}/" for x in ("span", "masked_lm", "next_sentence")))
+CLASSIFIER, POOLER, TAGGER = (f"{NETWORK}/{each}/" for each in ("classifier", "pooler", "tagger"))
+HEADS = (
+    *(CLASSIFIER, POOLER, TAGGER),
+    *(f"{NETWORK}/{each}/" for each in ("span", "masked_lm", "next_sentence")),
+)
 """What one checkpoint of an encoder may have and another may lack."""
 
-# Each layer's name here and in transformers; # is the number of a block.
-_LAYERS = {
-    "encoder/embeddings/norm": "bert.embeddings.LayerNorm",
-    "encoder/layer#/query": "bert.encoder.layer.#.attention.self.query",
-    "encoder/layer#/key": "bert.encoder.layer.#.attention.self.key",
-    "encoder/layer#/value": "bert.encoder.layer.#.attention.self.value",
-    "encoder/layer#/attention_output": "bert.encoder.layer.#.attention.output.dense",
-    "encoder/layer#/attention_norm": "bert.encoder.layer.#.attention.output.LayerNorm",
-    "encoder/layer#/intermediate": "bert.encoder.layer.#.intermediate.dense",
-    "encoder/layer#/output": "bert.encoder.layer.#.output.dense",
-    "encoder/layer#/output_norm": "bert.encoder.layer.#.output.LayerNorm",
-    "pooler": "bert.pooler.dense",
+# Each layer's name here and in transformers. # is the number of a block, and @ the encoder's name.
+_BERT = {
+    "encoder/embeddings/norm": "@.embeddings.LayerNorm",
+    "encoder/layer#/query": "@.encoder.layer.#.attention.self.query",
+    "encoder/layer#/key": "@.encoder.layer.#.attention.self.key",
+    "encoder/layer#/value": "@.encoder.layer.#.attention.self.value",
+    "encoder/layer#/attention_output": "@.encoder.layer.#.attention.output.dense",
+    "encoder/layer#/attention_norm": "@.encoder.layer.#.attention.output.LayerNorm",
+    "encoder/layer#/intermediate": "@.encoder.layer.#.intermediate.dense",
+    "encoder/layer#/output": "@.encoder.layer.#.output.dense",
+    "encoder/layer#/output_norm": "@.encoder.layer.#.output.LayerNorm",
+    "pooler": "@.pooler.dense",
     "classifier": "classifier",
     "span": "qa_outputs",
+    "masked_lm": "cls.predictions",
     "masked_lm/transform": "cls.predictions.transform.dense",
     "masked_lm/norm": "cls.predictions.transform.LayerNorm",
     "next_sentence": "cls.seq_relationship",
 }
-_THEIRS = {
-    "encoder/embeddings/words": "bert.embeddings.word_embeddings.weight",
-    "encoder/embeddings/positions": "bert.embeddings.position_embeddings.weight",
-    "encoder/embeddings/segments": "bert.embeddings.token_type_embeddings.weight",
-    "masked_lm/bias": "cls.predictions.bias",
-} | {
-    f"{ours}/{weight}": f"{theirs}.{their_weight}"
-    for ours, theirs in _LAYERS.items()
-    for weight, their_weight in zip(
-        ("gamma", "beta") if ours.endswith("norm") else ("kernel", "bias"),
-        ("weight", "bias"),
-        strict=True,
-    )
+_DISTILBERT = _BERT | {
+    "encoder/layer#/query": "@.transformer.layer.#.attention.q_lin",
+    "encoder/layer#/key": "@.transformer.layer.#.attention.k_lin",
+    "encoder/layer#/value": "@.transformer.layer.#.attention.v_lin",
+    "encoder/layer#/attention_output": "@.transformer.layer.#.attention.out_lin",
+    "encoder/layer#/attention_norm": "@.transformer.layer.#.sa_layer_norm",
+    "encoder/layer#/intermediate": "@.transformer.layer.#.ffn.lin1",
+    "encoder/layer#/output": "@.transformer.layer.#.ffn.lin2",
+    "encoder/layer#/output_norm": "@.transformer.layer.#.output_layer_norm",
+    "pooler": "pre_classifier",
+    "masked_lm": "vocab_projector",
+    "masked_lm/transform": "vocab_transform",
+    "masked_lm/norm": "vocab_layer_norm",
 }
-_OURS = {theirs: ours for ours, theirs in _THEIRS.items()}
-_FUSED = ("query", "key", "value")
-_DERIVED = r".*\.(position_ids|token_type_ids)|cls\.predictions\.decoder\..*"
+_ROBERTA = _BERT | {
+    "pooler": "classifier.dense",
+    "classifier": "classifier.out_proj",
+    "masked_lm": "lm_head",
+    "masked_lm/transform": "lm_head.dense",
+    "masked_lm/norm": "lm_head.layer_norm",
+}
+_LAYERS = {"bert": _BERT, "distilbert": _DISTILBERT, "roberta": _ROBERTA}
+_TABLES = {"words": "word", "positions": "position", "segments": "token_type"}
+_DERIVED = r".*\.(position_ids|token_type_ids)|(cls\.predictions|lm_head)\.decoder\..*"
 _ORIGINAL_TO_TRANSFORMERS = (
     (r"^output_", "classifier/output_"),
     (r"^cls/squad", "qa_outputs"),
@@ -57,22 +71,22 @@ _ORIGINAL_TO_TRANSFORMERS = (
 )
 
 
-def from_transformers(tensors: Weights) -> Weights:
-    """A tensor that has no place here keeps its name, so that loading can report it."""
-    weights = {}
-    for name, tensor in tensors.items():
-        name = re.sub(r"^(?=embeddings|encoder|pooler)", "bert.", name)  # a bare BertModel
-        name = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
+def from_transformers(tensors: Weights, variant: str = "bert", *, tags: bool = False) -> Weights:
+    """A tensor that has no place here keeps its name, so that loading can report it.
+
+    With `tags`, the model's `classifier` is one of tokens.
+    """
+    encoder, weights = variant.removeprefix("xlm-"), {}
+    ours = {theirs: ours for ours, theirs in _their_names(encoder, tags).items()}
+    # RoBERTa's classifier has a pooler of its own, which sorts last and so replaces the encoder's.
+    ours |= {f"roberta.pooler.dense.{b}": f"pooler/{a}" for a, b in _weights_of("pooler")}
+    for name in sorted(tensors, key=lambda name: name.startswith("classifier")):
+        tensor, name = tensors[name], re.sub(r"\.gamma$", ".weight", name)
+        name = re.sub(r"^(?=embeddings|encoder|transformer|pooler)", f"{encoder}.", name)
         if not re.fullmatch(_DERIVED, name):
-            name = _translate(name, _OURS)
+            name = _translate(re.sub(r"\.beta$", ".bias", name), ours)
             weights[f"{NETWORK}/{name}"] = tensor.T if name.endswith("kernel") else tensor
-    for name in [name for name in weights if "/query/" in name]:
-        parts = [name.replace("query", part) for part in _FUSED]
-        if all(part in weights and weights[part].shape == weights[name].shape for part in parts):
-            weights[name.replace("query", "qkv")] = np.concatenate(
-                list(map(weights.pop, parts)), -1
-            )
-    return weights
+    return hub_files.with_fused_attention(weights)
 
 
 def from_original(tensors: Weights) -> Weights:
@@ -86,18 +100,39 @@ def from_original(tensors: Weights) -> Weights:
     return from_transformers(renamed)
 
 
-def to_transformers(weights: Weights) -> Weights:
-    tensors = {}
+def to_transformers(weights: Weights, variant: str = "bert") -> Weights:
+    tensors, tags = {}, any(name.startswith(TAGGER) for name in weights)
+    theirs = _their_names(variant.removeprefix("xlm-"), tags)
     for name, weight in weights.items():
         name = name.removeprefix(f"{NETWORK}/")
-        parts = [name.replace("qkv", part) for part in _FUSED] if "qkv" in name else [name]
+        parts = [name.replace("qkv", part) for part in hub_files.FUSED] if "qkv" in name else [name]
         for part, tensor in zip(parts, np.split(weight, len(parts), -1), strict=True):
             tensor = tensor.T if name.endswith("kernel") else tensor
-            tensors[_translate(part, _THEIRS)] = np.ascontiguousarray(tensor)
+            tensors[_translate(part, theirs)] = np.ascontiguousarray(tensor)
     return tensors
 
 
+@functools.cache
+def _their_names(encoder: str, tags: bool) -> dict[str, str]:
+    layers = _LAYERS[encoder] | ({"tagger": "classifier"} if tags else {})
+    names = {
+        f"encoder/embeddings/{ours}": f"@.embeddings.{theirs}_embeddings.weight"
+        for ours, theirs in _TABLES.items()
+    } | {
+        f"{ours}/{weight}": f"{theirs}.{their_weight}"
+        for ours, theirs in layers.items()
+        for weight, their_weight in _weights_of(ours)
+    }
+    return {ours: theirs.replace("@", encoder) for ours, theirs in names.items()}
+
+
+def _weights_of(layer: str) -> list[tuple[str, str]]:
+    """Our names and transformers' for a layer's two weights."""
+    is_norm = layer.endswith("norm")
+    return [("gamma" if is_norm else "kernel", "weight"), ("beta" if is_norm else "bias", "bias")]
+
+
 def _translate(name: str, table: dict[str, str]) -> str:
-    number = re.search(r"\d+", name)
-    found = table.get(re.sub(r"\d+", "#", name, count=1), name)
-    return found.replace("#", number[0]) if number else found
+    block = re.search(r"(?<=layer)\.?(\d+)", name)
+    found = table.get(re.sub(r"(layer\.?)\d+", r"\1#", name, count=1), name)
+    return found.replace("#", block[1]) if block else found

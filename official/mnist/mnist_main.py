@@ -16,6 +16,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from official.models import mnist as architectures
 from official.utils import (
+    Classes,
     EstimatorSpec,
     Experiment,
     InputContext,
@@ -77,7 +78,7 @@ def optimizers(params: MnistSettings) -> Optimizers:
 
 def serving(params: MnistSettings) -> Serving:
     names = images.numbered_classes(mnist.NUM_CLASSES)
-    return transforms.fixed_size_serving(mnist.SHAPE, preprocess, names)
+    return transforms.fixed_size_serving(mnist.SHAPE, preprocess, names, {"divide_by": [255]})
 
 
 @model(networks, optimizers, settings=MnistSettings, serving_fn=serving)
@@ -127,10 +128,17 @@ def plan(settings: MnistSettings) -> Experiment:
         eval_examples=len(data.test),
         **data.identities(settings.data_origin(settings.data_dir)),
         raw_examples=data.test.images[:3],
+        classes=Classes(data.label_names, data.test_picture),
     )
 
 
-recipe = Recipe(MnistSettings, plan, small={"use_synthetic_data": True, "batch_size": 16})
+recipe = Recipe(
+    MnistSettings,
+    plan,
+    small={"use_synthetic_data": True, "batch_size": 16},
+    model_fn=mnist_model_fn,
+    choices={"--model": list(NETWORKS)},
+)
 
 if __name__ == "__main__":
     recipe.main()

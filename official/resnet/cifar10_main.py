@@ -20,9 +20,11 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from official.models.resnet import DataFormat, ResNet, cifar_architecture
 from official.resnet import fast, mlperf_rules, optimization, resnet_run_loop
 from official.resnet.compression import origins, techniques
+from official.resnet.networks import NETWORKS
 from official.resnet.optimization import NETWORK
 from official.resnet.settings import DecayPoints, Depth
 from official.utils import (
+    Classes,
     EstimatorSpec,
     Experiment,
     InputContext,
@@ -117,14 +119,17 @@ def preprocess(batch: tf.Tensor, seeds: tf.Tensor | None = None, *, shift: int =
     return transforms.standardize(_augment(batch, seeds, shift=shift))
 
 
-def _augment(batch: tf.Tensor, seeds: tf.Tensor | None, *, shift: int) -> tf.Tensor:
-    return batch if seeds is None else transforms.shift_and_flip(batch, seeds, pad=shift, flip=True)
+def _augment(
+    batch: tf.Tensor, seeds: tf.Tensor | None, *, shift: int, flip: bool = True
+) -> tf.Tensor:
+    return batch if seeds is None else transforms.shift_and_flip(batch, seeds, pad=shift, flip=flip)
 
 
 def _augmentation(params: Cifar10Settings) -> dict[str, Any]:
     """The arguments of `ImageSet.batches` that preprocess images for the chosen network."""
     is_fast = fast.is_chosen(params)
-    augment = partial(fast.augment if is_fast else _augment, shift=getattr(params, "shift", 4))
+    options = {"shift": getattr(params, "shift", 4), "flip": getattr(params, "mirror", True)}
+    augment = partial(fast.augment if is_fast else _augment, **options)
     expand = fast.normalize if is_fast else transforms.standardize
     return {"preprocess": augment, "expand": expand, "alternate": is_fast}
 
@@ -139,7 +144,8 @@ def optimizers(params: Cifar10Settings) -> Optimizers:
 
 def serving(params: Cifar10Settings) -> Serving:
     normalize = _augmentation(params)["expand"]
-    return transforms.fixed_size_serving(cifar10.SHAPE, normalize, params.label_names)
+    of_fast = {"subtract": fast.CHANNEL_MEANS, "divide_by": fast.CHANNEL_DEVIATIONS}
+    return transforms.fixed_size_serving(cifar10.SHAPE, normalize, params.label_names, of_fast)
 
 
 @techniques.compressible
@@ -281,6 +287,7 @@ def plan(settings: Cifar10Settings) -> Experiment:
         eval_examples=len(data.test),
         **data.identities(origin),
         raw_examples=data.test.images[:3],
+        classes=Classes(params.label_names, data.test_picture),
     )
 
 
@@ -288,6 +295,8 @@ recipe = Recipe(
     Cifar10Settings,
     plan,
     small={"resnet_size": 8, "batch_size": 8, "use_synthetic_data": True},
+    model_fn=cifar10_model_fn,
+    choices={"--network": [*NETWORKS, "those of imagenet_main"]},
 )
 
 

@@ -20,6 +20,7 @@ from sklearn.model_selection import train_test_split
 
 from official.models.resnet import ResNet, cifar_architecture
 from official.utils import (
+    Classes,
     EstimatorSpec,
     Experiment,
     InputContext,
@@ -120,10 +121,11 @@ def plan(settings: DigitsSettings) -> Experiment:
         eval_examples=len(data.test),
         **data.identities("scikit-learn's digits"),
         raw_examples=data.test.images[:3],
+        classes=Classes(LABEL_NAMES, data.test_picture),
     )
 
 
-recipe = Recipe(DigitsSettings, plan)
+recipe = Recipe(DigitsSettings, plan, model_fn=digits_model_fn)
 
 if __name__ == "__main__":
     recipe.main()

@@ -16,10 +16,11 @@ import keras
 import numpy as np
 
 from official.resnet import cifar10_main, imagenet_main
-from official.resnet.compression import litert, pruning, quantization
+from official.resnet.compression import pruning, quantization
 from official.resnet.compression.trained import TrainedRun
-from official.utils import Experiment, InputContext, Recipe, files
+from official.utils import Experiment, InputContext, InputError, Recipe, files
 from official.utils.data.input_fn import without_autotuner
+from official.utils.export import litert
 from official.utils.logs import console
 
 _log = logging.getLogger("official.resnet.export_litert")
@@ -47,9 +48,12 @@ def export(
     _log.info("Wrote both files; evaluating them on %d images", experiment.eval_examples)
     runners = [litert.Runner(content) for content in contents.values()]
     scores = [each.evaluate(without_autotuner(experiment.eval_input_fn())) for each in runners]
+    serving_fn = experiment.model_fn.serving_fn
     report: dict[str, Any] = {
         "quantization_aware": bool(aware),
         "data": str(experiment.eval_data),
+        "labels": run.settings["label_names"],
+        "preprocessing": dict(serving_fn(experiment.params).description) if serving_fn else {},
         **pruning.cost(network, run.image_size),
     }
     for kind, score, latency in zip(contents, scores, litert.latencies_ms(runners), strict=True):
@@ -76,9 +80,13 @@ def _data_of(run: TrainedRun, data_dir: str | None) -> Experiment:
     about_data = (
         *("data_dir", "dataset", "use_synthetic_data", "holdout", "skip_unreadable_images"),
         *("num_label_classes", "labels_file", "image_size", "crop_fraction", "resize_method"),
-        *("pixel_mean", "pixel_std"),
+        *("pixel_mean", "pixel_std", "framing", "validation_fraction", "split_seed"),
+        *("validation_labels", "path_column", "label_column"),
     )
     settings = {name: run.settings[name] for name in about_data if name in run.settings}
+    if run.settings.get("multi_label"):
+        raise InputError(f"{run.path} gives several labels; use `python -m official export`")
+    settings |= {"model_dir": run.path}  # which has the record of any images that it held out
     settings |= {"data_dir": data_dir, "use_synthetic_data": False} if data_dir else {}
     experiment = recipe.plan(
         recipe.settings.create(settings | {"batch_size": 1, "eval_batch_size": 32})

@@ -75,7 +75,7 @@ class FastSettings(CompressionSettings):
         super().validate()
         is_fast = self.network == "fast"
         own = ("fast_widths", "fast_depth", "head_rate", "bias_rate")
-        others = ("enable_lars", "base_learning_rate")
+        others = ("enable_lars", "base_learning_rate", "optimizer", "layer_decay", "fine_tune")
         self.require_effect(**dict.fromkeys(own, (is_fast, "--network fast")))
         self.require_effect(
             **dict.fromkeys(
@@ -95,11 +95,13 @@ def preprocess(batch: tf.Tensor, seeds: tf.Tensor | None = None, *, shift: int) 
     return normalize(augment(batch, seeds, shift=shift))
 
 
-def augment(batch: tf.Tensor, seeds: tf.Tensor | None, *, shift: int) -> tf.Tensor:
+def augment(
+    batch: tf.Tensor, seeds: tf.Tensor | None, *, shift: int, flip: bool = True
+) -> tf.Tensor:
     """Shifts and flips uint8 images if there are seeds, and fills the border by reflection."""
     if seeds is None:
         return batch
-    return transforms.shift_and_flip(batch, seeds, pad=shift, flip=True, reflect=True)
+    return transforms.shift_and_flip(batch, seeds, pad=shift, flip=flip, reflect=True)
 
 
 def normalize(batch: tf.Tensor) -> tf.Tensor:

@@ -2,12 +2,14 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from official.resnet import hub
-from official.resnet.imagenet_settings import NUM_IMAGES, ImagenetSettings
+from official.resnet.imagenet_settings import ImagenetSettings
+from official.resnet.imagenet_splits import evaluation_split, splits, with_label_sets
 from official.utils import InputError, files
-from official.utils.data import encoded, labels, sources
+from official.utils.data import encoded, labels
 from official.utils.data.encoded import EncodedSplit, some_of
 from official.utils.run.run_folder import settings_beside
 from official.utils.training import old_checkpoints
@@ -15,7 +17,6 @@ from official.utils.training import old_checkpoints
 _log = logging.getLogger(__name__)
 
 _SYNSET_LISTS = ("synset_words.txt", "LOC_synset_mapping.txt")
-_SYNTHETIC_EVAL_IMAGES = 20
 
 
 @dataclass(frozen=True)
@@ -24,24 +25,31 @@ class Data:
     """None for eval_only."""
     validation: EncodedSplit
     label_names: tuple[str, ...]
+    files: Mapping[str, str] = field(default_factory=dict)
+    """For the run folder: which images were held out, if the data had no split."""
 
 
 def load(settings: ImagenetSettings) -> Data:
     """Training takes its classes from the data. Evaluation alone takes them from the weights."""
-    validation = _split(settings, is_training=False)
     if settings.eval_only:
+        source = settings_beside(settings.pretrained_model_checkpoint_path or "")
+        known = settings.class_ids or tuple(source.get("class_ids", ()))
+        validation = with_label_sets(evaluation_split(settings), settings, known)
         classes = _classes_of_head(settings, validation)
         owner = settings.labels_file or "the trained head"
         if settings.use_synthetic_data:
             validation = encoded.synthetic(len(validation), (*classes,))
-        validation = labels.with_classes(validation, [*classes], owner)
+        if not settings.multi_label:
+            validation = labels.with_classes(validation, [*classes], owner)
         if settings.class_ids:  # a run keeps its own ids and names, whatever matched the data to it
             return Data(
                 None, replace(validation, class_ids=settings.class_ids), settings.label_names
             )
         return Data(None, validation, (*classes.values(),))
 
-    train = _split(settings, is_training=True)
+    train, validation, record = splits(settings)
+    train = with_label_sets(train, settings)
+    validation = with_label_sets(validation, settings, train.class_ids)
     class_ids = train.class_ids
     if train.background_is_empty and settings.num_label_classes == len(class_ids) - 1:
         class_ids = class_ids[1:]
@@ -53,26 +61,17 @@ def load(settings: ImagenetSettings) -> Data:
     if len(class_ids) < 2:
         raise InputError(f"{train.origin} has only one class")
     classes = _named(dict(zip(class_ids, class_ids, strict=True)), settings.labels_file, validation)
-    train, validation = (
-        labels.with_classes(split, [*classes], train.origin) for split in (train, validation)
-    )
+    if not settings.multi_label:
+        train, validation = (
+            labels.with_classes(split, [*classes], train.origin) for split in (train, validation)
+        )
     _log.info(
         "%d training and %d validation images of %d classes",
         len(train),
         len(validation),
         len(classes),
     )
-    return Data(train, validation, (*classes.values(),))
-
-
-def _split(settings: ImagenetSettings, *, is_training: bool) -> EncodedSplit:
-    if settings.use_synthetic_data:
-        count = settings.num_label_classes
-        class_ids = labels.numbered(count) if count else labels.UNNAMED_IMAGENET
-        size = NUM_IMAGES["train"] if is_training else _SYNTHETIC_EVAL_IMAGES
-        return encoded.synthetic(size, class_ids)
-    split = sources.open_split(settings.data_dir, settings.dataset, is_training)
-    return split.checked(skip_unreadable=settings.skip_unreadable_images)
+    return Data(train, validation, (*classes.values(),), record)
 
 
 def _classes_of_head(settings: ImagenetSettings, validation: EncodedSplit) -> dict[str, str]:

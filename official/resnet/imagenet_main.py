@@ -1,13 +1,15 @@
-"""ResNet on ImageNet, or on images of your own, with the recipe of tensorflow/models r1.13.
+"""An image classifier for ImageNet or for images of your own, by default a ResNet.
 
     python -m official.resnet.imagenet_main --num_gpus 8 --batch_size 1024 --data_dir DIR
-    python -m official.resnet.imagenet_main --data_dir DIR --fine_tune --train_epochs 2 \\
-        --pretrained_model_checkpoint_path microsoft/resnet-50
+    python -m official.resnet.imagenet_main --data_dir DIR --fine_tune \\
+        --pretrained_model_checkpoint_path timm/resnet18.a1_in1k
 
-DIR holds train/ and val/ with a folder for each class, or TFRecord shards. The defaults train
-ResNet-50 v1.5 for 90 epochs, for which tensorflow/models published 76.53% top-1.
+DIR holds a folder for each class, or train/ and val/ with those, or TFRecord shards. It may also be
+a table of paths and labels. The defaults are the recipe of tensorflow/models r1.13: ResNet-50 v1.5
+for 90 epochs, for which it published 76.53% top-1.
 """
 
+import dataclasses
 import logging
 import os
 from collections.abc import Callable
@@ -16,13 +18,23 @@ from typing import Any
 
 import tensorflow as tf
 
+from official.models import applications
 from official.models.resnet import DataFormat, ResNet, imagenet_architecture
-from official.resnet import imagenet_data, mlperf_rules, resnet_run_loop
+from official.resnet import (
+    head_fitting,
+    hub,
+    imagenet_data,
+    imagenet_splits,
+    mlperf_rules,
+    resnet_run_loop,
+)
 from official.resnet.compression import techniques
 from official.resnet.imagenet_preprocessing import Preprocessing
-from official.resnet.imagenet_settings import NUM_IMAGES, ImagenetSettings
+from official.resnet.imagenet_settings import NUM_IMAGES, ImagenetSettings, implied_in_main
+from official.resnet.networks import NETWORKS
 from official.resnet.optimization import NETWORK, optimizers
 from official.utils import (
+    Classes,
     EstimatorSpec,
     Experiment,
     InputContext,
@@ -34,9 +46,10 @@ from official.utils import (
     files,
     model,
 )
-from official.utils.data import decoding, encoded, labels, records, sources, transforms
+from official.utils.data import decoding, encoded, labels, records, transforms
 from official.utils.data.input_fn import running_params, sent_compactly
 from official.utils.flags import command_line
+from official.utils.training.classification import classifier_spec, multi_label_spec
 
 _log = logging.getLogger(__name__)
 
@@ -75,6 +88,7 @@ def serving(params: ImagenetSettings) -> Serving:
         params.label_names,
         partial(transforms.decode_image, channels=NUM_CHANNELS),
         files_by_default=params.image_bytes_as_serving_input,
+        description=params.preprocessing.describe(),
     )
 
 
@@ -88,6 +102,7 @@ def imagenet_model_fn(
     networks: Networks,
 ) -> EstimatorSpec:
     """Classifies preprocessed images. Weight decay leaves batch norm out."""
+    single = partial(classifier_spec, class_weights=getattr(params, "class_weights", None))
     return resnet_run_loop.resnet_spec(
         features,
         labels,
@@ -96,6 +111,7 @@ def imagenet_model_fn(
         weight_decay=params.l2_in_loss,
         decays=resnet_run_loop.is_not_batch_norm,
         label_smoothing=params.label_smoothing,
+        spec_fn=multi_label_spec if getattr(params, "multi_label", False) else single,
     )
 
 
@@ -127,10 +143,7 @@ def input_fn(
             *(datasets_num_private_threads, num_parallel_batches, context),
         )
     settings = resnet_run_loop.settings_of_input(imagenet_model_fn, params)
-    split = sources.open_split(data_dir, settings.dataset, is_training)
-    split = split.checked(skip_unreadable=settings.skip_unreadable_images)
-    if class_ids := settings.class_ids or sources.training_classes(data_dir):
-        split = labels.with_classes(split, class_ids, "the training data")
+    split = imagenet_splits.for_input_fn(settings.settled(data_dir=data_dir), is_training)
     found, outputs = len(split.class_ids), len(settings.label_names)
     if (params is not None or settings is running_params()) and found != outputs:
         _log.warning(
@@ -186,6 +199,7 @@ def _batches(
 ) -> tf.data.Dataset:
     options: dict[str, Any] = {"num_epochs": num_epochs, "context": context}
     options["across_epochs"] = settings.across_epochs
+    options["balanced"] = settings.class_balance == "sampling"
     options["parallel_calls"], preprocessing = settings.num_parallel_calls, settings.preprocessing
     dataset = split.batches(is_training, batch_size, preprocessing, **options)
     if not is_training:
@@ -200,7 +214,8 @@ def plan(settings: ImagenetSettings) -> Experiment:
     resnet_run_loop.warn_if_body_is_random(settings)
     params = settings.replace(class_ids=data.validation.class_ids, label_names=data.label_names)
     if data.train:
-        params = params.replace(num_train_examples=len(data.train))
+        counts = data.train.class_counts().tolist() if params.class_balance == "weights" else ()
+        params = params.replace(num_train_examples=len(data.train), class_counts=counts)
     train, validation = data.train or data.validation, data.validation
     first = validation.read(tf.constant(validation.numbers[0]))
     return Experiment(
@@ -217,7 +232,24 @@ def plan(settings: ImagenetSettings) -> Experiment:
         if params.image_bytes_as_serving_input
         else decoding.as_viewed(first.content)[None],
         mlperf=mlperf_rules.benchmark(params),
+        metric="f1" if params.multi_label else "accuracy",
+        files=data.files,
+        classes=Classes(
+            data.label_names, validation.picture if validation.blocks is None else None
+        ),
+        fitted_weights=partial(_fit_head, train, params) if params.fit_head else None,
     )
+
+
+def _fit_head(train: encoded.EncodedSplit, params: ImagenetSettings, networks: Networks) -> Any:
+    """On evaluation's view of the training images, or of a sample of a large set."""
+    if train.labels is None:  # synthetic data, of which a batch does as well as all
+        train = dataclasses.replace(train, numbers=train.numbers[: params.batch_size])
+    elif len(train) > head_fitting.MAX_IMAGES:
+        train = train.part(head_fitting.sample(train.labels, params.seed))
+        _log.info("The head is fitted to %d images; --train_epochs goes on with all", len(train))
+    batches = _batches(train, False, params.eval_batch, params)
+    return head_fitting.fitted(batches, len(train), params.class_balance != "none", networks)
 
 
 recipe = Recipe(
@@ -229,6 +261,12 @@ recipe = Recipe(
         "batch_size": 8,
         "train_steps": 100,
         "use_synthetic_data": True,
+    },
+    implied=implied_in_main,
+    model_fn=imagenet_model_fn,
+    choices={
+        "--network": [*NETWORKS, "MODULE:FUNCTION", *applications.NAMES],
+        "--pretrained_model_checkpoint_path": hub.TESTED,
     },
 )
 

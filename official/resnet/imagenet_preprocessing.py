@@ -42,6 +42,22 @@ class Preprocessing:
     """Or pil_bilinear or pil_bicubic, which antialias and round as Pillow does."""
     mean: tuple[float, ...] = CHANNEL_MEANS
     std: tuple[float, ...] = (1.0, 1.0, 1.0)
+    framing: str = "centre"
+    """Or torchvision, which rounds the crop's place to even, or stretch, which crops nothing."""
+    crop_area: tuple[float, ...] = (0.05, 1.0)
+    """The least and the most of an image that training sees. (1, 1) is evaluation's view."""
+    mirror: bool = True
+
+    def describe(self) -> dict[str, Any]:
+        """What `centre` does, for a client that must do it itself."""
+        is_whole = self.framing == "stretch"
+        crop = {"short_side": int(self.size / self.crop_fraction), "centre_crop": self.size}
+        return ({"stretch_to": [self.size] * 2} if is_whole else crop) | {
+            "interpolation": self.resize.removeprefix("pil_"),
+            "antialias": self.resize.startswith("pil_"),
+            "subtract": self.mean,
+            "divide_by": self.std,
+        }
 
     def __call__(self, example: Encoded, seed: tf.Tensor | None) -> tf.Tensor:
         if seed is None:
@@ -58,22 +74,34 @@ class Preprocessing:
 
     def centre(self, images: tf.Tensor) -> tf.Tensor:
         """The evaluation view of one uint8 image, or of a batch."""
+        shape = [*images.shape[:-3], self.size, self.size, 3]
+        return self.normalization(tf.ensure_shape(self._framed(images), shape))
+
+    def _framed(self, images: tf.Tensor) -> tf.Tensor:
+        if self.framing == "stretch":
+            return self._resize(images, (self.size, self.size))
         whole = tf.shape(images)[-3:-1]
         ends = tf.maximum(whole - _MAX_RESIZED_RATIO * tf.reduce_min(whole), 0) // 2
         (top, left), (bottom, right) = tf.unstack(ends), tf.unstack(whole - ends)
         middle, shape = images[..., top:bottom, left:right, :], whole - 2 * ends
         resized = shape * int(self.size / self.crop_fraction) // tf.reduce_min(shape)
-        top, left = tf.unstack((resized - self.size) // 2)
-        crop = self._resize(middle, resized)[..., top : top + self.size, left : left + self.size, :]
-        return self.normalization(
-            tf.ensure_shape(crop, [*images.shape[:-3], self.size, self.size, 3])
-        )
+        spare = resized - self.size
+        if self.framing == "torchvision":
+            spare += tf.cast(spare % 4 == 3, tf.int32)
+        top, left = tf.unstack(spare // 2)
+        return self._resize(middle, resized)[..., top : top + self.size, left : left + self.size, :]
 
     def _random_view(self, example: Encoded, seed: Any) -> tf.Tensor:
-        crop = _random_crop(example.content, example.boxes, seed)
-        # Flipping before the resize moves bytes rather than floats.
-        crop = tf.cond(seed[1] % 2 == 1, lambda: tf.reverse(crop, [1]), lambda: crop)
-        return self._resize(crop, (self.size, self.size))
+        is_whole = self.crop_area[0] == 1
+        crop = (
+            decoding.as_viewed(example.content)
+            if is_whole
+            else _random_crop(example.content, example.boxes, seed, self.crop_area)
+        )
+        if self.mirror:  # before the resize, which moves bytes rather than floats
+            crop = tf.cond(seed[1] % 2 == 1, lambda: tf.reverse(crop, [1]), lambda: crop)
+        view = self._framed(crop) if is_whole else self._resize(crop, (self.size, self.size))
+        return tf.ensure_shape(view, [self.size, self.size, 3])
 
     def _resize(self, images: tf.Tensor, shape: tf.Tensor | tuple[int, int]) -> tf.Tensor:
         if not self.resize.startswith("pil_"):
@@ -82,8 +110,10 @@ class Preprocessing:
         return tf.clip_by_value(tf.round(resized), 0, 255)
 
 
-def _random_crop(content: tf.Tensor, boxes: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """5% to 100% of the image, covering a tenth of some object's box if there are any.
+def _random_crop(
+    content: tf.Tensor, boxes: tf.Tensor, seed: tf.Tensor, area: tuple[float, ...]
+) -> tf.Tensor:
+    """A share of the image within `area`, covering a tenth of some object's box if there are any.
 
     The boxes refer to the pixels as they are stored, so the crop is turned upright afterwards.
     """
@@ -95,7 +125,7 @@ def _random_crop(content: tf.Tensor, boxes: tf.Tensor, seed: tf.Tensor) -> tf.Te
             seed,
             min_object_covered=0.1,
             aspect_ratio_range=(0.75, 1.33),
-            area_range=(0.05, 1.0),
+            area_range=area,
             max_attempts=100,
             use_image_if_no_bounding_boxes=True,
         )

@@ -1,5 +1,6 @@
 """The settings of the ImageNet recipe."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
@@ -11,13 +12,17 @@ from official.resnet import mlperf_rules
 from official.resnet.compression import origins
 from official.resnet.compression.settings import CompressionSettings
 from official.resnet.imagenet_preprocessing import CHANNEL_MEANS, Preprocessing
-from official.resnet.settings import DecayPoints
+from official.resnet.settings import OF_SGD, DecayPoints
 from official.utils import InputError, Scope, setting
 from official.utils.data import labels, sources
-from official.utils.flags.run_settings import free
+from official.utils.flags.run_settings import Seed, free
 from official.utils.flags.settings import Listed, Path
 from official.utils.run.run_folder import RunFolder
 
+_log = logging.getLogger(__name__)
+
+Share = Annotated[float, Field(gt=0, le=1)]
+_OF_ONE_LABEL = ("class_balance", "enable_kd", "labels_file")
 NUM_IMAGES = {"train": 1_281_167, "validation": 50_000}
 
 
@@ -42,6 +47,7 @@ class ImagenetSettings(CompressionSettings):
             "iterations_per_loop": 1251,
         },
     }
+    main_only: ClassVar[tuple[str, ...]] = (*CompressionSettings.main_only, "fit_head")
     moot: ClassVar[Mapping[str, str]] = {
         "num_cores": "every core of the TPU is used",
         "num_train_images": "the images are counted",
@@ -62,6 +68,45 @@ class ImagenetSettings(CompressionSettings):
     skip_unreadable_images: bool = free(
         False, "Leave out images that do not decode, and count them, instead of stopping."
     )
+    validation_fraction: Annotated[float, Field(gt=0, lt=1)] | None = setting(
+        None,
+        "Of data that has no validation split, hold out this share of each class. Unset: 0.2.",
+        "holdout",
+    )
+    split_seed: Seed = setting(0, "The seed that decides which images are held out.")
+    validation_labels: Path | None = free(
+        None, "A file with each image's name and class, for a validation folder that is flat."
+    )
+    path_column: str | None = setting(
+        None, "The column of a table that holds the image's path. Unset: path, file or the like."
+    )
+    label_column: str | None = setting(
+        None, "The column of a table that holds the label. Unset: label, class or the like."
+    )
+    multi_label: bool = _of_model(
+        False, "Let an image in a table have any number of labels, each with its own probability."
+    )
+    label_delimiter: str | None = setting(
+        None, "What stands between an image's labels. Unset: a comma, a semicolon or a bar."
+    )
+    class_balance: Literal["none", "weights", "sampling"] = setting(
+        "none",
+        "How to make up for uneven classes: weights in the loss, sampling each class equally "
+        "often, or none. With fit_head, it is weights unless you choose.",
+    )
+    class_counts: tuple[int, ...] = free(
+        (), "The number of training images in each class, for its weight.", flag=False
+    )
+    fit_head: bool = setting(
+        False,
+        "Before the first step, fit the last layer by logistic regression. fine_tune does so "
+        "unless you give a learning rate or a setting of SGD.",
+    )
+    crop_area: Annotated[tuple[Share, Share], Listed] = setting(
+        (0.05, 1.0),
+        "The least and the most of an image's area that a training crop has. With 1,1, training "
+        "sees what evaluation would.",
+    )
     num_label_classes: PositiveInt | None = setting(
         None,
         "Require the data to have this many classes. 1000 drops the background class of "
@@ -75,6 +120,11 @@ class ImagenetSettings(CompressionSettings):
     )
     crop_fraction: Annotated[float, Field(ge=0.1, le=1)] = _of_model(
         0.875, "The fraction of an image's short side that evaluation's centre crop keeps."
+    )
+    framing: Literal["centre", "torchvision", "stretch"] = _of_model(
+        "centre",
+        "How evaluation makes an image square: centre crops it, torchvision does so with that "
+        "library's rounding, and stretch resizes all of it.",
     )
     resize_method: Literal["bilinear", "pil_bilinear", "pil_bicubic"] = _of_model(
         "bilinear",
@@ -109,6 +159,14 @@ class ImagenetSettings(CompressionSettings):
             raise InputError(f"dataset must be tfds:NAME; got {self.dataset!r}. See --data_dir")
         self.require_effect(dataset=(not self.use_synthetic_data, "real data"))
         self.require_resnet("torch_layout")
+        if self.crop_area[0] > self.crop_area[1]:
+            raise InputError(f"crop_area is the least and then the most; got {self.crop_area}")
+        self.require_effect(
+            label_delimiter=(self.multi_label, "multi_label"),
+            fit_head=(self.fine_tune, "fine_tune"),
+            crop_fraction=(self.framing != "stretch", "another framing than stretch"),
+            **dict.fromkeys(_OF_ONE_LABEL, (not self.multi_label, "one label for each image")),
+        )
         if not self.class_ids:  # a run that has started has these, and keeps what it trained with
             self._require_pixel_scale()
         count = self.num_label_classes
@@ -138,7 +196,13 @@ class ImagenetSettings(CompressionSettings):
         tuned = mlperf_rules.at_reference_point(self) if trains_mlperf else {}
         if tuned and in_model_dir:
             tuned = RunFolder(self.model_dir).as_started(self, tuned)
-        return {**tuned, **origins.implied(self, in_model_dir=in_model_dir)}
+        found = {**tuned, **origins.implied(self, in_model_dir=in_model_dir)}
+        if not self.fit_head and implied_in_main(self).get("fit_head"):
+            _log.warning(
+                "a main would first fit the head to the data, and here it starts from zero. Use "
+                "recipe.run for that, or give a learn_rate"
+            )
+        return found
 
     @property
     def steps_per_epoch(self) -> int:
@@ -162,5 +226,33 @@ class ImagenetSettings(CompressionSettings):
     @property
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(
-            self.image_size, self.crop_fraction, self.resize_method, self.pixel_mean, self.pixel_std
+            *(self.image_size, self.crop_fraction, self.resize_method),
+            *(self.pixel_mean, self.pixel_std, self.framing, self.crop_area, self.mirror),
         )
+
+    @property
+    def class_weights(self) -> list[float] | None:
+        """Each class then counts alike in training, and the mean weight of an image is 1."""
+        if self.class_balance != "weights" or not (counts := self.class_counts):
+            return None
+        share = sum(counts) / sum(map(bool, counts))
+        return [share / (count or share) for count in counts]
+
+
+def implied_in_main(settings: ImagenetSettings) -> Mapping[str, Any]:
+    """`fine_tune` fits the head, unless the user has tuned its training or the run began without.
+
+    The fit does the work, so the run then takes one step, unless it is given a length. Such steps
+    are gentle whatever the scale of the features, since AdamW does not see that.
+    """
+    if not settings.fine_tune or settings.eval_only:
+        return {}
+    has_optimizer = settings.given & {*OF_SGD, "optimizer"} or settings.recipe
+    is_tuned = has_optimizer or settings.learn_rate or settings.compresses
+    found = RunFolder(settings.model_dir).as_started(settings, {"fit_head": not is_tuned})
+    if not (settings.fit_head if "fit_head" in settings.given else found["fit_head"]):
+        return {}
+    found |= {"across_epochs": True, "crop_area": (0.5, 1.0)}
+    found |= {} if "train_epochs" in settings.given else {"train_steps": 1}
+    found |= {} if has_optimizer else {"optimizer": "adamw", "learn_rate": 1e-4}
+    return found | ({} if settings.multi_label else {"class_balance": "weights"})

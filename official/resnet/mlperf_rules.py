@@ -47,6 +47,13 @@ _FIXED = {
     "bn_momentum": 0.9,
     "pixel_mean": CHANNEL_MEANS,
     "pixel_std": (1.0, 1.0, 1.0),
+    "framing": "centre",
+    "crop_area": (0.05, 1.0),
+    "mirror": True,
+    "optimizer": "sgd",
+    "layer_decay": 1.0,
+    "class_balance": "none",
+    "multi_label": False,
 }
 
 
@@ -136,6 +143,9 @@ def _hyperparameters(params: ResNetSettings, replicas: int) -> dict[str, Any]:
         values["learning_rate_decay_poly_power"] = optimization.POLYNOMIAL_POWER
         start = 0 if params.decay_end_step and _counts_warmup_as_decay(params) else warmup
         values["learning_rate_decay_steps"] = (params.decay_end_step or params.total_steps) - start
+    if params.optimizer == "adamw":
+        name = "adamw"
+        del values["momentum"]
     keys = {"opt_name": name} | {f"{name}_opt_{key}": value for key, value in values.items()}
     if params.enable_lars:
         keys |= {"lars_opt_learning_rate_warmup_epochs": warmup_epochs, "lars_epsilon": 0}

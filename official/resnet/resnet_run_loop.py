@@ -53,14 +53,18 @@ def resnet_spec(
     weight_decay: float,
     decays: Callable[[str], bool],
     label_smoothing: float = 0.0,
+    spec_fn: Callable[..., EstimatorSpec] = classifier_spec,
 ) -> EstimatorSpec:
-    """Cross-entropy, plus L2 on the trainable variables whose paths `decays` accepts."""
+    """Cross-entropy, plus L2 on the trainable variables whose paths `decays` accepts.
+
+    Any losses that the network's layers add count too.
+    """
     logits = network(features, training=mode == ModeKeys.TRAIN)
     decayed = [each for each in network.trainable_variables if weight_decay and decays(each.path)]
     l2 = [weight_decay * tf.add_n([tf.nn.l2_loss(each) for each in decayed])] if decayed else []
-    return classifier_spec(
-        mode, logits, labels, network=NETWORK, regularizers=l2, label_smoothing=label_smoothing
-    )
+    own = [tf.cast(each, tf.float32) for each in network.losses]
+    options = {"regularizers": [*l2, *own], "label_smoothing": label_smoothing}
+    return spec_fn(mode, logits, labels, network=NETWORK, **options)
 
 
 def is_not_batch_norm(path: str) -> bool:
@@ -87,10 +91,15 @@ def warn_if_body_is_random(settings: ResNetSettings) -> None:
     has_weights = (
         settings.pretrained_model_checkpoint_path
         or getattr(settings, "gap_ft", False)
+        or (settings.network_options or {}).get("weights")
+        or ":" in settings.network  # whose builder may load some
         or (RunFolder(settings.model_dir).checkpoints.steps() and not settings.clean)
     )
     if settings.fine_tune and not has_weights:
-        _log.warning("fine_tune freezes a random network; give --pretrained_model_checkpoint_path")
+        _log.warning(
+            "fine_tune freezes a random network; give --pretrained_model_checkpoint_path, or for "
+            "keras.applications --network_options weights=imagenet"
+        )
 
 
 def mixed(batches: tf.data.Dataset, params: Any, context: InputContext | None) -> tf.data.Dataset:

@@ -5,12 +5,14 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from official.models import applications
 from official.models.resnet import Architecture, cifar_architecture
 from official.resnet import networks
 from official.utils import InputError, RunSettings, Scope, setting
 from official.utils.flags.overrides import parse_params_override
 from official.utils.flags.settings import Beta, Fraction, Listed
 
+CIFAR_SIZE = 32
 Depth = Annotated[int, Field(gt=0, le=2000)]
 DecayPoints = Annotated[tuple[Fraction, ...], Listed]
 Options = Annotated[
@@ -19,7 +21,9 @@ Options = Annotated[
         lambda v: parse_params_override(v, "network_options") if isinstance(v, str) else v
     ),
 ]
-_OF_RESNETS = ("resnet_size", "resnet_version", "resnet_d", "data_format", "fine_tune")
+_OF_RESNETS = ("resnet_size", "resnet_version", "resnet_d", "data_format")
+OF_SGD = ("enable_lars", "base_learning_rate", "momentum", "nesterov")
+"""The settings that show that a user wants SGD or LARS."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,13 +32,16 @@ class ResNetSettings(RunSettings):
 
     help_topic: ClassVar[str] = "The optimizer, its schedule and the input"
     common_flags: ClassVar[tuple[str, ...]] = (
-        *("data_dir", "model_dir", "recipe", "num_gpus", "resnet_size", "batch_size", "dtype"),
-        *("train_epochs", "pretrained_model_checkpoint_path", "fine_tune", "eval_only", "clean"),
+        *("data_dir", "model_dir", "recipe", "num_gpus", "network", "resnet_size", "batch_size"),
+        *("dtype", "train_epochs", "pretrained_model_checkpoint_path", "fine_tune", "eval_only"),
+        "clean",
     )
+    names_of_code: ClassVar[tuple[str, ...]] = ("network",)
 
     network: str = setting(
         "resnet",
-        f"The architecture: {' or '.join(networks.NETWORKS)}. On CIFAR-10, fast trains with Muon.",
+        f"The architecture: {', '.join(networks.NETWORKS)}, a name in keras.applications such as "
+        "MobileNetV2, or MODULE:FUNCTION for your own. On CIFAR-10, fast trains with Muon.",
         scope=Scope.MODEL,
     )
     network_options: Options | None = setting(
@@ -73,6 +80,14 @@ class ResNetSettings(RunSettings):
     )
     bn_momentum: Fraction = setting(
         0.997, "The share of batch norm's moving statistics that each step keeps."
+    )
+    optimizer: Literal["sgd", "adamw"] = setting(
+        "sgd",
+        "The optimizer: sgd, with momentum, or adamw, whose weight_decay is decoupled from the "
+        "loss. A ViT takes adamw unless you choose.",
+    )
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = setting(
+        1.0, "Multiply the learning rate by this for each block between a layer and the head."
     )
     momentum: Beta = setting(0.9, "The momentum of SGD or LARS.")
     weight_decay: NonNegativeFloat = setting(
@@ -121,6 +136,7 @@ class ResNetSettings(RunSettings):
     label_smoothing: Fraction = setting(
         0.0, "Move this fraction of the target's probability evenly onto all classes.", "lsm"
     )
+    mirror: bool = setting(True, "Mirror half of the training images from left to right.")
     mix_up: bool = setting(
         False, "Train on random blends of two examples and of their labels (mixup).", "mu"
     )
@@ -158,6 +174,9 @@ class ResNetSettings(RunSettings):
         if not self.eval_only:
             schedule = self.schedule_name
             self.require_effect(
+                **dict.fromkeys(OF_SGD, (self.optimizer == "sgd", "--optimizer sgd"))
+            )
+            self.require_effect(
                 base_learning_rate=(
                     not (self.learn_rate or self.enable_lars),
                     "SGD, and learn_rate unset",
@@ -182,7 +201,15 @@ class ResNetSettings(RunSettings):
     def offered_to_network(self) -> dict[str, Any]:
         """The values that a function in the table of networks can ask for by name."""
         facts = {"architecture": self.architecture, "num_classes": len(self.label_names)}
-        return self.as_dict() | facts
+        return {"image_size": CIFAR_SIZE} | self.as_dict() | facts
+
+    def suited_to(self, network: str) -> dict[str, Any]:
+        """The defaults that another network than ours needs. It may come with the weights."""
+        if network in applications.NAMES:
+            mean, std = applications.pixel_scaling(network)
+            scaling = {"pixel_mean": mean, "pixel_std": std} if "pixel_mean" in vars(self) else {}
+            return scaling | {"bn_momentum": 0.9}  # since Keras's batch norm has no warm-up
+        return {"optimizer": "adamw"} if network == "vit" and not self.given & {*OF_SGD} else {}
 
     def for_export(self) -> Self:
         """Exports keep their channels last, which is the only layout that every CPU can run."""
@@ -220,8 +247,8 @@ class ResNetSettings(RunSettings):
 
     @property
     def l2_in_loss(self) -> float:
-        """LARS applies the weight decay itself."""
-        return 0.0 if self.enable_lars else self.weight_decay
+        """LARS and AdamW apply the weight decay themselves."""
+        return 0.0 if self.enable_lars or self.optimizer == "adamw" else self.weight_decay
 
     @property
     def eval_batch(self) -> int:

@@ -1,68 +1,36 @@
-"""Classifies files, or writes samples, with the model that a run exported.
+"""Applies a finished run's model to images or to texts, or writes a generator's samples.
 
-It needs neither data nor recipe.
+An input is an image or a folder of them. For a text model it is a sentence, or a .txt, .csv, .tsv
+or .jsonl file of them.
 """
 
 import argparse
+import json
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tqdm import tqdm
 
 from official.utils import files
-from official.utils.data import decoding, pictures
-from official.utils.errors import InputError, first_line
-from official.utils.export.saved_model import (
-    FEATURE_SIGNATURE,
-    FILE_SIGNATURE,
-    INPUT_NAME,
-    SAMPLE_SIGNATURE,
-)
-from official.utils.run.run_folder import RESULT, RunFolder
+from official.utils.commands import predictors
+from official.utils.commands.predictors import MAX_FILE_BYTES as MAX_FILE_BYTES
+from official.utils.commands.predictors import Predictor as Predictor
+from official.utils.commands.predictors import Row
+from official.utils.data import tables
+from official.utils.errors import InputError
+from official.utils.export.saved_model import INPUT_NAME, SAMPLE_SIGNATURE
+from official.utils.run.exported import load as load
 from official.utils.training.strategy import unusable_gpu_warning
 
 _log = logging.getLogger(__name__)
 
-MAX_FILE_BYTES = 2**28
 MAX_SAMPLES = 10**6
 _SAMPLES_AT_ONCE = 64
-
-
-def load(run_dir: str) -> Any:
-    """Loads the newest export of a run folder, or the SavedModel that is `run_dir` itself."""
-    path = run_dir if files.exists(files.join(run_dir, "saved_model.pb")) else _export(run_dir)
-    try:
-        return tf.saved_model.load(path)
-    except (OSError, ValueError, IndexError, tf.errors.OpError) as error:
-        raise InputError(f"{path} cannot be loaded: {first_line(error)}") from None
-
-
-class Predictor:
-    def __init__(self, run_dir: str) -> None:
-        self._model = load(run_dir)
-        if FILE_SIGNATURE not in self._model.signatures:
-            raise InputError(f"{run_dir} does not take files: its recipe's Serving has no `decode`")
-        self._takes_pictures = _takes_pictures(self._model)
-
-    def __call__(self, path: str) -> dict[str, Any]:
-        content = files.read_bytes(path, limit=MAX_FILE_BYTES)
-        is_picture = self._takes_pictures and pictures.format_of(content) is not None
-        file = tf.constant(content)
-        try:
-            if is_picture:
-                file, is_dim = decoding.plain_file(file)
-                if is_dim:
-                    _log.warning(
-                        "%s has 16 bits but only low values. %s", path, pictures.DIM_ADVICE
-                    )
-            outputs = self._model.signatures[FILE_SIGNATURE](**{INPUT_NAME: file[None]})
-        except tf.errors.InvalidArgumentError:
-            if is_picture:
-                raise InputError(f"{path}: {pictures.fault_of(content)}") from None
-            raise InputError(f"{path}: damaged, or in no format that this model reads") from None
-        values = {name: tensor.numpy()[0] for name, tensor in sorted(outputs.items())}
-        return {k: v.decode() if isinstance(v, bytes) else v.tolist() for k, v in values.items()}
+_OF_SAMPLES = ("num_samples", "seed", "output_dir")
+_OF_INPUTS = ("json", "output", "top_k", "embeddings", "columns", "pair")
 
 
 def write_samples(run_dir: str, folder: str, seeds: range) -> None:
@@ -84,64 +52,107 @@ def write_samples(run_dir: str, folder: str, seeds: range) -> None:
 
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m official predict", description=__doc__)
-    parser.add_argument("run_dir", help="A run folder, or an exported SavedModel.")
-    parser.add_argument("files", nargs="*", help="The files to classify. Omit for a generator.")
-    parser.add_argument("--json", action="store_true", help="Print every output, as JSON lines.")
-    parser.add_argument("--num_samples", type=int, help="Generate this many images. Default: 16.")
-    parser.add_argument("--seed", type=int, help="The seed of the first image. Default: 0.")
-    parser.add_argument("--output_dir", help="Write the images here. Default: RUN_DIR/samples.")
+    add = parser.add_argument
+    add("run_dir", help="A run folder, or an image model's SavedModel.")
+    add("files", nargs="*", help="The files, folders or texts. Omit them for a generator.")
+    add("--output", help="Write the results to this .csv, .tsv or .jsonl file.")
+    add("--top_k", type=int, help="Give this many classes for each input. Default: 1.")
+    add("--embeddings", action="store_true", help="Also give each input's embedding.")
+    add("--pair", "--context", help="The second text of a pair, or a question's passage.")
+    add("--columns", help="The columns of a table that hold the texts, as A or A,B.")
+    add("--json", action="store_true", help="Print every output of the model, as JSON lines.")
+    add("--num_samples", type=int, help="Generate this many images. Default: 16.")
+    add("--seed", type=int, help="The seed of the first image. Default: 0.")
+    add("--output_dir", help="Write the images here. Default: RUN_DIR/samples.")
     options = parser.parse_intermixed_args(arguments)
     if warning := unusable_gpu_warning():
         _log.warning("%s", warning)
     if options.files:
-        for name in ("num_samples", "seed", "output_dir"):
+        for name in _OF_SAMPLES:
             if getattr(options, name) is not None:
                 raise InputError(f"--{name} is for samples, and files are given to classify")
-        _classify(Predictor(options.run_dir), options.files, as_json=options.json)
+        _apply(options)
         return
     first, count = options.seed or 0, 16 if options.num_samples is None else options.num_samples
-    if options.json:
-        raise InputError("--json needs files to classify")
+    if idle := [name for name in _OF_INPUTS if getattr(options, name)]:
+        raise InputError(f"--{idle[0]} needs files to classify")
     if not (0 < count <= MAX_SAMPLES and 0 <= first < 2**31):
         raise InputError(f"--num_samples goes from 1 to {MAX_SAMPLES:,}, and --seed from 0 to 2^31")
     folder = options.output_dir or files.join(options.run_dir, "samples")
     write_samples(options.run_dir, folder, range(first, first + count))
 
 
-def _takes_pictures(model: Any) -> bool:
-    """Whether its raw input is 8-bit grey or RGB. Any other model gets its files as they are."""
-    if FEATURE_SIGNATURE not in model.signatures:
-        return True
-    spec = model.signatures[FEATURE_SIGNATURE].structured_input_signature[1].get(INPUT_NAME)
-    is_image = spec is not None and spec.dtype == tf.uint8 and spec.shape.rank == 4
-    return is_image and spec.shape[3] in (1, 3)
-
-
-def _classify(predictor: Predictor, paths: Sequence[str], *, as_json: bool) -> None:
+def _apply(options: argparse.Namespace) -> None:
+    output, top_k = options.output, 1 if options.top_k is None else options.top_k
+    if output and (options.json or not output.lower().endswith(tables.EXTENSIONS)):
+        raise InputError("--output is a .csv, .tsv or .jsonl file, and takes the place of --json")
+    if output and os.path.realpath(output) in map(os.path.realpath, options.files):
+        raise InputError(f"--output would replace the input {output}")
+    predictor: Any = predictors.open_predictor(options.run_dir, embeddings=options.embeddings)
+    if options.pair is not None and isinstance(predictor, Predictor):
+        raise InputError("--pair is for a text model")
+    given = options.files if options.pair is None else [(x, options.pair) for x in options.files]
+    inputs = predictor.expand(given, options.columns.split(",") if options.columns else ())
     failures = 0
-    for path in paths:
-        try:
-            outputs = predictor(path)
-        except InputError as error:
-            _log.error("%s", error)
-            failures += 1
-            continue
-        if as_json or not {"labels", "probabilities"} <= outputs.keys():
-            print(files.to_json({"file": path} | outputs))
-        else:
-            print(f"{path}: {outputs['labels']} ({max(outputs['probabilities']):.1%})")
+
+    def rows() -> Iterator[Row]:
+        nonlocal failures
+        is_hidden = None if output else True  # None shows the bar on a terminal
+        for own, outputs in tqdm(predictor.results(inputs), total=len(inputs), disable=is_hidden):
+            if "error" in outputs:
+                failures += 1
+                continue
+            row = predictors.to_row(own, outputs, predictor.label_names, top_k)
+            is_raw = options.json or not (output or "label" in row)
+            named = {"file": own["input"]} if isinstance(predictor, Predictor) else own
+            yield named | outputs if is_raw else row
+
+    if output:
+        _write(output, rows())
+        print(f"Wrote {len(inputs) - failures} rows to {output}")
+    else:
+        for row in rows():
+            print(files.to_json(row) if options.json or options.embeddings else _sentence(row))
     if failures:
         raise SystemExit(InputError.exit_status)
 
 
-def _export(run_dir: str) -> str:
-    folder = RunFolder(run_dir)
-    if folder.record() is None:
-        raise InputError(f"{run_dir} is not a run folder")
-    advice = "finish the run, or rerun it with --eval_only, to export its newest checkpoint"
-    exports = folder.exports()
-    if not exports:
-        raise InputError(f"{run_dir} has no exported model yet: {advice}")
-    if "export" not in (folder.read(RESULT) or {}):
-        _log.warning("%s has trained on since this export: %s", run_dir, advice)
-    return exports[-1]
+def _sentence(row: Row) -> str:
+    """A row as a person reads it, or as JSON if it has no label."""
+    if "label" not in row:
+        return files.to_json(row)
+    labels, shares = (
+        [value for key, cell in row.items() if key.startswith(name) for value in _listed(cell)]
+        for name in ("label", "probability")
+    )
+    parts = [f"{label} ({share:.1%})" for label, share in zip(labels, shares, strict=False)]
+    if "spans" in row:
+        parts = [f"{span['text']} = {part}" for span, part in zip(row["spans"], parts, strict=True)]
+    return f"{row['input']}: {', '.join(parts or map(str, labels)) or 'nothing'}"
+
+
+def _listed(cell: Any) -> list[Any]:
+    return cell if isinstance(cell, list) else [cell]
+
+
+def _write(path: str, rows: Iterable[Row]) -> None:
+    """In a table, an embedding gets a column for each number, and any other list is JSON."""
+    suffix = path.lower().rpartition(".")[2]
+    with files.writing(path):
+        tf.io.gfile.makedirs(os.path.dirname(path) or ".")
+    with files.replacing(path) as temporary, tf.io.gfile.GFile(temporary, "w") as file:
+        file.write("")
+        for number, row in enumerate(rows):
+            if suffix == "jsonl":
+                file.write(files.to_json(row) + "\n")
+                continue
+            row |= {f"embedding_{n}": each for n, each in enumerate(row.pop("embedding", ()))}
+            cells = (_as_cell(each) for each in row.values())
+            write = tables.to_csv if suffix == "csv" else tables.to_tsv
+            file.write(write([cells] if number else [row, cells]))
+
+
+def _as_cell(value: Any) -> Any:
+    if isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False)
+    return f"{value:.7g}" if isinstance(value, float) else value

@@ -4,12 +4,12 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 
-from official.utils.data import cache, decoding, identity, pictures
+from official.utils.data import cache, decoding, holdout, identity, pictures
 from official.utils.data.input_fn import InputContext, without_autotuner
 from official.utils.data.order import index_batches
 from official.utils.errors import InputError
@@ -51,6 +51,10 @@ class EncodedSplit:
     """For remote shards, the block that each of the source's images is fetched with."""
     digest: str | None = None
     """A hash of the images and their labels, in any order. `checked` works it out."""
+    labels: np.ndarray | None = None
+    """The label of each image of the split. `checked` finds them."""
+    hashes: np.ndarray | None = None
+    """Likewise, a hash of each image's file."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -105,19 +109,49 @@ class EncodedSplit:
                 *(self.origin, len(empty), len(self.class_ids) - lowest),
                 some_of([self.class_ids[label] for label in empty]),
             )
-        of_classes = [int(identity.digest(name)[:15], 16) for name in self.class_ids]
-        content = np.sort(hashes[readable] ^ np.array(of_classes)[labels[readable]])
-        return replace(self, numbers=self.numbers[readable], digest=identity.digest(content))
+        return replace(self, labels=labels, hashes=hashes).part(readable)
 
-    def relabelled(self, class_ids: tuple[str, ...], new_labels: Iterable[int]) -> Self:
-        """`new_labels[label]` replaces each label."""
-        table = tf.constant(list(new_labels), tf.int64)
+    def part(self, chosen: np.ndarray, origin: str | None = None) -> Self:
+        """The images of a checked split for which `chosen` is true."""
+        assert self.labels is not None and self.hashes is not None
+        labels, hashes = self.labels[chosen], self.hashes[chosen]
+        of_classes = np.array([holdout.key_of(name) for name in self.class_ids])
+        return replace(
+            self,
+            origin=origin or self.origin,
+            numbers=self.numbers[chosen],
+            labels=labels,
+            hashes=hashes,
+            digest=identity.digest(np.sort(hashes ^ of_classes[labels])),
+        )
+
+    def relabelled(self, class_ids: tuple[str, ...], new_labels: Iterable[Any]) -> Self:
+        """`new_labels[label]` replaces each label. It may be a row of 0 and 1, for several."""
+        table = np.array(list(new_labels), np.int64)
+        tensor = tf.constant(table)
 
         def read(number: tf.Tensor) -> Encoded:
             example = self.read(number)
-            return example._replace(label=tf.gather(table, example.label))
+            return example._replace(label=tf.gather(tensor, example.label))
 
-        return replace(self, read=read, class_ids=class_ids, background_is_empty=False)
+        labels = None if self.labels is None else table[self.labels]
+        return replace(
+            self, read=read, class_ids=class_ids, background_is_empty=False, labels=labels
+        )
+
+    def class_counts(self) -> np.ndarray:
+        """How many images each class has. It is all ones for a source that was not checked."""
+        if self.labels is None:
+            return np.ones(len(self.class_ids), int)
+        if self.labels.ndim == 2:
+            return self.labels.sum(0)
+        return np.bincount(self.labels, minlength=len(self.class_ids))
+
+    def picture(self, index: int) -> tuple[str, np.ndarray]:
+        """Where the split's image at `index` is, and its pixels as a viewer shows them."""
+        number = int(self.numbers[index])
+        content = self.read(tf.constant(number, tf.int64)).content
+        return self.describe(number), decoding.as_viewed(content).numpy()
 
     def batches(
         self,
@@ -129,11 +163,20 @@ class EncodedSplit:
         context: InputContext | None = None,
         parallel_calls: int | None = None,
         across_epochs: bool = False,
+        balanced: bool = False,
     ) -> tf.data.Dataset:
-        """(features, int32 labels). `preprocess` gets a seed in training only."""
+        """(features, int32 labels). `preprocess` gets a seed in training only.
+
+        If `balanced`, training draws each example at random, with every class equally likely.
+        """
         numbers = tf.constant(self.numbers, tf.int64)
+        is_drawn = balanced and is_training and self.labels is not None
+        ends = np.cumsum(1 / self.class_counts()[self.labels]) if is_drawn else np.ones(1)
 
         def load(index: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            if is_drawn:
+                point = tf.random.stateless_uniform([1], seed[::-1], 0, ends[-1], tf.float64)
+                index = tf.searchsorted(ends, point)[0]
             example = self.read(tf.gather(numbers, index))
             features = preprocess(example, seed if is_training else None)
             return features, tf.cast(example.label, tf.int32)

@@ -25,14 +25,27 @@ _OF_TOOLS = ("__MACOSX", "@eaDir", ".ipynb_checkpoints", ".git", ".Trash", ".thu
 
 
 def find_split(data_dir: str, is_training: bool) -> str | None:
-    """`train`, or `val` or `validation`, in any case."""
-    names = ("train",) if is_training else ("val", "validation")
-    paths = [
-        files.join(data_dir, each) for each in files.list_dir(data_dir) if each.lower() in names
-    ]
-    if len(paths) > 1:
-        raise InputError(f"both {paths[0]} and {paths[1]} exist; keep one of them")
-    return paths[0] if paths else None
+    """`train`; or `val` or `validation`, or else `valid`, or a labelled `test`, in any case."""
+    entries = files.list_dir(data_dir)
+    for names in [("train",)] if is_training else [("val", "validation"), ("valid",), ("test",)]:
+        paths = [files.join(data_dir, each) for each in entries if each.lower() in names]
+        if len(paths) > 1:
+            raise InputError(f"both {paths[0]} and {paths[1]} exist; keep one of them")
+        if paths and not (names == ("test",) and is_flat(paths[0])):
+            return paths[0]
+    return None
+
+
+def images_in(folder: str) -> list[str]:
+    """The images in the folder, at any depth, sorted."""
+    return sorted(path for _, _, paths in _walk(folder) for path in paths if _is_image(path))
+
+
+def is_flat(folder: str) -> bool:
+    """Whether the folder holds images and no folder."""
+    names = list(filter(_is_visible, files.list_dir(folder)))
+    others = (files.join(folder, name) for name in names if not _is_image(name))
+    return any(map(_is_image, names)) and not any(map(files.is_dir, others))
 
 
 def images_by_class(folder: str) -> dict[str, list[str]]:
@@ -93,7 +106,7 @@ def read_split(folder: str) -> EncodedSplit:
             "Move it away unless that is meant",
             *(folder, class_id),
         )
-    return _split_of(folder, by_class)
+    return split_of(folder, by_class)
 
 
 def read_unlabelled(folder: str) -> EncodedSplit | None:
@@ -105,10 +118,11 @@ def read_unlabelled(folder: str) -> EncodedSplit | None:
     folders = {os.path.dirname(path) for path in found if path.endswith(RUN_RECORD)}
     runs = tuple(files.join(folder, "") for folder in folders if is_run_folder(folder))
     paths = sorted(path for path in found if _is_image(path) and not path.startswith(runs))
-    return _split_of(folder, {"": paths}) if paths else None
+    return split_of(folder, {"": paths}) if paths else None
 
 
-def _split_of(folder: str, by_class: dict[str, list[str]]) -> EncodedSplit:
+def split_of(folder: str, by_class: dict[str, list[str]]) -> EncodedSplit:
+    """The split with these paths for each class, which messages call `folder`."""
     class_ids, sizes = tuple(by_class), [len(paths) for paths in by_class.values()]
     paths = [path for own in by_class.values() for path in own]
     path_table = tf.constant(paths)

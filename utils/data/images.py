@@ -96,6 +96,10 @@ class ImageSet:
         """The `train_data` and `eval_data` of an Experiment, for a set that is at `origin`."""
         return {"train_data": self.train.identify(origin), "eval_data": self.test.identify(origin)}
 
+    def test_picture(self, index: int) -> tuple[str, np.ndarray]:
+        """A name for an image of the test set, and its pixels."""
+        return f"image {index + 1}", self.test.images[index]
+
     def holding_out(self, count: int) -> "ImageSet":
         """The last `count` training images take the place of the test set."""
         images, labels = self.train.images, self.train.labels

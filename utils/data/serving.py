@@ -1,7 +1,7 @@
 """Describes the input of an exported model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import keras
@@ -31,3 +31,19 @@ class Serving:
     """Returns files to put beside the SavedModel, by name: a vocabulary or converted weights."""
     draw: Callable[[tf.Tensor], tf.Tensor] | None = None
     """Turns a stateless seed into one raw example. `predict` needs it to write samples."""
+    description: Mapping[str, Any] = field(default_factory=dict)
+    """What `decode` and `preprocess` do, as JSON, for the formats that cannot hold them."""
+    other_inputs: Callable[[], Mapping[str, "OtherInput"]] = dict
+    """Returns further signatures, by name, that take the input in another form."""
+
+
+@dataclass(frozen=True)
+class OtherInput:
+    """Describes a further signature of an export, such as one that takes raw text."""
+
+    inputs: Any
+    """The specs of a batch."""
+    to_features: Callable[[Any], Mapping[str, tf.Tensor]]
+    """Turns it into the model_fn's features, which the signature also returns."""
+    owner: Any = None
+    """The tf.Module that holds the tables which `to_features` uses."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -9,10 +10,11 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from official.utils import files
-from official.utils.data import folders, labels, records, tfds
+from official.utils.data import folders, image_lists, labels, records, tables, tfds
 from official.utils.data.encoded import EncodedSplit
+from official.utils.data.image_lists import Columns
 from official.utils.data.input_fn import without_autotuner
-from official.utils.errors import InputError
+from official.utils.errors import InputError, NoSuchData
 
 _log = logging.getLogger(__name__)
 
@@ -21,34 +23,108 @@ SHARD_CLASSES_FILE = "classes.tsv"
 CLASS_KEY = "image/class/synset"
 _RECORDS_COMPARED = 256
 _FORMS = (
-    "--data_dir takes train/ and val/ with a folder for each class, or train-*-of-* and "
-    "validation-*-of-* shards; or give --dataset tfds:NAME"
+    "--data_dir takes a folder for each class, or train/ and val/ with those, or a table of paths "
+    "and labels, or train-*-of-* and validation-*-of-* shards; or give --dataset tfds:NAME"
+)
+_LIKE_TRAINING = re.compile(r"(?i)(.*[_ -])?train(ing)?([_ -]?(set|data|images))?")
+_LIKE_EVALUATION = re.compile(
+    r"(?i)(.*[_ -])?(test(ing)?|val(id|idation)?)([_ -]?(set|data|images))?"
 )
 
 
-def open_split(data_dir: str | None, dataset: str | None, is_training: bool) -> EncodedSplit:
-    """Only the split that is asked for has to exist."""
+def open_split(
+    data_dir: str | None,
+    dataset: str | None,
+    is_training: bool,
+    columns: Columns | None = None,
+    flat_labels: str | None = None,
+) -> EncodedSplit:
+    """Only the split that is asked for has to exist. Data that has no splits is all for training.
+
+    `flat_labels` is the file with the classes of a validation folder that has no class folders.
+
+    Raises:
+        NoSuchData: if there is no such split.
+    """
     if dataset:
         return _from_tfds(dataset.removeprefix(TFDS_PREFIX), data_dir, is_training)
     if data_dir is None:
         raise InputError(f"there is no data: {_FORMS}, or --use_synthetic_data")
-    if not files.is_dir(data_dir):
-        raise InputError(f"data_dir {data_dir} is not a folder")
-    split = "train" if is_training else "validation"
+    if not (files.is_dir(data_dir) or (_is_table(data_dir) and files.exists(data_dir))):
+        raise InputError(f"data_dir {data_dir} is not a folder or a table")
+    split, columns = "train" if is_training else "validation", columns or Columns()
     folder = folders.find_split(data_dir, is_training)
     for place in filter(None, (data_dir, folder)):
         if shards := records.find_shards(place, split):
             found = records.read_split(shards, _classes_of_shards(data_dir, shards[0]))
             return replace(found, background_is_empty=True)
-    if folder is None:
-        raise InputError(f"{data_dir} has no {split} data: {_FORMS}")
-    return folders.read_split(folder)
+    if folder and not folders.is_flat(folder):
+        return folders.read_split(folder)
+    if table := _find_table(data_dir, is_training):
+        return image_lists.read_table(table, columns)
+    if folder and not is_training:
+        return image_lists.read_flat(folder, flat_labels or _flat_labels(data_dir, folder))
+    if is_training and _holds_classes(data_dir):
+        return folders.read_split(data_dir)
+    if folder:
+        return folders.read_split(folder)  # which names an image that is in no class's folder
+    raise NoSuchData(f"{data_dir} has no {split} data: {_FORMS}")
 
 
 def training_classes(data_dir: str) -> tuple[str, ...]:
     """Those of train/, if there is one, which a validation folder may lack some of."""
-    folder = folders.find_split(data_dir, is_training=True)
+    folder = training_folder(data_dir)
     return tuple(folders.images_by_class(folder)) if folder else ()
+
+
+def training_folder(data_dir: str) -> str | None:
+    """`train/`, if there is one that does not hold images alone."""
+    folder = folders.find_split(data_dir, is_training=True)
+    return None if folder is None or folders.is_flat(folder) else folder
+
+
+def has_splits(data_dir: str) -> bool:
+    """Whether it holds shards or a split's folder, and no table."""
+    shards = (records.find_shards(data_dir, split) for split in ("train", "validation"))
+    found = training_folder(data_dir) or folders.find_split(data_dir, False) or any(shards)
+    return bool(found) and bool(training_folder(data_dir) or not _find_table(data_dir, True))
+
+
+def _is_table(path: str) -> bool:
+    return path.lower().endswith(tables.EXTENSIONS)
+
+
+def _find_table(data_dir: str, is_training: bool) -> str | None:
+    """A `test` table is passed over, since it usually has no labels."""
+    if not files.is_dir(data_dir):
+        return data_dir if is_training else None
+    stems = ("train", "labels") if is_training else ("val", "validation", "valid")
+    names = [name for name in files.list_dir(data_dir) if _is_table(name)]
+    found = (name for stem in stems for name in names if name.lower().rpartition(".")[0] == stem)
+    return next((files.join(data_dir, name) for name in found), None)
+
+
+def _flat_labels(data_dir: str, folder: str) -> str:
+    for path in (files.join(data_dir, name) for name in image_lists.FLAT_LISTS):
+        if files.exists(path):
+            return path
+    raise InputError(
+        f"{folder}: its images are in no class's folder. Give --validation_labels, a file with "
+        "each image's name and class"
+    )
+
+
+def _holds_classes(data_dir: str) -> bool:
+    """Whether its folders are classes, and not splits. One of them may be named `train`."""
+    names = [name for name in files.list_dir(data_dir) if files.is_dir(files.join(data_dir, name))]
+    splits = [list(filter(each.fullmatch, names)) for each in (_LIKE_TRAINING, _LIKE_EVALUATION)]
+    if all(splits) and not folders.find_split(data_dir, is_training=True):
+        raise InputError(
+            f"{data_dir}: {splits[0][0]} and {splits[1][0]} look like splits, not classes. "
+            "Rename them to train and val"
+        )
+    is_evaluation = all(splits) or folders.find_split(data_dir, is_training=False)
+    return len(names) > 1 and not is_evaluation
 
 
 def _classes_of_shards(data_dir: str, shard: str) -> tuple[str, ...]:

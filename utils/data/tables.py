@@ -1,4 +1,4 @@
-"""Rows of text from .tsv, .csv and .jsonl files, and for .tsv files."""
+"""Rows of text from .tsv, .csv and .jsonl files, and for .tsv and .csv files."""
 
 import csv
 import io
@@ -68,13 +68,18 @@ def stream(path: str, *, keep_empty: bool = False) -> Iterator[Row]:
         yield from _without_empty_end(rows)
 
 
-def to_tsv(rows: Iterable[Iterable[Any]]) -> str:
+def to_csv(rows: Iterable[Iterable[Any]]) -> str:
+    """Like `to_tsv`, with commas."""
+    return to_tsv(rows, delimiter=",")
+
+
+def to_tsv(rows: Iterable[Iterable[Any]], delimiter: str = "\t") -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it.
 
     A signed number or word, such as -1 or @name, runs nothing and stays as it is.
     """
     buffer = io.StringIO()
-    writer = csv.writer(buffer, delimiter="\t", lineterminator="\n")
+    writer = csv.writer(buffer, delimiter=delimiter, lineterminator="\n")
     for row in rows:
         writer.writerow(f"'{cell}" if _is_formula(str(cell)) else cell for cell in row)
     return buffer.getvalue()

@@ -1,5 +1,7 @@
 """Turns the labels in a table's column into classes, and names those that are likely mistakes."""
 
+import csv
+import json
 import logging
 import math
 import re
@@ -36,6 +38,23 @@ def plain(text: str) -> str:
     return shown.casefold().rstrip(".")
 
 
+def several(cell: str, delimiter: str | None = None) -> list[str]:
+    """The labels in a cell: a list as JSON or Python prints it, or labels between delimiters.
+
+    Without `delimiter`, that is a comma, a semicolon or a bar. An empty cell has no labels.
+    """
+    text = cell.strip()
+    if text.startswith("[") and text.endswith("]"):
+        try:
+            parts = json.loads(text)
+        except (ValueError, RecursionError):
+            quote = '"' if text[1:].lstrip().startswith('"') else "'"
+            parts = next(csv.reader([text[1:-1]], quotechar=quote, skipinitialspace=True))
+    else:
+        parts = text.split(delimiter) if delimiter else re.split("[,;|]", text)
+    return [label for part in parts if (label := str(part).strip())]
+
+
 class Labels:
     """Collects the labels of one file. A class is named as `known` or its first row spells it."""
 
@@ -67,6 +86,14 @@ class Labels:
         is_numeric = all(_number(label) is not None and "," not in label for label in labels)
         return tuple(sorted(labels, key=float) if is_numeric else labels)
 
+    def first_list(self) -> str | None:
+        """The first label that only joins others, as `a;b` does beside `a` and `b`."""
+        return next(filter(self._joins_others, self.counts), None)
+
+    def _joins_others(self, label: str) -> bool:
+        parts = several(label)
+        return len(parts) > 1 and all(part in self.counts for part in parts)
+
     def _doubts(self, labels: list[str], column: str) -> list[tuple[str, str]]:
         doubts, numbers = [], {label: _number(label) for label in labels}
         scores = {label: number for label, number in numbers.items() if number is not None}
@@ -90,13 +117,12 @@ class Labels:
         return doubts
 
     def _looks(self, label: str, column: str) -> str | None:
-        parts = [part.strip() for part in re.split("[,;|]", label)]
         inner = re.sub(f"(?<=.)[{_PARTS_OF_WORDS}]+(?=.)|\ufe0f$", "", label)
         if _MAYBE_MISSING.fullmatch(plain(label)) and not (label == "-" and "+" in self.counts):
             return "looks like a missing value"
         if plain(label) == plain(column):
             return "is the name of its column"
-        if len(parts) > 1 and all(part in self.counts for part in parts):
+        if self._joins_others(label):
             return "looks like a list of labels"
         return "has an invisible character" if _visible(inner) != inner else None
 

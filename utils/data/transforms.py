@@ -1,6 +1,7 @@
 """Decoding, stateless transforms and serving of images. Batches have their channels last."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -79,14 +80,23 @@ def resize(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
 
 
 def fixed_size_serving(
-    shape: tuple[int, int, int], preprocess: Callable[[tf.Tensor], tf.Tensor], names: Sequence[str]
+    shape: tuple[int, int, int],
+    preprocess: Callable[[tf.Tensor], tf.Tensor],
+    names: Sequence[str],
+    scaling: Mapping[str, Any] | None = None,
 ) -> Serving:
-    """Takes uint8 images of this shape, or files, which it resizes to it."""
+    """Takes uint8 images of this shape, or files, which it resizes to it.
+
+    `scaling` describes a `preprocess` other than `standardize`, as `subtract` and `divide_by`.
+    """
 
     def decode(content: tf.Tensor) -> tf.Tensor:
         return resize(decode_image(content, shape[2]), shape[:2])
 
-    return Serving(tf.TensorSpec([None, *shape], tf.uint8), preprocess, names, decode)
+    about = {"stretch_to": shape[:2], "interpolation": "bilinear", "antialias": True}
+    about |= {"standardize_each_image": True} if preprocess is standardize else scaling or {}
+    pixels = tf.TensorSpec([None, *shape], tf.uint8)
+    return Serving(pixels, preprocess, names, decode, description=about)
 
 
 def mixup(
@@ -99,7 +109,9 @@ def mixup(
     """
 
     def mix(step: tf.Tensor, batch: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-        images, targets = batch[0], tf.one_hot(batch[1], num_classes)
+        images, labels = batch
+        is_row = labels.shape.rank == 2  # of 0 and 1, for several labels
+        targets = tf.cast(labels, tf.float32) if is_row else tf.one_hot(labels, num_classes)
         size = images.shape[0] or tf.shape(images)[0]
         key = tf.stack(
             [tf.constant(context.seed + 2**32 * (1 + context.shard_index), tf.int64), step]

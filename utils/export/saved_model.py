@@ -21,6 +21,7 @@ from official.utils.training.names import layers_of
 from official.utils.training.taps import tapped
 
 FILE_SIGNATURE, SAMPLE_SIGNATURE, FEATURE_SIGNATURE = "predict_bytes", "sample", "features"
+FILE_FEATURE_SIGNATURE = "features_bytes"
 
 
 def write(
@@ -38,29 +39,33 @@ def write(
         predictions = dict(spec.predictions)
         if not predictions:
             raise InputError("the model_fn returns no predictions to export")
-        if serving.label_names:
-            predictions["labels"] = tf.gather(list(serving.label_names), predictions["classes"])
+        names = list(serving.label_names)
+        if names and "present" in predictions:
+            predictions["labels"] = tf.where(predictions["present"], names, "")
+        elif names:
+            predictions["labels"] = tf.gather(names, predictions["classes"])
         here = tf.compat.v1.get_default_graph()  # and not inside a loop or a branch
         last = [each.inputs for each in calls[-1:] if getattr(each.inputs, "graph", None) is here]
         return predictions, [tf.cast(each, tf.float32) for each in last]
 
-    def from_raw(inputs: Any) -> Any:
-        return forward(serving.preprocess(inputs))
+    def predictions_of(features: Any) -> dict[str, tf.Tensor]:
+        return forward(features)[0]
 
-    def from_each(function: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DType) -> Any:
-        return named_tensors.signature(
-            lambda items: forward(_features_of_each(items, function, serving))[0],
-            tf.TensorSpec([None], dtype),
-        )
-
-    def with_features(inputs: Any) -> dict[str, tf.Tensor]:
-        predictions, last = from_raw(inputs)
+    def with_features(features: Any) -> dict[str, tf.Tensor]:
+        predictions, last = forward(features)
         return predictions | dict(zip([FEATURE_SIGNATURE], last, strict=False))
+
+    def signature(prepare: Callable[[Any], Any], specs: Any, answer: Any = predictions_of) -> Any:
+        return named_tensors.signature(lambda inputs: answer(prepare(inputs)), specs)
+
+    def for_each(to_raw: Callable[[tf.Tensor], tf.Tensor]) -> Any:
+        """Traced once, for all the signatures that use it."""
+        return tf.function(lambda items: _features_of_each(items, to_raw, serving), autograph=False)
 
     module = tf.Module()
     module.global_step = tf.Variable(step, dtype=tf.int64, trainable=False)
     module.label_names = tf.Variable(list(serving.label_names), dtype=tf.string, trainable=False)
-    module.predict = named_tensors.signature(lambda inputs: from_raw(inputs)[0], serving.inputs)
+    module.predict = signature(serving.preprocess, serving.inputs)
     # A network that takes no part in predicting, such as a teacher, is left out.
     used = {id(each): each for each in module.predict.get_concrete_function().variables}
     owned = (list(map(_first_copy, each.variables)) for each in networks.values())
@@ -69,10 +74,18 @@ def write(
     module.tables = _tables_of(layers)
     signatures = {}
     if serving.decode:
-        signatures[FILE_SIGNATURE] = module.predict_bytes = from_each(serving.decode, tf.string)
-        signatures[FEATURE_SIGNATURE] = named_tensors.signature(with_features, serving.inputs)
+        decode, contents = for_each(serving.decode), tf.TensorSpec([None], tf.string)
+        signatures[FILE_SIGNATURE] = module.predict_bytes = signature(decode, contents)
+        signatures[FILE_FEATURE_SIGNATURE] = signature(decode, contents, with_features)
+        signatures[FEATURE_SIGNATURE] = signature(serving.preprocess, serving.inputs, with_features)
     if draw := serving.draw:
-        signatures[SAMPLE_SIGNATURE] = from_each(lambda n: draw(tf.stack([n, 0])), tf.int64)
+        seeded = for_each(lambda seed: draw(tf.stack([seed, 0])))
+        signatures[SAMPLE_SIGNATURE] = signature(seeded, tf.TensorSpec([None], tf.int64))
+    for name, other in serving.other_inputs().items():
+        signatures[name] = signature(
+            other.to_features, other.inputs, lambda each: dict(each) | predictions_of(each)
+        )
+        module.tables += [other.owner]
     main = module.predict_bytes if serving.files_by_default else module.predict
     signatures |= {"serving_default": main, "predict": main}
 
@@ -86,14 +99,16 @@ def write(
 
 
 def copy(source: str, base: str) -> str:
-    def copy_to(target: str) -> None:
-        for folder, _, names in tf.io.gfile.walk(source, topdown=False):
-            inner = target + folder.removeprefix(source)
-            tf.io.gfile.makedirs(inner)
-            for name in names:
-                tf.io.gfile.copy(files.join(folder, name), files.join(inner, name))
+    """Copies a SavedModel to a new, numbered folder in `base`, and returns that."""
+    return _new_version(base, partial(copy_to, source))
 
-    return _new_version(base, copy_to)
+
+def copy_to(source: str, target: str) -> None:
+    for folder, _, names in tf.io.gfile.walk(source, topdown=False):
+        inner = target + folder.removeprefix(source)
+        tf.io.gfile.makedirs(inner)
+        for name in names:
+            tf.io.gfile.copy(files.join(folder, name), files.join(inner, name))
 
 
 def _first_copy(variable: keras.Variable) -> tf.Variable:

@@ -57,7 +57,9 @@ def resolve(
 
     found = {**implied(with_found(unless_given)), **unless_given}
     partly = with_found(found)
-    found |= {**partly.implied(in_model_dir=in_model_dir), **stored(partly)}
+    from_folders = {**partly.implied(in_model_dir=in_model_dir), **stored(partly)}
+    cls.require_no_code(from_folders, {*given, *found})
+    found |= from_folders
     return with_found(found, is_resolved=True)
 
 

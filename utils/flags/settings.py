@@ -121,6 +121,8 @@ class Settings:
     """The heading of this class's own flags under `--helpfull`."""
     common_flags: ClassVar[tuple[str, ...]] = ()
     """The flags that `--help` shows. With none, it shows all."""
+    names_of_code: ClassVar[tuple[str, ...]] = ()
+    """The settings that may be MODULE:FUNCTION. Such a value is never taken from a stored run."""
     _origin: ClassVar[_Origin]
 
     def __new__(cls, *arguments: Any, **values: Any) -> Self:
@@ -221,6 +223,16 @@ class Settings:
 
     def validate(self) -> None:
         """Raises InputError for values that contradict each other."""
+
+    @classmethod
+    def require_no_code(cls, stored: Mapping[str, Any], given: Collection[str]) -> None:
+        """Refuses to import what a run folder names, unless the user has named it too."""
+        for name in cls.names_of_code:
+            if name not in given and ":" in str(stored.get(name)):
+                raise InputError(
+                    f"the run's {name} is {stored[name]!r}, which is code. A run folder alone is "
+                    f"not trusted with that: to import it, give --{name} again"
+                )
 
     def for_export(self) -> Self:
         """The settings under which the networks are exported. They must have the same weights."""

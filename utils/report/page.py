@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from official.utils.report.runs import Curves, Run
 
+_MOST_CLASSES = 30
 _DASHES = ("solid", "dashed", "dotted")
 _PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
 
@@ -30,9 +31,26 @@ def render(runs: Sequence[Run]) -> str:
             "Evaluation": _charts([run.evaluation for run in runs]),
             "Training": _charts([run.training for run in runs]),
         },
+        class_tables=[_class_table(run.per_class) for run in runs],
         differing={name: row for name, row in rows.items() if len(set(row)) > 1},
         shared={name: row[0] for name, row in rows.items() if len(set(row)) == 1},
     )
+
+
+def _class_table(details: dict[str, Any]) -> dict[str, Any]:
+    """The classes to show, and how often each was taken for each. Of many, the worst are shown."""
+    rows = details.get("classes", [])
+    seen = [number for number, row in enumerate(rows) if row["f1"] is not None]
+    shown = sorted(sorted(seen, key=lambda number: rows[number]["f1"])[:_MOST_CLASSES])
+    pairs = {(label, guess): count for label, guess, count in details.get("confusion", ())}
+    return {
+        "left_out": len(seen) - len(shown),
+        "has_matrix": bool(pairs),
+        "rows": [
+            rows[label] | {"guesses": [pairs.get((label, guess), 0) for guess in shown]}
+            for label in shown
+        ],
+    }
 
 
 def _style(index: int) -> dict[str, str]:

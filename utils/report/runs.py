@@ -3,13 +3,14 @@
 import contextlib
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
 
 from official.utils import files
 from official.utils.errors import InputError
+from official.utils.logs import per_class
 from official.utils.run.run_folder import RESULT, RunFolder
 
 Curves = dict[str, dict[int, float]]
@@ -25,6 +26,8 @@ class Run:
     """The content of result.json. It is empty while the run goes on, or if it was killed."""
     training: Curves
     evaluation: Curves
+    per_class: dict[str, Any] = field(default_factory=dict)
+    """The content of per_class.json, for a classifier that has finished."""
 
     def scored_on(self, key: str) -> str:
         """The data that result.json's `metrics`, or its `evaluations`, are about, if it says."""
@@ -45,7 +48,8 @@ def read_run(path: str) -> Run:
         for name in sorted(each.keys() - {"global_step", "eval_examples"}):
             evaluation[name][each["global_step"]] = math.nan if each[name] is None else each[name]
     dataset = record.get("dataset", "")
-    return Run(path, dataset, record["settings"], result, _training_curves(path), dict(evaluation))
+    curves, classes = _training_curves(path), folder.read(per_class.DETAILS) or {}
+    return Run(path, dataset, record["settings"], result, curves, dict(evaluation), classes)
 
 
 def _training_curves(path: str) -> Curves:

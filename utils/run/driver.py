@@ -14,7 +14,7 @@ from official.utils.export import saved_model
 from official.utils.flags import resolution
 from official.utils.flags.run_settings import RunSettings
 from official.utils.flags.settings import Scope
-from official.utils.logs import console, hooks_helper, progress
+from official.utils.logs import console, hooks_helper, per_class, progress
 from official.utils.logs.logger import logger_for_run
 from official.utils.logs.metric_hook import EvaluationLogHook
 from official.utils.misc.distribution_utils import divide_batch, per_device_batch_size
@@ -142,6 +142,9 @@ class _Driver:
             self.estimator.feed.evaluation(eval_input_fn, settings.max_eval_steps)
         if on_chief(lambda: settings.clean or not folder.checkpoints.steps()):
             self.estimator.initialize()
+            if fit := self.experiment.fitted_weights:
+                fitted = self.cluster.arrays_from_chief(lambda: dict(fit(self.estimator.networks)))
+                self.estimator.state.assign_weights(fitted)
             if self._timer and eval_input_fn:
                 self.estimator.rehearse(train_input_fn, eval_input_fn)
         with locked_by_chief(folder.path, self.cluster):
@@ -278,6 +281,7 @@ class _Driver:
     def _require_usable_folders(self) -> None:
         experiment = self.experiment
         drawn = [name for stem in experiment.pictures for name in self.folder.pictures(stem)]
+        drawn += [per_class.TABLE, per_class.DETAILS] if experiment.classes else []
         self.folder.require_ours([*experiment.files, *experiment.output_names, *drawn])
         for hook in self.estimator.capture:
             hook.require_run(self.settings.model_dir)
@@ -379,13 +383,30 @@ class _Driver:
             "weights_sha256": self.estimator.state.weights_sha256(),
         }
 
+    def _per_class(self, evaluation: Evaluation | None, checkpoint: str | None) -> dict[str, str]:
+        """The files about each class. It repeats the evaluation if another has come since."""
+        classes, input_fn = self.experiment.classes, self.experiment.eval_input_fn
+        if not (classes and evaluation and input_fn):
+            return {}
+        if evaluation is not self._last_evaluation:
+            details, data = self.folder.file(per_class.DETAILS), str(self.data.evaluation)
+            if self.cluster.on_chief(lambda: per_class.is_about(details, data)):
+                return {}
+            self.estimator.evaluate(input_fn, self.settings.max_eval_steps, None, checkpoint)
+        if not (records := self.estimator.evaluation_records):
+            return {}
+        if not self.settings.use_synthetic_data:
+            per_class.warn_if_poor(classes.names, records)
+        return per_class.outputs(classes, records, self.data.evaluation)
+
     def _finish(
         self, result: Result, evaluation: Evaluation | None, checkpoint: str | None = None
     ) -> None:
         """Writes the outputs and the export of the last weights, or of `checkpoint`."""
         folder, on_chief, estimator = self.folder, self.cluster.on_chief, self.estimator
         step = (evaluation or result)["global_step"]
-        if outputs := self.experiment.outputs(self._outcome(evaluation, checkpoint)):
+        outputs = dict(self.experiment.outputs(self._outcome(evaluation, checkpoint)))
+        if outputs := outputs | self._per_class(evaluation, checkpoint):
             on_chief(lambda: folder.write_outputs(outputs))
             for name, copy in self.experiment.copies.items():
                 on_chief(functools.partial(files.write_with_folders, copy, outputs[name]))

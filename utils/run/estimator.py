@@ -100,6 +100,11 @@ class Estimator:
         """The predictions that the last evaluation gave to the model's `score_fn`, if any."""
         return self._inference.scored_predictions
 
+    @property
+    def evaluation_records(self) -> dict[str, np.ndarray]:
+        """The model_fn's `records` for every example of the last evaluation."""
+        return self._inference.records
+
     def latest_checkpoint(self) -> str | None:
         """The prefix of the newest whole checkpoint, or None if there is none."""
         return self.cluster.on_chief(self._checkpoints.newest)

@@ -9,7 +9,9 @@ import numpy as np
 from official.utils.data.identity import DataIdentity
 from official.utils.data.input_fn import InputFn
 from official.utils.flags.run_settings import RunSettings
+from official.utils.logs.per_class import Classes
 from official.utils.mlperf.log import Benchmark
+from official.utils.training.contract import Networks
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.warm_start import WarmStart
 
@@ -66,3 +68,7 @@ class Experiment:
     """By NAME, a uint8 image that each evaluation saves as NAME_STEP.png and for TensorBoard."""
     evaluates_best: bool = True
     """Whether eval_only takes the best checkpoint of a run that stopped on patience."""
+    classes: Classes | None = None
+    """For a model with `classifier_spec`: the run then writes its results for each class."""
+    fitted_weights: Callable[[Networks], Mapping[str, np.ndarray]] | None = None
+    """Works weights out from the data and the initial networks, before a new run's first step."""

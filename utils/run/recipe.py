@@ -4,9 +4,10 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from types import ModuleType
+from typing import Any, Generic, Protocol
 
 from official.utils.errors import InputError
 from official.utils.flags import resolution, script_mode
@@ -15,7 +16,23 @@ from official.utils.flags.settings import Scope
 from official.utils.run import driver, program
 from official.utils.run.driver import Result, S
 from official.utils.run.experiment import Experiment
+from official.utils.run.finished import FinishedModel
 from official.utils.run.run_folder import RunFolder
+from official.utils.training.model_fn import ModelFn
+
+
+class TextReader(Protocol):
+    """Takes raw texts through a finished model."""
+
+    columns: Sequence[str]
+    """The names of the one or two texts of an input, which are also a table's columns."""
+    label_names: Sequence[str]
+    """The class of each of its `probabilities`, if it gives those."""
+
+    def __call__(
+        self, rows: Sequence[tuple[str, ...]], embeddings: bool
+    ) -> Iterable[Mapping[str, Any]]:
+        """The outputs for each row, in order. With `embeddings`, they include `features`."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,12 @@ class Recipe(Generic[S]):
 
     Those that hold for an Estimator too belong in `Settings.implied`.
     """
+    model_fn: ModelFn | None = None
+    """The model without its data, from which `export` and `predict` rebuild a run's."""
+    text_reader: Callable[[FinishedModel], TextReader] | None = None
+    """For a model of texts, gives what `predict` hands them to."""
+    choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """What `python -m official list` shows: by a flag, the values that it is known to work with."""
 
     def main(self, arguments: Sequence[str] | None = None) -> None:
         """Parses flags, runs, and turns a failure into one line and an exit status."""
@@ -75,16 +98,22 @@ class Recipe(Generic[S]):
         return stored | {name: free[name] for name in settings.data_paths if free.get(name)}
 
 
-def load_recipe(module: str) -> Recipe[Any]:
-    """Imports a module, by its name or as a .py file, and returns its `recipe`."""
+def import_given(module: str) -> ModuleType:
+    """Imports a module that the user has named, by its name or as a .py file."""
     name = module
     if module.endswith(".py"):
         folder, name = os.path.split(os.path.abspath(module.removesuffix(".py")))
-        sys.path.insert(0, folder)
+        if sys.path[:1] != [folder]:
+            sys.path.insert(0, folder)
     try:
-        recipe = getattr(importlib.import_module(name), "recipe", None)
+        return importlib.import_module(name)
     except ImportError as error:
         raise InputError(f"{module} cannot be imported: {error}") from None
+
+
+def load_recipe(module: str) -> Recipe[Any]:
+    """Imports a module, by its name or as a .py file, and returns its `recipe`."""
+    recipe = getattr(import_given(module), "recipe", None)
     if not isinstance(recipe, Recipe):
         raise InputError(f"{module} has no `recipe = Recipe(settings, plan)`")
     return recipe

@@ -87,6 +87,8 @@ class EstimatorSpec:
     """The networks by name. @model fills this in."""
     optimizers: Optimizers = field(default_factory=dict)
     """The optimizers by network. @model fills this in when it builds new networks for training."""
+    records: Mapping[str, tf.Tensor] = field(default_factory=dict)
+    """A few values for each example, which an evaluation keeps: its label and the guess, say."""
 
     def terms(self, name: str) -> Sequence[Term]:
         loss = self.losses[name]

@@ -38,6 +38,8 @@ class Inference:
         self._forward = Forward(model_fn, params, state)
         self.scored_predictions: dict[str, np.ndarray] | None = None
         """What the last evaluation gave to the `score_fn`."""
+        self.records: dict[str, np.ndarray] = {}
+        """The model_fn's `records` in the last evaluation, and each one's place as `example`."""
         self._evaluate = compiled(
             partial(self._evaluate_all, self._on_each_replica(self._evaluate_batch))
         )
@@ -63,7 +65,7 @@ class Inference:
                 view.values = partial(_means, [totals for totals, _ in parts])
             for (totals, own), mask in zip(parts, batch.mask.numpy(), strict=True):
                 sums += tf.stack(tf.nest.flatten(totals)).numpy()
-                scored += [mask, *_components(own)] if own else []
+                scored += [mask, *_components(own)] if tf.nest.flatten(own) else []
         if self._cluster.any(interrupted())[0]:
             return None
         shards = self._from_all_workers([sums, *scored])
@@ -75,8 +77,11 @@ class Inference:
         results: dict[str, Any] = {name: float(mean) for name, mean in totals.means().items()}
         of_state = self._model_fn.metric_results(self._state.networks)
         results |= rows.by_name(rows.each_tensor(lambda each: np.asarray(each).tolist(), of_state))
+        for_scores, self.records = _columns(scored_spec, [a for each in shards for a in each[1:]])
+        if self.records:
+            self.records["example"] = _places([each[1:] for each in shards], scored_spec)
         if self._model_fn.score_fn:
-            predictions, labels = _columns(scored_spec, [a for each in shards for a in each[1:]])
+            predictions, labels = for_scores
             self.scored_predictions = predictions
             scores = self._model_fn.score_fn(predictions, labels, self._params)
             results |= {name: float(score) for name, score in scores.items()}
@@ -117,7 +122,7 @@ class Inference:
         scored = (dict(spec.predictions), labels) if self._model_fn.score_fn else ()
         return (
             totals_of(spec, batch.mask),
-            rows.each_tensor(rows.without_sparse, scored),
+            (rows.each_tensor(rows.without_sparse, scored), dict(spec.records)),
             self._model_fn.rows_for_metrics(spec, batch),
         )
 
@@ -185,6 +190,13 @@ def _columns(structure: Any, arrays: list[np.ndarray]) -> Any:
         for column, width in zip(columns, widths, strict=True):
             column.append(rows.as_array(*itertools.islice(rest, width))[mask > 0])
     return tf.nest.pack_sequence_as(structure, list(map(rows.joined, columns)))
+
+
+def _places(shards: list[list[np.ndarray]], structure: Any) -> np.ndarray:
+    """Each row's place in the whole input, which is dealt to the workers one example at a time."""
+    period = 1 + len(tf.nest.flatten(structure, expand_composites=True))
+    counts = [sum(np.count_nonzero(mask) for mask in own[::period]) for own in shards]
+    return np.concatenate([n + len(shards) * np.arange(count) for n, count in enumerate(counts)])
 
 
 def _means(parts: list[Totals]) -> dict[str, tf.Tensor]:

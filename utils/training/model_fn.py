@@ -80,6 +80,8 @@ class ModelFn:
         self.serving_fn = serving_fn
         self.score_fn = score_fn
         self.warm_start_fn = warm_start_fn or (lambda params: None)
+        self.adjust_networks: Callable[[Networks, Any], Networks] = lambda built, params: built
+        """Does what params ask of any networks, also of those that `with_networks` gives."""
         self._defaults: dict[str, Any] = {}
         self._last_resolved: tuple[Any, Any] = None, None
 
@@ -155,7 +157,7 @@ class ModelFn:
         """Builds fresh networks, in the precision that `params` ask for."""
         params = self.resolve(params)
         with precision(getattr(params, "dtype", "fp32")):
-            return self._networks_fn(params)
+            return self.adjust_networks(self._networks_fn(params), params)
 
     def optimizers_fn(self, params: Any = None) -> Optimizers:
         """Builds fresh optimizers."""

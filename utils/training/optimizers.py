@@ -192,7 +192,12 @@ class AdamWeightDecay(_WithMoments):
     weight -= rate * (m / (sqrt(v) + epsilon) + decay_rate * weight)
     """
 
+    def _powers(self) -> tuple[Any, Any]:
+        """The powers of the two betas for Adam's bias correction, which zeros turn off."""
+        return 0.0, 0.0
+
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
+        powers = self._powers()
         rate, (mean, square) = tf.cast(learning_rate, variable.dtype), self._moments(variable)
         if self.decay_rate and len(variable.shape) > 1:
             variable.assign_sub(variable * (rate * self.decay_rate))
@@ -200,8 +205,8 @@ class AdamWeightDecay(_WithMoments):
             var=variable.handle,
             m=mean.handle,
             v=square.handle,
-            beta1_power=0.0,  # which turns the correction off
-            beta2_power=0.0,
+            beta1_power=powers[0],
+            beta2_power=powers[1],
             lr=rate,
             beta1=self.beta_1,
             beta2=self.beta_2,
@@ -221,6 +226,17 @@ class Adam(AdamWeightDecay):
         count = tf.cast(self.iterations + 1, tf.float32)
         correction = tf.sqrt(1 - self.beta_2**count) / (1 - self.beta_1**count)
         return learning_rate * correction
+
+
+class AdamW(AdamWeightDecay):
+    """AdamW (Loshchilov and Hutter, arXiv:1711.05101), with bias correction, in a fused op."""
+
+    def __init__(self, learning_rate: Any, decay_rate: float = 0.01, **kwargs: Any) -> None:
+        super().__init__(learning_rate, decay_rate, **{"epsilon": 1e-8} | kwargs)
+
+    def _powers(self) -> tuple[Any, Any]:
+        count = tf.cast(self.iterations + 1, tf.float32)
+        return self.beta_1**count, self.beta_2**count
 
 
 class Lamb(_WithMoments):

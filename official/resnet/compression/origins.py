@@ -22,11 +22,18 @@ from official.utils.training.state import Values
 _log = logging.getLogger(__name__)
 
 TEACHER = "teacher"
+_OF_TEACHER = ("teacher_architecture", "teacher_network", "teacher_settings")
 S = TypeVar("S", bound=CompressionSettings)
 
 
 def implied(settings: CompressionSettings, *, in_model_dir: bool = True) -> Mapping[str, Any]:
     """Initial weights bring their architecture and preprocessing; a teacher, its architecture."""
+    found = dict(_from_folders(settings, in_model_dir))
+    network = settings.network if "network" in settings.given else found.get("network")
+    return settings.suited_to(network or settings.network) | found
+
+
+def _from_folders(settings: CompressionSettings, in_model_dir: bool) -> Mapping[str, Any]:
     source, folder = settings.pretrained_model_checkpoint_path, RunFolder(settings.model_dir)
     for name in ("teacher_dir", "pruned_dir") if settings.clean else ():
         if os.path.abspath(getattr(settings, name) or "/") == os.path.abspath(folder.path):
@@ -35,7 +42,7 @@ def implied(settings: CompressionSettings, *, in_model_dir: bool = True) -> Mapp
         stored = (folder.record() or {}).get("settings", {})
         if settings.pruned_dir and not folder.has_source("pruned_dir", settings.pruned_dir):
             raise InputError(f"{folder.path} holds another run than pruned_dir's; use a new one")
-        facts = {name: stored.get(name) for name in ("pruned_filters", "teacher_architecture")}
+        facts = {name: stored.get(name) for name in ("pruned_filters", *_OF_TEACHER)}
         return (_shape(settings, stored) if source or settings.gap_ft else {}) | facts
     found: dict[str, Any] = {}
     if settings.gap_ft:
@@ -50,12 +57,22 @@ def implied(settings: CompressionSettings, *, in_model_dir: bool = True) -> Mapp
     elif source:
         stored = settings_beside(source)
         theirs, ours = (each.get("network", "resnet") for each in (stored, settings.as_dict()))
-        if stored and theirs != ours and not settings.eval_only:
+        is_fixed = "network" in settings.given or "fast" in (theirs, ours)
+        if stored and theirs != ours and is_fixed and not settings.eval_only:
             raise InputError(f"{source} holds the {theirs} network, and this recipe has another")
         found = _shape(settings, stored)
     if settings.enable_kd and not settings.teacher_architecture:
-        found["teacher_architecture"] = _teacher_run(settings).architecture
+        found |= _teacher(settings)
     return found
+
+
+def _teacher(settings: CompressionSettings) -> dict[str, Any]:
+    run = _teacher_run(settings)
+    return {
+        "teacher_architecture": run.architecture,
+        "teacher_network": None if run.network_name == "resnet" else run.network_name,
+        "teacher_settings": _shape(settings, run.settings),
+    }
 
 
 def completed(params: S) -> S:
@@ -66,22 +83,25 @@ def completed(params: S) -> S:
 
 
 def warm_start(params: Any) -> WarmStart | None:
-    """The initial weights of a compressed or a Hugging Face network; None for any others."""
+    """The initial weights of a compressed, unfrozen or Hugging Face network; None for others."""
     if not isinstance(params, CompressionSettings):
         return None
     source = params.pretrained_model_checkpoint_path
     takes_hub = "image_size" in params.describe() and not params.compresses
     if source and takes_hub and hub.is_hub_model(source):
         return WarmStart(source, not params.eval_only, partial(hub.weights, source))
-    if not (params.compresses or (source and settings_beside(source).get("enable_quantize"))):
-        return None
+    stored = settings_beside(source) if source else {}
+    if not (params.compresses or stored.get("enable_quantize")):
+        is_unfrozen = stored.get("fine_tune") and not params.fine_tune
+        is_same_task = trained.classes_of(stored) == trained.classes_of(params.as_dict())
+        return WarmStart(source, False) if source and is_unfrozen and is_same_task else None
     has_weights = bool(source or (params.gap_ft and not params.random_init))
 
     def read() -> Values:
         weights = {f"{NETWORK}/{name}": value for name, value in _student(params).items()}
         if params.enable_kd:
             teacher = _teacher_run(params)
-            teacher.require_data_of(params, "teacher_dir")
+            teacher.require_data_of(params, "teacher_dir", rescales=True)
             weights |= {f"{TEACHER}/{name}": value for name, value in teacher.weights().items()}
         if params.enable_quantize and not (has_weights or params.online_quantize):
             _log.warning("the ranges will be those of random weights; consider --online_quantize")
@@ -121,7 +141,7 @@ def _student(params: CompressionSettings) -> Values:
 
 
 def _teacher_run(params: CompressionSettings) -> TrainedRun:
-    return TrainedRun(params.teacher_dir or "", "teacher_dir")
+    return TrainedRun(params.teacher_dir or "", "teacher_dir", any_network=True)
 
 
 def _pruned_run(params: CompressionSettings) -> TrainedRun:
@@ -143,6 +163,7 @@ def _shape(settings: CompressionSettings, stored: Mapping[str, Any]) -> dict[str
         return {}
     of_model = (name for name, about in settings.describe().items() if about.scope == Scope.MODEL)
     left_out = {
+        *(() if settings.eval_only else ("multi_label",)),
         "label_names",
         "class_ids",
         *(() if settings.eval_only else ("enable_quantize", "q_bits")),

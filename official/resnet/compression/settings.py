@@ -44,6 +44,7 @@ class CompressionSettings(ResNetSettings):
         "teacher_dir",
         "pruned_dir",
     )
+    names_of_code: ClassVar[tuple[str, ...]] = ("network", "teacher_network")
     refused: ClassVar[Mapping[str, str]] = {
         **ResNetSettings.refused,
         **{name: reason for names, reason in _REPLACED.items() for name in names},
@@ -67,6 +68,15 @@ class CompressionSettings(ResNetSettings):
     w_at: NonNegativeFloat = setting(8.0, "Multiply the loss on the attention maps by this.", "wat")
     teacher_architecture: Architecture | None = setting(
         None, "The teacher's shape, which is read from teacher_dir.", flag=False
+    )
+
+    teacher_network: str | None = setting(
+        None,
+        "The teacher's --network, which is read from teacher_dir. Give it only if it is a "
+        "MODULE:FUNCTION.",
+    )
+    teacher_settings: dict[str, Any] | None = setting(
+        None, "The settings that shape the teacher and scale its pixels.", flag=False
     )
 
     gap_train: bool = setting(
@@ -116,7 +126,9 @@ class CompressionSettings(ResNetSettings):
 
     def validate(self) -> None:
         super().validate()
-        self.require_resnet(*TECHNIQUES)
+        self.require_resnet("enable_at", "gap_train", "gap_ft", "enable_quantize")
+        if self.enable_at and self.teacher_network:
+            raise InputError(f"enable_at needs a ResNet as the teacher, not {self.teacher_network}")
         for switch, folder in (("enable_kd", "teacher_dir"), ("gap_ft", "pruned_dir")):
             if getattr(self, switch) and not getattr(self, folder):
                 raise InputError(f"{switch} needs {folder}")
@@ -126,7 +138,7 @@ class CompressionSettings(ResNetSettings):
         if self.gap_ft and self.pretrained_model_checkpoint_path:
             raise InputError("give pruned_dir or pretrained_model_checkpoint_path, not both")
         needs = {
-            "enable_kd": ("teacher_dir", "temp_dst", "w_dst", "enable_at"),
+            "enable_kd": ("teacher_dir", "temp_dst", "w_dst", "enable_at", "teacher_network"),
             "enable_at": ("w_at",),
             "gap_train": ("gap_lambda",),
             "gap_ft": ("pruned_dir", "random_init"),

@@ -9,6 +9,7 @@ import numpy as np
 from official.models.resnet import Architecture, ResNet, cifar_architecture, imagenet_architecture
 from official.resnet.compression import quantization
 from official.resnet.optimization import NETWORK
+from official.resnet.settings import CIFAR_SIZE
 from official.utils import InputError
 from official.utils.run.run_folder import RunFolder
 from official.utils.training import checkpoints
@@ -16,11 +17,9 @@ from official.utils.training.state import Values, inference_weights
 
 _log = logging.getLogger(__name__)
 
-_CIFAR_SIZE = 32
-
 
 class TrainedRun:
-    def __init__(self, path: str, role: str) -> None:
+    def __init__(self, path: str, role: str, *, any_network: bool = False) -> None:
         """`role` is the setting that named the folder, for messages."""
         self.path, self.folder = path, RunFolder(path)
         record = self.folder.record()
@@ -28,8 +27,11 @@ class TrainedRun:
             raise InputError(f"{role} {path} is not a run folder with a checkpoint")
         if "resnet_size" not in record["settings"]:
             raise InputError(f"{role} {path} is no run of cifar10_main or imagenet_main")
-        if (network := record["settings"].get("network", "resnet")) != "resnet":
-            raise InputError(f"{role} {path} holds the {network} network, and this needs a ResNet")
+        self.network_name: str = record["settings"].get("network", "resnet")
+        if self.network_name != "resnet" and not any_network:
+            raise InputError(
+                f"{role} {path} holds the {self.network_name} network, and this needs a ResNet"
+            )
         self.dataset: str = record["dataset"]
         self.settings: dict[str, Any] = record["settings"]
 
@@ -39,7 +41,7 @@ class TrainedRun:
 
     @property
     def image_size(self) -> int:
-        return int(self.settings.get("image_size", _CIFAR_SIZE))
+        return int(self.settings.get("image_size", CIFAR_SIZE))
 
     @property
     def architecture(self) -> Architecture:
@@ -71,9 +73,12 @@ class TrainedRun:
         network.set_weights([weights[each.path] for each in network.weights])
         return network
 
-    def require_data_of(self, params: Any, role: str) -> None:
-        """Refuses a network that takes other images than `params` give, or has other classes."""
-        now, size = params.as_dict(), getattr(params, "image_size", _CIFAR_SIZE)
+    def require_data_of(self, params: Any, role: str, *, rescales: bool = False) -> None:
+        """Refuses a network that takes other images than `params` give, or has other classes.
+
+        If the caller `rescales` the pixels for it, their scale may differ.
+        """
+        now, size = params.as_dict(), getattr(params, "image_size", CIFAR_SIZE)
         ours, theirs = (classes_of(each) for each in (now, self.settings))
         if len(ours) != len(theirs):
             raise InputError(
@@ -89,7 +94,9 @@ class TrainedRun:
             raise InputError(
                 f"{role} {self.path} has the class {other[0]!r} where this run has {other[1]!r}"
             )
-        for name in ("pixel_mean", "pixel_std"):
+        if not self.is_imagenet and (self.network_name == "fast") != (params.network == "fast"):
+            raise InputError(f"{role} {self.path}: on CIFAR-10, fast has a pixel scale of its own")
+        for name in () if rescales else ("pixel_mean", "pixel_std"):
             if list(now.get(name, ())) != self.settings.get(name, []):
                 raise InputError(
                     f"{role} {self.path} has {name} {self.settings.get(name)}, and this run "

@@ -10,9 +10,10 @@ import pytest
 import tensorflow as tf
 
 from official.resnet import cifar10_main, export_litert, imagenet_main, prune
-from official.resnet.compression import distillation, litert, pruning
+from official.resnet.compression import distillation, pruning
 from official.resnet.compression.trained import TrainedRun
 from official.utils import Estimator, InputError, RunConfig
+from official.utils.export import litert
 from official.utils.report import page, runs
 from official.utils.training import checkpoints
 from tests import toy

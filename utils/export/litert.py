@@ -8,19 +8,26 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from official.utils import InputError
+from official.utils.errors import InputError
 
 _TIMED_RUNS = 200
 
 
-def convert(network: keras.Model, image_size: int, calibration: np.ndarray | None = None) -> bytes:
+def convert(
+    network: keras.Model,
+    image_size: int,
+    calibration: np.ndarray | None = None,
+    *,
+    channels: int = 3,
+    output: str = "logits",
+) -> bytes:
     """In float32 or, given preprocessed images to find the ranges on, wholly in int8."""
     module = tf.Module()
     module.weights = [each.value for each in network.weights]
     function = tf.function(
-        lambda images: {"logits": network(images, training=False)}, autograph=False
+        lambda images: {output: network(images, training=False)}, autograph=False
     )
-    images = tf.TensorSpec([1, image_size, image_size, 3], name="images")
+    images = tf.TensorSpec([1, image_size, image_size, channels], name="images")
     converter = tf.lite.TFLiteConverter.from_concrete_functions(
         [function.get_concrete_function(images)], module
     )

@@ -1,0 +1,223 @@
+"""Applies a run's model to files or to texts, and gives a row of results for each."""
+
+import itertools
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official.utils import files
+from official.utils.commands import catalog
+from official.utils.data import decoding, folders, pictures, tables
+from official.utils.data.packed import chunks
+from official.utils.errors import InputError
+from official.utils.export.saved_model import (
+    FEATURE_SIGNATURE,
+    FILE_FEATURE_SIGNATURE,
+    FILE_SIGNATURE,
+    INPUT_NAME,
+)
+from official.utils.run import exported, run_folder
+from official.utils.run.finished import FinishedModel
+from official.utils.run.recipe import TextReader
+
+_log = logging.getLogger(__name__)
+
+MAX_FILE_BYTES = 2**28
+_FILES_AT_ONCE, _TEXTS_AT_ONCE = 16, 256
+_TEXT_FILES = (".txt", *tables.EXTENSIONS)
+
+Row = dict[str, Any]
+Input = files.PathLike | Sequence[str]
+
+
+def predict(
+    run_dir: files.PathLike,
+    inputs: Input | Iterable[Input],
+    *,
+    top_k: int = 1,
+    embeddings: bool = False,
+    columns: Sequence[str] = (),
+) -> list[Row]:
+    """Applies a finished run's model. Returns the rows that `python -m official predict` writes.
+
+    Args:
+        run_dir: the run folder.
+        inputs: one input or a list of them. For an image model, each is a file or a folder. For a
+            text model, each is a text, a tuple of two, or a .txt, .csv, .tsv or .jsonl file.
+        top_k: how many classes to give, as `label`, `label_2` and so on.
+        embeddings: whether each row also gets its `embedding`.
+        columns: the columns of a table that hold the texts, if they are not the run's own.
+
+    An image that cannot be read is logged, and its row has only `input` and `error`.
+    """
+    predictor = open_predictor(os.fspath(run_dir), embeddings=embeddings)
+    is_one = isinstance(inputs, str | os.PathLike | tuple)
+    listed: Any = [inputs] if is_one else inputs
+    results = predictor.results(predictor.expand(listed, columns))
+    return [to_row(*result, predictor.label_names, top_k) for result in results]
+
+
+def open_predictor(run_dir: str, *, embeddings: bool = False) -> "Predictor | TextPredictor":
+    """The predictor that suits a run folder or a SavedModel."""
+    own = run_folder.folder_of(run_dir)
+    is_text = own and run_folder.settings_beside(own).keys() & {"bert_config", "char_dim"}
+    recipe = catalog.recipe_of(own) if own and is_text else None  # importing one takes a second
+    if own and recipe and recipe.model_fn and recipe.text_reader:
+        return TextPredictor(recipe.text_reader(FinishedModel(recipe.model_fn, own)), embeddings)
+    return Predictor(run_dir, embeddings=embeddings)
+
+
+def to_row(given: Row, outputs: Row, label_names: Sequence[str], top_k: int) -> Row:
+    """The columns of one input, from what the model gave for it."""
+    if top_k < 1:
+        raise InputError(f"top_k must be 1 or more; got {top_k}")
+    last = {"embedding": outputs[FEATURE_SIGNATURE]} if FEATURE_SIGNATURE in outputs else {}
+    shares = np.array(outputs.get("probabilities", ()))
+    if shares.shape != (len(label_names),) or not label_names:
+        return given | {k: v for k, v in outputs.items() if k != FEATURE_SIGNATURE} | last
+    ranking, row = np.argsort(-shares, kind="stable"), dict(given)
+    if "present" in outputs:
+        chosen = ranking[: max(top_k * (top_k > 1), sum(outputs["present"]))]
+        row |= {"label": [label_names[n] for n in chosen], "probability": shares[chosen].tolist()}
+        return row | last
+    for rank, number in enumerate(ranking[:top_k], 1):
+        end = f"_{rank}" * (rank > 1)
+        row |= {f"label{end}": label_names[number], f"probability{end}": float(shares[number])}
+    return row | last
+
+
+class Predictor:
+    """Gives files to a run's exported model. It needs neither the data nor the recipe."""
+
+    def __init__(self, run_dir: str, *, embeddings: bool = False) -> None:
+        self._model = exported.load(run_dir)
+        signatures = self._model.signatures
+        if FILE_SIGNATURE not in signatures:
+            raise InputError(
+                f"{run_dir} does not take files: its recipe's Serving has no `decode`. For a text "
+                "model, give the run folder and not a copy of its export"
+            )
+        if embeddings and FILE_FEATURE_SIGNATURE not in signatures:
+            raise InputError(f"the export of {run_dir} gives no embeddings; rerun with --eval_only")
+        self._signature = signatures[FILE_FEATURE_SIGNATURE if embeddings else FILE_SIGNATURE]
+        self._takes_pictures = exported.takes_pictures(self._model)
+        self.label_names = _plain(np.asarray(getattr(self._model, "label_names", ())))
+
+    def __call__(self, path: str) -> Row:
+        """Every output of the model for one file."""
+        try:
+            return self._run([self._read(path)])[0]
+        except tf.errors.InvalidArgumentError:
+            content = files.read_bytes(path, limit=MAX_FILE_BYTES)
+            if self._is_picture(content):
+                raise InputError(f"{path}: {pictures.fault_of(content)}") from None
+            raise InputError(f"{path}: damaged, or in no format that this model reads") from None
+
+    def expand(self, inputs: Iterable[Any], columns: Sequence[str] = ()) -> list[str]:
+        """The files among the inputs, and the images in their folders."""
+        if columns:
+            raise InputError("columns are for the tables of a text model")
+        paths = []
+        for path in map(os.fspath, inputs):
+            if not (found := folders.images_in(path) if files.is_dir(path) else [path]):
+                raise InputError(f"{path} holds no images")
+            paths += found
+        return paths
+
+    def results(self, paths: Iterable[str]) -> Iterator[tuple[Row, Row]]:
+        """Each file's `input` and its outputs, or its `error`."""
+        for batch in chunks(paths, _FILES_AT_ONCE):
+            try:
+                outputs = self._run([self._read(path) for path in batch])
+            except (InputError, tf.errors.InvalidArgumentError):
+                outputs = list(map(self._alone, batch))
+            yield from zip(({"input": path} for path in batch), outputs, strict=True)
+
+    def _alone(self, path: str) -> Row:
+        try:
+            return self(path)
+        except InputError as error:
+            _log.error("%s", error)
+            return {"error": str(error)}
+
+    def _is_picture(self, content: bytes) -> bool:
+        return self._takes_pictures and pictures.format_of(content) is not None
+
+    def _read(self, path: str) -> tf.Tensor:
+        content = files.read_bytes(path, limit=MAX_FILE_BYTES)
+        if not self._is_picture(content):
+            return tf.constant(content)
+        file, is_dim = decoding.plain_file(tf.constant(content))
+        if is_dim:
+            _log.warning("%s has 16 bits but only low values. %s", path, pictures.DIM_ADVICE)
+        return file
+
+    def _run(self, contents: list[tf.Tensor]) -> list[Row]:
+        outputs = sorted(self._signature(**{INPUT_NAME: tf.stack(contents)}).items())
+        columns = {name: _plain(tensor.numpy()) for name, tensor in outputs}
+        return [{name: each[n] for name, each in columns.items()} for n in range(len(contents))]
+
+
+class TextPredictor:
+    """Gives texts to a recipe's reader. Every row of the input gets one result, in order."""
+
+    def __init__(self, reader: TextReader, embeddings: bool) -> None:
+        self._reader, self._embeddings = reader, embeddings
+        self.label_names = reader.label_names
+
+    def expand(self, inputs: Iterable[Any], columns: Sequence[str] = ()) -> list[tuple[str, ...]]:
+        """A tuple of texts for each input, and for each row of those that are files."""
+        wanted = tuple(columns or self._reader.columns)
+        if len(wanted) != len(self._reader.columns):
+            raise InputError(f"columns must name {' and '.join(self._reader.columns)}")
+        rows = list(itertools.chain.from_iterable(_texts_of(each, wanted) for each in inputs))
+        if odd := next((row for row in rows if len(row) != len(wanted)), None):
+            advice = (
+                "Give the second with --pair, or a table" if len(odd) == 1 else "Give only that"
+            )
+            raise InputError(f"this model takes {' and '.join(wanted)}. {advice}")
+        return rows
+
+    def results(self, rows: Iterable[tuple[str, ...]]) -> Iterator[tuple[Row, Row]]:
+        """Each row's `input`, with `input_pair` if it has two texts, and its outputs."""
+        for batch in chunks(rows, _TEXTS_AT_ONCE):
+            given = (dict(zip(("input", "input_pair"), row, strict=False)) for row in batch)
+            outputs = self._reader(batch, self._embeddings)
+            plain = ({name: _plain(value) for name, value in each.items()} for each in outputs)
+            yield from zip(given, plain, strict=True)
+
+
+def _texts_of(given: Any, columns: Sequence[str]) -> Iterable[tuple[str, ...]]:
+    if not isinstance(given, str | os.PathLike):
+        return [tuple(given)]
+    path = os.fspath(given)
+    is_named_so = path.lower().endswith(_TEXT_FILES) and "\n" not in path and len(path) < 4096
+    if not (
+        isinstance(given, os.PathLike) or (is_named_so and (" " not in path or files.exists(path)))
+    ):
+        return [(path,)]
+    if not path.lower().endswith(tables.EXTENSIONS):
+        return [(line,) for line in files.lines(path)]
+    header, *rows = tables.read(path, keep_empty=True)
+    names = [cell.strip().lower() for cell in header.cells]
+    if lacking := [name for name in columns if names.count(name.lower()) != 1]:
+        raise InputError(
+            f"{path}, line {header.line}: needs one column named {lacking[0]!r}, and has "
+            f"{header.cells!s:.200}; name those to use with --columns"
+        )
+    places = [names.index(name.lower()) for name in columns]
+    if short := next((r for r in rows if any(r.cells[n] is tables.ABSENT for n in places)), None):
+        raise InputError(f"{path}, line {short.line}: lacks a key that other lines have")
+    return [tuple(row.cells[place] for place in places) for row in rows]
+
+
+def _plain(value: Any) -> Any:
+    """Python's own lists, numbers and strings."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, list) and value and isinstance(value[0], list | bytes):
+        return list(map(_plain, value))
+    return value.decode() if isinstance(value, bytes) else value

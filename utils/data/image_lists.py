@@ -1,0 +1,118 @@
+"""Images whose labels stand in a file: a table of paths, or a list beside a flat folder."""
+
+import itertools
+import json
+import os
+import re
+from dataclasses import dataclass
+
+from official.utils import files
+from official.utils.data import folders, tables, text_labels
+from official.utils.data.encoded import EncodedSplit
+from official.utils.errors import InputError
+
+FLAT_LISTS = ("LOC_val_solution.csv", "imagenet_2012_validation_synset_labels.txt")
+"""The files in which Kaggle and tensorflow/models label ImageNet's flat validation folder."""
+
+_USUAL_NAMES = {
+    "path_column": (
+        *("path", "filepath", "imagepath", "file", "filename", "fname", "image", "imagename"),
+        *("imageid", "name", "id"),
+    ),
+    "label_column": ("label", "labels", "class", "category", "tags", "predictionstring"),
+}
+
+
+@dataclass(frozen=True)
+class Columns:
+    """How a table of images is read. A column that is not named goes by its usual names."""
+
+    path_column: str | None = None
+    label_column: str | None = None
+    multi_label: bool = False
+    """Whether an image may have several labels. Each set of them is then one class, in JSON."""
+    label_delimiter: str | None = None
+
+
+def read_table(path: str, columns: Columns) -> EncodedSplit:
+    """Paths start at the table's folder, or at the one beside it with its name or `images`."""
+    rows = tables.stream(path)
+    header = next(rows)
+    at_path, at_label = (_find(path, header, name, getattr(columns, name)) for name in _USUAL_NAMES)
+    labels, pattern = text_labels.Labels(), None
+    found: dict[str, set[str]] = {}
+    for line, cells in rows:
+        place, name = f"{path}, line {line}", cells[at_path].strip().replace("\\", "/")
+        pattern = pattern or _pattern(path, name, place)
+        image = name if os.path.isabs(name) or "://" in name else pattern[0] + name + pattern[1]
+        cell = cells[at_label]
+        own = text_labels.several(cell, columns.label_delimiter) if columns.multi_label else [cell]
+        found.setdefault(image, set()).update(labels.add(each, place) for each in own)
+        if len(found[image]) > 1 and not columns.multi_label:
+            raise InputError(f"{place}: {name} already has another label; for that, --multi_label")
+    if not found:
+        raise InputError(f"{path}: holds a header and no rows")
+    if (listed := labels.first_list()) and not columns.multi_label:
+        raise InputError(f"{path}: the label {listed!r} is a list of labels; give --multi_label")
+    order = labels.classes(header.cells[at_label])
+    by_class: dict[str, list[str]] = {} if columns.multi_label else {name: [] for name in order}
+    for image, names in sorted(found.items()):
+        class_id = json.dumps(sorted(names)) if columns.multi_label else min(names)
+        by_class.setdefault(class_id, []).append(image)
+    return folders.split_of(path, by_class)
+
+
+def read_flat(folder: str, path: str) -> EncodedSplit:
+    """Each line of `path` is a file's name and its class, or a class alone for the next file."""
+    images = folders.images_in(folder)
+    by_stem = {_stem(image): image for image in images}
+    lines = [(n, re.split(r"[,\s]+", t.strip())) for n, t in enumerate(files.lines(path), 1)]
+    lines = [(number, words) for number, words in lines if words[0]]
+    if all(len(words) == 1 for _, words in lines):
+        if len(lines) != len(images):
+            raise InputError(f"{path} has {len(lines)} labels, and {folder} {len(images)} images")
+        if len(lines) == 50_000 and lines[0][1][0].isdecimal():
+            raise InputError(f"{path} has the devkit's numbers; give {' or '.join(FLAT_LISTS)}")
+        classes = {image: words[0] for image, (_, words) in zip(images, lines, strict=True)}
+    else:
+        classes = {}
+        for number, (name, *rest) in lines:
+            if rest and _stem(name) in by_stem:
+                classes[by_stem[_stem(name)]] = rest[0]
+            elif number != lines[0][0]:  # which may be a header
+                raise InputError(f"{path}, line {number}: needs an image of {folder} and its class")
+        if unlisted := [image for image in images if image not in classes]:
+            raise InputError(f"{path} has no line for {len(unlisted)} images, as for {unlisted[0]}")
+    by_class: dict[str, list[str]] = {name: [] for name in sorted({*classes.values()})}
+    for image in images:
+        by_class[classes[image]].append(image)
+    return folders.split_of(folder, by_class)
+
+
+def _stem(name: str) -> str:
+    return os.path.splitext(os.path.basename(name))[0]
+
+
+def _find(path: str, header: tables.Row, setting: str, given: str | None) -> int:
+    def plain(name: str) -> str:
+        return re.sub(r"[\s_-]", "", name).lower()
+
+    names = list(map(plain, header.cells))
+    for wanted in [plain(given)] if given else _USUAL_NAMES[setting]:
+        if names.count(wanted) == 1:
+            return names.index(wanted)
+    raise InputError(
+        f"{path}, line {header.line}: needs one column named {given or _USUAL_NAMES[setting][0]!r},"
+        f" and has {header.cells!s:.200}; name the one to use with --{setting}"
+    )
+
+
+def _pattern(table: str, name: str, place: str) -> tuple[str, str]:
+    """What goes before and after the table's first name to make it a file that exists."""
+    if os.path.isabs(name) or "://" in name:
+        return os.path.join(os.path.dirname(table), ""), ""
+    starts = [os.path.join(os.path.dirname(table), at, "") for at in ("", _stem(table), "images")]
+    for start, end in itertools.product(starts, ("", ".jpg", ".jpeg", ".png")):
+        if name and files.exists(start + name + end):
+            return start, end
+    raise InputError(f"{place}: there is no image {name!r} in {' or '.join(starts)}")

@@ -1,0 +1,80 @@
+"""The formats that an image classifier ships in: how to write each, and how to run it.
+
+Each takes preprocessed float32 images, and gives probabilities.
+"""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from official.utils.errors import InputError
+from official.utils.export import litert
+
+INPUT, OUTPUT = "images", "probabilities"
+_ONNX_OPSET = 17
+
+
+class Format(NamedTuple):
+    suffix: str
+    write: Callable[[keras.Model, Mapping[str, Any]], bytes]
+    """From the model and its description to the file's content."""
+    run: Callable[[bytes, np.ndarray], np.ndarray]
+    """From that content and a batch to its outputs, in the format's own runtime."""
+
+
+def _write_keras(model: keras.Model, description: Mapping[str, Any]) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := os.path.join(folder, "model.keras"))
+        return Path(path).read_bytes()
+
+
+def _run_keras(content: bytes, images: np.ndarray) -> np.ndarray:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.keras")).write_bytes(content)
+        return np.asarray(keras.saving.load_model(path)(images, training=False))
+
+
+def _write_litert(model: keras.Model, description: Mapping[str, Any]) -> bytes:
+    litert.runtime()
+    _, size, _, channels = model.input_shape
+    return litert.convert(model, size, channels=channels, output=OUTPUT)
+
+
+def _run_litert(content: bytes, images: np.ndarray) -> np.ndarray:
+    return np.stack(list(map(litert.Runner(content), images)))
+
+
+def _write_onnx(model: keras.Model, description: Mapping[str, Any]) -> bytes:
+    try:
+        import onnxruntime  # noqa: F401
+        import tf2onnx
+    except ImportError:
+        raise InputError("this needs ONNX: pip install '.[onnx]' in the project's folder") from None
+    function = tf.function(lambda images: {OUTPUT: model(images, training=False)}, autograph=False)
+    inputs = [tf.TensorSpec(model.input_shape, name=INPUT)]
+    graph, _ = tf2onnx.convert.from_function(function, inputs, opset=_ONNX_OPSET)
+    for key, value in description.items():
+        graph.metadata_props.add(key=key, value=json.dumps(value))
+    return bytes(graph.SerializeToString())
+
+
+def _run_onnx(content: bytes, images: np.ndarray) -> np.ndarray:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    return np.asarray(session.run([OUTPUT], {INPUT: images})[0])
+
+
+FORMATS = {
+    "keras": Format(".keras", _write_keras, _run_keras),
+    "litert": Format(".tflite", _write_litert, _run_litert),
+    "onnx": Format(".onnx", _write_onnx, _run_onnx),
+}

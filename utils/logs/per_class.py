@@ -1,0 +1,136 @@
+"""A classifier's results for each class, its confusions and its worst mistakes, as files."""
+
+import base64
+import io
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from official.utils import files
+from official.utils.data import tables
+from official.utils.data.encoded import some_of
+
+_log = logging.getLogger(__name__)
+
+TABLE, DETAILS = "per_class.csv", "per_class.json"
+MISTAKES = 24
+_THUMBNAIL, _TEXT_LENGTH = 160, 400
+
+Records = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Classes:
+    """What a run needs to write its results for each class."""
+
+    names: Sequence[str]
+    """In the order of the outputs. A model that predicts a number has none."""
+    example: Callable[[int], tuple[str, np.ndarray | str]] | None = None
+    """From a place in the evaluation set to where that example is, and its pixels or its text."""
+
+
+def outputs(classes: Classes, records: Records, data: object) -> dict[str, str]:
+    """The two files, by name, from the `records` of an evaluation on `data`."""
+    labels, guesses, names = records["label"], records["guess"], classes.names
+    pairs: Counter[tuple[int, int]] = Counter()
+    if labels.ndim == 2:
+        totals = [each.sum(0) for each in (labels * guesses, guesses, labels)]
+    elif names:
+        chosen = (labels[labels == guesses], guesses, labels)
+        totals = [np.bincount(each, minlength=len(names)) for each in chosen]
+        pairs.update(zip(labels.tolist(), guesses.tolist(), strict=True))
+    else:
+        totals = [np.zeros(0)] * 3
+    wrong = np.flatnonzero((labels != guesses).reshape(len(labels), -1).any(1))
+    worst = wrong[np.argsort(-records["loss"][wrong], kind="stable")[:MISTAKES]]
+    mistakes = [_mistake(classes, records, row) for row in worst]
+    return to_files(names, *totals, pairs, mistakes, data)
+
+
+def to_files(
+    names: Sequence[str],
+    hits: np.ndarray,
+    guessed: np.ndarray,
+    counts: np.ndarray,
+    pairs: Mapping[tuple[int, int], int],
+    mistakes: Sequence[Mapping[str, Any]],
+    data: object,
+) -> dict[str, str]:
+    """The arrays have a number for each class. `pairs` counts each label with each guess."""
+
+    def share(part: float, whole: float) -> float | None:
+        return round(float(part / whole), 6) if whole else None
+
+    rows = [
+        {
+            "label": name,
+            "precision": share(hit, guesses),
+            "recall": share(hit, count),
+            "f1": share(2 * hit, guesses + count),
+            "count": int(count),
+        }
+        for name, hit, guesses, count in zip(names, hits, guessed, counts, strict=True)
+    ]
+    confusion = [[*pair, count] for pair, count in sorted(pairs.items())]
+    details = {"data": str(data), "classes": rows, "confusion": confusion, "mistakes": mistakes}
+    table = {TABLE: tables.to_csv([rows[0], *(row.values() for row in rows)])} if rows else {}
+    return table | {DETAILS: files.to_json(details) + "\n"}
+
+
+def is_about(path: str, data: str) -> bool:
+    """Whether the file of details exists, and is for this data."""
+    return files.exists(path) and files.read_json(path).get("data") == data
+
+
+def warn_if_poor(names: Sequence[str], records: Records) -> None:
+    """Says so if guessing would do better, or if the model never finds some classes."""
+    labels, guesses = records["label"], records["guess"]
+    if labels.ndim == 2 or not names:
+        return
+    counts, accuracy = np.bincount(labels), np.mean(labels == guesses)
+    loss, of_guessing = records["loss"].mean(), math.log(len(names))
+    advice = "Try a lower learning rate or a longer run, and see `python -m official report`"
+    if accuracy < counts.max() / len(labels) and np.count_nonzero(counts) > 1:
+        _log.warning(
+            "the model is worse than guessing: its accuracy is %.1f%%, and always answering %r "
+            "gives %.1f%%. %s",
+            *(100 * accuracy, names[counts.argmax()], 100 * counts.max() / len(labels), advice),
+        )
+    elif loss > of_guessing * 1.001:
+        _log.warning(
+            "the model's probabilities are worse than guessing: its cross-entropy is %.2f, and "
+            "equal shares give %.2f. %s",
+            *(loss, of_guessing, advice),
+        )
+    if missed := sorted({*np.flatnonzero(counts >= 5)} - {*labels[labels == guesses]}):
+        _log.warning("the model gets no example right of %s", some_of([names[n] for n in missed]))
+
+
+def _mistake(classes: Classes, records: Records, row: int) -> dict[str, Any]:
+    def named(value: np.ndarray) -> str:
+        if value.ndim:
+            return ", ".join(classes.names[each] for each in np.flatnonzero(value)) or "nothing"
+        return classes.names[value] if classes.names else f"{value:.4g}"
+
+    number = int(records["example"][row])
+    place, content = classes.example(number) if classes.example else ("", "")
+    found: dict[str, Any] = {key: named(records[key][row]) for key in ("label", "guess")}
+    found |= {key: float(records[key][row]) for key in ("probability", "loss") if key in records}
+    shown = {"text": content[:_TEXT_LENGTH]} if isinstance(content, str) else _thumbnail(content)
+    return {"input": place or f"example {number + 1}"} | found | shown
+
+
+def _thumbnail(pixels: np.ndarray) -> dict[str, str]:
+    """Grey values are stretched, since some datasets use only the lowest."""
+    if pixels.shape[-1] == 1:
+        pixels = (pixels[..., 0] * (255 / max(1, pixels.max()))).astype(np.uint8)
+    image, content = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.save(content, "JPEG", quality=85)
+    return {"jpeg": base64.b64encode(content.getvalue()).decode()}
