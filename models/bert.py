@@ -19,11 +19,23 @@ from official.models.transformer import MASKED, Linear, Packing, attend
 Features = Mapping[str, Any]
 
 _HUGGING_FACE_TANH_GELUS = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast")
+VARIANTS = ("bert", "distilbert", "roberta", "xlm-roberta")
+DISTILBERT_KEYS = {
+    "hidden_size": "dim",
+    "num_hidden_layers": "n_layers",
+    "num_attention_heads": "n_heads",
+    "intermediate_size": "hidden_dim",
+    "hidden_act": "activation",
+    "hidden_dropout_prob": "dropout",
+    "attention_probs_dropout_prob": "attention_dropout",
+    "classifier_dropout": "seq_classif_dropout",
+}
+"""What DistilBERT's config.json calls the fields of a BertConfig."""
 
 
 @dataclass(frozen=True)
 class BertConfig:
-    """BERT's sizes: the fields and defaults of google-research/bert's config, and two more."""
+    """BERT's sizes: the fields and defaults of google-research/bert's config, and a few more."""
 
     vocab_size: int
     hidden_size: int = 768
@@ -39,6 +51,11 @@ class BertConfig:
     layer_norm_eps: float = 1e-12
     approximate_gelu: bool = True
     """Whether `gelu` is the original's tanh form. A Hugging Face config means the exact one."""
+    variant: str = "bert"
+    """One of VARIANTS. DistilBERT has no segments, and a ReLU in its pooler. RoBERTa, and its
+    multilingual twin, have one segment, and leave their first two positions unused."""
+    classifier_dropout: float | None = None
+    """The dropout before the last layer, if it is not `hidden_dropout_prob`."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -47,6 +64,8 @@ class BertConfig:
                 raise ValueError(f"{field.name} must be a count up to {2**22:,}; got {value!r}")
             if field.type is float and not (type(value) in (int, float) and 0 <= value < 1):
                 raise ValueError(f"{field.name} must be from 0 to under 1; got {value!r}")
+        if self.variant not in VARIANTS:
+            raise ValueError(f"model_type is {self.variant!r}, and none of {', '.join(VARIANTS)}")
         if self.hidden_act not in ("gelu", "relu", "tanh", "linear"):
             raise ValueError(f"hidden_act {self.hidden_act!r} is not gelu, relu, tanh or linear")
         if self.hidden_size % self.num_attention_heads:
@@ -57,7 +76,12 @@ class BertConfig:
         """Builds a config from a parsed JSON file, ignoring keys unrelated to the architecture."""
         if not isinstance(values, Mapping) or "vocab_size" not in values:
             raise ValueError("a BERT config is a JSON object with a vocab_size")
-        plain = {"model_type": "bert", "position_embedding_type": "absolute", "is_decoder": False}
+        plain: dict[str, Any] = {"position_embedding_type": "absolute", "is_decoder": False}
+        variant = values.get("model_type", values.get("variant", "bert"))
+        if variant == "distilbert":
+            values = {**values, **{k: values[v] for k, v in DISTILBERT_KEYS.items() if v in values}}
+        elif variant in ("roberta", "xlm-roberta"):
+            plain["pad_token_id"] = 1  # from which RoBERTa's positions count
         for key, expected in plain.items():
             if values.get(key, expected) != expected:
                 raise ValueError(f"{key} is {values[key]!r}; only {expected!r} is supported")
@@ -68,7 +92,21 @@ class BertConfig:
             own["hidden_act"] = "gelu"
         elif "model_type" in values:
             own = {"type_vocab_size": 2} | own | {"approximate_gelu": False}
-        return cls(**own)
+        return cls(**own | {"variant": variant})
+
+    @property
+    def first_position(self) -> int:
+        return 2 if self.variant.endswith("roberta") else 0
+
+    @property
+    def max_length(self) -> int:
+        """The most tokens that a sequence can have."""
+        return self.max_position_embeddings - self.first_position
+
+    @property
+    def head_dropout(self) -> float:
+        rate = self.classifier_dropout
+        return self.hidden_dropout_prob if rate is None else rate
 
     @classmethod
     def from_json_file(cls, json_file: str | os.PathLike[str]) -> Self:
@@ -101,8 +139,8 @@ class BertEncoder(SavedByArguments, keras.Model):
         with keras.name_scope(self.name):
             self.embeddings = _Embeddings(config)
             self.blocks = [Block(config, f"layer{i}") for i in range(config.num_hidden_layers)]
-        size = config.hidden_size
-        self.pooler: Any = _dense(config, size, size, "pooler", tf.tanh) if pooler else None
+        size, squash = config.hidden_size, tf.nn.relu if config.variant == "distilbert" else tf.tanh
+        self.pooler: Any = _dense(config, size, size, "pooler", squash) if pooler else None
         self.built = True
 
     def call(
@@ -111,7 +149,7 @@ class BertEncoder(SavedByArguments, keras.Model):
         """Encodes a batch. With `pooled_only`, the last layer computes only the first token."""
         # With int32 indices, a GPU would leave part of a gather's gradient to the host.
         ids = tf.cast(features["input_ids"], tf.int64)
-        if (ids.shape[1] or 0) > (positions := self.config.max_position_embeddings):
+        if (ids.shape[1] or 0) > (positions := self.config.max_length):
             raise ValueError(
                 f"input_ids has {ids.shape[1]} tokens; the model has {positions} positions"
             )
@@ -137,13 +175,30 @@ class BertClassifier(SavedByArguments, keras.Model):
         super().__init__(name="bert_classifier")
         self.remember(config=config, num_labels=num_labels)
         self.encoder = BertEncoder(config, skip_padding=True)
-        self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
+        self.dropout = keras.layers.Dropout(config.head_dropout)
         self.classifier = _dense(config, config.hidden_size, num_labels, "classifier")
         self.built = True
 
     def call(self, features: Features, training: bool = False) -> tf.Tensor:
         pooled = self.encoder(features, training=training, pooled_only=True)["pooled_output"]
         return tf.cast(self.classifier(self.dropout(pooled, training=training)), tf.float32)
+
+
+@keras.saving.register_keras_serializable(package="official")
+class BertTagger(SavedByArguments, keras.Model):
+    """Classifies each token, and returns float32 logits of shape [batch, length, tags]."""
+
+    def __init__(self, config: BertConfig, num_tags: int) -> None:
+        super().__init__(name="bert_tagger")
+        self.remember(config=config, num_tags=num_tags)
+        self.encoder = BertEncoder(config, skip_padding=True, pooler=False)
+        self.dropout = keras.layers.Dropout(config.head_dropout)
+        self.tagger = _dense(config, config.hidden_size, num_tags, "tagger")
+        self.built = True
+
+    def call(self, features: Features, training: bool = False) -> tf.Tensor:
+        sequence = self.encoder(features, training=training)["sequence_output"]
+        return tf.cast(self.tagger(self.dropout(sequence, training=training)), tf.float32)
 
 
 @keras.saving.register_keras_serializable(package="official")
@@ -198,17 +253,17 @@ class BertPretrainer(SavedByArguments, keras.Model):
 class _Embeddings(keras.Layer):
     def __init__(self, config: BertConfig) -> None:
         super().__init__(name="embeddings")
+        self.config = config
+
+        def table(name: str, rows: int) -> keras.Variable:
+            shape = (rows, config.hidden_size)
+            return keras.Variable(_initializer(config), shape, "float32", name=name)
+
         with keras.name_scope(self.name):
-            self.words, self.positions, self.segments = (
-                keras.Variable(
-                    _initializer(config), (rows, config.hidden_size), "float32", name=name
-                )
-                for name, rows in (
-                    ("words", config.vocab_size),
-                    ("positions", config.max_position_embeddings),
-                    ("segments", config.type_vocab_size),
-                )
-            )
+            self.words = table("words", config.vocab_size)
+            self.positions = table("positions", config.max_position_embeddings)
+            if config.variant != "distilbert":
+                self.segments = table("segments", config.type_vocab_size)
             self.norm = layer_norm(config, "norm")
         self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
         self.built = True
@@ -216,8 +271,11 @@ class _Embeddings(keras.Layer):
     def call(
         self, ids: tf.Tensor, segments: tf.Tensor, *, packing: Packing, training: bool = False
     ) -> tf.Tensor:
-        positions = tf.broadcast_to(tf.cast(tf.range(tf.shape(ids)[1]), tf.int64), tf.shape(ids))
-        tables = ((self.words, ids), (self.positions, positions), (self.segments, segments))
+        start = self.config.first_position
+        places = tf.cast(tf.range(start, start + tf.shape(ids)[1]), tf.int64)
+        tables = [(self.words, ids), (self.positions, tf.broadcast_to(places, tf.shape(ids)))]
+        if self.config.variant != "distilbert":
+            tables.append((self.segments, segments if self.config.variant == "bert" else 0 * ids))
         # Gathering from the variable itself would make TensorFlow copy it at every later read.
         rows = [tf.gather(tf.identity(table.value), packing.pack(at)) for table, at in tables]
         return self.dropout(self.norm(tf.add_n(rows)), training=training)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import ml_dtypes
@@ -11,37 +12,76 @@ import safetensors
 from official.utils import files
 from official.utils.errors import InputError, first_line
 
-WEIGHTS = "model.safetensors"
+WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 MAX_WEIGHTS_BYTES = 2**33
 FUSED = ("query", "key", "value")
 """The three layers that our attention has as one, named qkv."""
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16, "I64": "<i8"}
+_CONFIG = "config.json"
+_commits: dict[str, str] = {}
+"""The commit of each model on the hub that this process has read."""
 
 
 def is_hub_model(source: str) -> bool:
-    """A folder with config.json, or `owner/name` where no such file or folder exists."""
+    """A folder with config.json, or `owner/name[@revision]` where no such file or folder exists."""
     if files.exists(source) or files.exists(f"{source}.index"):
         return files.exists(files.join(source, "config.json"))
-    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)
-    return bool(is_name) and not files.exists(os.path.dirname(source))
+    is_name = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@\w[\w./-]*)?", source)
+    return is_name is not None and not files.exists(is_name[1])
 
 
 def find(source: str, name: str) -> str | None:
-    """The path of one of the model's files, or None if it has no such file."""
+    """The path of one of the model's files, or None if it has no such file.
+
+    All files of a model on the hub come from one commit, the one that its config.json came from.
+    """
     if files.is_dir(source):
         return path if files.exists(path := files.join(source, name)) else None
     import huggingface_hub  # only for a run that names a hub model
 
+    model, _, revision = source.partition("@")
+    if name != _CONFIG and source not in _commits:
+        find(source, _CONFIG)
+    commit = _commits.get(source)
     try:
-        return huggingface_hub.hf_hub_download(source, name)
+        path = huggingface_hub.hf_hub_download(model, name, revision=commit or revision or None)
     except Exception as error:  # the hub's, its HTTP client's and the disk's
-        # Offline, a file that is not in the cache looks the same as one that does not exist.
-        if isinstance(error, huggingface_hub.errors.EntryNotFoundError) and name != "config.json":
+        if commit and _is_absent(error, model, name, commit):
             return None
         raise InputError(
             f"{source} is no file or folder, and the Hugging Face hub gave no {name} for it: "
             f"{first_line(error)}"
         ) from None
+    _commits.setdefault(source, os.path.basename(os.path.dirname(path)))
+    return path
+
+
+def commits_of(sources: Iterable[str]) -> dict[str, str]:
+    """The commit that each of these was read at, if it is on the hub. Its owner may be left out."""
+    return {k: v for given in sources for k, v in _commits.items() if f"/{k}".endswith(f"/{given}")}
+
+
+def _is_absent(error: BaseException, model: str, name: str, commit: str) -> bool:
+    """Whether the hub has said, now or earlier, that there is no such file. An outage has not."""
+    import huggingface_hub
+
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    known = huggingface_hub.try_to_load_from_cache(model, name, revision=commit)
+    is_known_absent = known is not None and not isinstance(known, str)
+    return is_known_absent or any(getattr(each, "status_code", 0) == 404 for each in responses)
+
+
+def weight_files(source: str) -> list[str]:
+    """The paths of model.safetensors or of its shards. Empty if the model has neither."""
+    if whole := find(source, WEIGHTS):
+        return [whole]
+    if not find(source, SHARD_INDEX):
+        return []
+    listed = read_json(source, SHARD_INDEX).get("weight_map")
+    names = sorted({*map(str, listed.values())}) if isinstance(listed, dict) else []
+    if not names or not all(re.fullmatch(r"\w[\w.-]*", name) for name in names):
+        raise InputError(f"{source}: {SHARD_INDEX} must have a weight_map of files beside it")
+    return [_require(source, name) for name in names]
 
 
 def read_json(source: str, name: str) -> dict[str, Any]:
@@ -53,7 +93,11 @@ def read_json(source: str, name: str) -> dict[str, Any]:
 
 def read_tensors(source: str) -> dict[str, np.ndarray]:
     """As float32. Only from safetensors, since the other formats can run code."""
-    path = _require(source, WEIGHTS)
+    paths = weight_files(source) or [_require(source, WEIGHTS)]
+    return {name: tensor for path in paths for name, tensor in _read_file(path).items()}
+
+
+def _read_file(path: str) -> dict[str, np.ndarray]:
     try:
         return {
             name: np.frombuffer(view["data"], _DTYPES[view["dtype"]])

@@ -23,25 +23,33 @@ _FORMAT = 2  # of the cached arrays
 def convert(
     examples: Sequence[InputExample], tokenizer: Tokenizer, max_seq_length: int
 ) -> tuple[Sequences, int]:
-    """Tokenizes the examples. Returns their sequences, and how many of those were truncated."""
+    """Does what `tokenize` does, through the cache."""
 
     def compute() -> cache.Arrays:
-        truncated = 0
-
-        def pairs() -> Iterator[tuple[list[int], list[int]]]:
-            nonlocal truncated
-            for first, second in _encoded(examples, tokenizer):
-                kept = fit(len(first), len(second), max_seq_length - 2 - bool(second))
-                truncated += kept != (len(first), len(second))
-                yield first[: kept[0]], second[: kept[1]]
-
-        return vars(Sequences.of(tokenizer, pairs())) | {"truncated": np.array(truncated)}
+        rows, truncated = tokenize(examples, tokenizer, max_seq_length)
+        return vars(rows) | {"truncated": np.array(truncated)}
 
     texts = cache.fingerprint_of_rows((each.text_a, each.text_b or "") for each in examples)
     key = cache.fingerprint(_FORMAT, tokenization.digest(tokenizer), max_seq_length, texts)
     arrays = dict(cache.arrays(f"classifier-{key}", compute))
     truncated = int(arrays.pop("truncated"))
     return Sequences(**arrays), truncated
+
+
+def tokenize(
+    examples: Sequence[InputExample], tokenizer: Tokenizer, max_seq_length: int
+) -> tuple[Sequences, int]:
+    """Returns the sequences of the examples, and how many of those were truncated."""
+    truncated, between = 0, len(tokenization.marks(tokenizer)[1])
+
+    def pairs() -> Iterator[tuple[list[int], list[int]]]:
+        nonlocal truncated
+        for first, second in _encoded(examples, tokenizer):
+            kept = fit(len(first), len(second), max_seq_length - 2 - between * bool(second))
+            truncated += kept != (len(first), len(second))
+            yield first[: kept[0]], second[: kept[1]]
+
+    return Sequences.of(tokenizer, pairs()), truncated
 
 
 def _encoded(

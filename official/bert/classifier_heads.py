@@ -46,7 +46,9 @@ def _tagging_spec(
 
     def padded(values: tf.Tensor, filler: int = 0) -> tf.Tensor:
         missing = tf.maximum(0, params.max_seq_length - tf.shape(logits)[1])
-        return tf.pad(values, [[0, 0], [0, missing], [0, 0]][: values.shape.rank], "CONSTANT", filler)
+        return tf.pad(
+            values, [[0, 0], [0, missing], [0, 0]][: values.shape.rank], "CONSTANT", filler
+        )
 
     classes = tf.argmax(logits, axis=-1)
     predictions = {"classes": padded(classes)}
@@ -59,7 +61,9 @@ def _tagging_spec(
     is_word = tf.cast(labels != tagging.NO_TAG, tf.float32)
     losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(labels, 0), logits)
     accuracy = Weighted(tf.equal(classes, labels), is_word)
-    return EstimatorSpec(mode, predictions, {NETWORK: Weighted(losses, is_word)}, {"accuracy": accuracy})
+    return EstimatorSpec(
+        mode, predictions, {NETWORK: Weighted(losses, is_word)}, {"accuracy": accuracy}
+    )
 
 
 def _class_scores(rows: Rows, params: ClassifierSettings) -> dict[str, float]:
@@ -100,7 +104,9 @@ def _multi_label_scores(rows: Rows, params: ClassifierSettings) -> dict[str, flo
 
 HEADS = {
     "classification": Head(
-        _on_whole_texts(classification.classifier_spec), _class_scores, ("accuracy", "f1", "matthews")
+        _on_whole_texts(classification.classifier_spec),
+        _class_scores,
+        ("accuracy", "f1", "matthews"),
     ),
     "regression": Head(
         _on_whole_texts(classification.regression_spec), _regression_scores, ("pearson", "spearman")

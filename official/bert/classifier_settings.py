@@ -4,16 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from official.bert import pretrained
 from official.bert.settings import FineTuningSettings, implied
 from official.utils import InputError, Scope, setting
-from official.utils.flags.run_settings import free
+from official.utils.flags.run_settings import Seed, free
 from official.utils.flags.settings import Path
 from official.utils.run import run_folder
 
 _COLUMNS = ("text_column", "text_pair_column", "label_column", "id_column")
+_OF_CUSTOM = (*_COLUMNS, "label_delimiter", "validation_fraction", "split_seed")
 
 
 def _plain(name: Any) -> Any:
@@ -21,7 +22,7 @@ def _plain(name: Any) -> Any:
 
 
 TaskName = Annotated[
-    Literal["cola", "mrpc", "mnli", "xnli", "sst2", "custom"], BeforeValidator(_plain)
+    Literal["cola", "mrpc", "mnli", "xnli", "sst2", "stsb", "custom"], BeforeValidator(_plain)
 ]
 
 
@@ -33,8 +34,23 @@ class ClassifierSettings(FineTuningSettings):
     remembered: ClassVar[tuple[str, ...]] = ("id_column",)
 
     task_name: TaskName | None = setting(
-        None, "The task: cola, mrpc, mnli, xnli or sst2, or custom for files of your own."
+        None, "The task: cola, mrpc, mnli, xnli, sst2 or stsb, or custom for files of your own."
     )
+    problem_type: Literal["classification", "regression", "multi_label", "tagging"] = setting(
+        "classification",
+        "What the custom task predicts: one class, a number (regression), any number of labels "
+        "(multi_label), or a tag for each word (tagging). Unless you give it, the labels decide.",
+        scope=Scope.MODEL,
+    )
+    label_delimiter: str | None = setting(
+        None, "What stands between a text's labels. Unset: a comma, a semicolon or a bar."
+    )
+    validation_fraction: Annotated[float, Field(gt=0, lt=1)] | None = setting(
+        None,
+        "To evaluate a custom task that has no dev file, hold out this share of it. Unset: 0.2.",
+        "holdout",
+    )
+    split_seed: Seed = setting(0, "The seed that decides which rows are held out.")
     xnli_language: str = setting(
         "zh", "The two-letter code of the language that XNLI is trained and evaluated in."
     )
@@ -52,10 +68,12 @@ class ClassifierSettings(FineTuningSettings):
         "id",
         "The name of the column that identifies a test row. Without it, rows are numbered from 0.",
     )
-    metric: Literal["accuracy", "f1", "matthews"] | None = setting(
-        None,
-        "The score that stop_threshold and patience go by: accuracy, f1 or matthews. Unset: "
-        "matthews for cola, and accuracy otherwise.",
+    metric: Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman"] | None = (
+        setting(
+            None,
+            "The score that stop_threshold and patience go by. Unset: accuracy for classes, "
+            "matthews for cola, pearson for regression, and f1 for several labels and for tags.",
+        )
     )
     positive_label: str | None = setting(
         None,
@@ -77,7 +95,8 @@ class ClassifierSettings(FineTuningSettings):
         super().validate()
         self.require_effect(
             xnli_language=(self.task_name in ("xnli", None), "--task_name xnli"),
-            **dict.fromkeys(_COLUMNS, (self.task_name in ("custom", None), "--task_name custom")),
+            **dict.fromkeys(_OF_CUSTOM, (self.task_name in ("custom", None), "--task_name custom")),
+            positive_label=(self.problem_type == "classification", "one class for each text"),
         )
 
     def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
@@ -95,6 +114,11 @@ class ClassifierSettings(FineTuningSettings):
         return self.label_names.index(self.positive_label)
 
     @property
+    def takes_pairs(self) -> bool:
+        """Whether each example has two texts."""
+        return bool(self.has_text_pairs) or self.task_name in ("mrpc", "mnli", "xnli", "stsb")
+
+    @property
     def columns(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _COLUMNS}
 
@@ -103,6 +127,8 @@ def implied_for_classifier(settings: ClassifierSettings) -> Mapping[str, Any]:
     """A run that is only applied, as init_checkpoint, reads its text as it did in training."""
     is_applied = settings.init_checkpoint and not settings.do_train
     source = run_folder.settings_beside(settings.init_checkpoint or "") if is_applied else {}
-    of_custom = (*_COLUMNS, "has_text_pairs") if settings.task_name == "custom" else ()
+    of_custom = (
+        (*_COLUMNS, "label_delimiter", "has_text_pairs") if settings.task_name == "custom" else ()
+    )
     inherited = {name: source[name] for name in ("max_seq_length", *of_custom) if name in source}
     return {**implied(settings), **inherited}

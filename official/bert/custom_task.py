@@ -1,19 +1,23 @@
-"""The user's own classification task, in train, dev and test files."""
+"""The user's own task, in train, dev and test files, or in one file."""
 
+import itertools
+import json
 import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from official.bert import tagging
 from official.bert.tasks import InputExample, StreamingProcessor, body, entry
 from official.utils import InputError, files
-from official.utils.data import tables
+from official.utils.data import tables, text_labels
 from official.utils.data.text_labels import Labels
 
 _log = logging.getLogger(__name__)
 
 MAX_LABELS = 10_000
+_ROWS_SAMPLED = 5000
 
 
 class _Columns(NamedTuple):
@@ -38,14 +42,62 @@ class CustomProcessor(StreamingProcessor):
     labels: Sequence[str] = ()
     """The labels found in the training file. It is empty until that file is read."""
 
+    problem_type: str = "classification"
+    label_delimiter: str | None = None
+    has_fixed_labels: bool = False
+    """Whether `labels` are a model's, which reading the training file then leaves as they are."""
+
+    def path_of(self, data_dir: files.PathLike | None, split: str) -> str | None:
+        """The file of a split, if it has one. A `data_dir` that is a file has no dev split."""
+        if data_dir is None or not files.exists(folder := os.fspath(data_dir)):
+            raise InputError(
+                f"the custom task needs a folder or a file as data_dir; got {data_dir}"
+            )
+        if not files.is_dir(folder):
+            return None if split == "dev" else folder
+        stems = ("dev", "validation", "valid", "val") if split == "dev" else (split,)
+        for ends, stem in itertools.product((tables.EXTENSIONS, tagging.EXTENSIONS), stems):
+            paths = [path for end in ends if (path := entry(folder, stem + end))]
+            if len(paths) > 1:
+                raise InputError(
+                    f"{folder} must hold one {stem} file; it has {' and '.join(paths)}"
+                )
+            if paths:
+                return paths[0]
+        return None
+
+    def find_problem_type(self, data_dir: files.PathLike | None, split: str) -> str:
+        """What the labels of a split are for, going by its first rows."""
+        path = self._require_path(data_dir, split)
+        if tagging.has_word_lists(path, (self.text_column, self.label_column)):
+            return "tagging"
+        rows, columns = self._columns(path, is_test=False)
+        cells = (row.cells[columns.label or 0] for row in itertools.islice(rows, _ROWS_SAMPLED))
+        return text_labels.kind_of(cells, path)
+
+    def _require_path(self, data_dir: files.PathLike | None, split: str) -> str:
+        if path := self.path_of(data_dir, split):
+            return path
+        raise InputError(f"{data_dir} must hold one {split}.tsv, .csv or .jsonl; it has none")
+
+    def _label(self, cell: str, place: str, labels: Labels) -> str:
+        """A class, a number, or a JSON list of classes."""
+        if self.problem_type == "regression":
+            return repr(text_labels.number(cell, place))
+        if self.problem_type == "multi_label":
+            parts = text_labels.several(cell, self.label_delimiter)
+            return json.dumps(sorted({labels.add(each, place) for each in parts}))
+        return labels.add(cell, place)
+
     def _examples(self, data_dir: files.PathLike | None, split: str) -> Iterator[InputExample]:
-        if data_dir is None or not files.is_dir(folder := os.fspath(data_dir)):
-            raise InputError(f"the custom task needs a folder as data_dir; got {data_dir}")
-        paths = [path for end in tables.EXTENSIONS if (path := entry(folder, split + end))]
-        if len(paths) != 1:
-            found = " and ".join(paths) or "none"
-            raise InputError(f"{folder} must hold one {split}.tsv, .csv or .jsonl; it has {found}")
-        path, is_train = paths[0], split == "train"
+        path = self._require_path(data_dir, split)
+        is_train = split == "train" and not self.has_fixed_labels
+        if self.problem_type == "tagging":
+            keys, self.is_pair = (self.text_column, self.label_column), False
+            yield from tagging.read(path, keys, labelled=split != "test")
+            if is_train:
+                self.labels = tagging.tags_in(tagging.read(path, keys, labelled=True))
+            return
         rows, columns = self._columns(path, split == "test")
         text, pair, label, guid = columns
         used = [each for each in columns if each is not None]
@@ -60,7 +112,7 @@ class CustomProcessor(StreamingProcessor):
                 str(number) if guid is None else cells[guid],
                 cells[text],
                 None if pair is None else cells[pair],
-                None if label is None else labels.add(cells[label], place),
+                None if label is None else self._label(cells[label], place, labels),
                 place,
             )
             if len(labels.counts) > MAX_LABELS:
@@ -70,7 +122,9 @@ class CustomProcessor(StreamingProcessor):
                 )
         if empty:
             _log.warning("%d rows have no text and are kept, first %s", empty, first_empty)
-        if is_train:
+        if self.problem_type == "regression":
+            self.labels = (self.label_column,)
+        elif is_train:
             if len(labels.counts) < 2:
                 raise InputError(f"{path}: 1 labels; there must be 2 to {MAX_LABELS:,}")
             self.labels = labels.classes(self.label_column)

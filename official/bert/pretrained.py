@@ -23,14 +23,15 @@ _MAY_DIFFER = {
     "attention_probs_dropout_prob",
     "initializer_range",
     "approximate_gelu",
+    "classifier_dropout",
 }
 
 
 def load_pretrained(name: files.PathLike) -> tuple[BertEncoder, Tokenizer]:
     """Returns the encoder and the tokenizer of anything that --init_checkpoint takes."""
     source = sources.locate(os.path.expanduser(name))
-    tokenizer = choose_tokenizer(source, None, None)
     config = _config_of(source, None)
+    tokenizer = choose_tokenizer(source, None, None)
     if config is None or tokenizer is None:
         raise InputError(f"{source.folder} needs a {source.config_name} and a vocab.txt")
     encoder, weights = BertEncoder(config), source.weights()
@@ -110,7 +111,7 @@ def builder_defaults(
         "learning_rate": learning_rate,
         "num_train_steps": num_train_steps or 1,
         "num_warmup_steps": num_warmup_steps or 0,
-        "max_seq_length": min(bert_config.max_position_embeddings, 512),
+        "max_seq_length": min(bert_config.max_length, 512),
     }
 
 
@@ -122,7 +123,7 @@ def warm_start(params: BertSettings) -> WarmStart | None:
     return WarmStart(
         name,
         reset_head=False if params.eval_only else None,
-        read=lambda: _weights_for(sources.locate(name), getattr(params, "label_names", ())),
+        read=lambda: _weights_for(sources.locate(name), params),
         heads=weight_names.HEADS,
     )
 
@@ -131,14 +132,19 @@ def choose_tokenizer(
     source: Source | None, vocab_file: str | None, do_lower_case: bool | None
 ) -> Tokenizer | None:
     """The source's, which the flags may repeat but not contradict, or else the flags'."""
+    config = _config_of(source, None)
+    if source and config and config.variant.endswith("roberta"):
+        return _whole_tokenizer(source, vocab_file, do_lower_case)
     options: dict[str, Any] = {}
     tokens, origin = None, source.folder if source else ""
     if source and (path := source.find(tokenization.VOCAB_FILE)):
         tokens = tokenization.read_vocabulary(path)
     elif source and (path := source.find(tokenization.TOKENIZER_FILE)):
         tokens, options = tokenization.read_tokenizer_file(path)
-    if source and source.find(tokenization.OPTIONS_FILE):
-        options |= hub_files.read_json(source.folder, tokenization.OPTIONS_FILE)
+    for name in (tokenization.SPECIAL_FILE, tokenization.OPTIONS_FILE):
+        if source and source.find(name):
+            options |= hub_files.read_json(source.folder, name)
+    tokenization.require_plain(options, origin)
     if source and source.find(tokenization.ADDED_FILE):
         listed = hub_files.read_json(source.folder, tokenization.ADDED_FILE)
         if added := listed.keys() - set(tokens or ()):
@@ -156,6 +162,14 @@ def choose_tokenizer(
         casing = "uncased" if lower else "cased"
         raise InputError(f"do_lower_case is {do_lower_case}, but {origin} is {casing}{proof}")
     return tokenization.create(tokens, options)
+
+
+def _whole_tokenizer(source: Source, vocab_file: str | None, lower: bool | None) -> Tokenizer:
+    if vocab_file or lower:
+        raise InputError(f"{source.folder} has its own tokenizer: no vocab_file or do_lower_case")
+    if not (path := source.find(tokenization.TOKENIZER_FILE)):
+        raise InputError(f"{source.folder} has no {tokenization.TOKENIZER_FILE}")
+    return tokenization.load_file(path)
 
 
 def _ids(tokens: list[str]) -> dict[str, int]:
@@ -184,16 +198,25 @@ def _read_config(path: str) -> BertConfig:
         raise InputError(f"{path}: {error}") from None
 
 
-def _weights_for(source: Source, labels: tuple[str, ...]) -> weight_names.Weights:
-    """A classifier is put into the order of our labels, or left out if it has other labels."""
-    weights = source.weights()
+def _weights_for(source: Source, params: BertSettings) -> weight_names.Weights:
+    """A head is put into our labels' order, or left out if it is for others or another task."""
+    weights, labels = source.weights(), getattr(params, "label_names", ())
+    prefixes = (weight_names.CLASSIFIER, weight_names.TAGGER)
+    head = [name for name in weights if name.startswith(prefixes)]
+    without_head = {name: weight for name, weight in weights.items() if name not in head}
+    problem_type = getattr(params, "problem_type", source.problem_type)
+    if head and problem_type != source.problem_type:
+        _log.warning(
+            "the head of %s is for %s, so it is not used for %s",
+            *(source.folder, source.problem_type, problem_type),
+        )
+        return without_head
     theirs, ours = ([each.lower() for each in names] for names in (source.label_names, labels))
-    if not (theirs and ours) or theirs == ours:
+    if not (theirs and ours) or theirs == ours or problem_type == "regression":
         return weights
-    head = [name for name in weights if name.startswith(weight_names.CLASSIFIER)]
     if sorted(theirs) == sorted(ours):
         return weights | {name: weights[name][..., list(map(theirs.index, ours))] for name in head}
     if ours == [str(number) for number in range(len(theirs))]:  # as GLUE numbers its classes
         return weights
     _log.warning("the classifier of %s is for other labels: %.80s", source.folder, theirs)
-    return {name: weight for name, weight in weights.items() if name not in head}
+    return without_head

@@ -48,7 +48,9 @@ class _Reader:
     def _outputs(self, rows: Rows) -> Iterator[Outputs]:
         raise NotImplementedError
 
-    def _predict(self, rows: Sequences, columns: Mapping[str, np.ndarray] = {}) -> Iterator[Outputs]:
+    def _predict(
+        self, rows: Sequences, columns: Mapping[str, np.ndarray] = {}
+    ) -> Iterator[Outputs]:
         return self._model.predict(rows.batches(False, _BATCH_SIZE, self._params, columns))
 
     def _whole_texts(self, rows: Rows) -> Sequences:
@@ -109,8 +111,12 @@ class SquadReader(_Reader):
     def _outputs(self, rows: Rows) -> Iterator[Outputs]:
         questions = [Question(str(number), *row) for number, row in enumerate(rows)]
         windows = squad_windows.cut(questions, self._tokenizer, self._params, cached=False)
-        both = ((row["start_logits"], row["end_logits"]) for row in self._predict(windows.sequences))
-        for verdict in squad_answers.verdicts(windows, dict(enumerate(both)), self._params).values():
+        both = (
+            (row["start_logits"], row["end_logits"]) for row in self._predict(windows.sequences)
+        )
+        for verdict in squad_answers.verdicts(
+            windows, dict(enumerate(both)), self._params
+        ).values():
             rank = [each.text for each in verdict.best].index(verdict.text)
             start, share = verdict.best[rank].start, verdict.n_best()[rank]["probability"]
             end = start + len(verdict.text)

@@ -12,7 +12,7 @@ from functools import partial
 
 import tensorflow as tf
 
-from official.bert import export, mlperf_rules, pretrained, pretraining_data, reports
+from official.bert import export, mlperf_rules, pretrained, pretraining_data, reports, sources
 from official.bert.optimization import optimizers
 from official.bert.pretrained import Basis
 from official.bert.pretraining_data import INPUTS, PretrainingData
@@ -33,6 +33,7 @@ from official.utils import (
     files,
     model,
 )
+from official.utils.run.run_folder import RunFolder
 from official.utils.training.model_fn import ModelFn
 
 _log = logging.getLogger("official.bert.run_pretraining")
@@ -107,8 +108,19 @@ def model_fn_builder(
     )
 
 
+def _require_plain_bert(basis: Basis, settings: PretrainingSettings) -> None:
+    if (variant := basis.config.variant) != "bert":
+        raise InputError(f"pretraining has BERT's objective and records, and not {variant}'s")
+    if settings.init_checkpoint and not RunFolder(settings.model_dir).has_trained():
+        source = sources.locate(settings.init_checkpoint)
+        path = source.find(source.config_name)
+        if path and files.read_json(path).get("tie_word_embeddings") is False:
+            raise InputError(f"{path}: tie_word_embeddings is false, and pretraining ties them")
+
+
 def plan(settings: PretrainingSettings) -> Experiment:
     params, basis = settings, Basis.of(settings, resuming=True)
+    _require_plain_bert(basis, settings)
 
     def load(patterns: tuple[str, ...], synthetic_documents: int) -> PretrainingData:
         if params.use_synthetic_data:

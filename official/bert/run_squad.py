@@ -16,9 +16,19 @@ import numpy as np
 import tensorflow as tf
 from tokenizers import Tokenizer
 
-from official.bert import export, pretrained, reports, squad_answers, squad_windows, synthetic
+from official.bert import (
+    export,
+    pretrained,
+    reports,
+    squad_answers,
+    squad_windows,
+    synthetic,
+    text_signature,
+    variants,
+)
 from official.bert.optimization import optimizers
 from official.bert.pretrained import Basis
+from official.bert.raw_text import SquadReader
 from official.bert.settings import SMALL, implied
 from official.bert.squad_answers import Verdict
 from official.bert.squad_settings import SquadSettings
@@ -49,8 +59,15 @@ def networks(params: SquadSettings) -> Networks:
     return {NETWORK: BertSpanLabeler(pretrained.config_of(params))}
 
 
-def serving(params: SquadSettings, basis: Basis | None = None) -> Serving:
-    return export.serving(basis or Basis.of(params), "BertForQuestionAnswering")
+def serving(
+    params: SquadSettings, basis: Basis | None = None, texts: Sequence[str] = ()
+) -> Serving:
+    """`texts` are those on which a signature for strings is compared with the tokenizer."""
+    basis = basis or Basis.of(params)
+    strings = partial(text_signature.signatures, basis.tokenizer, params, True, texts)
+    return export.serving(
+        basis, "BertForQuestionAnswering", max_length=params.max_seq_length, other_inputs=strings
+    )
 
 
 @model(
@@ -200,9 +217,11 @@ def plan(settings: SquadSettings) -> Experiment:
         origin = params.data_origin(path or params.data_dir)
         return DataIdentity.of_questions(origin, windows.questions if windows else ())
 
+    some = dev.questions[: text_signature.TEXTS_COMPARED] if dev else ()
+    texts = {text for each in some for text in (each.text, each.passage)}
     return Experiment(
         model_fn=squad_model_fn.with_data(
-            serving_fn=partial(serving, basis=basis),
+            serving_fn=partial(serving, basis=basis, texts=sorted(texts)),
             score_fn=partial(scores, scored) if scored else None,
         ),
         params=params,
@@ -221,7 +240,13 @@ def plan(settings: SquadSettings) -> Experiment:
 
 
 recipe = Recipe(
-    SquadSettings, plan, small=SMALL | {"max_query_length": 8, "doc_stride": 8}, implied=implied
+    SquadSettings,
+    plan,
+    small=SMALL | {"max_query_length": 8, "doc_stride": 8},
+    implied=implied,
+    model_fn=squad_model_fn,
+    text_reader=SquadReader,
+    choices={"--init_checkpoint": variants.TESTED},
 )
 
 if __name__ == "__main__":

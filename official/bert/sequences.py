@@ -33,14 +33,14 @@ class Sequences:
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, pairs: Iterable[tuple[list[int], list[int]]]) -> "Sequences":
-        """[CLS] first [SEP] second [SEP], where an empty second segment has no [SEP]."""
-        start, end = (tokenizer.get_vocab()[each] for each in (tokenization.CLS, tokenization.SEP))
+        """[CLS] first [SEP] second [SEP], in the tokenizer's own marks. The second may be empty."""
+        start, between, end = tokenization.marks(tokenizer)
         ids, lengths, first_lengths = Numbers(), array.array("i"), array.array("i")
         for first, second in pairs:
-            row = [start, *first, end, *second, *[end][: len(second)]]
+            row = [start, *first, *between, *second, end] if second else [start, *first, end]
             ids.extend(row)
             lengths.append(len(row))
-            first_lengths.append(len(first) + 2)
+            first_lengths.append(len(row) - len(second) - bool(second))
         return cls(ids.finished(), np.asarray(lengths), np.asarray(first_lengths))
 
     def __len__(self) -> int:
@@ -67,7 +67,9 @@ class Sequences:
         columns: Mapping[str, np.ndarray],
         context: InputContext | None = None,
     ) -> tf.data.Dataset:
-        """Features, among them `columns`, which hold a value for each sequence.
+        """Features, among them `columns`, which hold a value for each sequence or for each token.
+
+        The latter are padded with -1.
 
         Buckets decide only the padding: a batch has the same examples with or without them.
         """
@@ -77,6 +79,7 @@ class Sequences:
         )
         starts = tf.cumsum(tf.cast(lengths, tf.int64), exclusive=True)
         values = {name: tf.constant(column) for name, column in columns.items()}
+        of_tokens = {name: values.pop(name) for name in columns if len(columns[name]) > len(self)}
 
         def features(numbers: tf.Tensor, seeds: tf.Tensor) -> dict[str, tf.Tensor]:
             own = tf.gather(lengths, numbers)
@@ -84,11 +87,15 @@ class Sequences:
             mask = tf.cast(places < own[:, None], tf.int32)
             at = tf.gather(starts, numbers)[:, None] + tf.cast(places * mask, tf.int64)
             is_second = places >= tf.gather(first_lengths, numbers)[:, None]
-            return {
+            batch = {name: tf.gather(column, numbers) for name, column in values.items()}
+            batch |= {
+                name: (tf.gather(each, at) + 1) * mask - 1 for name, each in of_tokens.items()
+            }
+            return batch | {
                 "input_ids": tf.cast(tf.gather(ids, at), tf.int32) * mask,
                 "input_mask": mask,
                 "segment_ids": tf.cast(is_second, tf.int32) * mask,
-            } | {name: tf.gather(column, numbers) for name, column in values.items()}
+            }
 
         return order.index_batches(
             len(self),
@@ -100,7 +107,7 @@ class Sequences:
         ).map(features)
 
     def warn_of_unknowns(self, tokenizer: Tokenizer, name: str) -> None:
-        unknown = np.count_nonzero(self.ids == tokenizer.token_to_id(tokenization.UNKNOWN))
+        unknown = np.count_nonzero(self.ids == tokenization.unknown_id(tokenizer))
         warn_of_unknowns(unknown / max(1, len(self.ids) - 2 * len(self)), name)
 
 

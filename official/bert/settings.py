@@ -125,7 +125,7 @@ class BertSettings(RunSettings):
         self.require_no_rival(
             warmup_proportion=(self.num_warmup_steps is None, "--num_warmup_steps None")
         )
-        positions = self.bert_config.max_position_embeddings if self.bert_config else math.inf
+        positions = self.bert_config.max_length if self.bert_config else math.inf
         # A model_fn that is called by itself has only the length of its features.
         reads_texts = "max_seq_length" in self.given or any(self[each] for each in self.actions)
         if reads_texts and self.max_seq_length > positions:
@@ -173,6 +173,11 @@ class FineTuningSettings(BertSettings):
 
     do_predict: bool = free(False, "Write the model's predictions for the test data to model_dir.")
     predict_batch_size: PositiveInt = free(8, "The number of examples in one step of prediction.")
+    text_signature: bool = free(
+        True,
+        "If the extra `text` is installed, give the export a signature that takes strings. "
+        "Whatever loads that export then needs tensorflow-text too.",
+    )
 
 
 def implied(settings: BertSettings) -> Mapping[str, Any]:

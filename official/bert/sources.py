@@ -8,7 +8,7 @@ from functools import partial
 
 import tensorflow as tf
 
-from official.bert import weight_names
+from official.bert import variants, weight_names
 from official.bert.weight_names import Weights
 from official.utils import InputError, files, hub_files
 from official.utils.errors import first_line
@@ -20,8 +20,6 @@ CONFIG_FILE = "bert_config.json"
 RUN_ASSETS = "assets"
 """The folder in which a run keeps its config and vocabulary."""
 
-# The hub has moved its oldest models under an owner, and people still type them without one.
-_OLD_HUB_NAME = r"bert-(base|large)-[a-z-]+"
 _OPTIMIZER_STATE = r".*/(adam_[mv]|LAMB(_1)?)|global_step|beta[12]_power"
 
 
@@ -35,6 +33,8 @@ class Source:
     label_names: tuple[str, ...] = ()
     """Its classifier's, if it says."""
     is_ours: bool = False
+    problem_type: str = "classification"
+    """What its classifier or tagger is for, if it has one."""
 
     def find(self, name: str) -> str | None:
         if self.is_ours and not files.is_dir(self.folder):  # the Estimator alone keeps no assets
@@ -51,8 +51,8 @@ def locate(name: str) -> Source:
         return _checkpoint(stem)
     if files.is_dir(name):
         return _folder(name)
-    if re.fullmatch(_OLD_HUB_NAME, name):
-        return _hugging_face(f"google-bert/{name}")
+    if full_name := variants.with_owner(name):
+        return _hugging_face(full_name)
     if hub_files.is_hub_model(name) and ".ckpt" not in name:
         return _hugging_face(name)
     raise InputError(f"init_checkpoint {name} is no checkpoint, folder or Hugging Face name")
@@ -66,7 +66,7 @@ def _folder(folder: str) -> Source:
         for each in (folder, files.join(folder, checkpoints.FOLDER))
     ):
         return _checkpoint(folder)
-    if hub_files.WEIGHTS in entries:
+    if hub_files.WEIGHTS in entries or hub_files.SHARD_INDEX in entries:
         return _hugging_face(folder)
     if exports := [each for each in entries if each.isdecimal()]:
         return _folder(files.join(folder, max(exports, key=int)))
@@ -83,14 +83,16 @@ def _folder(folder: str) -> Source:
 
 
 def _hugging_face(name: str) -> Source:
-    by_id = hub_files.read_json(name, "config.json").get("id2label") or {}
+    config = hub_files.read_json(name, "config.json")
+    by_id, problem_type = config.get("id2label") or {}, variants.problem_of(config)
     labels = tuple(str(by_id.get(str(number))) for number in range(len(by_id)))
-    return Source(
-        name,
-        "config.json",
-        lambda: weight_names.from_transformers(hub_files.read_tensors(name)),
-        () if "LABEL_0" in labels else labels,
-    )
+
+    def weights() -> Weights:
+        tensors, variant = hub_files.read_tensors(name), config.get("model_type", "bert")
+        return weight_names.from_transformers(tensors, variant, tags=problem_type == "tagging")
+
+    named = () if "LABEL_0" in labels else labels
+    return Source(name, "config.json", weights, named, problem_type=problem_type)
 
 
 def _checkpoint(path: str) -> Source:
@@ -100,12 +102,14 @@ def _checkpoint(path: str) -> Source:
     run = run_folder.folder_of(path) or (path if files.is_dir(path) else os.path.dirname(path))
     if run == path and run_folder.RunFolder(run).stopped_on_patience():
         path = files.join(run, checkpoints.BEST_FOLDER)  # which is what that run exported
+    settings = run_folder.settings_beside(path)
     return Source(
         files.join(run, RUN_ASSETS),
         CONFIG_FILE,
         lambda: inference_weights(checkpoints.read(checkpoints.locate(path))),
-        tuple(run_folder.settings_beside(path).get("label_names") or ()),
+        tuple(settings.get("label_names") or ()),
         is_ours=True,
+        problem_type=settings.get("problem_type", "classification"),
     )
 
 

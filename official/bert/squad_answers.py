@@ -19,6 +19,8 @@ class Candidate(NamedTuple):
     text: str
     start_logit: float
     end_logit: float
+    start: int = 0
+    """The place of its first character in the passage."""
 
     @property
     def score(self) -> float:
@@ -36,7 +38,7 @@ class Verdict:
     def n_best(self) -> list[dict[str, str | float]]:
         odds = np.exp([each.score - self.best[0].score for each in self.best])
         return [
-            each._asdict() | {"probability": float(share)}
+            dict(zip(each._fields[:3], each, strict=False)) | {"probability": float(share)}
             for each, share in zip(self.best, odds / odds.sum(), strict=True)
         ]
 
@@ -90,9 +92,9 @@ def _candidates(
     ranking = np.argsort(-(starts[firsts] + ends[lasts]), kind="stable")
     for index in itertools.takewhile(lambda _: len(seen) < params.n_best_size, ranking):
         first, last = firsts[index], lasts[index]
-        text = passage[windows.offsets[base + first, 0] : windows.offsets[base + last, 1]]
-        seen.add(text)
-        yield Candidate(text, float(starts[first]), float(ends[last]))
+        start, end = int(windows.offsets[base + first, 0]), int(windows.offsets[base + last, 1])
+        seen.add(text := passage[start:end].lstrip())  # a token of XLM-RoBERTa starts at its space
+        yield Candidate(text, float(starts[first]), float(ends[last]), end - len(text))
 
 
 def _overlapping(windows: Windows, own: range, window: int, length: int) -> range:

@@ -72,8 +72,9 @@ class SquadSettings(FineTuningSettings):
         return pretrained.implied(self, in_model_dir=in_model_dir)
 
     def require_room_for_passage(self) -> None:
-        if self.max_seq_length <= self.max_query_length + 3:
+        marks = 4 if self.bert_config and self.bert_config.variant.endswith("roberta") else 3
+        if self.max_seq_length <= self.max_query_length + marks:
             raise InputError(
                 f"max_seq_length {self.max_seq_length} leaves no room for a passage beside "
-                f"max_query_length {self.max_query_length} and 3 marks"
+                f"max_query_length {self.max_query_length} and {marks} marks"
             )

@@ -67,14 +67,21 @@ class Windows:
         return range(self.sequences.first_lengths[window], self.sequences.lengths[window] - 1)
 
 
-def cut(questions: Sequence[Question], tokenizer: Tokenizer, params: SquadSettings) -> Windows:
+def cut(
+    questions: Sequence[Question],
+    tokenizer: Tokenizer,
+    params: SquadSettings,
+    *,
+    cached: bool = True,
+) -> Windows:
     params.require_room_for_passage()
     key = cache.fingerprint(
-        *(_FORMAT, tokenization.digest(tokenizer)),
+        *(_FORMAT, cached and tokenization.digest(tokenizer)),
         *(params.max_seq_length, params.max_query_length, params.doc_stride),
         cache.fingerprint_of_rows(_contents(questions)),
     )
-    arrays = dict(cache.arrays(f"squad-{key}", lambda: _cut(questions, tokenizer, params)))
+    compute = partial(_cut, questions, tokenizer, params)
+    arrays = dict(cache.arrays(f"squad-{key}", compute) if cached else compute())
     rows = Sequences(*map(arrays.pop, ("ids", "lengths", "first_lengths")))
     return Windows(questions, rows, **arrays)
 
@@ -107,13 +114,14 @@ def _cut(
     questions: Sequence[Question], tokenizer: Tokenizer, params: SquadSettings
 ) -> cache.Arrays:
     passages, table, truncated = _Passages(tokenizer), array.array("i"), array.array("b")
+    leading = 1 + len(tokenization.marks(tokenizer)[1])  # the marks before the passage
 
     def windows(question: Question, asked: list[int], own: range) -> Iterator[list[int]]:
         offsets = np.asarray(passages.offsets.part(2 * own.start, 2 * own.stop)).reshape(-1, 2)
         first, last = question.answer_tokens(offsets) or (-1, -1)
-        room = params.max_seq_length - len(asked) - 3
+        room = params.max_seq_length - len(asked) - leading - 1
         for start in starts_of_windows(len(own), room, params.doc_stride):
-            shift, at = len(asked) + 2 - start, own.start + start
+            shift, at = len(asked) + leading - start, own.start + start
             is_inside = start <= first and last < start + room
             targets = (first + shift, last + shift) if is_inside else (0, 0)
             table.extend((len(truncated), at, *targets))

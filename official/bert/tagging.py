@@ -5,7 +5,6 @@ An example's `text_a` holds its words and its `label` their tags, with a line fe
 
 import array
 import itertools
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from official.bert import sequences, tokenization
 from official.bert.sequences import Sequences
 from official.bert.tasks import InputExample
 from official.utils import InputError, files
+from official.utils.data import tables
 from official.utils.data.packed import chunks
 from official.utils.logs import per_class
 
@@ -56,13 +56,13 @@ def has_word_lists(path: str, keys: Sequence[str]) -> bool:
     """Whether a file is in CoNLL's columns, or its first JSON line has a list of words."""
     if not path.lower().endswith(".jsonl"):
         return path.lower().endswith(EXTENSIONS)
-    _, first = next(_json_lines(path), (0, {}))
+    _, first = next(tables.json_objects(path), (0, {}))
     return isinstance(_under(first, keys[0], *_USUAL_KEYS[0]), list)
 
 
 def _conll_sentences(path: str, labelled: bool) -> Iterator[tuple[int, list[str], list[str]]]:
     """A line has a word first and its tag last. A blank line ends a sentence."""
-    lines = ((n, line) for n, line in enumerate(files.lines(path), 1))
+    lines = enumerate(files.lines(path), 1)
     for is_filled, group in itertools.groupby(lines, lambda each: bool(each[1].strip())):
         rows = [
             (number, line.strip().split("\t") if "\t" in line.strip() else line.split())
@@ -79,8 +79,10 @@ def _conll_sentences(path: str, labelled: bool) -> Iterator[tuple[int, list[str]
 def _json_sentences(
     path: str, keys: Sequence[str], labelled: bool
 ) -> Iterator[tuple[int, list[str], list[str]]]:
-    for number, row in _json_lines(path):
-        words, tags = (_under(row, key, *usual) for key, usual in zip(keys, _USUAL_KEYS, strict=True))
+    for number, row in tables.json_objects(path):
+        words, tags = (
+            _under(row, key, *usual) for key, usual in zip(keys, _USUAL_KEYS, strict=True)
+        )
         place = f"{path}, line {number}"
         if not (isinstance(words, list) and words):
             raise InputError(f"{place}: needs a list of words as `tokens`; see --text_column")
@@ -89,10 +91,6 @@ def _json_sentences(
         if labelled and not all(isinstance(tag, str) and tag.split() == [tag] for tag in tags):
             raise InputError(f"{place}: each tag must be a name such as B-PER, and not a number")
         yield number, [" ".join(str(word).split()) for word in words], tags
-
-
-def _json_lines(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    return tables.json_objects(path)
 
 
 def _under(row: Mapping[str, Any], *names: str) -> Any:
@@ -202,7 +200,9 @@ class Comparison:
     def to_files(self, examples: Sequence[InputExample], data: object) -> dict[str, str]:
         """The results for each kind of entity, and the sentences with the most mistakes."""
         kinds = sorted(self.true | self.guessed)
-        totals = [np.array([c[kind] for kind in kinds]) for c in (self.hits, self.guessed, self.true)]
+        totals = [
+            np.array([c[kind] for kind in kinds]) for c in (self.hits, self.guessed, self.true)
+        ]
         faults = Counter({n: len(truth ^ guess) for n, (truth, guess) in self.entities.items()})
         worst = [number for number, _ in (+faults).most_common(per_class.MISTAKES)]
         mistakes = [self._mistake(examples[number], *self.entities[number]) for number in worst]

@@ -35,6 +35,7 @@ class DataProcessor:
     metric: ClassVar[str] = "accuracy"
     """The name of the metric that stop_threshold, patience and the best checkpoint use."""
     labels: Sequence[str] = ("0", "1")
+    problem_type = "classification"
     dev_splits: ClassVar[tuple[str, ...]] = ("dev",)
     test_splits: ClassVar[tuple[str, ...]] = ("test",)
 
@@ -164,6 +165,12 @@ class MrpcProcessor(_GlueProcessor):
     tfds_texts = ("sentence1", "sentence2")
 
 
+class StsbProcessor(_GlueProcessor):
+    name, metric, problem_type, labels = "STS-B", "pearson", "regression", ("score",)
+    texts, test_texts, label, header = (7, 8), (7, 8), 9, "sentence1"
+    tfds_texts = ("sentence1", "sentence2")
+
+
 class MnliProcessor(_GlueProcessor):
     name, labels = "MNLI", _NLI_LABELS
     dev_splits, test_splits = ("dev_matched", "dev_mismatched"), ("test_matched", "test_mismatched")
@@ -234,6 +241,7 @@ class XnliProcessor(StreamingProcessor):
 PROCESSORS: dict[str, type[DataProcessor]] = {
     "cola": ColaProcessor,
     "mrpc": MrpcProcessor,
+    "stsb": StsbProcessor,
     "mnli": MnliProcessor,
     "xnli": XnliProcessor,
     "sst2": Sst2Processor,

@@ -27,7 +27,7 @@ _CHINESE = (
 def signatures(
     tokenizer: Tokenizer | None, params: FineTuningSettings, is_pair: bool, texts: Sequence[str]
 ) -> dict[str, OtherInput]:
-    """The signature, if there can be one. It warns if its ids for `texts` are not the tokenizer's."""
+    """The signature, if there can be one. It warns if the tokenizer reads `texts` otherwise."""
     if not (tokenizer and params.text_signature and importlib.util.find_spec("tensorflow_text")):
         return {}
     if not tokenization.is_wordpiece(tokenizer):
@@ -58,7 +58,10 @@ def ids_function(tokenizer: Tokenizer) -> Callable[[tf.Tensor], tf.RaggedTensor]
     is_lower, strips = options["do_lower_case"], options["strip_accents"]
     tokens = [each or f"\0{n}" for n, each in enumerate(tokenization.tokens_of(tokenizer))]
     pieces = text_ops.FastWordpieceTokenizer(
-        tokens, max_bytes_per_word=4 * _LONGEST_WORD, token_out_type=tf.int32, no_pretokenization=True
+        tokens,
+        max_bytes_per_word=4 * _LONGEST_WORD,
+        token_out_type=tf.int32,
+        no_pretokenization=True,
     )
     replace = tf.strings.regex_replace
 

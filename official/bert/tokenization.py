@@ -1,4 +1,4 @@
-"""BERT's WordPiece tokenizer, built with the `tokenizers` library."""
+"""BERT's WordPiece tokenizer and those of its variants, from the `tokenizers` library."""
 
 import json
 import re
@@ -13,7 +13,11 @@ from official.utils.errors import first_line
 
 CLS, SEP, MASK, UNKNOWN = "[CLS]", "[SEP]", "[MASK]", "[UNK]"
 VOCAB_FILE, OPTIONS_FILE, TOKENIZER_FILE = "vocab.txt", "tokenizer_config.json", "tokenizer.json"
-ADDED_FILE = "added_tokens.json"
+ADDED_FILE, SPECIAL_FILE = "added_tokens.json", "special_tokens_map.json"
+_USUAL_MARKS = {"cls_token": CLS, "sep_token": SEP, "mask_token": MASK, "unk_token": UNKNOWN}
+_WORDPIECE_CLASSES = (
+    r"(Bert|DistilBert|Electra|MobileBert|PreTrained)Tokenizer(Fast)?|TokenizersBackend"
+)
 
 
 def from_vocab_file(vocab_file: files.PathLike, do_lower_case: bool | None = None) -> Tokenizer:
@@ -65,13 +69,49 @@ def read_vocabulary(path: str) -> list[str]:
     return _complete([line.strip(" \t") for line in lines], path)
 
 
-def read_tokenizer_file(path: str) -> tuple[list[str], dict[str, Any]]:
-    """Returns the tokens and the options in a tokenizer.json."""
+def require_plain(options: Mapping[str, Any], origin: str) -> None:
+    """Refuses the options of transformers' tokenizer files that `create` would not follow."""
+    kind = options.get("tokenizer_class") or "BertTokenizer"
+    if not re.fullmatch(_WORDPIECE_CLASSES, str(kind)):
+        raise InputError(f"{origin}: its tokenizer_class is {kind}; only BERT's is supported")
+    for name, usual in _USUAL_MARKS.items():
+        given = options.get(name) or usual
+        if (given.get("content") if isinstance(given, dict) else given) != usual:
+            raise InputError(f"{origin}: its {name} is {given!s:.80}; only {usual} is supported")
+    for name in ("additional_special_tokens", "extra_special_tokens", "never_split"):
+        if options.get(name):
+            raise InputError(f"{origin}: it has {name}, which are not supported")
+
+
+def load_file(path: str) -> Tokenizer:
+    """The tokenizer in a tokenizer.json, of any kind, with its padding and truncation off."""
     content = files.read_text(path, limit=2**27)
     try:
         tokenizer = Tokenizer.from_str(content)
     except Exception as error:  # the library raises no narrower type
         raise InputError(f"{path}: cannot be read: {first_line(error)}") from None
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def is_wordpiece(tokenizer: Tokenizer) -> bool:
+    return isinstance(tokenizer.model, models.WordPiece)
+
+
+def marks(tokenizer: Tokenizer) -> tuple[int, list[int], int]:
+    """The ids that start a sequence, that stand between its two texts, and that end it."""
+    start, *between, end = tokenizer.encode("", "").ids
+    return start, between, end
+
+
+def unknown_id(tokenizer: Tokenizer) -> int:
+    return int(tokenizer.token_to_id(UNKNOWN if is_wordpiece(tokenizer) else "<unk>") or 0)
+
+
+def read_tokenizer_file(path: str) -> tuple[list[str], dict[str, Any]]:
+    """Returns the tokens and the options in the tokenizer.json of a WordPiece."""
+    tokenizer = load_file(path)
     plain = tokenizer.get_vocab_size(with_added_tokens=False) == tokenizer.get_vocab_size()
     if not (plain and isinstance(tokenizer.normalizer, normalizers.BertNormalizer)):
         raise InputError(f"{path}: only BERT's own WordPiece, with no added words, is supported")
@@ -99,16 +139,23 @@ def options_of(tokenizer: Tokenizer) -> dict[str, Any]:
 
 
 def digest(tokenizer: Tokenizer) -> str:
+    if not is_wordpiece(tokenizer):
+        return cache.fingerprint(tokenizer.to_str())
     return cache.fingerprint(tokens_of(tokenizer), options_of(tokenizer))
 
 
-def to_files(tokenizer: Tokenizer) -> dict[str, str]:
-    """Returns tokenizer files, by name, for this project, the original and transformers."""
-    options = {"tokenizer_class": "BertTokenizer"} | options_of(tokenizer)
-    return {
-        VOCAB_FILE: "".join(f"{token}\n" for token in tokens_of(tokenizer)),
-        OPTIONS_FILE: json.dumps(options, indent=2) + "\n",
-    }
+def to_files(tokenizer: Tokenizer, options: Mapping[str, Any] = {}) -> dict[str, str]:
+    """Returns tokenizer files, by name, for this project, the original and transformers.
+
+    `options` are added to those of tokenizer_config.json.
+    """
+    if is_wordpiece(tokenizer):
+        own = {"tokenizer_class": "BertTokenizer"} | options_of(tokenizer)
+        texts = {VOCAB_FILE: "".join(f"{token}\n" for token in tokens_of(tokenizer))}
+    else:
+        own = {"add_prefix_space": getattr(tokenizer.pre_tokenizer, "add_prefix_space", True)}
+        texts = {TOKENIZER_FILE: tokenizer.to_str()}
+    return texts | {OPTIONS_FILE: json.dumps({**own, **options}, indent=2) + "\n"}
 
 
 def _complete(tokens: list[str], path: str) -> list[str]:

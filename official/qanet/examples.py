@@ -162,15 +162,18 @@ class Examples:
 
     def answers(self, spans: Mapping[str, np.ndarray]) -> dict[str, str]:
         """By id, the best of a question's spans. `spans` has `row`, `start`, `end` and `score`."""
+        return {each.id: each.passage[start:end] for each, _, start, end in self.best(spans)}
+
+    def best(self, spans: Mapping[str, np.ndarray]) -> Iterator[tuple[Question, int, int, int]]:
+        """Each question, the place of its best span in `spans`, and that span's characters."""
         ranking = np.argsort(spans["score"], kind="stable")
         rows = self._rows[spans["row"]]
         best = dict(zip(rows["question"][ranking].tolist(), ranking.tolist(), strict=True))
-        texts, offsets_of = {}, lru_cache(1)(_offsets)
+        offsets_of = lru_cache(1)(_offsets)
         for number in sorted(best):
-            index, question = best[number], self.questions[number]
-            texts[question.id] = ""
+            index, question, start, end = best[number], self.questions[number], 0, 0
             if rows["context_length"][index]:
                 offsets, shift = offsets_of(question.passage), rows["shift"][index]
-                first, last = shift + spans["start"][index], shift + spans["end"][index]
-                texts[question.id] = question.passage[offsets[first, 0] : offsets[last, 1]]
-        return texts
+                start = int(offsets[shift + spans["start"][index], 0])
+                end = int(offsets[shift + spans["end"][index], 1])
+            yield question, index, start, end

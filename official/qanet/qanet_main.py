@@ -18,6 +18,7 @@ import tensorflow as tf
 from official.models.qanet import Features, QANet
 from official.qanet import sources
 from official.qanet.examples import Examples
+from official.qanet.raw_text import Reader
 from official.qanet.settings import QANetSettings, implied
 from official.qanet.vocabulary import Vocabulary
 from official.utils import (
@@ -115,7 +116,8 @@ def qanet_model_fn(
     starts, ends = network(features, training=mode == ModeKeys.TRAIN)
     span = best_span(starts, ends, params.max_answer_length)
     if mode == ModeKeys.PREDICT:
-        return EstimatorSpec(mode, span)
+        total = tf.reduce_logsumexp(starts, 1) + tf.reduce_logsumexp(ends, 1)
+        return EstimatorSpec(mode, span | {"probability": tf.exp(span["score"] - total)})
 
     start, end = (tf.cast(features[name], tf.int64) for name in ("start", "end"))
     has_answer = tf.cast(start >= 0, tf.float32)
@@ -200,6 +202,8 @@ recipe = Recipe(
     QANetSettings,
     plan,
     implied=implied,
+    model_fn=qanet_model_fn,
+    text_reader=Reader,
     small={
         "use_synthetic_data": True,
         "mode": "train_and_eval",

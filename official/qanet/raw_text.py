@@ -23,7 +23,9 @@ class Reader:
         self._model = model
         self._vocabulary = Vocabulary.read(files.join(model.params.model_dir, VOCABULARY_FILE))
 
-    def __call__(self, rows: Sequence[tuple[str, ...]], embeddings: bool) -> Iterator[dict[str, Any]]:
+    def __call__(
+        self, rows: Sequence[tuple[str, ...]], embeddings: bool
+    ) -> Iterator[dict[str, Any]]:
         if embeddings:
             raise InputError("QANet gives no embeddings")
         questions = [Question(str(number), row[0], row[1]) for number, row in enumerate(rows)]

@@ -88,6 +88,7 @@ def _apply(options: argparse.Namespace) -> None:
         raise InputError("--output is a .csv, .tsv or .jsonl file, and takes the place of --json")
     if output and os.path.realpath(output) in map(os.path.realpath, options.files):
         raise InputError(f"--output would replace the input {output}")
+    logging.getLogger("official").setLevel(logging.WARNING)  # standard output is for the results
     predictor: Any = predictors.open_predictor(options.run_dir, embeddings=options.embeddings)
     if options.pair is not None and isinstance(predictor, Predictor):
         raise InputError("--pair is for a text model")
@@ -132,7 +133,7 @@ def _sentence(row: Row) -> str:
 
 
 def _listed(cell: Any) -> list[Any]:
-    return cell if isinstance(cell, list) else [cell]
+    return cell if isinstance(cell, list) else [] if cell is None else [cell]
 
 
 def _write(path: str, rows: Iterable[Row]) -> None:

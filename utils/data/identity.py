@@ -93,10 +93,8 @@ def of_source(source: str) -> str | None:
     """
     if files.exists(f"{source}.index"):
         return of_file(f"{source}.index")
-    if hub_files.is_hub_model(source):
-        weights = hub_files.find(source, hub_files.WEIGHTS)
-        if weights:
-            return of_file(weights)
+    if hub_files.is_hub_model(source) and (paths := hub_files.weight_files(source)):
+        return of_file(paths[0]) if len(paths) == 1 else digest(map(of_file, paths))
     if not files.is_dir(source):
         return of_file(source) if files.exists(source) else None
     for folder in (files.join(source, "checkpoints"), source):

@@ -45,5 +45,3 @@ class OtherInput:
     """The specs of a batch."""
     to_features: Callable[[Any], Mapping[str, tf.Tensor]]
     """Turns it into the model_fn's features, which the signature also returns."""
-    owner: Any = None
-    """The tf.Module that holds the tables which `to_features` uses."""

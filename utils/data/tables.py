@@ -150,14 +150,15 @@ def _quoted_rows(path: str, delimiter: str) -> Iterator[Row]:
 
 
 def _json_rows(path: str) -> Iterator[Row]:
-    keys = list({key: None for _, each in _json_objects(path) for key in each})
-    for count, (line, each) in enumerate(_json_objects(path)):
+    keys = list({key: None for _, each in json_objects(path) for key in each})
+    for count, (line, each) in enumerate(json_objects(path)):
         if not count:
             yield Row(line, keys)
         yield Row(line, [_cell(each.get(key, ABSENT)) for key in keys])
 
 
-def _json_objects(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def json_objects(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object of a .jsonl file, with its line."""
     for number, line in enumerate(files.lines(path), 1):
         if line.strip():
             try:

@@ -55,6 +55,36 @@ def several(cell: str, delimiter: str | None = None) -> list[str]:
     return [label for part in parts if (label := str(part).strip())]
 
 
+def number(cell: str, place: str) -> float:
+    """The value of a cell, which may have a decimal comma."""
+    if re.fullmatch(r"\s*-?[1-9]\d{0,2},\d{3}\s*", cell):
+        raise InputError(
+            f"{place}: the comma in {cell} may mark thousands or decimals; use a point"
+        )
+    if (value := _number(cell)) is None or abs(value) > 1e30:
+        raise InputError(f"{place}: the label {cell!r:.80} is not a number")
+    return value
+
+
+def kind_of(cells: Iterable[str], path: str) -> str:
+    """Whether a column of labels is for `regression`, `multi_label` or `classification`."""
+    distinct = {cell.strip() for cell in cells}
+    values = [_number(cell) for cell in distinct]
+    has_fraction = any(value % 1 for value in values if value is not None)
+    are_scores = has_fraction and 2 * values.count(None) < len(values)
+    are_joined = any(len(parts) > 1 and {*parts} <= distinct for parts in map(several, distinct))
+    if are_scores and are_joined:
+        raise InputError(f"{path}: its labels may be decimals or lists; give --problem_type")
+    has_lists = any(cell.startswith("[") and _LIST.fullmatch(cell) for cell in distinct)
+    return (
+        "regression"
+        if are_scores
+        else "multi_label"
+        if are_joined or has_lists
+        else "classification"
+    )
+
+
 class Labels:
     """Collects the labels of one file. A class is named as `known` or its first row spells it."""
 
@@ -96,13 +126,13 @@ class Labels:
 
     def _doubts(self, labels: list[str], column: str) -> list[tuple[str, str]]:
         doubts, numbers = [], {label: _number(label) for label in labels}
-        scores = {label: number for label, number in numbers.items() if number is not None}
+        scores = {label: value for label, value in numbers.items() if value is not None}
         fraction = next((label for label, score in scores.items() if score % 1), None)
         if fraction and len(scores) > max(2, len(labels) / 2):
             doubt = (
                 f"labels such as {fraction} look like scores, from {min(scores.values()):g} to "
                 f"{max(scores.values()):g}. Each of the {len(scores)} values is taken for a class "
-                "of its own, since there is no regression; round them to a few classes"
+                "of its own; for texts, --problem_type regression predicts a number"
             )
             doubts.append((fraction, doubt))
         spellings: dict[object, str] = {}
@@ -146,7 +176,7 @@ def _visible(text: str) -> str:
 
 def _number(label: str) -> float | None:
     try:
-        number = float(label.replace(",", "."))
+        value = float(label.replace(",", "."))
     except ValueError:
         return None
-    return number if math.isfinite(number) and "_" not in label else None
+    return value if math.isfinite(value) and "_" not in label else None

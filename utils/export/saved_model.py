@@ -85,7 +85,6 @@ def write(
         signatures[name] = signature(
             other.to_features, other.inputs, lambda each: dict(each) | predictions_of(each)
         )
-        module.tables += [other.owner]
     main = module.predict_bytes if serving.files_by_default else module.predict
     signatures |= {"serving_default": main, "predict": main}
 

@@ -1,5 +1,6 @@
 """A run folder's files, which docs/run-folder.md lists, and the settings that it is bound to."""
 
+import dataclasses
 import json
 import logging
 import os
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official.utils import files, stored_records
+from official.utils import files, hub_files, stored_records
 from official.utils.data import identity
 from official.utils.errors import InputError
 from official.utils.flags.settings import Scope, Settings
@@ -167,6 +168,8 @@ class RunFolder:
             sources = {name: identity.of_source(path) for name, path in paths.items() if path}
             self.write_record(values, dataset, texts)
             self.update_data(sources=sources)
+            if commits := hub_files.commits_of(filter(None, paths.values())):
+                self.update_data(hub_commits=commits)
 
     def write_record(
         self, values: Mapping[str, Any], dataset: str, texts: Mapping[str, str] = {}
@@ -274,9 +277,15 @@ class RunFolder:
             for name, about in cls.describe().items()
             if record and about.scope in scopes and about.flag and name not in record["settings"]
         }
+        stored = self.stored_settings(cls, *scopes)
+        # Likewise for a field of a setting that is a dataclass.
+        nested = {
+            k: v for k, v in stored.items() if v and dataclasses.is_dataclass(getattr(settings, k))
+        }
+        stored |= json.loads(files.to_json(cls.converted(nested)))
         return [
             f"{name} is {now[name]!s:.60}, was {before!s:.60}"
-            for name, before in (self.stored_settings(cls, *scopes) | newer).items()
+            for name, before in (stored | newer).items()
             if now[name] != before and name not in _NOT_WORTH_MENTIONING
             if not (name in sources and now[name] and self.has_source(name, now[name]))
         ]

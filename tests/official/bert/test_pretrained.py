@@ -190,7 +190,7 @@ def test_files_may_repeat_the_model_but_not_contradict_it(pretrained, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("config.json", '{"vocab_size": 72, "model_type": "roberta"}', "only 'bert' is supported"),
+        ("config.json", '{"vocab_size": 72, "model_type": "gpt2"}', "'gpt2', and none of bert"),
         ("config.json", '{"vocab_size": "72"}', "config.json: vocab_size must be a count"),
         ("config.json", '{"vocab_size": 72, "hidden_size": 7}', "multiple of num_attention_heads"),
         ("added_tokens.json", '{"<url>": 72}', "added tokens, such as '<url>'"),
