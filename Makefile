@@ -25,7 +25,7 @@ test: lint pytest
 pytest: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-# The `legacy` extra has an environment of its own, so that no other test can lean on it.
+# These two extras change how TensorFlow behaves, so they have an environment of their own.
 test-extras: $(VENV)/extras/.ready
 	$(VENV)/extras/bin/python -m pytest --confcutdir tests/extras tests/extras
 
@@ -51,5 +51,5 @@ $(VENV)/.dev: $(VENV)/.run
 
 $(VENV)/extras/.ready: $(VENV)/.dev
 	$(PYTHON) -m venv --without-pip $(@D)
-	$(BIN)/uv pip install --python $(@D) --quiet --constraint constraints.txt -e '.[legacy]' pytest
+	$(BIN)/uv pip install --python $(@D) --quiet --constraint constraints.txt -e '.[legacy,text]' pytest
 	touch $@

@@ -21,7 +21,9 @@ BERT = (
     " --max_seq_length 32 --length_buckets 1 --do_train --do_eval"
 )
 MAINS = {  # the slowest come first
-    "resnet.imagenet_main": "--data_dir images --resnet_size 18 --image_size 40",
+    "resnet.imagenet_main": (
+        "--data_dir images --image_size 32 --network vit --network_options num_hidden_layers=1"
+    ),
     "resnet.cifar10_main": "--use_synthetic_data --resnet_size 8 --num_gpus 2",
     "qanet.qanet_main": (
         "--data_path squad --recipe small --mode train_and_eval --word_dim 8 --char_dim 4"

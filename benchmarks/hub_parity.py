@@ -1,43 +1,66 @@
-"""Compares our ResNet's logits with those of transformers, on the same weights and tensors.
+"""Compares pretrained image models here and in their own library, timm or transformers.
 
-    python -m benchmarks.hub_parity [microsoft/resnet-50]
+    python -m benchmarks.hub_parity --images FOLDER [MODEL ...]
 
-It needs the `compare` extra.
+Both get the same tensors, which the library's own preprocessing makes of eight of the images. That
+preprocessing is also compared with ours. It needs the `compare` extra.
 """
 
 import argparse
-import tempfile
+from typing import Any
 
 import numpy as np
+import torch
+from PIL import Image
 
 from official.resnet import hub, imagenet_main
-from official.utils import Estimator, WarmStart
+from official.utils.data import folders
 
-TOLERANCE = 1e-3
+TOLERANCE = 1e-4
+
+
+def theirs(name: str, images: list[Image.Image]) -> tuple[torch.Tensor, torch.Tensor]:
+    """The preprocessed images, with their channels first, and the logits."""
+    if name.startswith("timm/"):
+        import timm
+
+        model: Any = timm.create_model(f"hf_hub:{name}", pretrained=True).eval()
+        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        batch = torch.stack(list(map(transform, images)))
+        return batch, model(batch)
+    import transformers
+
+    processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
+    batch = processor(images, return_tensors="pt")["pixel_values"]
+    return batch, transformers.AutoModelForImageClassification.from_pretrained(name)(batch).logits
+
+
+def compare(name: str, images: list[Image.Image]) -> float:
+    """Prints the differences, and returns the largest in a logit."""
+    batch, expected = (each.numpy() for each in theirs(name, images))
+    batch, model_fn = batch.transpose(0, 2, 3, 1), imagenet_main.imagenet_model_fn
+    given = {"pmcp": name, "eval_only": True, "label_names": hub.label_names(name)}
+    params = model_fn.resolve(given)
+    logits = model_fn(batch[:1], None, "infer", params).networks["resnet"](batch).numpy()
+    ours = np.stack([params.preprocessing.centre(np.asarray(image)) for image in images])
+    levels, difference = np.abs(ours - batch) * params.pixel_std, np.abs(logits - expected).max()
+    print(
+        f"{name}: logits of up to {np.abs(expected).max():.1f} differ by {difference:.1e}; pixels "
+        f"by {levels.mean():.2f} of 255 on average, and {levels.max():.0f} at most"
+    )
+    return float(difference)
 
 
 def main() -> None:
-    import torch
-    import transformers
-
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default="microsoft/resnet-50")
-    name = parser.parse_args().model
-    params = hub.settings_of(name)
-    params["label_names"] = hub.label_names(name)
-    size = params["image_size"]
-    images = np.random.default_rng(0).normal(size=(8, size, size, 3)).astype(np.float32)
-    with tempfile.TemporaryDirectory() as folder:
-        weights = WarmStart(name, reset_head=False, read=lambda: hub.weights(name))
-        estimator = Estimator(imagenet_main.imagenet_model_fn, folder, None, params, weights)
-        estimator.initialize()
-    ours = estimator.networks["resnet"](images).numpy()
-    model = transformers.ResNetForImageClassification.from_pretrained(name, use_safetensors=True)
-    with torch.no_grad():
-        theirs = model.eval()(torch.from_numpy(images).permute(0, 3, 1, 2)).logits.numpy()
-    difference = np.abs(ours - theirs).max()
-    print(f"Largest difference: {difference:.1e}, on logits of up to {np.abs(theirs).max():.1f}")
-    if not difference < TOLERANCE:
+    parser.add_argument("--images", required=True, help="A folder with photos.")
+    parser.add_argument("models", nargs="*", default=hub.TESTED)
+    options = parser.parse_args()
+    torch.set_grad_enabled(False)
+    paths = folders.images_in(options.images)
+    images = [Image.open(path).convert("RGB") for path in paths[:: max(1, len(paths) // 8)][:8]]
+    images[0] = images[0].resize((401, 263))  # so that one is not square
+    if not max(compare(name, images) for name in options.models) < TOLERANCE:
         raise SystemExit(f"That is over {TOLERANCE}.")
 
 

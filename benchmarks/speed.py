@@ -95,6 +95,7 @@ SUITES = {
     "jpeg": Suite(jpeg, "imagenette", 100),
     "bert_tiny": Suite(partial(bert, "google/bert_uncased_L-2_H-128_A-2"), "glue/MRPC", 100),
     "bert_base": Suite(partial(bert, "google-bert/bert-base-uncased"), "glue/MRPC", 3),
+    "distilbert": Suite(partial(bert, "distilbert/distilbert-base-uncased"), "glue/MRPC", 5),
     "dcgan_mnist": Suite(partial(dcgan, "mnist"), "mnist", 20),
     "dcgan_cifar": Suite(partial(dcgan, "cifar"), "cifar10", 12),
 }

@@ -114,7 +114,7 @@ class ResNet(SavedByArguments, keras.Model):
             numbers = [int(each) for each in re.findall(r"\d+", layer.name)]
             return layer.name.startswith("final"), numbers[:2], numbers[2:], layer.name
 
-        found = {}
+        found: dict[str, keras.Variable] = {}
         for kind, old in _UPSTREAM_NAMES.items():
             own = sorted((each for each in self.layers if isinstance(each, kind)), key=turn)
             for number, layer in enumerate(own):

@@ -33,6 +33,8 @@ def pytest_runtest_setup(item):
         pytest.skip("downloads a model from the Hugging Face hub; set ZOO_HUB=1")
     if item.get_closest_marker("slow") and os.environ.get("ZOO_SLOW") != "1":
         pytest.skip("is slow; set ZOO_SLOW=1")
+    if item.get_closest_marker("exhaustive") and os.environ.get("ZOO_EXHAUSTIVE") != "1":
+        pytest.skip("is a further case of what CI tests; set ZOO_EXHAUSTIVE=1")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,8 +10,20 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parent.parent
+
+
+def sampled(cases, *chosen):
+    """Parameters of which CI runs those that contain a `chosen` text. The others are exhaustive."""
+    return [
+        pytest.param(
+            *(case if isinstance(case, tuple) else [case]),
+            marks=[] if any(text in str(case) for text in chosen) else pytest.mark.exhaustive,
+        )
+        for case in cases
+    ]
 
 
 def python(*arguments, env=None, **options):

@@ -20,7 +20,7 @@ def main() -> None:
         {name: values[number] for name, values in encoded.items()} | {"labels": int(label)}
         for number, label in enumerate(labels)
     ]
-    model = transformers.BertForSequenceClassification.from_pretrained(options.init_checkpoint)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(options.init_checkpoint)
     optimizer = torch.optim.AdamW(model.train().parameters(), 2e-5, fused=True)
 
     random.seed(0)

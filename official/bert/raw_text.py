@@ -106,10 +106,10 @@ class ClassifierReader(_Reader):
 class SquadReader(_Reader):
     """Gives the answer as `label`, with its first character in the passage and the one after it."""
 
-    columns = ("question", "context")
+    columns: Sequence[str] = ("question", "context")
 
     def _outputs(self, rows: Rows) -> Iterator[Outputs]:
-        questions = [Question(str(number), *row) for number, row in enumerate(rows)]
+        questions = [Question(str(number), row[0], row[1]) for number, row in enumerate(rows)]
         windows = squad_windows.cut(questions, self._tokenizer, self._params, cached=False)
         both = (
             (row["start_logits"], row["end_logits"]) for row in self._predict(windows.sequences)

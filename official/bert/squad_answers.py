@@ -38,7 +38,12 @@ class Verdict:
     def n_best(self) -> list[dict[str, str | float]]:
         odds = np.exp([each.score - self.best[0].score for each in self.best])
         return [
-            dict(zip(each._fields[:3], each, strict=False)) | {"probability": float(share)}
+            {
+                "text": each.text,
+                "start_logit": each.start_logit,
+                "end_logit": each.end_logit,
+                "probability": float(share),
+            }
             for each, share in zip(self.best, odds / odds.sum(), strict=True)
         ]
 

@@ -73,7 +73,8 @@ def _conll_sentences(path: str, labelled: bool) -> Iterator[tuple[int, list[str]
             if len(cells) < 2 or len(cells) != len(rows[0][1]):
                 raise InputError(f"{path}, line {number}: needs a word and a tag, in even columns")
         if rows:
-            yield rows[0][0], *([cells[at].strip() for _, cells in rows] for at in (0, -1))
+            words, tags = ([cells[at].strip() for _, cells in rows] for at in (0, -1))
+            yield rows[0][0], words, tags
 
 
 def _json_sentences(
@@ -206,7 +207,7 @@ class Comparison:
         faults = Counter({n: len(truth ^ guess) for n, (truth, guess) in self.entities.items()})
         worst = [number for number, _ in (+faults).most_common(per_class.MISTAKES)]
         mistakes = [self._mistake(examples[number], *self.entities[number]) for number in worst]
-        return per_class.to_files(kinds, totals[0], totals[1], totals[2], {}, mistakes, data)
+        return per_class.to_files(kinds, totals, {}, mistakes, data)
 
     @staticmethod
     def _mistake(example: InputExample, truth: set[Entity], guess: set[Entity]) -> dict[str, str]:

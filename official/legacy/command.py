@@ -46,7 +46,7 @@ def main(argv: Sequence[str]) -> None:
         else:
             runpy.run_path(options.program, run_name="__main__")
     except (AttributeError, ImportError) as error:
-        is_of_v1 = getattr(error, "obj", None) is tf and hasattr(tf.compat.v1, error.name or "")
+        is_of_v1 = hasattr(tf.compat.v1, error.name or "") and getattr(error, "obj", None) is tf
         if not options.v1 and (is_of_v1 or "contrib" in str(error)):
             error.add_note("This looks like a program for TensorFlow 1.x. Give --v1 before it.")
         raise

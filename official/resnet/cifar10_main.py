@@ -128,7 +128,7 @@ def _augment(
 def _augmentation(params: Cifar10Settings) -> dict[str, Any]:
     """The arguments of `ImageSet.batches` that preprocess images for the chosen network."""
     is_fast = fast.is_chosen(params)
-    options = {"shift": getattr(params, "shift", 4), "flip": getattr(params, "mirror", True)}
+    options: Any = {"shift": getattr(params, "shift", 4), "flip": getattr(params, "mirror", True)}
     augment = partial(fast.augment if is_fast else _augment, **options)
     expand = fast.normalize if is_fast else transforms.standardize
     return {"preprocess": augment, "expand": expand, "alternate": is_fast}

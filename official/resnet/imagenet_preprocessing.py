@@ -9,6 +9,7 @@ from official.utils.data import decoding
 from official.utils.data.encoded import Encoded
 
 CHANNEL_MEANS = (123.68, 116.78, 103.94)
+_UPSTREAMS_AREA = (0.05, 1.0)
 _MAX_RESIZED_RATIO = 20
 """A longer image loses both its ends before it is resized, since the centre is all that counts."""
 
@@ -44,7 +45,7 @@ class Preprocessing:
     std: tuple[float, ...] = (1.0, 1.0, 1.0)
     framing: str = "centre"
     """Or torchvision, which rounds the crop's place to even, or stretch, which crops nothing."""
-    crop_area: tuple[float, ...] = (0.05, 1.0)
+    crop_area: tuple[float, ...] = _UPSTREAMS_AREA
     """The least and the most of an image that training sees. (1, 1) is evaluation's view."""
     mirror: bool = True
 
@@ -113,7 +114,7 @@ class Preprocessing:
 def _random_crop(
     content: tf.Tensor, boxes: tf.Tensor, seed: tf.Tensor, area: tuple[float, ...]
 ) -> tf.Tensor:
-    """A share of the image within `area`, covering a tenth of some object's box if there are any.
+    """A share of the image within `area`. Upstream's also covers a tenth of some object's box.
 
     The boxes refer to the pixels as they are stored, so the crop is turned upright afterwards.
     """
@@ -123,7 +124,7 @@ def _random_crop(
             shape,
             boxes[None],
             seed,
-            min_object_covered=0.1,
+            min_object_covered=0.1 if area == _UPSTREAMS_AREA else 0.0,
             aspect_ratio_range=(0.75, 1.33),
             area_range=area,
             max_attempts=100,

@@ -226,8 +226,14 @@ class ImagenetSettings(CompressionSettings):
     @property
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(
-            *(self.image_size, self.crop_fraction, self.resize_method),
-            *(self.pixel_mean, self.pixel_std, self.framing, self.crop_area, self.mirror),
+            self.image_size,
+            self.crop_fraction,
+            self.resize_method,
+            self.pixel_mean,
+            self.pixel_std,
+            self.framing,
+            self.crop_area,
+            self.mirror,
         )
 
     @property

@@ -33,7 +33,7 @@ class ResNetSettings(RunSettings):
     help_topic: ClassVar[str] = "The optimizer, its schedule and the input"
     common_flags: ClassVar[tuple[str, ...]] = (
         *("data_dir", "model_dir", "recipe", "num_gpus", "network", "resnet_size", "batch_size"),
-        *("dtype", "train_epochs", "pretrained_model_checkpoint_path", "fine_tune", "eval_only"),
+        *("train_epochs", "pretrained_model_checkpoint_path", "fine_tune", "eval_only"),
         "clean",
     )
     names_of_code: ClassVar[tuple[str, ...]] = ("network",)

@@ -38,7 +38,11 @@ def test_every_layer_and_option_has_a_case():
 
 @pytest.mark.parametrize(
     "names",
-    [_QUICK, *(pytest.param(each, marks=pytest.mark.slow) for each in GROUPS)],
+    [
+        _QUICK,
+        pytest.param(GROUPS[-1], marks=pytest.mark.slow),
+        *(pytest.param(each, marks=pytest.mark.exhaustive) for each in GROUPS[:-1]),
+    ],
     ids=lambda names: names[0],
 )
 def test_layers_agree_with_fit(tmp_path, names):
@@ -65,7 +69,7 @@ def test_what_needs_a_whole_batch_is_refused_on_parts(tmp_path, name):
             comparison.estimator(tmp_path, build, **options)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_random_layers_resume_exactly(tmp_path):
     """RandAugment only chooses among the others, and takes as long to trace as all of them."""
     cases = {name: each for name, each in layers.RANDOM.items() if name != "RandAugment"}

@@ -82,7 +82,7 @@ def test_every_optimizer_and_option_has_a_case():
     "makers",
     [
         {"Adagrad": OPTIMIZERS["Adagrad"], "use_ema": OPTIONS["use_ema"]},
-        pytest.param(OPTIMIZERS, marks=pytest.mark.slow),
+        pytest.param(OPTIMIZERS, marks=pytest.mark.exhaustive),
         pytest.param(OPTIONS, marks=pytest.mark.slow),
         *(pytest.param({name: make}, marks=pytest.mark.slow) for name, make in WHOLE.items()),
     ],

@@ -13,6 +13,7 @@ from official.utils import Estimator, EstimatorSpec, RunConfig, Serving, model
 from official.utils.data.input_fn import compact_form
 from official.utils.run.recipe import load_recipe
 from tests import toy
+from tests.helpers import sampled
 
 pytestmark = pytest.mark.usefixtures("one_block")
 
@@ -39,7 +40,7 @@ def layouts_in(export):
     return {node.attr["data_format"].s for node in nodes if "data_format" in node.attr}
 
 
-@pytest.mark.parametrize("main", IMAGES + TEXTS)
+@pytest.mark.parametrize("main", sampled(IMAGES + TEXTS, "cifar10", "classifier"))
 @pytest.mark.slow
 def test_the_step_traces_for_a_tpu(tmp_path, main):
     experiment = small_experiment(main, iterations_per_loop=2, dtype="bf16")
@@ -49,6 +50,7 @@ def test_the_step_traces_for_a_tpu(tmp_path, main):
         estimator.train(experiment.train_input_fn, steps=2)
 
 
+@pytest.mark.slow
 def test_every_option_and_evaluation_trace_for_a_tpu(tmp_path):
     config = RunConfig(train_distribute=stand_in_tpu())
     estimator = Estimator(toy.model_fn, tmp_path, config, toy.EVERY_OPTION)

@@ -7,6 +7,7 @@ import pytest
 
 from official.utils import Estimator
 from official.utils.run.recipe import load_recipe
+from tests.helpers import sampled
 
 pytestmark = pytest.mark.usefixtures("one_block", "no_export")
 
@@ -25,10 +26,8 @@ FAMILIES = {
 FROM_THE_PRETRAINED_RUN = ("resnet_size", "image_size", "bert_config")
 
 
-@pytest.mark.parametrize(
-    "main",
-    [pytest.param(each, marks=[pytest.mark.slow] * ("mnist" not in each)) for each in FAMILIES],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("main", sampled(FAMILIES, "mnist", "cifar10", "classifier"))
 def test_main_recipe_and_estimator_agree(tmp_path, main):
     recipe, (name, own) = load_recipe(f"official.{main}"), FAMILIES[main]
     model_fn, source = getattr(sys.modules[f"official.{main}"], name), str(tmp_path / "source")

@@ -12,7 +12,7 @@ from official.utils.run.run_folder import RunFolder
 
 RECIPES = {
     "official.resnet.imagenet_main": {"image_size", "resnet_size"},
-    "official.resnet.cifar10_main": {"shift", "resnet_size"},
+    "official.resnet.cifar10_main": {"CIFAR-10", "resnet_size"},
     "official.resnet.digits_main": {"digits"},
     "official.mnist.mnist_main": {"MNIST", "model"},
     "official.bert.run_classifier": {"bert_config", "task_name"},

@@ -54,7 +54,7 @@ def predict(
 
     An image that cannot be read is logged, and its row has only `input` and `error`.
     """
-    predictor = open_predictor(os.fspath(run_dir), embeddings=embeddings)
+    predictor: Any = open_predictor(os.fspath(run_dir), embeddings=embeddings)
     is_one = isinstance(inputs, str | os.PathLike | tuple)
     listed: Any = [inputs] if is_one else inputs
     results = predictor.results(predictor.expand(listed, columns))

@@ -138,7 +138,7 @@ def split_of(folder: str, by_class: dict[str, list[str]]) -> EncodedSplit:
         read,
         paths.__getitem__,
         class_ids,
-        encoded.fingerprint(paths),
+        f"{encoded.fingerprint(paths)}{sizes}",  # the same paths may have other labels in a table
     )
 
 

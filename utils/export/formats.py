@@ -59,10 +59,20 @@ def _write_onnx(model: keras.Model, description: Mapping[str, Any]) -> bytes:
         raise InputError("this needs ONNX: pip install '.[onnx]' in the project's folder") from None
     function = tf.function(lambda images: {OUTPUT: model(images, training=False)}, autograph=False)
     inputs = [tf.TensorSpec(model.input_shape, name=INPUT)]
-    graph, _ = tf2onnx.convert.from_function(function, inputs, opset=_ONNX_OPSET)
+    graph, _ = tf2onnx.convert.from_function(
+        function, inputs, opset=_ONNX_OPSET, custom_op_handlers={"Erfc": (_erfc_to_erf, [])}
+    )
     for key, value in description.items():
         graph.metadata_props.add(key=key, value=json.dumps(value))
     return bytes(graph.SerializeToString())
+
+
+def _erfc_to_erf(graph: Any, node: Any, name: str, args: Any) -> None:
+    """ONNX lacks erfc, which TensorFlow's GELU uses. It is 1 - erf."""
+    one = graph.make_const(f"{name}/one", np.ones((), np.float32))
+    erf = graph.make_node("Erf", node.input)
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
 def _run_onnx(content: bytes, images: np.ndarray) -> np.ndarray:

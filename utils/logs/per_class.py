@@ -50,19 +50,20 @@ def outputs(classes: Classes, records: Records, data: object) -> dict[str, str]:
     wrong = np.flatnonzero((labels != guesses).reshape(len(labels), -1).any(1))
     worst = wrong[np.argsort(-records["loss"][wrong], kind="stable")[:MISTAKES]]
     mistakes = [_mistake(classes, records, row) for row in worst]
-    return to_files(names, *totals, pairs, mistakes, data)
+    return to_files(names, totals, pairs, mistakes, data)
 
 
 def to_files(
     names: Sequence[str],
-    hits: np.ndarray,
-    guessed: np.ndarray,
-    counts: np.ndarray,
+    totals: Sequence[np.ndarray],
     pairs: Mapping[tuple[int, int], int],
     mistakes: Sequence[Mapping[str, Any]],
     data: object,
 ) -> dict[str, str]:
-    """The arrays have a number for each class. `pairs` counts each label with each guess."""
+    """`totals` are each class's right guesses, all its guesses, and its examples.
+
+    `pairs` counts how often each label met each guess.
+    """
 
     def share(part: float, whole: float) -> float | None:
         return round(float(part / whole), 6) if whole else None
@@ -75,7 +76,7 @@ def to_files(
             "f1": share(2 * hit, guesses + count),
             "count": int(count),
         }
-        for name, hit, guesses, count in zip(names, hits, guessed, counts, strict=True)
+        for name, hit, guesses, count in zip(names, *totals, strict=True)
     ]
     confusion = [[*pair, count] for pair, count in sorted(pairs.items())]
     details = {"data": str(data), "classes": rows, "confusion": confusion, "mistakes": mistakes}
@@ -109,14 +110,16 @@ def warn_if_poor(names: Sequence[str], records: Records) -> None:
             *(loss, of_guessing, advice),
         )
     if missed := sorted({*np.flatnonzero(counts >= 5)} - {*labels[labels == guesses]}):
-        _log.warning("the model gets no example right of %s", some_of([names[n] for n in missed]))
+        _log.warning(
+            "the model gets no example right of %s", some_of([names[int(n)] for n in missed])
+        )
 
 
 def _mistake(classes: Classes, records: Records, row: int) -> dict[str, Any]:
     def named(value: np.ndarray) -> str:
         if value.ndim:
-            return ", ".join(classes.names[each] for each in np.flatnonzero(value)) or "nothing"
-        return classes.names[value] if classes.names else f"{value:.4g}"
+            return ", ".join(classes.names[n] for n in np.flatnonzero(value).tolist()) or "nothing"
+        return classes.names[int(value)] if classes.names else f"{value:.4g}"
 
     number = int(records["example"][row])
     place, content = classes.example(number) if classes.example else ("", "")

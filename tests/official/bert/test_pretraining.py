@@ -197,7 +197,7 @@ def test_records_that_do_not_fit_are_named(settings, changes, message):
 @pytest.mark.parametrize(
     "options", [{"xla": True}, {"dtype": "fp16", "gradient_accumulation_steps": 2}], ids=str
 )
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_other_ways_to_compute_a_step_give_its_loss(settings, tmp_path, options):
     no_dropout = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), 0)
     settings["init_checkpoint"] = bert.write_hugging_face(tmp_path / "model", **no_dropout)

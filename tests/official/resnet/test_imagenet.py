@@ -35,6 +35,7 @@ def run(tmp_path_factory, data_dir):
     return folder, imagenet_main.recipe.run(settings | {"image_bytes_as_serving_input": True})
 
 
+@pytest.mark.slow
 def test_ones_own_folders_train_and_export_with_their_names(run, data_dir):
     folder, result = run
     assert (result["global_step"], result["eval_examples"]) == (24, 4)
@@ -59,6 +60,7 @@ def test_a_run_as_pretrained_weights_needs_only_validation_data(run, data_dir, t
     assert "0 missing, 0 reset" in log.text
 
 
+@pytest.mark.slow
 def test_eval_only_keeps_the_runs_classes(run):
     settings = imagenet_main.recipe.resolve({"model_dir": run[0], "eval_only": True})
     data = imagenet_data.load(settings)
@@ -198,7 +200,7 @@ def test_the_class_count_and_a_recipes_optimizer_can_be_overridden():
 
 
 @pytest.mark.hub
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_hubs_resnet_50_classifies_real_images(real_data, tmp_path):
     settings = {"pmcp": "microsoft/resnet-50", "eval_only": True, "model_dir": tmp_path}
     settings |= {"data_dir": real_data("imagenet-sample"), "max_eval_steps": 2}

@@ -12,7 +12,7 @@ from official.utils import EstimatorSpec, InputError, Serving, model
 from official.utils.check import checks, command
 from official.utils.check.subject import Subject
 from tests import toy
-from tests.helpers import ROOT
+from tests.helpers import ROOT, sampled
 
 MAINS = sorted(
     ".".join(path.relative_to(ROOT).with_suffix("").parts)
@@ -22,7 +22,7 @@ MAINS = sorted(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("module", MAINS)
+@pytest.mark.parametrize("module", sampled(MAINS, "cifar10", "classifier", "dcgan"))
 def test_our_recipes_pass(module, one_block):
     findings = list(command.check(importlib.import_module(module).recipe))
     assert [each for each in findings if each.status != "pass"] == []
@@ -31,14 +31,17 @@ def test_our_recipes_pass(module, one_block):
 
 @pytest.mark.parametrize(
     ("module", "overrides"),
-    [
-        ("resnet.cifar10_main", {"recipe": "fast", "resnet_size": None}),
-        ("resnet.cifar10_main", {"mix_up": True, "dtype": "fp16", "ema_decay": 0.9}),
-        ("resnet.cifar10_main", {"enable_lars": True, "dtype": "bf16"}),
-        ("resnet.cifar10_main", {"enable_quantize": True, "online_quantize": True}),
-        ("bert.run_pretraining", {"dtype": "fp16", "gradient_accumulation_steps": 2}),
-        ("gan.dcgan_main", {"loss": "wasserstein_gp", "discriminator_steps": 2}),
-    ],
+    sampled(
+        [
+            ("resnet.cifar10_main", {"recipe": "fast", "resnet_size": None}),
+            ("resnet.cifar10_main", {"mix_up": True, "dtype": "fp16", "ema_decay": 0.9}),
+            ("resnet.cifar10_main", {"enable_lars": True, "dtype": "bf16"}),
+            ("resnet.cifar10_main", {"enable_quantize": True, "online_quantize": True}),
+            ("bert.run_pretraining", {"dtype": "fp16", "gradient_accumulation_steps": 2}),
+            ("gan.dcgan_main", {"loss": "wasserstein_gp", "discriminator_steps": 2}),
+        ],
+        "mix_up",
+    ),
     ids=str,
 )
 @pytest.mark.slow
@@ -47,6 +50,24 @@ def test_our_options_stay_on_a_gpu(tmp_path, one_block, module, overrides):
     given = {name: each for name, each in {**recipe.small, **overrides}.items() if each is not None}
     subject = Subject(recipe.plan(recipe.settings.create(given)), str(tmp_path))
     assert "ops have kernels" in checks.step_stays_on_gpu(subject)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("module", "overrides"),
+    [
+        ("resnet.imagenet_main", {"network": "MobileNetV2", "network_options": "alpha=0.35"}),
+        ("resnet.imagenet_main", {"network": "vit", "network_options": "num_hidden_layers=2"}),
+        ("resnet.cifar10_main", {"network": f"{ROOT}/tests/official/resnet/own_network.py:build"}),
+        ("bert.run_classifier", {"problem_type": "tagging"}),
+        ("bert.run_classifier", {"problem_type": "multi_label"}),
+        ("bert.run_classifier", {"problem_type": "regression"}),
+    ],
+    ids=lambda each: str(each)[-24:],
+)
+def test_other_networks_and_heads_pass(module, overrides):
+    findings = command.check(importlib.import_module(f"official.{module}").recipe, overrides)
+    assert [each for each in findings if each.status != "pass"] == []
 
 
 def with_loss(change):
@@ -151,6 +172,7 @@ BROKEN = {
 
 
 @pytest.mark.parametrize("fault", BROKEN)
+@pytest.mark.slow
 def test_a_broken_recipe_is_caught(tmp_path, fault):
     check, changes, message = BROKEN[fault]
     experiment = dataclasses.replace(toy.plan(toy.ToySettings()), **changes)

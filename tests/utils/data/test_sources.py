@@ -113,7 +113,7 @@ def test_unclear_folders_are_named(folder):
     with pytest.raises(InputError, match="both .* exist"):
         split(folder, False)
     with pytest.raises(InputError, match="has no train data"):
-        split(folder / "val")
+        split(folder / "val/red")
 
 
 @pytest.fixture
@@ -134,6 +134,7 @@ def test_shards_hold_what_the_folders_did_with_labels_from_one(folder, shards):
         convert.convert(str(folder), str(shards))
 
 
+@pytest.mark.slow
 def test_shards_resume_and_divide_among_workers_exactly(shards):
     found = split(shards)
     whole = list(found.batches(True, 6, RAW, num_epochs=2).as_numpy_iterator())[4][0]

@@ -44,6 +44,7 @@ def run(original, tmp_path):
     return shutil.copytree(original[0] / "run", tmp_path / "run"), original[0] / "data"
 
 
+@pytest.mark.slow
 def test_moved_data_resumes_with_its_evaluations(run, tmp_path):
     write_mnist(tmp_path / "moved", zipped=True)
     result = mnist(run[0], tmp_path / "moved", steps=6)
@@ -80,6 +81,7 @@ def test_a_report_names_the_data_of_a_later_evaluation(original, run, tmp_path):
     assert f"<td>{changed} (" in html and f", on {run[1]} (" in html
 
 
+@pytest.mark.slow
 def test_patience_starts_again_when_less_is_evaluated(tmp_path):
     still = {"learning_rate": 1e-9, "steps_per_eval": 2, "train_steps": 20, "patience": 1}
     assert toy.run(tmp_path, **still)["global_step"] == 4

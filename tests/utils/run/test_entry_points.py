@@ -205,7 +205,7 @@ def test_a_line_in_the_table_adds_a_network_to_both_mains(monkeypatch):
     for wrong, message in (
         ({"network_options": "unit=5"}, "the pooled network takes units"),
         ({"resnet_size": 50}, "it needs --network resnet"),
-        ({"network": "vgg"}, "one of resnet, fast, pooled"),
+        ({"network": "vgg"}, "one of resnet, fast, vit, pooled"),
     ):
         with pytest.raises(InputError, match=message):
             ImagenetSettings.create(params | wrong)

@@ -14,6 +14,7 @@ from official.utils import Estimator, InputError, RunConfig
 from official.utils.data.input_fn import sent_compactly
 from official.utils.training.cluster import Cluster
 from tests import toy
+from tests.helpers import sampled
 
 BATCHES = partial(toy.input_fn, True, 12)
 
@@ -38,7 +39,7 @@ def one_replica(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("replicas", "reduction"),
-    [(2, None), (3, None), (2, tf.distribute.HierarchicalCopyAllReduce())],
+    sampled([(2, None), (3, None), (2, tf.distribute.HierarchicalCopyAllReduce())], "(3,"),
     ids=["2", "3", "hierarchical_copy"],
 )
 @pytest.mark.slow
@@ -53,6 +54,7 @@ def test_every_option_in_fp16_stays_near_one_replica_in_fp32(tmp_path, one_repli
     np.testing.assert_allclose(weights, one_replica, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_a_loop_stops_where_an_input_with_a_short_last_batch_ends(tmp_path):
     def batches():
         return tf.data.Dataset.from_tensor_slices(toy.examples(40)).batch(12)
