@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from official.bert import run_squad, squad_answers, squad_windows
 from official.bert.squad_settings import SquadSettings
-from official.utils import InputError, Outcome
+from official.utils import InputError, Outcome, predict
 from official.utils.data import squad
 from official.utils.data.squad import Answer, Question
 from tests import bert
@@ -119,6 +119,9 @@ def test_a_run_learns_its_questions_and_writes_the_originals_files(settings, tmp
     assert [each[0]["text"] for each in best.values()] == list(texts.values())
     assert sum(each["probability"] for each in best["a"]) == pytest.approx(1)
     assert odds["a"] < 0 < odds["c"]
+    (row,) = predict(tmp_path / "run", ("Where?", PASSAGE))
+    assert row["label"] == PASSAGE[row["start"] : row["end"]] == "Paris"
+    assert row["probability"] == pytest.approx(best["a"][0]["probability"], abs=1e-4)
     assert "exact_match = 1\n" in (tmp_path / "run/eval_results.txt").read_text()
 
 

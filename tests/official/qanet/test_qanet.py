@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from official.qanet import qanet_main
-from official.utils import InputError
+from official.utils import InputError, predict
 from official.utils.data import squad
 from tests.helpers import write_squad
 
@@ -72,6 +72,10 @@ def test_predict_answers_unlabelled_questions_even_of_an_empty_passage(root):
     result = run(root, mode="predict", predict_file=path, eval_batch_size=1)
     answers = json.loads((root / "run/predictions.json").read_text())
     assert list(answers.values()) == [*PEOPLE.values(), ""]
+    passage = next(iter(asked))
+    row, nothing = predict(root / "run", [("What does Bob like?", passage), ("", "")])
+    assert row["label"] == PEOPLE["Bob"] == passage[row["start"] : row["end"]]
+    assert 0.3 < row["probability"] <= 1 and nothing["label"] == ""
     assert "\nann\n" in tf.io.gfile.GFile(result["export"]["path"] + "/vocab.txt").read()
     with pytest.raises(InputError, match="no answers"):
         run(root, mode="eval", predict_file=path)
