@@ -44,7 +44,8 @@ def settings_for(folder, kind, pretrained, **more):
 
 
 def train(folder, kind, pretrained):
-    more = {"learning_rate": 0.01, "train_steps": 400, "steps_per_eval": 400}
+    rate, steps = (0.002, 400) if kind == "regression" else (0.005, 150)
+    more = {"learning_rate": rate, "train_steps": steps, "steps_per_eval": steps}
     return main.recipe.run(settings_for(folder, kind, pretrained, **more))
 
 
