@@ -77,10 +77,10 @@ def load(settings: ClassifierSettings, tokenizer: Tokenizer) -> TaskData:
         processor.labels = _labels_of_model(settings) or _labels_of_training(processor, settings)
     unseen = [read(name) for name in processor.dev_splits] if settings.do_eval and has_dev else []
     earlier = {} if has_dev else _earlier_sides(settings)
-    if custom and not has_dev and (settings.do_eval or (seen and earlier)):
+    if custom and not has_dev and (settings.do_eval or seen):
         custom.has_fixed_labels = True
         whole = seen or read("train")
-        division = _divide(whole, custom.problem_type, earlier, settings)
+        division = _divide(whole, custom, earlier, settings)
         held, record = division.is_held_out, division.to_files()
         seen = seen and _packed(itertools.compress(whole, ~held))
         unseen = [_packed(itertools.compress(whole, held))] if settings.do_eval else []
@@ -146,26 +146,36 @@ def _earlier_sides(settings: ClassifierSettings) -> holdout.Sides:
 
 def _divide(
     examples: Sequence[InputExample],
-    problem_type: str,
+    processor: DataProcessor,
     earlier: holdout.Sides,
     settings: ClassifierSettings,
 ) -> holdout.Division:
-    """Training holds out a share of each class. Evaluation alone takes what was not trained on."""
+    """Training holds out a share of each class. Evaluation alone takes what was not trained on.
+
+    Training that will not be evaluated holds out nothing new, and records that.
+    """
     data_dir, keys = settings.data_dir or "", [holdout.key_of(e.text_a, e.text_b) for e in examples]
     source = settings.model_dir if _is_resumed(settings) else settings.init_checkpoint or ""
-    is_own_data = run_folder.settings_beside(source).get("data_dir") == data_dir
-    is_training_data = is_own_data or files.is_dir(data_dir)
-    if not earlier and (is_training_data if settings.eval_only else _is_resumed(settings)):
+    stored = run_folder.settings_beside(source)
+    is_training_data = stored.get("data_dir") == data_dir or files.is_dir(data_dir)
+    is_unknown = is_training_data if settings.eval_only else _is_resumed(settings)
+    if settings.do_eval and not earlier and is_unknown:
         raise InputError(f"{data_dir} has no dev file, and the model held out none of its rows")
     if settings.eval_only:
         division = holdout.unseen(keys, earlier)
     else:
-        groups = [str(e.label) if problem_type == "classification" else "" for e in examples]
-        fraction = settings.validation_fraction or holdout.FRACTION
+        has_classes = processor.problem_type == "classification"
+        groups = [str(each.label) if has_classes else "" for each in examples]
+        fraction = settings.validation_fraction or holdout.FRACTION * settings.do_eval
         division = holdout.divide(keys, groups, fraction, settings.split_seed, earlier)
-    if not division.is_held_out.any():
-        raise InputError(f"{data_dir} has no rows left to evaluate on; add a dev file")
-    _log.info("%s has no dev file, so %d rows are held out", data_dir, division.is_held_out.sum())
+    if held := division.is_held_out.sum():
+        _log.info("%s has no dev file, so %d rows are held out", data_dir, held)
+        theirs = () if settings.eval_only else stored.get("label_names", ())
+        holdout.warn_if_unrecorded(run_folder.folder_of(source), theirs, processor.labels)
+    elif settings.do_eval:
+        raise InputError(
+            f"{data_dir} has no rows that the model has not trained on; add a dev file"
+        )
     return division
 
 

@@ -85,8 +85,7 @@ class CustomProcessor(StreamingProcessor):
         if self.problem_type == "regression":
             return repr(text_labels.number(cell, place))
         if self.problem_type == "multi_label":
-            parts = text_labels.several(cell, self.label_delimiter)
-            return json.dumps(sorted({labels.add(each, place) for each in parts}))
+            return json.dumps(sorted(labels.add_several(cell, self.label_delimiter, place)))
         return labels.add(cell, place)
 
     def _examples(self, data_dir: files.PathLike | None, split: str) -> Iterator[InputExample]:

@@ -57,12 +57,17 @@ def has_word_lists(path: str, keys: Sequence[str]) -> bool:
     if not path.lower().endswith(".jsonl"):
         return path.lower().endswith(EXTENSIONS)
     _, first = next(tables.json_objects(path), (0, {}))
-    return isinstance(_under(first, keys[0], *_USUAL_KEYS[0]), list)
+    words, tags = (
+        _list_under(first, k, *usual) for k, usual in zip(keys, _USUAL_KEYS, strict=True)
+    )
+    if isinstance(first.get(keys[0]), str):  # a classifier's row may bring its tokens too
+        return bool(words and tags and len(words) == len(tags)) and keys[1] not in first
+    return words is not None
 
 
 def _conll_sentences(path: str, labelled: bool) -> Iterator[tuple[int, list[str], list[str]]]:
-    """A line has a word first and its tag last. A blank line ends a sentence."""
-    lines = enumerate(files.lines(path), 1)
+    """A line has a word, perhaps after its number, and its tag last. A blank line ends them."""
+    lines, has_numbers = enumerate(files.lines(path), 1), False
     for is_filled, group in itertools.groupby(lines, lambda each: bool(each[1].strip())):
         rows = [
             (number, line.strip().split("\t") if "\t" in line.strip() else line.split())
@@ -73,8 +78,19 @@ def _conll_sentences(path: str, labelled: bool) -> Iterator[tuple[int, list[str]
             if len(cells) < 2 or len(cells) != len(rows[0][1]):
                 raise InputError(f"{path}, line {number}: needs a word and a tag, in even columns")
         if rows:
-            words, tags = ([cells[at].strip() for _, cells in rows] for at in (0, -1))
+            if rows[1:]:  # a lone word may be the number 1
+                has_numbers = _are_numbered([cells for _, cells in rows], labelled)
+            at_word = int(has_numbers and len(rows[0][1]) > 1)
+            words, tags = ([cells[at].strip() for _, cells in rows] for at in (at_word, -1))
             yield rows[0][0], words, tags
+
+
+def _are_numbered(rows: Sequence[Sequence[str]], labelled: bool) -> bool:
+    """Whether a sentence's first column counts its words, and leaves a column for them."""
+    return any(
+        all(len(cells) > 1 + labelled and cells[0] == str(n) for n, cells in enumerate(rows, start))
+        for start in (0, 1)
+    )
 
 
 def _json_sentences(
@@ -82,7 +98,7 @@ def _json_sentences(
 ) -> Iterator[tuple[int, list[str], list[str]]]:
     for number, row in tables.json_objects(path):
         words, tags = (
-            _under(row, key, *usual) for key, usual in zip(keys, _USUAL_KEYS, strict=True)
+            _list_under(row, key, *usual) for key, usual in zip(keys, _USUAL_KEYS, strict=True)
         )
         place = f"{path}, line {number}"
         if not (isinstance(words, list) and words):
@@ -94,8 +110,8 @@ def _json_sentences(
         yield number, [" ".join(str(word).split()) for word in words], tags
 
 
-def _under(row: Mapping[str, Any], *names: str) -> Any:
-    return next((row[name] for name in names if name in row), None)
+def _list_under(row: Mapping[str, Any], *names: str) -> Any:
+    return next((row[name] for name in names if isinstance(row.get(name), list)), None)
 
 
 def tags_in(examples: Iterable[InputExample]) -> tuple[str, ...]:
@@ -207,7 +223,7 @@ class Comparison:
         faults = Counter({n: len(truth ^ guess) for n, (truth, guess) in self.entities.items()})
         worst = [number for number, _ in (+faults).most_common(per_class.MISTAKES)]
         mistakes = [self._mistake(examples[number], *self.entities[number]) for number in worst]
-        return per_class.to_files(kinds, totals, {}, mistakes, data)
+        return per_class.to_files(kinds, totals, {}, mistakes, {"data": str(data)})
 
     @staticmethod
     def _mistake(example: InputExample, truth: set[Entity], guess: set[Entity]) -> dict[str, str]:

@@ -245,11 +245,17 @@ class ImagenetSettings(CompressionSettings):
         return [share / (count or share) for count in counts]
 
 
+_OF_A_LONGER_RUN = {
+    *("train_epochs", "max_train_steps", "patience", "stop_threshold", "epochs_between_evals"),
+    *("steps_per_eval", "mix_up", "warm_up", "warmup_epochs", "lr_schedule", "ema_decay"),
+}
+
+
 def implied_in_main(settings: ImagenetSettings) -> Mapping[str, Any]:
     """`fine_tune` fits the head, unless the user has tuned its training or the run began without.
 
-    The fit does the work, so the run then takes one step, unless it is given a length. Such steps
-    are gentle whatever the scale of the features, since AdamW does not see that.
+    The fit does the work, so the run then takes one step, unless a setting asks for more. Such
+    steps are gentle whatever the scale of the features, since AdamW does not see that.
     """
     if not settings.fine_tune or settings.eval_only:
         return {}
@@ -259,6 +265,6 @@ def implied_in_main(settings: ImagenetSettings) -> Mapping[str, Any]:
     if not (settings.fit_head if "fit_head" in settings.given else found["fit_head"]):
         return {}
     found |= {"across_epochs": True, "crop_area": (0.5, 1.0)}
-    found |= {} if "train_epochs" in settings.given else {"train_steps": 1}
+    found |= {} if settings.given & _OF_A_LONGER_RUN else {"train_steps": 1}
     found |= {} if has_optimizer else {"optimizer": "adamw", "learn_rate": 1e-4}
     return found | ({} if settings.multi_label else {"class_balance": "weights"})

@@ -21,6 +21,8 @@ def splits(settings: ImagenetSettings) -> tuple[EncodedSplit, EncodedSplit, dict
     try:
         validation = checked_split(settings, is_training=False)
     except NoSuchData:
+        if settings.validation_labels:
+            raise InputError(f"validation_labels needs a val/ in {settings.data_dir}") from None
         return _divided(checked_split(settings, is_training=True), settings)
     if settings.validation_fraction:
         raise InputError(f"validation_fraction has no effect beside {validation.origin}")
@@ -106,6 +108,9 @@ def _divided(
         _earlier_sides(settings),
         from_every_group=not settings.multi_label,
     )
+    for source in _source_runs(settings):
+        theirs = run_folder.settings_beside(source).get("class_ids", ())
+        holdout.warn_if_unrecorded(source, theirs, whole.class_ids)
     held = division.is_held_out
     if held.all() or not held.any():
         raise InputError(f"{whole.origin} has too few different images to hold some out")
@@ -119,9 +124,11 @@ def _keys(split: EncodedSplit) -> list[int]:
 
 
 def _earlier_sides(settings: ImagenetSettings) -> holdout.Sides:
-    """Those of the run that is resumed, or else of the one that the weights come from."""
     is_resumed = not settings.clean and run_folder.RunFolder(settings.model_dir).has_trained()
-    source = settings.pretrained_model_checkpoint_path
-    return holdout.recorded(
-        settings.model_dir if is_resumed else None, source and run_folder.folder_of(source)
-    )
+    return holdout.recorded(settings.model_dir if is_resumed else None, *_source_runs(settings))
+
+
+def _source_runs(settings: ImagenetSettings) -> list[str]:
+    """The run folders that the weights or the teacher come from."""
+    paths = (settings.pretrained_model_checkpoint_path, settings.pruned_dir, settings.teacher_dir)
+    return [folder for path in paths if path and (folder := run_folder.folder_of(path))]

@@ -169,8 +169,10 @@ def export_equals_predict(subject: Subject) -> str:
     raw = experiment.raw_examples
     if raw is None and experiment.model_fn.serving_fn:
         raise Inapplicable("Experiment.raw_examples is not given")
+    batches = estimator.feed.stacked(subject.eval_input_fn, ModeKeys.PREDICT).unbatch()
+    features = batches.element_spec.features
+    passed_through = features if isinstance(features, dict) else {}  # such as an example's id
     if raw is None:
-        batches = estimator.feed.stacked(subject.eval_input_fn, ModeKeys.PREDICT).unbatch()
         raw = next(iter(batches)).features
     raw = rows.each_tensor(lambda each: each if tf.is_tensor(each) else tf.constant(each), raw)
     count = int(rows.count(raw))
@@ -181,7 +183,10 @@ def export_equals_predict(subject: Subject) -> str:
         served = model.signatures["predict"](**named_tensors.request(first))
         for name in expected[0]:
             wanted_values = [each[name] for each in expected[:size]]
-            if not _are_close(served.get(name, served.get(f"{name}_values")), wanted_values):
+            values = served.get(name, served.get(f"{name}_values"))
+            if values is None and name in passed_through:
+                continue
+            if values is None or not _are_close(values, wanted_values):
                 raise Failure(
                     f"The export's {name!r} differs from predict's, on a batch of {size}. "
                     "Serving.preprocess must do what the evaluation input does, and the model_fn "

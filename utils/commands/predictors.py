@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -58,7 +59,7 @@ def predict(
     is_one = isinstance(inputs, str | os.PathLike | tuple)
     listed: Any = [inputs] if is_one else inputs
     results = predictor.results(predictor.expand(listed, columns))
-    return [to_row(*result, predictor.label_names, top_k) for result in results]
+    return [to_row(given, outputs, predictor.label_names, top_k) for given, outputs in results]
 
 
 def open_predictor(run_dir: str, *, embeddings: bool = False) -> "Predictor | TextPredictor":
@@ -191,15 +192,26 @@ class TextPredictor:
             yield from zip(given, plain, strict=True)
 
 
+def _is_path(text: str) -> bool:
+    """A plain word is a text, even if a file has that name."""
+    if "\n" in text or len(text) >= 4096:
+        return False
+    if not text.lower().endswith(_TEXT_FILES):
+        return bool(re.search(r"\w/|/\w|\w\.\w+$", text)) and os.path.exists(text)
+    if " " in text and not files.exists(text):
+        _log.warning("there is no file %r, so that is read as a text", text)
+        return False
+    return True
+
+
 def _texts_of(given: Any, columns: Sequence[str]) -> Iterable[tuple[str, ...]]:
     if not isinstance(given, str | os.PathLike):
         return [tuple(given)]
     path = os.fspath(given)
-    is_named_so = path.lower().endswith(_TEXT_FILES) and "\n" not in path and len(path) < 4096
-    if not (
-        isinstance(given, os.PathLike) or (is_named_so and (" " not in path or files.exists(path)))
-    ):
+    if isinstance(given, str) and not _is_path(given):
         return [(path,)]
+    if files.is_dir(path) or (isinstance(given, str) and not path.lower().endswith(_TEXT_FILES)):
+        raise InputError(f"{path} is not a file of texts, which ends in {', '.join(_TEXT_FILES)}")
     if not path.lower().endswith(tables.EXTENSIONS):
         return [(line,) for line in files.lines(path)]
     header, *rows = tables.read(path, keep_empty=True)

@@ -31,7 +31,8 @@ def find_split(data_dir: str, is_training: bool) -> str | None:
         paths = [files.join(data_dir, each) for each in entries if each.lower() in names]
         if len(paths) > 1:
             raise InputError(f"both {paths[0]} and {paths[1]} exist; keep one of them")
-        if paths and not (names == ("test",) and is_flat(paths[0])):
+        is_a_class = names == ("valid",) and "invalid" in map(str.lower, entries)
+        if paths and not ((names == ("test",) or is_a_class) and is_flat(paths[0])):
             return paths[0]
     return None
 

@@ -5,7 +5,7 @@ together. A run records the sides, so that nothing it has trained on is ever eva
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,16 +41,36 @@ def key_of(*content: object) -> int:
     return int(identity.digest(*content)[:15], 16)
 
 
-def recorded(*run_folders: str | None) -> Sides:
-    """The sides that the first of these runs to have divided its data has recorded."""
-    for path in (files.join(folder, RECORD) for folder in run_folders if folder):
-        if files.exists(path):
-            try:
-                rows = map(str.split, files.lines(path))
-                return {int(key, 16): side == "eval" for key, side in rows}
-            except ValueError:
-                raise InputError(f"{path} is damaged: a line is a key and a side") from None
-    return {}
+def recorded(resumed: str | None, *sources: str | None) -> Sides:
+    """The sides in the run folder that is resumed, or else in those that it takes weights from.
+
+    An example is for training if any of those has trained on it.
+    """
+    if resumed and (own := _read(resumed)):
+        return own
+    sides: dict[int, bool] = {}
+    for folder in filter(None, sources):
+        sides |= {key: held and sides.get(key, True) for key, held in _read(folder).items()}
+    return sides
+
+
+def warn_if_unrecorded(source: str | None, its_classes: Iterable[str], ours: Iterable[str]) -> None:
+    """A run for the same classes may have had the same examples, in a ready-made split."""
+    if source and {*its_classes} & {*ours} and not files.exists(files.join(source, RECORD)):
+        _log.warning(
+            "%s has no record of the examples that it trained on. If it had some of those that "
+            "are held out here, the score will be too high",
+            source,
+        )
+
+
+def _read(folder: str) -> Sides:
+    if not files.exists(path := files.join(folder, RECORD)):
+        return {}
+    try:
+        return {int(key, 16): side == "eval" for key, side in map(str.split, files.lines(path))}
+    except ValueError:
+        raise InputError(f"{path} is damaged: a line is a key and a side") from None
 
 
 def divide(

@@ -1,5 +1,6 @@
 """Images whose labels stand in a file: a table of paths, or a list beside a flat folder."""
 
+import csv
 import itertools
 import json
 import os
@@ -45,10 +46,12 @@ def read_table(path: str, columns: Columns) -> EncodedSplit:
         place, name = f"{path}, line {line}", cells[at_path].strip().replace("\\", "/")
         pattern = pattern or _pattern(path, name, place)
         image = name if os.path.isabs(name) or "://" in name else pattern[0] + name + pattern[1]
-        cell = cells[at_label]
-        own = text_labels.several(cell, columns.label_delimiter) if columns.multi_label else [cell]
-        found.setdefault(image, set()).update(labels.add(each, place) for each in own)
-        if len(found[image]) > 1 and not columns.multi_label:
+        own = found.setdefault(image, set())
+        if columns.multi_label:
+            own |= labels.add_several(cells[at_label], columns.label_delimiter, place)
+        else:
+            own.add(labels.add(cells[at_label], place))
+        if len(own) > 1 and not columns.multi_label:
             raise InputError(f"{place}: {name} already has another label; for that, --multi_label")
     if not found:
         raise InputError(f"{path}: holds a header and no rows")
@@ -66,14 +69,21 @@ def read_flat(folder: str, path: str) -> EncodedSplit:
     """Each line of `path` is a file's name and its class, or a class alone for the next file."""
     images = folders.images_in(folder)
     by_stem = {_stem(image): image for image in images}
-    lines = [(n, re.split(r"[,\s]+", t.strip())) for n, t in enumerate(files.lines(path), 1)]
-    lines = [(number, words) for number, words in lines if words[0]]
-    if all(len(words) == 1 for _, words in lines):
+    texts = [(n, text.strip()) for n, text in enumerate(files.lines(path), 1) if text.strip()]
+    lines = [(number, _name_and_class(text)) for number, text in texts]
+    if not any(len(words) > 1 and _stem(words[0]) in by_stem for _, words in lines):
         if len(lines) != len(images):
             raise InputError(f"{path} has {len(lines)} labels, and {folder} {len(images)} images")
-        if len(lines) == 50_000 and lines[0][1][0].isdecimal():
+        if len(lines) == 50_000 and texts[0][1].isdecimal():
             raise InputError(f"{path} has the devkit's numbers; give {' or '.join(FLAT_LISTS)}")
-        classes = {image: words[0] for image, (_, words) in zip(images, lines, strict=True)}
+        if images != sorted(
+            images, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name)
+        ):
+            raise InputError(
+                f"{path} has no file names, and those in {folder} sort otherwise as numbers than "
+                "as text. Put each image's name before its class"
+            )
+        classes = {image: text for image, (_, text) in zip(images, texts, strict=True)}
     else:
         classes = {}
         for number, (name, *rest) in lines:
@@ -87,6 +97,13 @@ def read_flat(folder: str, path: str) -> EncodedSplit:
     for image in images:
         by_class[classes[image]].append(image)
     return folders.split_of(folder, by_class)
+
+
+def _name_and_class(line: str) -> list[str]:
+    """A class may have spaces, but in Kaggle's file a box's four numbers follow it."""
+    delimiter = next((each for each in "\t,;" if each in line), None)
+    cells = next(csv.reader([line], delimiter=delimiter)) if delimiter else line.split(maxsplit=1)
+    return [re.sub(r"^(\S+)( \d+){4}( .*)?$", r"\1", cell.strip()) for cell in cells]
 
 
 def _stem(name: str) -> str:

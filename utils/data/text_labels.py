@@ -7,7 +7,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from official.utils.errors import InputError
 
@@ -22,6 +22,7 @@ _MAYBE_MISSING = re.compile(
 )
 """These can be real classes too: `nan` is a language's code, and `none` a common answer."""
 _LIST = re.compile(r"\[([\d\s.-]*|.*[,'\"].*)\]|\{(\s*|.*[,:'\"].*)\}", re.DOTALL)
+_BIT = re.compile(r"[01](\.0*)?|true|false", re.IGNORECASE)
 _BLANKS = re.compile("[\u034f\u115f\u1160\u2800\u3164\ufe00-\ufe0f\uffa0]")
 """Characters that show nothing, although Unicode counts them as letters, marks or symbols."""
 _PARTS_OF_WORDS = "\u200c\u200d\ufe0f"  # Persian words and emoji have these within them.
@@ -72,17 +73,27 @@ def kind_of(cells: Iterable[str], path: str) -> str:
     values = [_number(cell) for cell in distinct]
     has_fraction = any(value % 1 for value in values if value is not None)
     are_scores = has_fraction and 2 * values.count(None) < len(values)
-    are_joined = any(len(parts) > 1 and {*parts} <= distinct for parts in map(several, distinct))
-    if are_scores and are_joined:
-        raise InputError(f"{path}: its labels may be decimals or lists; give --problem_type")
     has_lists = any(cell.startswith("[") and _LIST.fullmatch(cell) for cell in distinct)
-    return (
-        "regression"
-        if are_scores
-        else "multi_label"
-        if are_joined or has_lists
-        else "classification"
-    )
+    are_joined = bool(_joined(distinct)[0])
+    if are_scores and (are_joined or any(re.fullmatch(r"\d+(,\d+){2,}", c) for c in distinct)):
+        raise InputError(f"{path}: its labels may be decimals or lists; give --problem_type")
+    if are_scores and any("," in cell for cell in distinct):
+        _log.warning("%s: its labels are read as decimals; for lists, give --problem_type", path)
+    if are_scores:
+        return "regression"
+    return "multi_label" if are_joined or has_lists else "classification"
+
+
+def _joined(labels: Collection[str]) -> tuple[list[str], list[str]]:
+    """The labels that are surely lists of others, and all those that may be.
+
+    A label may be a list if it shares a part with another. Names have commas too, so one with
+    commas is surely a list only if all its parts also occur alone.
+    """
+    parts = {label: {*several(label)} for label in labels}
+    uses = Counter(part for own in parts.values() for part in own)
+    maybe = [a for a, own in parts.items() if len(own) > 1 and any(uses[p] > 1 for p in own)]
+    return [a for a in maybe if re.search("[;|]", a) or all(p in parts for p in parts[a])], maybe
 
 
 class Labels:
@@ -93,6 +104,7 @@ class Labels:
         self._by_key = {class_key(label): label for label in self._names}
         self._places: dict[str, str] = {}
         self.counts: Counter[str] = Counter()
+        self._most_in_a_cell = 0
 
     def add(self, cell: str, place: str) -> str:
         """Returns the name of the cell's class. A cell that cannot be a label is an error."""
@@ -103,6 +115,18 @@ class Labels:
         self._places.setdefault(name, place)
         self.counts[name] += 1
         return name
+
+    def add_several(self, cell: str, delimiter: str | None, place: str) -> set[str]:
+        """Returns the names of the classes that a cell lists."""
+        words = re.findall(r"[^][(),;|\s]+", cell)
+        if len(words) > 1 and words != ["0", "1"] and all(map(_BIT.fullmatch, words)):
+            raise InputError(
+                f"{place}: {cell:.80} says yes or no for each label. List the names or numbers "
+                'of those that apply instead, as in ["a", "c"]'
+            )
+        parts = several(cell, delimiter)
+        self._most_in_a_cell = max(self._most_in_a_cell, len(parts))
+        return {self.add(each, place) for each in parts}
 
     def classes(self, column: str) -> tuple[str, ...]:
         """Sorted, as numbers if they all are. It warns of each that looks like a mistake."""
@@ -118,11 +142,7 @@ class Labels:
 
     def first_list(self) -> str | None:
         """The first label that only joins others, as `a;b` does beside `a` and `b`."""
-        return next(filter(self._joins_others, self.counts), None)
-
-    def _joins_others(self, label: str) -> bool:
-        parts = several(label)
-        return len(parts) > 1 and all(part in self.counts for part in parts)
+        return next(iter(_joined(self.counts)[0]), None)
 
     def _doubts(self, labels: list[str], column: str) -> list[tuple[str, str]]:
         doubts, numbers = [], {label: _number(label) for label in labels}
@@ -135,6 +155,11 @@ class Labels:
                 "of its own; for texts, --problem_type regression predicts a number"
             )
             doubts.append((fraction, doubt))
+        spaced = next((label for label in labels if " " in label), None)
+        if self._most_in_a_cell == 1 and spaced:
+            doubt = f"no cell has several labels. If {spaced!r} does, give --label_delimiter ' '"
+            doubts.append((spaced, doubt))
+        lists = {*_joined(labels)[1]}
         spellings: dict[object, str] = {}
         for label in labels:
             other = spellings.setdefault(scores.get(label, plain(label)), label)
@@ -142,7 +167,9 @@ class Labels:
                 doubts.append(
                     (label, f"the labels {label!r} and {other!r} are taken for two classes")
                 )
-            elif looks := self._looks(label, column):
+            elif looks := (
+                "looks like a list of labels" if label in lists else self._looks(label, column)
+            ):
                 doubts.append((label, f"the label {label!r} {looks}, but is taken for a class"))
         return doubts
 
@@ -152,8 +179,6 @@ class Labels:
             return "looks like a missing value"
         if plain(label) == plain(column):
             return "is the name of its column"
-        if self._joins_others(label):
-            return "looks like a list of labels"
         return "has an invisible character" if _visible(inner) != inner else None
 
 

@@ -35,8 +35,13 @@ class Classes:
     """From a place in the evaluation set to where that example is, and its pixels or its text."""
 
 
-def outputs(classes: Classes, records: Records, data: object) -> dict[str, str]:
-    """The two files, by name, from the `records` of an evaluation on `data`."""
+def subject(data: object, evaluation: Mapping[str, Any]) -> dict[str, Any]:
+    """What results are about: the data, how much of it, and the weights' step."""
+    return {"data": str(data)} | {key: evaluation[key] for key in ("global_step", "eval_examples")}
+
+
+def outputs(classes: Classes, records: Records, about: Mapping[str, Any]) -> dict[str, str]:
+    """The two files, by name, from the `records` of an evaluation and its `subject`."""
     labels, guesses, names = records["label"], records["guess"], classes.names
     pairs: Counter[tuple[int, int]] = Counter()
     if labels.ndim == 2:
@@ -50,7 +55,7 @@ def outputs(classes: Classes, records: Records, data: object) -> dict[str, str]:
     wrong = np.flatnonzero((labels != guesses).reshape(len(labels), -1).any(1))
     worst = wrong[np.argsort(-records["loss"][wrong], kind="stable")[:MISTAKES]]
     mistakes = [_mistake(classes, records, row) for row in worst]
-    return to_files(names, totals, pairs, mistakes, data)
+    return to_files(names, totals, pairs, mistakes, about)
 
 
 def to_files(
@@ -58,7 +63,7 @@ def to_files(
     totals: Sequence[np.ndarray],
     pairs: Mapping[tuple[int, int], int],
     mistakes: Sequence[Mapping[str, Any]],
-    data: object,
+    about: Mapping[str, Any],
 ) -> dict[str, str]:
     """`totals` are each class's right guesses, all its guesses, and its examples.
 
@@ -79,14 +84,14 @@ def to_files(
         for name, hit, guesses, count in zip(names, *totals, strict=True)
     ]
     confusion = [[*pair, count] for pair, count in sorted(pairs.items())]
-    details = {"data": str(data), "classes": rows, "confusion": confusion, "mistakes": mistakes}
+    details = {**about, "classes": rows, "confusion": confusion, "mistakes": mistakes}
     table = {TABLE: tables.to_csv([rows[0], *(row.values() for row in rows)])} if rows else {}
     return table | {DETAILS: files.to_json(details) + "\n"}
 
 
-def is_about(path: str, data: str) -> bool:
-    """Whether the file of details exists, and is for this data."""
-    return files.exists(path) and files.read_json(path).get("data") == data
+def is_about(path: str, about: Mapping[str, Any]) -> bool:
+    """Whether the file of details exists, and has this `subject`."""
+    return files.exists(path) and about.items() <= files.read_json(path).items()
 
 
 def warn_if_poor(names: Sequence[str], records: Records) -> None:
@@ -101,7 +106,12 @@ def warn_if_poor(names: Sequence[str], records: Records) -> None:
         _log.warning(
             "the model is worse than guessing: its accuracy is %.1f%%, and always answering %r "
             "gives %.1f%%. %s",
-            *(100 * accuracy, names[counts.argmax()], 100 * counts.max() / len(labels), advice),
+            *(
+                100 * accuracy,
+                names[int(counts.argmax())],
+                100 * counts.max() / len(labels),
+                advice,
+            ),
         )
     elif loss > of_guessing * 1.001:
         _log.warning(

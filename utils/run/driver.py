@@ -388,16 +388,17 @@ class _Driver:
         classes, input_fn = self.experiment.classes, self.experiment.eval_input_fn
         if not (classes and evaluation and input_fn):
             return {}
+        about = per_class.subject(self.data.evaluation, evaluation)
         if evaluation is not self._last_evaluation:
-            details, data = self.folder.file(per_class.DETAILS), str(self.data.evaluation)
-            if self.cluster.on_chief(lambda: per_class.is_about(details, data)):
+            details = self.folder.file(per_class.DETAILS)
+            if self.cluster.on_chief(lambda: per_class.is_about(details, about)):
                 return {}
             self.estimator.evaluate(input_fn, self.settings.max_eval_steps, None, checkpoint)
         if not (records := self.estimator.evaluation_records):
             return {}
         if not self.settings.use_synthetic_data:
             per_class.warn_if_poor(classes.names, records)
-        return per_class.outputs(classes, records, self.data.evaluation)
+        return per_class.outputs(classes, records, about)
 
     def _finish(
         self, result: Result, evaluation: Evaluation | None, checkpoint: str | None = None

@@ -57,9 +57,11 @@ class WarmStart:
             if name in stored and stored[name].shape == tuple(variable.shape)
         }
         heads = [{name for name in weights if name.startswith(each)} for each in self.heads]
+        if not heads and self.reset_head is not False:
+            heads = [_last_layers(networks, trained)]
         reset = {
             name
-            for head in heads or [_last_layers(networks, trained)]
+            for head in heads
             if self.reset_head or (self.reset_head is None and not head <= fitting)
             for name in head
         }
@@ -100,7 +102,7 @@ def _last_layers(networks: Networks, trained: Iterable[str]) -> set[str]:
     """The weights of the last layer of each network that is being trained."""
     names = {id(variable): name for name, variable in named_weights(networks).items()}
     head = set()
-    for network in (networks[name] for name in trained):
+    for network in (networks[name] for name in trained if networks[name].trainable_variables):
         last = id(network.trainable_variables[-1])
         for layer in layers_of(network):
             own = [id(variable) for variable in own_weights(layer)]

@@ -93,7 +93,7 @@ def warm_start(params: Any) -> WarmStart | None:
     stored = settings_beside(source) if source else {}
     if not (params.compresses or stored.get("enable_quantize")):
         is_unfrozen = stored.get("fine_tune") and not params.fine_tune
-        is_same_task = trained.classes_of(stored) == trained.classes_of(params.as_dict())
+        is_same_task = _task(stored) == _task(params.as_dict())
         return WarmStart(source, False) if source and is_unfrozen and is_same_task else None
     has_weights = bool(source or (params.gap_ft and not params.random_init))
 
@@ -130,14 +130,20 @@ def _student(params: CompressionSettings) -> Values:
         if params.enable_quantize and not any(k.startswith(quantization.PREFIX) for k in weights):
             raise InputError("enable_quantize finds its ranges in training; eval_only has none")
         return weights
-    before = trained.classes_of(settings_beside(source)) if source else []
-    is_new_task = params.fine_tune or before not in ([], trained.classes_of(params.as_dict()))
+    before = settings_beside(source) if source else {}
+    is_other_task = trained.classes_of(before) and _task(before) != _task(params.as_dict())
+    is_new_task = params.fine_tune or is_other_task
     stale = (quantization.PREFIX, f"{HEAD}/") if is_new_task else quantization.PREFIX
     return {
         name: 0 * value if name.endswith("/updates") else value
         for name, value in weights.items()
         if not name.startswith(stale)
     }
+
+
+def _task(settings: Mapping[str, Any]) -> tuple[list[str], bool]:
+    """A head's outputs mean its classes, and either one of them or any number."""
+    return trained.classes_of(settings), bool(settings.get("multi_label"))
 
 
 def _teacher_run(params: CompressionSettings) -> TrainedRun:

@@ -2,15 +2,19 @@
 
 import csv
 import json
+import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from official.bert import classifier_data, tagging
 from official.bert import run_classifier as main
-from official.bert import tagging
 from official.utils import InputError, predict
 from official.utils.commands import predict as predict_command
-from official.utils.data import text_labels
+from official.utils.commands.predictors import TextPredictor
+from official.utils.data import holdout, text_labels
+from official.utils.run.run_folder import RunFolder
 from tests import bert
 from tests.helpers import ROOT
 
@@ -105,7 +109,8 @@ def test_a_released_run_answers_a_sentence(capsys):
         (['["a"]', '["a", "b"]'], "multi_label"),
         (["['a']", "[]"], "multi_label"),
         (["a", "b", "a;b"], "multi_label"),
-        (["nurse, senior", "chef"], "classification"),
+        (["a;b", "b;c"], "multi_label"),
+        (["nurse, senior", "chef, senior", "a|b"], "classification"),
     ],
 )
 def test_floats_and_lists_are_never_classes(cells, kind):
@@ -113,8 +118,13 @@ def test_floats_and_lists_are_never_classes(cells, kind):
 
 
 def test_what_is_ambiguous_or_would_leak_is_refused(tmp_path, pretrained):
-    with pytest.raises(InputError, match="may be decimals or lists"):
-        text_labels.kind_of(["3", "5", "3,5"], "")
+    for cells in (["3", "5", "3,5"], ["1,2", "2,3", "1,2,3"]):
+        with pytest.raises(InputError, match="may be decimals or lists"):
+            text_labels.kind_of(cells, "")
+    for cell in ("[1, 0, 1]", "[0. 0.]", "1;0", "[true, false]"):
+        with pytest.raises(InputError, match="says yes or no for each label"):
+            text_labels.Labels().add_several(cell, None, "")
+    assert text_labels.Labels().add_several("[0, 1]", None, "") == {"0", "1"}
     with pytest.raises(InputError, match="may mark thousands"):
         text_labels.number("1,000", "")
     given = settings_for(tmp_path, "regression", pretrained)
@@ -156,3 +166,44 @@ def test_a_long_sentence_keeps_every_word_and_json_equals_conll(tmp_path, tokeni
     guesses = np.where(labels == tags.index("B-ACT"), 0, labels)
     scores = tagging.Comparison(columns | {"label_ids": labels, "classes": guesses}, tags).scores()
     assert scores == {"precision": 1, "recall": 0.5, "f1": 2 / 3, "eval_examples": 1}
+
+
+def test_numbered_words_and_a_text_beside_its_tokens_are_tagged(tmp_path):
+    (tmp_path / "a.conll").write_text("1\tParis\tB-LOC\n2\tis\tO\n\n1\t7\tO\n")
+    (tmp_path / "b.conll").write_text("1 CD O\n\nin IN O\n2 CD O\n\n1 CD O\n")
+    line = {"text": "Paris is", "tokens": ["Paris", "is"], "ner_tags": ["B-LOC", "O"]}
+    (tmp_path / "a.jsonl").write_text(json.dumps(line))
+
+    def words(name):
+        path = str(tmp_path / name)
+        assert tagging.has_word_lists(path, ("text", "label"))
+        return [each.text_a for each in tagging.read(path, ("text", "label"), labelled=True)]
+
+    assert words("a.conll") == ["Paris\nis", "7"] and words("a.jsonl") == ["Paris\nis"]
+    assert words("b.conll") == ["1", "in\n2", "1"]
+
+
+def test_rows_that_a_run_without_evaluation_trained_on_are_never_scored(
+    tmp_path, pretrained, tokenizer
+):
+    given = settings_for(tmp_path, "regression", pretrained)
+    first = main.plan(main.recipe.resolve(given | {"do_eval": False}))
+    assert first.files[holdout.RECORD].count(" train\n") == len(TEXTS)
+    (tmp_path / "run").mkdir()
+    RunFolder(str(tmp_path / "run")).bind(first.params, first.dataset_name, first.files)
+    copy = shutil.copy(given["data_dir"], tmp_path / "copy.csv")
+    settings = main.recipe.resolve(given | {"output_dir": tmp_path / "new", "data_dir": copy})
+    settings = settings.settled(pretrained_model_checkpoint_path=str(tmp_path / "run"))
+    with pytest.raises(InputError, match="no rows that the model has not trained on"):
+        classifier_data.load(settings, tokenizer)
+
+
+def test_a_path_is_never_taken_for_a_sentence_silently(tmp_path, log):
+    (tmp_path / "a.json").write_text("[]")
+    reader = mock.Mock(columns=("text",))
+    for path in (tmp_path, tmp_path / "a.json"):
+        with pytest.raises(InputError, match="is not a file of texts"):
+            TextPredictor(reader, False).expand([str(path)])
+    texts = ["my file.csv", "docs", "either/or", "Fine."]
+    assert TextPredictor(reader, False).expand(texts) == [(text,) for text in texts]
+    assert "there is no file 'my file.csv'" in log.text

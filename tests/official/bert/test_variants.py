@@ -4,7 +4,7 @@ import json
 import re
 from unittest import mock
 
-import huggingface_hub
+import huggingface_hub.errors
 import numpy as np
 import pytest
 import safetensors.numpy

@@ -14,13 +14,16 @@ from sklearn.linear_model import LogisticRegression
 from official.models import applications
 from official.models.vit import vision_transformer
 from official.resnet import cifar10_main, head_fitting, hub, imagenet_main, optimization
+from official.resnet.compression import origins
 from official.resnet.imagenet_main import imagenet_model_fn
 from official.utils import InputError, ModeKeys, predict
 from official.utils.commands import catalog, export
 from official.utils.commands import predict as predict_command
+from official.utils.data import holdout, image_lists, sources
 from official.utils.export import formats
 from official.utils.logs import per_class
 from official.utils.report import command as report
+from official.utils.run.finished import FinishedModel
 from official.utils.training.optimizers import AdamW
 from tests.helpers import ROOT
 from tests.images import COLOURS, picture
@@ -86,6 +89,57 @@ def test_unfreezing_keeps_the_head_and_any_network_teaches(root, tmp_path):
     expected = 2 * np.sum(target * np.log(target / own + 1e-30), -1)
     np.testing.assert_allclose(taught.metrics["distillation_loss"], expected, atol=1e-3)
     assert isinstance(taught.optimizers["resnet"], AdamW)
+
+
+@slow
+def test_a_student_is_scored_on_what_its_teacher_held_out_and_exports(root, tmp_path, no_export):
+    given = {"data_dir": root / "photos", "model_dir": tmp_path / "run", "image_size": 32}
+    code = {"network": OWN, "teacher_network": OWN}
+    given |= code | {"enable_kd": True, "teacher_dir": root / "run", "split_seed": 5}
+    imagenet_main.recipe.run(given | {"batch_size": 4, "train_steps": 1})
+    assert holdout.recorded(str(tmp_path / "run")) == holdout.recorded(str(root / "run"))
+    assert FinishedModel(imagenet_model_fn, str(tmp_path / "run"), code).network.weights
+
+    part = imagenet_main.recipe.run(given | {"eval_only": True, "max_eval_steps": 1, "bs": 2})
+    whole = imagenet_main.recipe.run(given | {"batch_size": 4, "train_steps": 1})
+    details = json.loads((tmp_path / "run/per_class.json").read_text())
+    counted = sum(row["count"] for row in details["classes"])
+    assert part["eval_examples"] < whole["eval_examples"] == counted
+
+
+@slow
+def test_what_a_run_takes_from_a_fine_tuned_one(root, tmp_path, log):
+    rows = (f"{path},{path.parent.name}" for path in (root / "photos").glob("*/*"))
+    (tmp_path / "a.csv").write_text("\n".join(["path,label", *rows]))
+    source = shutil.copytree(root / "run", tmp_path / "source")
+    (source / holdout.RECORD).unlink()
+    given = {"data_dir": tmp_path / "a.csv", "model_dir": tmp_path / "run", "network": OWN}
+
+    def params(**more):
+        return imagenet_main.plan(imagenet_main.recipe.resolve(given | more)).params
+
+    assert origins.warm_start(params(pmcp=source)).reset_head is False
+    assert "has no record of the examples that it trained on" in log.text
+    assert origins.warm_start(params(pmcp=source, multi_label=True)) is None
+    assert params(fine_tune=True, max_train_steps=7).last_step == 7
+
+
+def test_valid_may_be_a_class_and_a_flat_folders_classes_may_have_spaces(tmp_path):
+    for name in ("two/valid/a", "two/invalid/a", "val/1", "val/2", "val/10"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        picture("red", 8).save(tmp_path / f"{name}.png")
+    assert sources.open_split(str(tmp_path / "two"), None, True).class_ids == ("invalid", "valid")
+
+    def classes(text):
+        (tmp_path / "list").write_text(text)
+        return image_lists.read_flat(str(tmp_path / "val"), str(tmp_path / "list")).class_ids
+
+    assert classes("id,label\n1.png,red fox\n2,n01234567 1 2 3 4\n10,n01234567") == (
+        "n01234567",
+        "red fox",
+    )
+    with pytest.raises(InputError, match="sort otherwise as numbers"):
+        classes("a\nb\nc\n")
 
 
 @slow
@@ -241,7 +295,7 @@ def test_a_processors_options_are_followed(tmp_path, processor, expected):
 def test_the_results_for_each_class_and_the_warning_of_a_poor_model(log):
     labels, guesses = np.repeat([0, 1], [8, 5]), np.repeat([0, 2, 0], [6, 2, 5])
     records = {"label": labels, "guess": guesses, "loss": np.arange(13.0), "example": np.arange(13)}
-    written = per_class.outputs(per_class.Classes(["a", "=b()", "c"]), records, "set")
+    written = per_class.outputs(per_class.Classes(["a", "=b()", "c"]), records, {"data": "set"})
     assert written["per_class.csv"].splitlines() == [
         "label,precision,recall,f1,count",
         "a,0.545455,0.75,0.631579,8",

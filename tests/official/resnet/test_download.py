@@ -60,7 +60,8 @@ def test_the_literal_command_downloads_trains_and_exports(tmp_path, server):
     _, err = finish(python("-m", "official.resnet.cifar10_main", "--num_gpus", 2, *flags, env=env))
 
     assert asked == [f"/{archive.name}"]
-    assert len(err.splitlines()) == 3 and "NO GPU FOUND" in err
+    warnings = [line for line in err.splitlines() if "worse than guessing" not in line]
+    assert len(warnings) == 3 and "NO GPU FOUND" in err
     result = json.loads((tmp_path / "run/result.json").read_text())
     assert (result["replicas"], result["eval_examples"], result["global_step"]) == (2, 10, 2)
     for folder in ("tfds", "tfds/cifar10", "tfds/cifar10/3.0.2"):
