@@ -50,9 +50,13 @@ def main() -> None:
 
         print(LogisticRegression(max_iter=1000).fit(*outputs(train)).score(*outputs(validation)))
         return
-    optimizer = torch.optim.AdamW(model.parameters(), 5e-4, fused=True)
+    head = list(model.get_classifier().parameters())
+    body = [each for each in model.parameters() if all(each is not own for own in head)]
+    optimizer = torch.optim.AdamW(
+        [{"params": body}, {"params": head, "lr": 1e-2}], 1e-4, fused=True
+    )
     augment = timm.data.create_transform(**config, is_training=True, scale=(0.5, 1), color_jitter=0)
-    for _ in range(5):
+    for _ in range(3):
         for images, labels in batches(train, augment, shuffle=True):
             torch.nn.functional.cross_entropy(model.train()(images), labels).backward()
             optimizer.step()
