@@ -41,10 +41,11 @@ def resnet20(data_dir: str, steps: int) -> list[Contender]:
     ]
 
 
-def resnet50(data_dir: str, steps: int) -> list[Contender]:
+def imagenet_resnet(depth: int, data_dir: str, steps: int) -> list[Contender]:
     """Ours also decodes and crops a JPEG for each example; the peer reuses one batch."""
     ours = ["--batch_size", 16, "--use_synthetic_data", "--num_gpus", 0, "--max_eval_steps", 1]
-    peer = ["--batch_size", 16, "--steps", steps, "--depth", 50]
+    peer = ["--batch_size", 16, "--steps", steps, "--depth", depth]
+    ours += ["--resnet_size", depth]
     return [
         Contender("imagenet_main", "official.resnet.imagenet_main", [*ours, "--mts", steps + 1]),
         Contender(TORCH, "benchmarks.peers.torch_resnet", peer, TUNED_ALLOCATOR),
@@ -91,7 +92,8 @@ class Suite(NamedTuple):
 
 SUITES = {
     "resnet20": Suite(resnet20, "cifar10", 30),
-    "resnet50": Suite(resnet50, "", 4),
+    "resnet18": Suite(partial(imagenet_resnet, 18), "", 10),
+    "resnet50": Suite(partial(imagenet_resnet, 50), "", 4),
     "jpeg": Suite(jpeg, "imagenette", 100),
     "bert_tiny": Suite(partial(bert, "google/bert_uncased_L-2_H-128_A-2"), "glue/MRPC", 100),
     "bert_base": Suite(partial(bert, "google-bert/bert-base-uncased"), "glue/MRPC", 3),

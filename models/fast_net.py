@@ -13,6 +13,7 @@ import numpy as np
 from keras import layers
 
 from official.models.batch_norm import FusedBatchNorm
+from official.models.convolution import Convolution
 from official.models.resnet import HEAD
 
 _DEVIATIONS = (
@@ -39,7 +40,7 @@ def fast_net(
     for group, width in enumerate(widths, 1):
         for number in range(1, depth + 1):
             name = f"group{group}_conv{number}"
-            conv = partial(layers.Conv2D, width, 3, use_bias=False, kernel_initializer=_identity)
+            conv = partial(Convolution, width, 3, use_bias=False, kernel_initializer=_identity)
             if number == 1:
                 # The sizes are odd, so the pool would drop the last row and column of "same".
                 x = layers.ZeroPadding2D(((1, 0), (1, 0)))(x)

@@ -13,6 +13,7 @@ import keras
 from keras import layers
 
 from official.models.batch_norm import FusedBatchNorm
+from official.models.convolution import Convolution
 from official.models.saving import SavedByArguments
 
 DataFormat = Literal["channels_last", "channels_first"]
@@ -208,7 +209,7 @@ class _Body:
         # convolution is slower on a CPU: 0.89 of ResNet-20's throughput.
         if stride > 1 and size > 1:
             x = layers.ZeroPadding2D(size // 2, **self.spatial)(x)
-        return layers.Conv2D(
+        return Convolution(
             (self.architecture.filters or {}).get(name, filters),
             size,
             stride,

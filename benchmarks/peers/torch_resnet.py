@@ -1,4 +1,4 @@
-"""Our ResNet-20 on CIFAR-10, or ResNet-50 on random images, in PyTorch."""
+"""Our ResNet-20 on CIFAR-10, or ResNet-18 or -50 on random images, in PyTorch."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from benchmarks.peers import common
 
+BLOCKS = {18: (2, 2, 2, 2), 20: (3, 3, 3), 50: (3, 4, 6, 3)}
 Batches = Iterator[tuple[torch.Tensor, torch.Tensor]]
 
 
@@ -33,14 +34,14 @@ class Block(nn.Module):
 
 
 def resnet(depth: int) -> nn.Module:
-    deep = depth == 50
+    deep = depth != 20
     width = channels = 64 if deep else 16
     steps = [conv_norm(3, width, 7, 2) if deep else conv_norm(3, width, 3), nn.ReLU(inplace=True)]
     steps += [nn.MaxPool2d(3, 2, 1)] if deep else []
-    for stage, count in enumerate((3, 4, 6, 3) if deep else (3, 3, 3)):
+    for stage, count in enumerate(BLOCKS[depth]):
         for index in range(count):
             stride = 2 if stage and not index else 1
-            steps.append(Block(channels, width * 2**stage, stride, not index, deep))
+            steps.append(Block(channels, width * 2**stage, stride, not index, depth == 50))
             channels = steps[-1].outputs
     head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1001 if deep else 10)]
     return nn.Sequential(*steps, *head)
@@ -68,7 +69,7 @@ def random_batches(size: int) -> Batches:
 
 def main() -> None:
     parser = common.parser()
-    parser.add_argument("--depth", type=int, choices=(20, 50), required=True)
+    parser.add_argument("--depth", type=int, choices=BLOCKS, required=True)
     parser.add_argument("--channels_first", action="store_true", help="PyTorch's default layout")
     parser.add_argument("--compile", action="store_true")
     options = parser.parse_args()
