@@ -29,6 +29,7 @@ from official.bert import run_classifier, run_squad
 from official.models.bert import BertConfig
 from official.qanet import qanet_main
 from official.utils import Recipe
+from official.utils.data.input_fn import without_autotuner
 from official.utils.data.records import RecordIndex
 from official.utils.training import runtime
 
@@ -100,7 +101,7 @@ def _first_batch(recipe: Recipe[Any], folder: Path, **given: Any) -> None:
     if not folder.name.startswith(f"{_FEW}-"):  # A main does so, and it cannot be undone.
         runtime.keep_freed_memory()
     assert experiment.train_input_fn
-    next(iter(experiment.train_input_fn()))
+    next(iter(without_autotuner(experiment.train_input_fn())))  # as the driver reads it
 
 
 def _bert(folder: Path) -> dict[str, Any]:

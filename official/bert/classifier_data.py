@@ -76,14 +76,15 @@ def load(settings: ClassifierSettings, tokenizer: Tokenizer) -> TaskData:
     if not processor.labels:
         processor.labels = _labels_of_model(settings) or _labels_of_training(processor, settings)
     unseen = [read(name) for name in processor.dev_splits] if settings.do_eval and has_dev else []
-    earlier = {} if has_dev else _earlier_sides(settings)
+    earlier = holdout.Sides() if has_dev else _earlier_sides(settings)
     if custom and not has_dev and (settings.do_eval or seen):
         custom.has_fixed_labels = True
         whole = seen or read("train")
         division = _divide(whole, custom, earlier, settings)
         held, record = division.is_held_out, division.to_files()
-        seen = seen and _packed(itertools.compress(whole, ~held))
+        seen = seen and (_packed(itertools.compress(whole, ~held)) if held.any() else whole)
         unseen = [_packed(itertools.compress(whole, held))] if settings.do_eval else []
+        del whole, division, earlier  # which are large, and tokenizing needs the room
     train = split("train", seen) if seen else None
     dev = split(" and ".join(processor.dev_splits), *unseen) if unseen else None
     names = processor.test_splits if settings.do_predict else ()
@@ -154,7 +155,8 @@ def _divide(
 
     Training that will not be evaluated holds out nothing new, and records that.
     """
-    data_dir, keys = settings.data_dir or "", [holdout.key_of(e.text_a, e.text_b) for e in examples]
+    data_dir = settings.data_dir or ""
+    keys = np.fromiter((holdout.key_of(e.text_a, e.text_b) for e in examples), np.int64)
     source = settings.model_dir if _is_resumed(settings) else settings.init_checkpoint or ""
     stored = run_folder.settings_beside(source)
     is_training_data = stored.get("data_dir") == data_dir or files.is_dir(data_dir)

@@ -97,14 +97,18 @@ class Sequences:
                 "segment_ids": tf.cast(is_second, tf.int32) * mask,
             }
 
-        return order.index_batches(
+        options = tf.data.Options()
+        # Rewriting the dataset's graph would copy all the ids, and finds nothing to improve.
+        options.experimental_optimization.apply_default_optimizations = False
+        indices = order.index_batches(
             len(self),
             batch_size,
             is_training=is_training,
             num_epochs=None if is_training else 1,
             context=context,
             across_epochs=True,
-        ).map(features)
+        )
+        return indices.map(features).with_options(options)
 
     def warn_of_unknowns(self, tokenizer: Tokenizer, name: str) -> None:
         unknown = np.count_nonzero(self.ids == tokenization.unknown_id(tokenizer))

@@ -3,6 +3,8 @@
 import json
 import logging
 
+import numpy as np
+
 from official.resnet.imagenet_settings import NUM_IMAGES, ImagenetSettings
 from official.utils import InputError
 from official.utils.data import encoded, holdout, labels, sources
@@ -118,9 +120,9 @@ def _divided(
     return whole.part(~held), whole.part(held, f"{whole.origin}, held out"), division.to_files()
 
 
-def _keys(split: EncodedSplit) -> list[int]:
+def _keys(split: EncodedSplit) -> np.ndarray:
     assert split.hashes is not None
-    return list(split.hashes.tolist())
+    return split.hashes
 
 
 def _earlier_sides(settings: ImagenetSettings) -> holdout.Sides:

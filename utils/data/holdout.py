@@ -4,14 +4,16 @@ An example's side follows from its content, so names and order do not matter, an
 together. A run records the sides, so that nothing it has trained on is ever evaluated.
 """
 
+import array
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from official.utils import files
 from official.utils.data import identity
+from official.utils.data.packed import chunks
 from official.utils.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -20,8 +22,23 @@ FRACTION = 0.2
 RECORD = "assets/holdout.txt"
 """The file in a run folder with a line for each example: its key, and `train` or `eval`."""
 
-Sides = Mapping[int, bool]
-"""Whether an example is held out, by the key of its content."""
+
+@dataclass(frozen=True)
+class Sides:
+    """The keys of the examples on each side. They are arrays, since there may be millions."""
+
+    trained: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    held_out: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.trained) + len(self.held_out)
+
+    @classmethod
+    def joined(cls, *parts: "Sides") -> "Sides":
+        """An example is for training if it is so in any of the parts."""
+        trained = np.unique(np.concatenate([each.trained for each in (cls(), *parts)]))
+        held_out = np.concatenate([each.held_out for each in (cls(), *parts)])
+        return cls(trained, np.setdiff1d(held_out, trained))
 
 
 @dataclass(frozen=True)
@@ -32,8 +49,9 @@ class Division:
 
     def to_files(self) -> dict[str, str]:
         """The record for the run folder, by its name."""
-        lines = (f"{key:x} {'eval' if held else 'train'}\n" for key, held in self.sides.items())
-        return {RECORD: "".join(sorted(lines))}
+        sides = {"train": self.sides.trained, "eval": self.sides.held_out}
+        lines = (f"{key:x} {side}\n" for side, keys in sides.items() for key in keys)
+        return {RECORD: "".join(map("".join, chunks(lines)))}
 
 
 def key_of(*content: object) -> int:
@@ -48,10 +66,7 @@ def recorded(resumed: str | None, *sources: str | None) -> Sides:
     """
     if resumed and (own := _read(resumed)):
         return own
-    sides: dict[int, bool] = {}
-    for folder in filter(None, sources):
-        sides |= {key: held and sides.get(key, True) for key, held in _read(folder).items()}
-    return sides
+    return Sides.joined(*map(_read, filter(None, sources)))
 
 
 def warn_if_unrecorded(source: str | None, its_classes: Iterable[str], ours: Iterable[str]) -> None:
@@ -65,16 +80,17 @@ def warn_if_unrecorded(source: str | None, its_classes: Iterable[str], ours: Ite
 
 
 def _read(folder: str) -> Sides:
-    if not files.exists(path := files.join(folder, RECORD)):
-        return {}
+    path, keys = files.join(folder, RECORD), {"train": array.array("q"), "eval": array.array("q")}
     try:
-        return {int(key, 16): side == "eval" for key, side in map(str.split, files.lines(path))}
-    except ValueError:
+        for key, side in map(str.split, files.lines(path) if files.exists(path) else ()):
+            keys[side].append(int(key, 16))
+    except (ValueError, KeyError, OverflowError):
         raise InputError(f"{path} is damaged: a line is a key and a side") from None
+    return Sides(*(np.array(each, np.int64) for each in keys.values()))
 
 
 def divide(
-    keys: Sequence[int],
+    keys: np.ndarray,
     groups: Sequence[str],
     fraction: float,
     seed: int,
@@ -87,25 +103,28 @@ def divide(
     Without `earlier`, one more example moves at most one other. With `from_every_group`, a group
     of two examples or more is on both sides.
     """
-    group_of: dict[int, str] = {}
-    for key, group in zip(keys, groups, strict=True):
-        group_of[key] = min(group, group_of.get(key, group))
-    if mixed := sum(group_of[key] != group for key, group in zip(keys, groups, strict=True)):
+    names = {name: number for number, name in enumerate(sorted(set(groups)))}
+    numbers = np.fromiter(map(names.get, groups), np.int32, len(keys))
+    distinct, place = np.unique(keys, return_inverse=True)
+    group_of = np.full(len(distinct), len(names), np.int32)
+    np.minimum.at(group_of, place, numbers)
+    if mixed := np.count_nonzero(group_of[place] != numbers):
         _log.warning("%d examples are copies of others that have another label", mixed)
-    members: dict[str, list[int]] = {}
-    for key, group in group_of.items():
-        members.setdefault(group, []).append(key)
-    sides = dict(earlier)
-    for group, own in members.items():
-        share = int(fraction * len(own) + key_of(seed, group) / 2**60)  # rounded at random
+    is_held = np.isin(distinct, earlier.held_out)
+    is_new = ~(is_held | np.isin(distinct, earlier.trained))
+    ends = np.cumsum(np.bincount(group_of, minlength=len(names)))
+    for name, own in zip(names, np.split(np.argsort(group_of), ends)[:-1], strict=True):
+        share = int(fraction * len(own) + key_of(seed, name) / 2**60)  # rounded at random
         if from_every_group and fraction:
             share = min(max(share, 1), len(own) - 1)
-        lacking = share - sum(earlier.get(key, False) for key in own)
-        new = sorted((key for key in own if key not in earlier), key=lambda key: key_of(seed, key))
-        sides |= {key: rank < lacking for rank, key in enumerate(new)}
-    return Division(np.array([sides[key] for key in keys], bool), sides)
+        if (lacking := share - np.count_nonzero(is_held[own])) > 0:
+            new = own[is_new[own]]
+            lots = np.fromiter((key_of(seed, int(key)) for key in distinct[new]), np.int64)
+            is_held[new[np.argsort(lots)[:lacking]]] = True
+    own_sides = Sides(distinct[~is_held], distinct[is_held])
+    return Division(is_held[place], Sides.joined(earlier, own_sides) if earlier else own_sides)
 
 
-def unseen(keys: Sequence[int], earlier: Sides) -> Division:
+def unseen(keys: np.ndarray, earlier: Sides) -> Division:
     """Holds out every example that the run of `earlier` has not trained on."""
-    return Division(np.array([earlier.get(key, True) for key in keys], bool), earlier)
+    return Division(~np.isin(keys, earlier.trained), earlier)

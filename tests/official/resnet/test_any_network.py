@@ -97,7 +97,8 @@ def test_a_student_is_scored_on_what_its_teacher_held_out_and_exports(root, tmp_
     code = {"network": OWN, "teacher_network": OWN}
     given |= code | {"enable_kd": True, "teacher_dir": root / "run", "split_seed": 5}
     imagenet_main.recipe.run(given | {"batch_size": 4, "train_steps": 1})
-    assert holdout.recorded(str(tmp_path / "run")) == holdout.recorded(str(root / "run"))
+    records = [(each / "run" / holdout.RECORD).read_text() for each in (tmp_path, root)]
+    assert records[0] == records[1]
     assert FinishedModel(imagenet_model_fn, str(tmp_path / "run"), code).network.weights
 
     part = imagenet_main.recipe.run(given | {"eval_only": True, "max_eval_steps": 1, "bs": 2})

@@ -56,12 +56,13 @@ def test_one_folder_is_split_by_class_whatever_the_names(photos, tmp_path):
 @given(st.sets(st.integers(0, 2**60), min_size=4, max_size=60), st.integers(1, 3))
 def test_added_examples_move_at_most_as_many_and_none_that_a_run_has_seen(keys, added):
     def divide(keys, earlier):
-        return holdout.divide(keys, ["a"] * len(keys), 0.2, 0, earlier).sides
+        sides = holdout.divide(np.array(keys), ["a"] * len(keys), 0.2, 0, earlier).sides
+        return sides, dict.fromkeys(sides.trained, False) | dict.fromkeys(sides.held_out, True)
 
     keys = sorted(keys)
-    before, afresh = divide(keys[added:], {}), divide(keys, {})
+    (sides, before), (_, afresh) = (divide(k, holdout.Sides()) for k in (keys[added:], keys))
     assert sum(before[key] != afresh[key] for key in before) <= added
-    assert before.items() <= divide(keys, before).items()
+    assert before.items() <= divide(keys, sides)[1].items()
     assert abs(sum(afresh.values()) - 0.2 * len(keys)) < 1
 
 
