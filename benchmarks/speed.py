@@ -23,32 +23,43 @@ RESNET20_FLOPS = 3 * 82.2e6
 """For an image: the forward pass, and twice that backward."""
 
 
-def resnet20(data_dir: str, steps: int) -> list[Contender]:
-    shared = ["--data_dir", data_dir, "--batch_size", 128]
+def torch_resnets(*arguments: object) -> list[Contender]:
+    """PyTorch's two fastest set-ups."""
+    peer = partial(Contender, module="benchmarks.peers.torch_resnet", environment=TUNED_ALLOCATOR)
+    return [
+        peer(TORCH, arguments=arguments),
+        peer(f"{TORCH}, torch.compile", arguments=[*arguments, "--compile"]),
+    ]
+
+
+def resnet20(dtype: str, data_dir: str, steps: int) -> list[Contender]:
+    shared = ["--data_dir", data_dir, "--batch_size", 128, "--dtype", dtype]
     ours = [*shared, "--resnet_size", 20, "--num_gpus", 0, "--max_train_steps", steps + 1]
-    peers = [*shared, "--steps", steps]
-
-    def torch(name: str, *flags: str) -> Contender:
-        arguments = [*peers, "--depth", 20, *flags]
-        return Contender(name, "benchmarks.peers.torch_resnet", arguments, TUNED_ALLOCATOR)
-
     return [
         Contender("cifar10_main", "official.resnet.cifar10_main", [*ours, "--max_eval_steps", 1]),
-        torch("PyTorch, eager", "--channels_first"),
-        torch(TORCH),
-        torch(f"{TORCH}, torch.compile", "--compile"),
+        *torch_resnets(*shared, "--steps", steps, "--depth", 20),
+    ]
+
+
+def resnet20_defaults(data_dir: str, steps: int) -> list[Contender]:
+    """Beside what a user of PyTorch or Keras gets without tuning."""
+    peers = ["--data_dir", data_dir, "--batch_size", 128, "--steps", steps]
+    eager = [*peers, "--depth", 20, "--channels_first"]
+    return [
+        resnet20("fp32", data_dir, steps)[0],
+        Contender("PyTorch, eager", "benchmarks.peers.torch_resnet", eager, TUNED_ALLOCATOR),
         Contender("Keras `fit`, defaults", "benchmarks.peers.keras_resnet", peers),
     ]
 
 
-def imagenet_resnet(depth: int, data_dir: str, steps: int) -> list[Contender]:
+def imagenet_resnet(depth: int, dtype: str, data_dir: str, steps: int) -> list[Contender]:
     """Ours also decodes and crops a JPEG for each example; the peer reuses one batch."""
-    ours = ["--batch_size", 16, "--use_synthetic_data", "--num_gpus", 0, "--max_eval_steps", 1]
-    peer = ["--batch_size", 16, "--steps", steps, "--depth", depth]
-    ours += ["--resnet_size", depth]
+    shared = ["--batch_size", 16, "--dtype", dtype]
+    ours = [*shared, "--resnet_size", depth, "--use_synthetic_data", "--num_gpus", 0]
+    ours += ["--max_eval_steps", 1, "--mts", steps + 1]
     return [
-        Contender("imagenet_main", "official.resnet.imagenet_main", [*ours, "--mts", steps + 1]),
-        Contender(TORCH, "benchmarks.peers.torch_resnet", peer, TUNED_ALLOCATOR),
+        Contender("imagenet_main", "official.resnet.imagenet_main", ours),
+        *torch_resnets(*shared, "--steps", steps, "--depth", depth),
     ]
 
 
@@ -91,9 +102,12 @@ class Suite(NamedTuple):
 
 
 SUITES = {
-    "resnet20": Suite(resnet20, "cifar10", 30),
-    "resnet18": Suite(partial(imagenet_resnet, 18), "", 10),
-    "resnet50": Suite(partial(imagenet_resnet, 50), "", 4),
+    "resnet20": Suite(partial(resnet20, "fp32"), "cifar10", 30),
+    "resnet20_defaults": Suite(resnet20_defaults, "cifar10", 30),
+    "resnet20_bf16": Suite(partial(resnet20, "bf16"), "cifar10", 30),
+    "resnet18": Suite(partial(imagenet_resnet, 18, "fp32"), "", 10),
+    "resnet18_bf16": Suite(partial(imagenet_resnet, 18, "bf16"), "", 10),
+    "resnet50": Suite(partial(imagenet_resnet, 50, "fp32"), "", 6),
     "jpeg": Suite(jpeg, "imagenette", 100),
     "bert_tiny": Suite(partial(bert, "google/bert_uncased_L-2_H-128_A-2"), "glue/MRPC", 100),
     "bert_base": Suite(partial(bert, "google-bert/bert-base-uncased"), "glue/MRPC", 3),

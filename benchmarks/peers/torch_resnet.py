@@ -72,6 +72,7 @@ def main() -> None:
     parser.add_argument("--depth", type=int, choices=BLOCKS, required=True)
     parser.add_argument("--channels_first", action="store_true", help="PyTorch's default layout")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--dtype", choices=["fp32", "bf16"], default="fp32")
     options = parser.parse_args()
     layout = torch.contiguous_format if options.channels_first else torch.channels_last
     size = options.batch_size
@@ -86,7 +87,9 @@ def main() -> None:
     def step() -> None:
         images, labels = next(batches)
         optimizer.zero_grad()
-        functional.cross_entropy(model(images.contiguous(memory_format=layout)), labels).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=options.dtype == "bf16"):
+            loss = functional.cross_entropy(model(images.contiguous(memory_format=layout)), labels)
+        loss.backward()
         optimizer.step()
 
     common.time_steps(options, step)
