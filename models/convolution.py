@@ -1,5 +1,6 @@
 """A convolution that trains faster on a CPU, with the weights and the results of Keras's own."""
 
+import itertools
 from typing import Any
 
 import keras
@@ -41,19 +42,22 @@ class Convolution(keras.layers.Conv2D):
 
 
 def _on_a_tiny_map(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """Each output pixel sees the whole map, so it is one matrix product with a part of the kernel.
+    """Each output pixel sees the whole map, each pixel of it through one of the kernel's nine taps.
 
     On a processor without AVX-512, oneDNN's own gradient is 25 times too slow on such a map.
+    Slicing the kernel instead would be slow too, since each slice's gradient is a whole kernel.
     """
     _, height, width, channels = images.shape
-    size, filters = height * width * channels, kernel.shape[-1]
-    flat = tf.reshape(images, [-1, size])
-    pixels = [
-        flat @ tf.reshape(kernel[top : top + height, left : left + width], [size, filters])
-        for top in (1, 0)[:height]
-        for left in (1, 0)[:width]
-    ]
-    return tf.reshape(tf.concat(pixels, 1), [-1, height, width, filters])
+    places, filters = list(itertools.product(range(height), range(width))), kernel.shape[-1]
+    pixels = tf.unstack(tf.reshape(images, [-1, len(places), channels]), axis=1)
+    taps = tf.unstack(tf.reshape(kernel, [9, channels, filters]))
+
+    def output(row: int, column: int) -> tf.Tensor:
+        own = (taps[3 * (down - row + 1) + across - column + 1] for down, across in places)
+        return tf.add_n([pixel @ tap for pixel, tap in zip(pixels, own, strict=True)])
+
+    outputs = tf.stack([output(*place) for place in places], axis=1)
+    return tf.reshape(outputs, [-1, height, width, filters])
 
 
 def _has_only_cpus() -> bool:
