@@ -4,7 +4,7 @@
     ONEDNN_MAX_CPU_ISA=AVX2 python -m benchmarks.cliffs    # as on a processor without AVX-512
 
 It times the forward and backward pass for each image size, batch size and dtype. A cliff is a case
-that takes over twice as long as one of the same dtype with more or larger images. It exits with 1
+that takes half as long again as one of the same dtype with more or larger images. It exits with 1
 if there is one.
 """
 
@@ -25,7 +25,7 @@ _ARCHITECTURES = {
     "resnet20": cifar_architecture(20),
     "resnet50": imagenet_architecture(50),
 }
-_NOISE = 2
+_NOISE = 1.5
 
 
 def build(name: str, size: int) -> keras.Model:

@@ -52,9 +52,9 @@ def resnet20_defaults(data_dir: str, steps: int) -> list[Contender]:
     ]
 
 
-def imagenet_resnet(depth: int, dtype: str, data_dir: str, steps: int) -> list[Contender]:
+def imagenet_resnet(depth: int, data_dir: str, steps: int) -> list[Contender]:
     """Ours also decodes and crops a JPEG for each example; the peer reuses one batch."""
-    shared = ["--batch_size", 16, "--dtype", dtype]
+    shared = ["--batch_size", 16]
     ours = [*shared, "--resnet_size", depth, "--use_synthetic_data", "--num_gpus", 0]
     ours += ["--max_eval_steps", 1, "--mts", steps + 1]
     return [
@@ -105,9 +105,8 @@ SUITES = {
     "resnet20": Suite(partial(resnet20, "fp32"), "cifar10", 30),
     "resnet20_defaults": Suite(resnet20_defaults, "cifar10", 30),
     "resnet20_bf16": Suite(partial(resnet20, "bf16"), "cifar10", 30),
-    "resnet18": Suite(partial(imagenet_resnet, 18, "fp32"), "", 10),
-    "resnet18_bf16": Suite(partial(imagenet_resnet, 18, "bf16"), "", 10),
-    "resnet50": Suite(partial(imagenet_resnet, 50, "fp32"), "", 6),
+    "resnet18": Suite(partial(imagenet_resnet, 18), "", 10),
+    "resnet50": Suite(partial(imagenet_resnet, 50), "", 6),
     "jpeg": Suite(jpeg, "imagenette", 100),
     "bert_tiny": Suite(partial(bert, "google/bert_uncased_L-2_H-128_A-2"), "glue/MRPC", 100),
     "bert_base": Suite(partial(bert, "google-bert/bert-base-uncased"), "glue/MRPC", 3),
