@@ -62,6 +62,11 @@ def export(
             "%s: %s bytes, accuracy %.4f, %.3f ms for an image on one thread",
             *(paths[kind], f"{len(contents[kind]):,}", score["accuracy"], latency),
         )
+    if report["int8"]["latency_ms"] > report["float32"]["latency_ms"]:
+        _log.warning(
+            "int8 is smaller but slower than float32 on this processor; measure both on the device "
+            "that will run them"
+        )
     write(REPORT, files.to_json(report, indent=2) + "\n")
     return report
 

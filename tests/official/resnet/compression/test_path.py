@@ -130,8 +130,10 @@ def test_the_int8_file_is_integer_and_follows_the_quantized_network(root, studen
 
 
 @pytest.mark.slow
-def test_a_float_run_gives_a_smaller_file_with_its_logits(root):
+def test_a_float_run_gives_a_smaller_file_with_its_logits(root, monkeypatch, log):
+    monkeypatch.setattr(litert, "latencies_ms", lambda runners: [1.0, 2.0])
     report = export_litert.export(str(root / "parent"), str(root))
+    assert report["int8"]["latency_ms"] == 2 and "slower than float32" in log.text
     assert report["float32"]["bytes"] > 3 * report["int8"]["bytes"]
     assert (
         "litert/model_int8.tflite"
