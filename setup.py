@@ -27,6 +27,7 @@ setup(
         "official": ["py.typed"],
         "official.utils.benchmark": ["*.cfg"],
         "official.utils.report": ["*.html"],
+        "official.utils.run": ["reference_runs/*.json"],
     },
     # Each lower bound has been run. `.ci/wheel --resolution lowest-direct` runs them again.
     install_requires=[

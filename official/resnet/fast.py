@@ -1,4 +1,4 @@
-"""CIFAR-10 in minutes: the recipes `fast` and `fast94`, after Keller Jordan's airbench."""
+"""CIFAR-10 in minutes: the recipes `fast` and `fast93`, after Keller Jordan's airbench."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, TypeGuard
@@ -32,17 +32,17 @@ _FAST = {
     "shift": 1,
     "epochs_between_evals": 7,
 }
+_WIDER = _FAST | {
+    "fast_widths": (64, 256, 256),
+    "batch_size": 500,
+    "train_epochs": 20,
+    "learn_rate": 0.08,
+    "shift": 2,
+}
 RECIPES = {
     "fast": _FAST,
-    "fast94": _FAST
-    | {
-        "model_dir": "runs/cifar10_fast94",
-        "fast_widths": (64, 256, 256),
-        "batch_size": 500,
-        "train_epochs": 20,
-        "learn_rate": 0.08,
-        "shift": 2,
-    },
+    "fast93": _WIDER | {"model_dir": "runs/cifar10_fast93"},
+    "fast94": _WIDER | {"model_dir": "runs/cifar10_fast94"},  # the released name of fast93
 }
 
 Widths = Annotated[

@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from official.utils.report.runs import Curves, Run
+from official.utils.report.runs import Curves, Run, evaluation_curves
 
 _MOST_CLASSES = 30
 _DASHES = ("solid", "dashed", "dotted")
@@ -23,12 +23,15 @@ def render(runs: Sequence[Run]) -> str:
     template = jinja2.Environment(autoescape=True).from_string(source)
     names = sorted({name for run in runs for name in run.settings} - {"model_dir"})
     rows = {name: [_shown(run.settings.get(name)) for run in runs] for name in names}
+    references = {str(run.reference): run.reference for run in runs if run.reference}
+    theirs = [evaluation_curves(each.evaluations) for each in references.values()]
     return template.render(
         runs=runs,
-        styles=[_style(index) for index in range(len(runs))],
+        references=list(references),
+        styles=[_style(index) for index in range(len(runs) + len(references))],
         metrics=sorted({name for run in runs for name in run.result.get("metrics", {})}),
         sections={
-            "Evaluation": _charts([run.evaluation for run in runs]),
+            "Evaluation": _charts([*(run.evaluation for run in runs), *theirs]),
             "Training": _charts([run.training for run in runs]),
         },
         class_tables=[_class_table(run.per_class) for run in runs],

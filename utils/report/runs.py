@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,8 @@ import tensorflow as tf
 from official.utils import files
 from official.utils.errors import InputError
 from official.utils.logs import per_class
+from official.utils.run import references
+from official.utils.run.history import Evaluation
 from official.utils.run.run_folder import RESULT, RunFolder
 
 Curves = dict[str, dict[int, float]]
@@ -28,6 +31,8 @@ class Run:
     evaluation: Curves
     per_class: dict[str, Any] = field(default_factory=dict)
     """The content of per_class.json, for a classifier that has finished."""
+    reference: references.Reference | None = None
+    """Our own run with the same data and settings, if there is one."""
 
     def scored_on(self, key: str) -> str:
         """The data that result.json's `metrics`, or its `evaluations`, are about, if it says."""
@@ -43,13 +48,18 @@ def read_run(path: str) -> Run:
     if record is None:
         raise InputError(f"{path} is not a run folder: it has no settings.json")
     result = folder.read(RESULT) or {}
-    evaluation: Curves = defaultdict(dict)
-    for each in folder.evaluations(math.inf) or result.get("evaluations", []):
-        for name in sorted(each.keys() - {"global_step", "eval_examples"}):
-            evaluation[name][each["global_step"]] = math.nan if each[name] is None else each[name]
-    dataset = record.get("dataset", "")
+    evaluation = evaluation_curves(folder.evaluations(math.inf) or result.get("evaluations", []))
+    dataset, reference = record.get("dataset", ""), references.matching(folder)
     curves, classes = _training_curves(path), folder.read(per_class.DETAILS) or {}
-    return Run(path, dataset, record["settings"], result, curves, dict(evaluation), classes)
+    return Run(path, dataset, record["settings"], result, curves, evaluation, classes, reference)
+
+
+def evaluation_curves(evaluations: Iterable[Evaluation]) -> Curves:
+    curves: Curves = defaultdict(dict)
+    for each in evaluations:
+        for name in sorted(each.keys() - {"global_step", "eval_examples"}):
+            curves[name][each["global_step"]] = math.nan if each[name] is None else each[name]
+    return dict(curves)
 
 
 def _training_curves(path: str) -> Curves:

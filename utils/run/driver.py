@@ -19,7 +19,7 @@ from official.utils.logs.logger import logger_for_run
 from official.utils.logs.metric_hook import EvaluationLogHook
 from official.utils.misc.distribution_utils import divide_batch, per_device_batch_size
 from official.utils.mlperf import log as mlperf
-from official.utils.run import program, run_folder, schedule_report
+from official.utils.run import program, references, run_folder, schedule_report
 from official.utils.run.data_record import DataRecord
 from official.utils.run.estimator import Estimator
 from official.utils.run.experiment import Experiment, Outcome
@@ -340,9 +340,8 @@ class _Driver:
         self._last_evaluation = results = self.estimator.evaluate(
             self.experiment.eval_input_fn, self.settings.max_eval_steps, hooks, checkpoint
         )
-        scores = ", ".join(f"{name} {value:.4f}" for name, value in _metrics(results).items())
         step, count = results["global_step"], results["eval_examples"]
-        origin = self.data.evaluation.origin
+        origin, scores = self.data.evaluation.origin, _scores(results)
         _log.info("Evaluation at step %d on %d examples of %s: %s", step, count, origin, scores)
         return results
 
@@ -365,6 +364,10 @@ class _Driver:
         if history.best is history.evaluations[-1]:
             self.folder.best.save(loop.step, self.estimator.state.snapshot())
         self.folder.write(run_folder.EVALUATIONS, history.evaluations)
+        if reference := references.matching(self.folder):
+            theirs = reference.nearest(loop.step)
+            step = theirs["global_step"]
+            _log.info("The reference run %s had at step %d: %s", reference, step, _scores(theirs))
 
     def _result(self, stop_reason: str, history: History) -> Result:
         is_current = stop_reason != "completed" or history.covers(self.estimator.state.step)
@@ -445,6 +448,10 @@ def _mlperf_hook(
 
 def _metrics(evaluation: Evaluation) -> dict[str, float]:
     return {k: v for k, v in evaluation.items() if k not in ("global_step", "eval_examples")}
+
+
+def _scores(evaluation: Evaluation) -> str:
+    return ", ".join(f"{name} {value:.4f}" for name, value in _metrics(evaluation).items())
 
 
 def _pick(values: Result, keys: tuple[str, ...]) -> Result:

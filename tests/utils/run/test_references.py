@@ -1,0 +1,82 @@
+import dataclasses
+import json
+
+import pytest
+
+from official.resnet import cifar10_main
+from official.utils import files
+from official.utils.report import command
+from official.utils.run import references
+from official.utils.run.run_folder import RunFolder
+from tests import toy
+
+COMMANDS = {
+    "cifar10-fast": {"recipe": "fast"},
+    "cifar10-fast93": {"recipe": "fast93"},
+}
+pytestmark = pytest.mark.usefixtures("no_export")
+
+
+@pytest.fixture(scope="module")
+def ours(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reference")
+    toy.run(folder, train_epochs=2)
+    return references.Reference.of_run("toy", RunFolder(str(folder)), toy.ToySettings)
+
+
+@pytest.fixture
+def shipped(ours, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(references, "FOLDER", tmp_path_factory.mktemp("shipped"))
+    files.write_json(str(references.FOLDER / "toy.json"), dataclasses.asdict(ours))
+    return ours
+
+
+def test_a_run_with_another_seed_is_shown_the_reference_in_its_log_and_report(
+    shipped, tmp_path, log
+):
+    toy.run(tmp_path / "run", train_epochs=2, seed=5, steps_per_eval=3)
+    lines = [line for line in log.messages if "reference run" in line]
+    first, last = shipped.evaluations
+    assert len(lines) == 3 and "toy (seed 0, fp32) had at step 4:" in lines[0]
+    assert f"loss {first['loss']:.4f}" in lines[0] and f"loss {last['loss']:.4f}" in lines[2]
+    command.main([str(tmp_path / "run"), "-o", str(tmp_path / "page.html")])
+    assert (tmp_path / "page.html").read_text().count("the reference run toy (seed 0, fp32)") == 1
+
+
+@pytest.mark.parametrize(
+    "change", [{"learning_rate": 0.2}, {"train_epochs": 1}, {"max_eval_steps": 1}]
+)
+def test_a_run_with_other_settings_is_shown_none(shipped, tmp_path, log, change):
+    toy.run(tmp_path, **{"train_epochs": 2} | change)
+    assert "Evaluation at step" in log.text and "reference run" not in log.text
+
+
+def test_a_run_on_other_data_is_shown_none(shipped, tmp_path):
+    toy.run(tmp_path, train_epochs=2)
+    folder = RunFolder(str(tmp_path))
+    assert references.matching(folder) == shipped
+    data = folder.data()
+    other = {"digest": "other"}
+    for change in (
+        {"train": data["train"] | other},
+        {"evaluation": data["evaluation"] | other},
+        {"earlier_train": [data["train"] | other]},
+    ):
+        folder.update_data(**data | change)
+        assert references.matching(folder) is None
+
+
+def test_each_shipped_reference_has_the_settings_of_todays_recipe():
+    """If a recipe changed, run it again. If a setting is only new, add it with its default."""
+    found = {each.name: each.settings for each in references.shipped()}
+    assert found.keys() == COMMANDS.keys()
+    names = references.deciding_settings(cifar10_main.Cifar10Settings)
+    for name, given in COMMANDS.items():
+        today = json.loads(files.to_json(cifar10_main.recipe.resolve(given).as_dict()))
+        assert found[name] == {key: today[key] for key in names}
+
+
+def test_fast94_is_still_the_recipe_that_is_now_named_for_its_accuracy():
+    old, new = (cifar10_main.recipe.resolve({"recipe": name}) for name in ("fast94", "fast93"))
+    assert old.model_dir == "runs/cifar10_fast94"
+    assert old.replace(recipe="fast93", model_dir=new.model_dir).as_dict() == new.as_dict()
