@@ -18,7 +18,7 @@ import tensorflow as tf
 
 from official.models.resnet import cifar_architecture, imagenet_architecture
 from official.resnet import networks
-from official.utils.training import runtime
+from official.utils.training import filter_gradients, runtime
 
 _ARCHITECTURES = {
     "resnet18": imagenet_architecture(18),
@@ -42,7 +42,8 @@ def timer(network: keras.Model, size: int) -> Callable[[int], float]:
     def step(images: tf.Tensor) -> list[tf.Tensor]:
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(tf.square(network(images, training=True)))
-        return list(tape.gradient(loss, network.trainable_variables))
+        with filter_gradients.safe_on_a_cpu():
+            return list(tape.gradient(loss, network.trainable_variables))
 
     def seconds(batch_size: int) -> float:
         images, ends = tf.random.stateless_normal([batch_size, size, size, 3], [0, 0]), []

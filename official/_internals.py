@@ -8,6 +8,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
 from weakref import WeakSet
@@ -20,6 +21,7 @@ from tensorflow.python.data.ops import multi_device_iterator_ops
 from tensorflow.python.distribute.cross_device_utils import CollectiveReplicaLauncher
 from tensorflow.python.eager import context
 from tensorflow.python.framework import kernels
+from tensorflow.python.ops import gen_nn_ops
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 _key_bases = itertools.count(1000, 1000)
@@ -92,6 +94,18 @@ def changing_device_datasets(change: Callable[[Any], tf.data.Dataset]) -> Iterat
     with mock.patch.object(
         multi_device_iterator_ops, "_create_device_dataset", lambda *args: change(create(*args))
     ):
+        yield
+
+
+@contextmanager
+def replacing_filter_gradients(replacement: Callable[..., tf.Tensor]) -> Iterator[None]:
+    """Inside, `replacement` gives each convolution's gradient to its filters.
+
+    It gets the op that it replaces, and then that op's arguments.
+    """
+    names = ("conv2d_backprop_filter", "conv3d_backprop_filter_v2")
+    ops: Any = {name: partial(replacement, getattr(gen_nn_ops, name)) for name in names}
+    with mock.patch.multiple(gen_nn_ops, **ops):
         yield
 
 

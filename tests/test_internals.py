@@ -70,6 +70,20 @@ def test_constant_collective_keys():
     assert kinds_of_key() == {"Placeholder"}
 
 
+@pytest.mark.parametrize("rank", [2, 3])
+def test_replacing_filter_gradients(rank):
+    def gradient():
+        kernel, layout = tf.ones([1] * (rank + 2)), {2: "NHWC", 3: "NDHWC"}[rank]
+        with tf.GradientTape() as tape:
+            tape.watch(kernel)
+            outputs = tf.nn.convolution(3 * tf.ones_like(kernel), kernel, data_format=layout)
+        return tape.gradient(outputs, kernel).numpy().item()
+
+    with internals.replacing_filter_gradients(lambda plain, *args, **kw: -plain(*args, **kw)):
+        assert gradient() == -3
+    assert gradient() == 3
+
+
 @pytest.mark.parametrize("scales_loss", [False, True])
 def test_gradients_already_summed(scales_loss):
     strategy = two_replicas(cross_device_ops=tf.distribute.ReductionToOneDevice())

@@ -15,7 +15,7 @@ from official.utils.check.subject import STEPS, Subject
 from official.utils.data.input_fn import InputContext, takes_context, wanted
 from official.utils.errors import first_line
 from official.utils.export import named_tensors
-from official.utils.training import rows
+from official.utils.training import filter_gradients, rows
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Weighted
 from official.utils.training.feed import Batch
 from official.utils.training.names import layers_of
@@ -70,7 +70,8 @@ def gradients_reach_everything(subject: Subject) -> str:
             of_data = [each for each in terms if isinstance(each, Weighted) or each.shape.rank]
             loss = EstimatorSpec(spec.mode, losses={update.name: of_data or terms}).loss
         count += len(update.variables)
-        gradients = tape.gradient(loss, update.variables)
+        with filter_gradients.safe_on_a_cpu():
+            gradients = tape.gradient(loss, update.variables)
         for variable, gradient in zip(update.variables, gradients, strict=True):
             if gradient is None or not np.any(tf.convert_to_tensor(gradient)):
                 unreached.append(variable.path)

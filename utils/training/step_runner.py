@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from official import _internals as internals
+from official.utils.training import filter_gradients
 from official.utils.training.cluster import Cluster, compiled
 from official.utils.training.contract import ModeKeys
 from official.utils.training.feed import Batch, TrainingInput
@@ -103,7 +104,7 @@ class StepRunner(abc.ABC):
         def on_sent_batch(batch: Batch) -> Any:
             return function(self._cluster.strategy.run(received, (batch,)))
 
-        with internals.constant_collective_keys():
+        with internals.constant_collective_keys(), filter_gradients.safe_on_a_cpu():
             return compiled(on_sent_batch).get_concrete_function(spec)
 
     def _trace_loop(self, source: TrainingInput, handles: list[tf.Tensor]) -> Any:

@@ -1,0 +1,75 @@
+"""Steers a convolution's gradient to its filters around two faults of oneDNN, in any network.
+
+- For a strided 1x1 convolution with fewer input channels than a vector register holds, the
+  gradient is wrong and memory is overwritten (oneDNN issue 6035). Pruned ResNets have such layers.
+- Without AVX-512, a padded convolution's gradient is many times too slow on a map that is smaller
+  than its kernel.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import tensorflow as tf
+
+from official import _internals as internals
+
+_WIDEST_REGISTER = 16
+"""The number of float32 values in a register of AVX-512."""
+
+
+def safe_on_a_cpu() -> AbstractContextManager[None]:
+    """Gradients that are taken inside avoid those faults. Accelerators keep the plain op."""
+    has_only_cpus = all(each.device_type == "CPU" for each in tf.config.list_logical_devices())
+    return internals.replacing_filter_gradients(_gradient) if has_only_cpus else nullcontext()
+
+
+def _gradient(
+    plain: Callable[..., tf.Tensor],
+    inputs: tf.Tensor,
+    filter_shape: tf.Tensor,
+    upstream: tf.Tensor,
+    **options: Any,
+) -> tf.Tensor:
+    """Gives the plain op an equal problem, of a shape that it solves rightly and quickly."""
+    shape, strides = _known(filter_shape), options["strides"]
+    if shape is not None and not any(options.get("explicit_paddings", ())):
+        window = _along_each_axis(shape[:-2], options["data_format"])
+        if max(strides) > 1 and max(window) == 1 and shape[-2] < _WIDEST_REGISTER:
+            inputs = inputs[tuple(slice(None, None, stride) for stride in strides)]
+            options["strides"] = [1] * len(strides)
+        elif _is_padded(options) and _is_smaller(inputs, window):
+            inputs = tf.pad(inputs, list(map(_padding, inputs.shape, window, strides)))
+            options["padding"] = "VALID"
+    return plain(inputs, filter_shape, upstream, **options)
+
+
+def _known(shape: tf.Tensor) -> Any:
+    """The value of a shape tensor, or None if it is not known while the step is traced."""
+    if tf.is_symbolic_tensor(shape) and shape.op.type == "ShapeN":
+        static = shape.op.inputs[shape.value_index].shape
+        return static.as_list() if static.is_fully_defined() else None
+    return tf.get_static_value(shape)
+
+
+def _along_each_axis(kernel: Sequence[int], data_format: str | bytes) -> list[int]:
+    """The kernel's size on each axis of the input, which is 1 for the batch and the channels."""
+    is_channels_last = tf.compat.as_str(data_format).endswith("C")
+    return [1, *map(int, kernel), 1] if is_channels_last else [1, 1, *map(int, kernel)]
+
+
+def _is_padded(options: dict[str, Any]) -> bool:
+    return tf.compat.as_str(options["padding"]) == "SAME" and max(options["dilations"]) == 1
+
+
+def _is_smaller(inputs: tf.Tensor, window: Sequence[int]) -> bool:
+    """Whether the map's sides are known, and one is shorter than the kernel's."""
+    sides = inputs.shape.with_rank(len(window))
+    pairs = [(side, size) for side, size in zip(sides, window, strict=True) if size > 1]
+    return all(side for side, _ in pairs) and any(side < size for side, size in pairs)
+
+
+def _padding(side: int | None, size: int, stride: int) -> tuple[int, int]:
+    """What "SAME" adds before and after one axis."""
+    total = max(0, size - 1 - (side - 1) % stride) if side else 0
+    return total // 2, total - total // 2
