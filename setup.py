@@ -25,6 +25,7 @@ setup(
     package_dir={"official": "official"} | {f"official.{name}": name for name in INSIDE_OFFICIAL},
     package_data={
         "official": ["py.typed"],
+        "official.utils": ["weights/*/settings.json", "weights/*/checkpoints/*"],
         "official.utils.benchmark": ["*.cfg"],
         "official.utils.report": ["*.html"],
         "official.utils.run": ["reference_runs/*.json"],

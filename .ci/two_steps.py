@@ -32,7 +32,9 @@ MAINS = {  # the slowest come first
     ),
     "bert.run_classifier": f"{BERT} --task_name custom --data_dir texts",
     "bert.run_squad": f"{BERT} --data_dir squad --max_query_length 8 --doc_stride 8",
-    "gan.dcgan_main": "--use_synthetic_data --width 4 --eval_samples 13",
+    "gan.dcgan_main": (
+        "--use_synthetic_data --width 4 --eval_samples 13 --feature_model zoo:fast-cifar10"
+    ),
     "mnist.mnist_main": "--use_synthetic_data",
 }
 

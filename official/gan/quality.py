@@ -129,7 +129,7 @@ class Judge:
         present, real_counts = np.unique(real_classes, return_counts=True)
         shares = np.array([np.mean(classes == each) for each in present])
         _log.info(
-            "%s %.2f, of %d samples against %d real images, in the %d features of %s",
+            "%s %#.4g, of %d samples against %d real images, in the %d features of %s",
             *("FID" if extractor.is_inception else "Frechet distance", distance),
             *(len(features), len(real), real.shape[1], extractor.name),
         )

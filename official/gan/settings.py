@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from official.models import dcgan
 from official.utils import InputError, RunSettings, Scope, setting
 from official.utils.flags.run_settings import free
-from official.utils.flags.settings import Beta, Path, Paths
+from official.utils.flags.settings import Beta, Path, Paths, Weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,10 +96,10 @@ class DcganSettings(RunSettings):
     learning_rate: PositiveFloat = setting(2e-4, "Adam's learning rate, for both networks.")
     beta_1: Beta = setting(0.5, "The decay of Adam's running mean of the gradient.")
     beta_2: Beta = setting(0.999, "The decay of Adam's running mean of the squared gradient.")
-    feature_model: Path | None = setting(
+    feature_model: Weights | None = setting(
         None,
         "Score the samples with the features of this network: an image classifier's run folder, "
-        "or inception_v3.",
+        "zoo:fast-cifar10, or inception_v3.",
     )
     eval_samples: Annotated[int, Field(ge=2, le=100_000)] = setting(
         5000,

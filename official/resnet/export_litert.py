@@ -18,7 +18,7 @@ import numpy as np
 from official.resnet import cifar10_main, imagenet_main
 from official.resnet.compression import pruning, quantization
 from official.resnet.compression.trained import TrainedRun
-from official.utils import Experiment, InputContext, InputError, Recipe, files
+from official.utils import Experiment, InputContext, InputError, Recipe, files, shipped_weights
 from official.utils.data.input_fn import without_autotuner
 from official.utils.export import litert
 from official.utils.logs import console
@@ -35,6 +35,8 @@ def export(
     """Writes model_int8.tflite, model_float32.tflite and the report that it returns."""
     litert.runtime()
     run = TrainedRun(run_dir, "RUN_DIR")
+    if shipped_weights.is_shipped(run_dir) and not output_dir:
+        raise InputError(f"{run_dir} is part of the package, so give --output_dir")
     write = partial(_write, run, output_dir)
     experiment, (network, aware) = _data_of(run, data_dir), _networks(run)
     assert experiment.train_input_fn and experiment.eval_input_fn

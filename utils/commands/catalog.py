@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+from official.utils import shipped_weights
 from official.utils.errors import InputError
 from official.utils.run.recipe import Recipe, load_recipe
 from official.utils.run.run_folder import RunFolder
@@ -46,3 +47,4 @@ def main(arguments: Sequence[str]) -> None:
                 line = f"{flag}: {', '.join(names)}"
                 print(textwrap.fill(line, 100, break_on_hyphens=False, **indents))
         print()
+    print(f"Trained weights in the package: {', '.join(shipped_weights.names())}")

@@ -13,8 +13,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from official.utils import files
+from official.utils import files, shipped_weights
 from official.utils.commands import catalog
+from official.utils.commands.shipped_exports import with_export
 from official.utils.errors import InputError, ZooError, first_line
 from official.utils.export import formats, saved_model
 from official.utils.export.saved_model import FEATURE_SIGNATURE, INPUT_NAME
@@ -33,7 +34,8 @@ def export(run_dir: str, kind: str, output: str, given: Mapping[str, Any] = {}) 
 
     `given` has the settings that name the user's own code.
     """
-    source = exported.newest(run_dir)
+    run_dir = shipped_weights.locate(run_dir)
+    source = exported.newest(with_export(run_dir))
     reference = exported.load(source)
     pixels = _trial_images(reference)
     if kind == SAVED_MODEL:
@@ -103,7 +105,7 @@ def _predicted(model: Any, pixels: np.ndarray) -> np.ndarray:
 
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m official export", description=__doc__)
-    parser.add_argument("run_dir", help="The folder of a finished run.")
+    parser.add_argument("run_dir", help="The folder of a finished run, or a zoo: name.")
     parser.add_argument("--format", required=True, choices=[SAVED_MODEL, *formats.FORMATS])
     parser.add_argument("--output", required=True, help="The file, or folder, to write.")
     for name in (code := ("network", "teacher_network")):

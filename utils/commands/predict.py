@@ -19,10 +19,11 @@ from official.utils.commands import predictors
 from official.utils.commands.predictors import MAX_FILE_BYTES as MAX_FILE_BYTES
 from official.utils.commands.predictors import Predictor as Predictor
 from official.utils.commands.predictors import Row
+from official.utils.commands.shipped_exports import with_export
 from official.utils.data import tables
 from official.utils.errors import InputError
 from official.utils.export.saved_model import INPUT_NAME, SAMPLE_SIGNATURE
-from official.utils.run.exported import load as load
+from official.utils.run import exported
 from official.utils.training.strategy import unusable_gpu_warning
 
 _log = logging.getLogger(__name__)
@@ -31,6 +32,11 @@ MAX_SAMPLES = 10**6
 _SAMPLES_AT_ONCE = 64
 _OF_SAMPLES = ("num_samples", "seed", "output_dir")
 _OF_INPUTS = ("json", "output", "top_k", "embeddings", "columns", "pair")
+
+
+def load(run_dir: str) -> Any:
+    """Loads the SavedModel of a run folder or a `zoo:` name. `run_dir` may also be a SavedModel."""
+    return exported.load(with_export(run_dir))
 
 
 def write_samples(run_dir: str, folder: str, seeds: range) -> None:
@@ -53,7 +59,7 @@ def write_samples(run_dir: str, folder: str, seeds: range) -> None:
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m official predict", description=__doc__)
     add = parser.add_argument
-    add("run_dir", help="A run folder, or an image model's SavedModel.")
+    add("run_dir", help="A run folder, a zoo: name, or an image model's SavedModel.")
     add("files", nargs="*", help="The files, folders or texts. Omit them for a generator.")
     add("--output", help="Write the results to this .csv, .tsv or .jsonl file.")
     add("--top_k", type=int, help="Give this many classes for each input. Default: 1.")

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from official.utils import files
 from official.utils.commands import catalog
+from official.utils.commands.shipped_exports import with_export
 from official.utils.data import decoding, folders, pictures, tables
 from official.utils.data.packed import chunks
 from official.utils.errors import InputError
@@ -95,7 +96,7 @@ class Predictor:
     """Gives files to a run's exported model. It needs neither the data nor the recipe."""
 
     def __init__(self, run_dir: str, *, embeddings: bool = False) -> None:
-        self._model = exported.load(run_dir)
+        self._model = exported.load(with_export(run_dir))
         signatures = self._model.signatures
         if FILE_SIGNATURE not in signatures:
             raise InputError(

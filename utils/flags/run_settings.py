@@ -14,8 +14,9 @@ from pydantic import (
     PositiveInt,
 )
 
+from official.utils import shipped_weights
 from official.utils.errors import InputError
-from official.utils.flags.settings import Listed, Path, Scope, Settings, setting
+from official.utils.flags.settings import Listed, Path, Scope, Settings, Weights, setting
 
 free = partial(setting, scope=Scope.FREE)
 
@@ -336,10 +337,10 @@ class RunSettings(WatchSettings, LogSettings, CadenceSettings, StepSettings, Dev
     patience: PositiveInt | None = free(
         None, "Stop after this many evaluations without a new best score."
     )
-    pretrained_model_checkpoint_path: Path | None = free(
+    pretrained_model_checkpoint_path: Weights | None = free(
         None,
-        "Start from the weights of this run folder or checkpoint. A classifier's last layer "
-        "starts afresh.",
+        "Start from the weights of this run folder, checkpoint or zoo: name. A classifier's last "
+        "layer starts afresh.",
         "pmcp",
     )
     num_train_examples: PositiveInt | None = setting(
@@ -348,6 +349,11 @@ class RunSettings(WatchSettings, LogSettings, CadenceSettings, StepSettings, Dev
 
     def validate(self) -> None:
         super().validate()
+        if self.model_dir in shipped_weights.names():
+            raise InputError(
+                f"model_dir is a folder to write in; give {self.model_dir} as "
+                "--pretrained_model_checkpoint_path"
+            )
         if self.clean and self.eval_only:
             raise InputError("clean would remove the checkpoint that eval_only is to evaluate")
         if self.mlperf_log and self.eval_only:

@@ -15,8 +15,9 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from official.utils import shipped_weights
 from official.utils.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -41,6 +42,8 @@ def _to_paths(value: Any) -> Any:
 
 
 Path = Annotated[str, Field(min_length=1), BeforeValidator(_to_path)]
+Weights = Annotated[Path, AfterValidator(shipped_weights.locate)]
+"""The path of trained weights, or the name of weights that the package ships."""
 Paths = Annotated[tuple[Path, ...], BeforeValidator(_to_paths)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -215,7 +218,10 @@ class Settings:
             try:
                 result[name] = _validated(_adapters(kind)[name], value)
             except pydantic.ValidationError as error:
-                reason = error.errors()[0]["msg"].removeprefix("Input ")
+                fault = error.errors()[0]
+                if isinstance(own := fault.get("ctx", {}).get("error"), InputError):
+                    raise InputError(f"{name}: {own}") from None
+                reason = fault["msg"].removeprefix("Input ")
                 raise InputError(f"{name} {reason}; got {value!r:.80}") from None
             if isinstance(value, bool) and not isinstance(result[name], bool):
                 raise InputError(f"{name} should not be true or false; got {value!r}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from official.utils import files
+from official.utils import files, shipped_weights
 from official.utils.errors import InputError
 from official.utils.training import checkpoints, old_checkpoints
 from official.utils.training.adapted import Adapted, adapted_in
@@ -27,7 +27,7 @@ class WarmStart:
     """
 
     source: str
-    """The run folder or checkpoint to load from."""
+    """The run folder, checkpoint or `zoo:` name to load from."""
     reset_head: bool | None = None
     """Whether to reset the head. If it does not fit, None resets it and False raises an error."""
     read: Callable[[], Values] | None = None
@@ -87,7 +87,7 @@ class WarmStart:
         return {name: stored[name] for name in wanted} | adapted_in(stored)
 
     def _read_checkpoint(self, networks: Networks) -> Values:
-        source = os.fspath(self.source)
+        source = shipped_weights.locate(os.fspath(self.source))
         if not (files.is_dir(source) or files.exists(f"{checkpoints.locate(source)}.index")):
             raise InputError(f"{source} is neither a run folder nor a checkpoint")
         if old := old_checkpoints.find(source):

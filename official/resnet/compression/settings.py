@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveI
 from official.models.resnet import Architecture
 from official.resnet.settings import ResNetSettings
 from official.utils import InputError, Scope, setting
-from official.utils.flags.settings import Path
+from official.utils.flags.settings import Path, Weights
 
 _MODES = {"1": "kl", "2": "maximum", "max": "maximum", "3": "percentile"}
 Mode = Annotated[
@@ -55,8 +55,8 @@ class CompressionSettings(ResNetSettings):
         "Also train the network to match the outputs of the one in teacher_dir (distillation).",
         "ek",
     )
-    teacher_dir: Path | None = setting(
-        None, "The run folder of the trained network that distillation learns from."
+    teacher_dir: Weights | None = setting(
+        None, "The run folder or zoo: name of the trained network that distillation learns from."
     )
     temp_dst: PositiveFloat = setting(
         2.0, "Divide both networks' logits by this temperature in the distillation loss.", "tdst"

@@ -10,7 +10,7 @@ from official.models.resnet import Architecture, ResNet, cifar_architecture, ima
 from official.resnet.compression import quantization
 from official.resnet.optimization import NETWORK
 from official.resnet.settings import CIFAR_SIZE
-from official.utils import InputError
+from official.utils import InputError, shipped_weights
 from official.utils.run.run_folder import RunFolder
 from official.utils.training import checkpoints
 from official.utils.training.state import Values, inference_weights
@@ -21,7 +21,8 @@ _log = logging.getLogger(__name__)
 class TrainedRun:
     def __init__(self, path: str, role: str, *, any_network: bool = False) -> None:
         """`role` is the setting that named the folder, for messages."""
-        self.path, self.folder = path, RunFolder(path)
+        self.path = shipped_weights.locate(path)
+        self.folder = RunFolder(self.path)
         record = self.folder.record()
         if not (record and self.folder.checkpoints.steps()):
             raise InputError(f"{role} {path} is not a run folder with a checkpoint")

@@ -11,8 +11,8 @@ from official.utils.run.run_folder import RunFolder
 from tests import toy
 
 COMMANDS = {
-    "cifar10-fast": {"recipe": "fast"},
-    "cifar10-fast93": {"recipe": "fast93"},
+    "fast-cifar10": {"recipe": "fast"},
+    "fast93-cifar10": {"recipe": "fast93"},
 }
 pytestmark = pytest.mark.usefixtures("no_export")
 

@@ -1,0 +1,118 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from benchmarks import reference_run
+from official.gan import dcgan_main, quality
+from official.resnet import cifar10_main, export_litert, prune
+from official.utils import InputError, WarmStart, shipped_weights
+from official.utils.commands import catalog, export, predictors
+from official.utils.data import cifar10, identity
+from official.utils.run import references
+from official.utils.training import checkpoints
+from official.utils.training.names import named_weights
+from tests.helpers import fingerprint
+
+FAST = "zoo:fast-cifar10"
+PINNED = {FAST: {"accuracy": 0.9052, "digest": "c6ec64e586c60f8d"}}
+"""A name never changes its weights. The accuracy is that on CIFAR-10's 10,000 test images."""
+TINY = {"resnet_size": 8, "batch_size": 4, "use_synthetic_data": True, "num_gpus": 0}
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_written_in_the_package():
+    folder = shipped_weights.FOLDER
+    before = fingerprint(folder)
+    yield
+    assert fingerprint(folder) == before
+
+
+def test_each_name_keeps_its_weights_and_is_the_end_of_a_shipped_curve(capsys):
+    assert shipped_weights.names() == list(PINNED)
+    catalog.main([])
+    listing = capsys.readouterr().out
+    curves = {f"zoo:{each.name}": each.evaluations[-1] for each in references.shipped()}
+    for name, pinned in PINNED.items():
+        folder = shipped_weights.locate(name)
+        assert name in listing and identity.of_source(folder) == pinned["digest"]
+        assert checkpoints.load(folder)[1]["global_step"] == curves[name]["global_step"]
+        assert curves[name]["accuracy"] == pinned["accuracy"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PINNED)
+def test_eval_only_gives_the_pinned_accuracy(tmp_path, real_data, no_export, name):
+    settings = {"eval_only": True, "pmcp": name, "data_dir": real_data("cifar10")}
+    result = cifar10_main.recipe.run(settings | {"model_dir": tmp_path})
+    assert result["eval_examples"] == 10_000
+    assert result["metrics"]["accuracy"] == pytest.approx(PINNED[name]["accuracy"], abs=3e-4)
+
+
+@pytest.mark.slow
+def test_a_name_predicts_exports_and_judges_a_gan(tmp_path, real_data):
+    data = cifar10.load(real_data("cifar10"))
+    pictures, labels = data.test.images[:50], data.test.labels[:50]
+    for number, picture in enumerate(pictures):
+        Image.fromarray(picture).save(tmp_path / f"{number:02d}.png")
+    rows = predictors.predict(FAST, tmp_path)
+    predicted = [cifar10.LABEL_NAMES.index(row["label"]) for row in rows]
+    assert np.mean(predicted == labels) >= 0.8
+
+    source = dcgan_main.recipe.resolve({"feature_model": FAST}).feature_model
+    features, classes = quality.load_extractor(source, 3)(pictures)
+    assert features.shape == (50, 128) and list(classes) == predicted
+    assert export.export(FAST, "keras", str(tmp_path / "model.keras")) < export.TOLERANCE
+
+
+def test_a_name_is_a_warm_start_in_python():
+    networks = cifar10_main.cifar10_model_fn.networks_fn({"recipe": "fast"})
+    WarmStart(FAST, reset_head=False).load_into(networks)
+    stored = checkpoints.load(shipped_weights.locate(FAST))[1]
+    for name, variable in named_weights(networks).items():
+        np.testing.assert_array_equal(variable, stored[f"networks/{name}"])
+
+
+@pytest.mark.slow
+def test_a_shipped_resnet_teaches_and_is_pruned(tmp_path, monkeypatch, no_export):
+    short = TINY | {"train_steps": 1, "max_eval_steps": 1}
+    cifar10_main.recipe.run(short | {"model_dir": tmp_path / "ours"})
+    monkeypatch.setattr(shipped_weights, "FOLDER", tmp_path / "weights")
+    reference_run.ship_weights(str(tmp_path / "ours"), "tiny")
+    assert str(tmp_path) not in (tmp_path / "weights/tiny/settings.json").read_text()
+    with pytest.raises(InputError, match="never changes its weights"):
+        reference_run.ship_weights(str(tmp_path / "ours"), "tiny")
+
+    taught = {"enable_kd": True, "teacher_dir": "zoo:tiny", "model_dir": tmp_path / "student"}
+    cifar10_main.recipe.run(short | taught)
+    ours, student = (checkpoints.load(str(tmp_path / each))[1] for each in ("ours", "student"))
+    teacher = {k: v for k, v in student.items() if k.startswith("networks/teacher/")}
+    assert teacher
+    for name, value in teacher.items():
+        np.testing.assert_array_equal(value, ours[name.replace("teacher", "resnet")])
+
+    prune.prune("zoo:tiny", 0.5, str(tmp_path / "pruned"))
+    report = json.loads((tmp_path / "pruned" / prune.REPORT).read_text())
+    assert report["after"]["parameters"] < report["before"]["parameters"]
+    with pytest.raises(InputError, match="give --output_dir"):
+        export_litert.export("zoo:tiny")
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"pmcp": "zoo:nothing"}, f"path: this release has no weights zoo:nothing; it has {FAST}"),
+        ({"pmcp": "zoo:../run"}, "no weights zoo:../run"),
+        ({"model_dir": FAST, "eval_only": True}, "as --pretrained_model_checkpoint_path"),
+    ],
+)
+def test_a_wrong_name_or_place_is_refused(given, message):
+    with pytest.raises(InputError, match=message):
+        cifar10_main.recipe.resolve(given)
+
+
+def test_a_folder_whose_name_starts_with_zoo_is_still_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "zoo:mine").mkdir()
+    assert shipped_weights.locate("zoo:mine") == "zoo:mine"
