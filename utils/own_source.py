@@ -15,3 +15,11 @@ def package_files() -> dict[str, bytes]:
             if path.suffix in (".py", ".html", ".cfg"):
                 contents[f"official/{path.relative_to(root)}"] = path.read_bytes()
     return contents
+
+
+def shipped_data() -> dict[str, bytes]:
+    """Likewise for the trained weights and the reference curves that the package ships."""
+    root = Path(official.__file__).parent
+    folders = (root / "utils/weights", root / "utils/run/reference_runs")
+    paths = (path for folder in folders for path in folder.rglob("*") if path.is_file())
+    return {f"official/{path.relative_to(root)}": path.read_bytes() for path in paths}

@@ -26,6 +26,11 @@ def locate(source: str) -> str:
     return source
 
 
+def name_of(source: str) -> str:
+    """The name of shipped weights, from their folder. Any other source is returned as it is."""
+    return PREFIX + Path(locate(source)).resolve().name if is_shipped(source) else source
+
+
 def is_shipped(source: str) -> bool:
     """Whether `source` is the name or the folder of weights that the package ships."""
-    return Path(locate(source)).resolve().parent == FOLDER
+    return source in names() or Path(source).resolve().parent == FOLDER

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from official.utils import InputError, files
+from official.utils import InputError, files, shipped_weights
 from official.utils.commands import predict
 from official.utils.data import transforms
 from official.utils.errors import first_line
@@ -88,7 +88,7 @@ def _ours(run_dir: str, channels: int) -> Extractor:
         outputs = model.signatures[FEATURE_SIGNATURE](**inputs)
         return outputs[FEATURE_SIGNATURE], outputs["classes"]
 
-    return Extractor(f"the classifier {run_dir}", function)
+    return Extractor(f"the classifier {shipped_weights.name_of(run_dir)}", function)
 
 
 def _inception() -> Extractor:

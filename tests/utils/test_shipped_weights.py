@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -11,8 +12,10 @@ from official.utils import InputError, WarmStart, shipped_weights
 from official.utils.commands import catalog, export, predictors
 from official.utils.data import cifar10, identity
 from official.utils.run import references
+from official.utils.run.run_folder import RunFolder
 from official.utils.training import checkpoints
 from official.utils.training.names import named_weights
+from tests import toy
 from tests.helpers import fingerprint
 
 FAST = "zoo:fast-cifar10"
@@ -69,7 +72,7 @@ def test_a_name_predicts_exports_and_judges_a_gan(tmp_path, real_data):
 def test_a_name_is_a_warm_start_in_python():
     networks = cifar10_main.cifar10_model_fn.networks_fn({"recipe": "fast"})
     WarmStart(FAST, reset_head=False).load_into(networks)
-    stored = checkpoints.load(shipped_weights.locate(FAST))[1]
+    stored = checkpoints.load(FAST)[1]
     for name, variable in named_weights(networks).items():
         np.testing.assert_array_equal(variable, stored[f"networks/{name}"])
 
@@ -104,12 +107,29 @@ def test_a_shipped_resnet_teaches_and_is_pruned(tmp_path, monkeypatch, no_export
     [
         ({"pmcp": "zoo:nothing"}, f"path: this release has no weights zoo:nothing; it has {FAST}"),
         ({"pmcp": "zoo:../run"}, "no weights zoo:../run"),
-        ({"model_dir": FAST, "eval_only": True}, "as --pretrained_model_checkpoint_path"),
     ],
 )
-def test_a_wrong_name_or_place_is_refused(given, message):
+def test_an_unknown_name_is_refused(given, message):
     with pytest.raises(InputError, match=message):
         cifar10_main.recipe.resolve(given)
+
+
+@pytest.mark.parametrize("action", ["eval_only", "clean"])
+@pytest.mark.parametrize("spelled", [str, shipped_weights.locate])
+def test_no_run_writes_in_the_package(spelled, action):
+    with pytest.raises(InputError, match="is part of the package"):
+        toy.run(spelled(FAST), **{action: True})
+
+
+def test_a_run_records_the_name_and_still_opens_once_the_package_has_moved(tmp_path, monkeypatch):
+    folder = RunFolder(str(tmp_path))
+    given = {"model_dir": folder.path, "feature_model": FAST}
+    folder.bind(dcgan_main.recipe.resolve(given), "MNIST")
+    assert folder.record()["settings"]["feature_model"] == FAST
+    moved = shutil.copytree(shipped_weights.FOLDER, tmp_path / "weights")
+    monkeypatch.setattr(shipped_weights, "FOLDER", moved)
+    again = dcgan_main.recipe.resolve(folder.record()["settings"]).feature_model
+    assert again == str(moved / "fast-cifar10") and folder.has_source("feature_model", again)
 
 
 def test_a_folder_whose_name_starts_with_zoo_is_still_a_folder(tmp_path, monkeypatch):

@@ -17,8 +17,8 @@ from official.utils.run.run_folder import RunFolder
 
 def with_export(source: str) -> str:
     """For shipped weights, a SavedModel that lasts until the process ends. Otherwise `source`."""
-    is_shipped = shipped_weights.is_shipped(source)
-    return _export(shipped_weights.locate(source)) if is_shipped else source
+    folder = shipped_weights.locate(source)
+    return _export(folder) if shipped_weights.is_shipped(folder) else source
 
 
 @functools.cache

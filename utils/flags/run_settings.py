@@ -14,7 +14,6 @@ from pydantic import (
     PositiveInt,
 )
 
-from official.utils import shipped_weights
 from official.utils.errors import InputError
 from official.utils.flags.settings import Listed, Path, Scope, Settings, Weights, setting
 
@@ -349,11 +348,6 @@ class RunSettings(WatchSettings, LogSettings, CadenceSettings, StepSettings, Dev
 
     def validate(self) -> None:
         super().validate()
-        if self.model_dir in shipped_weights.names():
-            raise InputError(
-                f"model_dir is a folder to write in; give {self.model_dir} as "
-                "--pretrained_model_checkpoint_path"
-            )
         if self.clean and self.eval_only:
             raise InputError("clean would remove the checkpoint that eval_only is to evaluate")
         if self.mlperf_log and self.eval_only:

@@ -306,7 +306,8 @@ class _Driver:
         if start:
             stored = self.folder.stored_settings(type(settings), Scope.FREE)
             length = {k: stored[k] for k in ("train_epochs", "train_steps") if k in stored}
-            schedule_report.warn_if_reshaped(model_fn, settings.settled(**length), settings)
+            if schedule_report.warn_if_reshaped(model_fn, settings.settled(**length), settings):
+                self.folder.update_data(schedule_reshaped=True)
         self._bind()
         if start < end:
             self.folder.withdraw_result()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official.utils import files
+from official.utils import files, shipped_weights
 from official.utils.data.input_fn import InputFn, takes_context
 from official.utils.debug import attach
 from official.utils.errors import InputError, Preempted, first_line
@@ -447,6 +447,11 @@ def _choose_model_dir(
     is_copied = cls and cls.is_whole_set(given) and not (argument or config.model_dir)
     if is_copied and chosen == getattr(cls, "model_dir", None):  # which all copies would share
         chosen = None
+    if chosen and shipped_weights.is_shipped(os.fspath(chosen)):
+        raise InputError(
+            f"model_dir {chosen} is part of the package. Give a folder of your own, and this as "
+            "--pretrained_model_checkpoint_path or warm_start_from"
+        )
     return os.path.expanduser(chosen) if chosen else tempfile.mkdtemp(prefix="official-")
 
 

@@ -62,6 +62,8 @@ def shipped() -> list[Reference]:
 
 def matching(folder: RunFolder) -> Reference | None:
     """The reference that has a run's data and settings, if any has."""
+    if folder.data().get("schedule_reshaped"):
+        return None
     stored: Mapping[str, Any] = (folder.record() or {}).get("settings", {})
     data = _data(folder)
     for reference in shipped():

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official.utils import files, hub_files, stored_records
+from official.utils import files, hub_files, shipped_weights, stored_records
 from official.utils.data import identity
 from official.utils.errors import InputError
 from official.utils.flags.settings import Scope, Settings
@@ -58,7 +58,7 @@ def settings_beside(path: str) -> dict[str, Any]:
 
 
 def _place(path: str) -> str:
-    return path.rstrip("/") if "://" in path else os.path.realpath(path)
+    return path.rstrip("/") if "://" in path else os.path.realpath(shipped_weights.locate(path))
 
 
 class RunFolder:
@@ -160,15 +160,16 @@ class RunFolder:
         if changes := self._differences(settings, Scope.FREE):
             _log.info("Changed since the last start: %s", "; ".join(changes))
         values, earlier = settings.as_dict(), self.record()
+        paths = {k: values[k] for k in getattr(settings, "source_paths", ()) if values[k]}
+        values |= {name: shipped_weights.name_of(path) for name, path in paths.items()}
         if earlier and self.checkpoints.steps():  # where the weights came from cannot change
             values[_SOURCE] = earlier["settings"].get(_SOURCE)
             self.write_record(values, dataset, texts)
         else:
-            paths = {name: values[name] for name in getattr(settings, "source_paths", ())}
-            sources = {name: identity.of_source(path) for name, path in paths.items() if path}
+            sources = {name: identity.of_source(path) for name, path in paths.items()}
             self.write_record(values, dataset, texts)
             self.update_data(sources=sources)
-            if commits := hub_files.commits_of(filter(None, paths.values())):
+            if commits := hub_files.commits_of(paths.values()):
                 self.update_data(hub_commits=commits)
 
     def write_record(

@@ -28,17 +28,19 @@ def log_schedule(model_fn: ModelFn, settings: RunSettings) -> None:
         _log.info("Learning rate of %s, sampled at each tenth: %s", name, ", ".join(changes))
 
 
-def warn_if_reshaped(model_fn: ModelFn, before: RunSettings, now: RunSettings) -> None:
+def warn_if_reshaped(model_fn: ModelFn, before: RunSettings, now: RunSettings) -> bool:
+    """Warns if a new length changes the learning rates, and returns whether it does."""
     if before.total_steps == now.total_steps:
-        return
+        return False
     steps = _spread(max(before.total_steps, now.total_steps), 50)
-    if _rates(model_fn, before, steps) != _rates(model_fn, now, steps):
+    if is_reshaped := _rates(model_fn, before, steps) != _rates(model_fn, now, steps):
         _log.warning(
             "the run's length went from %d to %d steps, which reshapes its learning-rate "
             "schedule: the result will differ from that of a run that had this length throughout",
             before.total_steps,
             now.total_steps,
         )
+    return is_reshaped
 
 
 def _spread(total_steps: int, count: int) -> list[int]:

@@ -18,7 +18,7 @@ def pack(module: str) -> bytes:
 
     Other files in the .py file's folder are not packed.
     """
-    contents = own_source.package_files()
+    contents = own_source.package_files() | own_source.shipped_data()
     if module.endswith(".py"):
         contents[os.path.basename(module)] = files.read_bytes(module)
         module = os.path.basename(module).removesuffix(".py")

@@ -10,7 +10,7 @@ import re
 import numpy as np
 import tensorflow as tf
 
-from official.utils import files
+from official.utils import files, shipped_weights
 from official.utils.errors import InputError, first_line
 
 _log = logging.getLogger(__name__)
@@ -53,8 +53,9 @@ def inference_weights(values: Values) -> Values:
 def load(path: str) -> tuple[str, Values]:
     """The prefix and the tensors of the checkpoint that `path` means.
 
-    `path` is a run folder, a folder of checkpoints, a file of one, or a prefix.
+    `path` is a run folder, a folder of checkpoints, a file of one, a prefix, or a `zoo:` name.
     """
+    path = shipped_weights.locate(path)
     if not files.is_dir(path):
         return locate(path), read(locate(path))
     found = Checkpoints(files.join(path, FOLDER)).load_newest() or Checkpoints(path).load_newest()

@@ -51,6 +51,16 @@ def test_a_run_with_other_settings_is_shown_none(shipped, tmp_path, log, change)
     assert "Evaluation at step" in log.text and "reference run" not in log.text
 
 
+def test_a_run_whose_schedule_was_reshaped_is_shown_none(tmp_path, monkeypatch):
+    for name, lengths in (("ours", [2]), ("extended", [1, 2])):
+        for epochs in lengths:
+            toy.run(tmp_path / name, train_epochs=epochs, decay=True)
+    ours, extended = (RunFolder(str(tmp_path / name)) for name in ("ours", "extended"))
+    reference = references.Reference.of_run("toy", ours, toy.ToySettings)
+    monkeypatch.setattr(references, "shipped", lambda: [reference])
+    assert references.matching(ours) == reference and references.matching(extended) is None
+
+
 def test_a_run_on_other_data_is_shown_none(shipped, tmp_path):
     toy.run(tmp_path, train_epochs=2)
     folder = RunFolder(str(tmp_path))

@@ -89,6 +89,7 @@ def test_a_recipe_of_your_own_goes_into_the_bundle(aws, tmp_path, capsys):
     assert first != second and len(first) <= 63
     with tarfile.open(fileobj=io.BytesIO(bundle.pack(str(path)))) as archive:
         assert {path.name, "official/utils/errors.py"} <= set(archive.getnames())
+        assert "official/utils/weights/fast-cifar10/settings.json" in archive.getnames()
 
 
 @pytest.mark.parametrize(
