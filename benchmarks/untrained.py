@@ -19,7 +19,7 @@ def main() -> None:
         recipe = load_recipe(sys.argv[1])
         given = command_line.overrides_from_arguments(recipe.settings, sys.argv[2:])
         experiment = recipe.plan(recipe.resolve(given | {"model_dir": folder}))
-        estimator = Estimator(experiment.model_fn, folder, params=experiment.params)
+        estimator = Estimator(experiment.model_fn, folder, params=experiment.params.settled())
         assert experiment.eval_input_fn
         print(files.to_json(estimator.evaluate(experiment.eval_input_fn)))
 

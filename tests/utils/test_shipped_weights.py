@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 
@@ -5,12 +6,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarks import reference_run
+from benchmarks import reference_run, untrained
 from official.gan import dcgan_main, quality
 from official.resnet import cifar10_main, export_litert, prune
 from official.utils import InputError, WarmStart, shipped_weights
 from official.utils.commands import catalog, export, predictors
 from official.utils.data import cifar10, identity
+from official.utils.logs import console
 from official.utils.run import references
 from official.utils.run.run_folder import RunFolder
 from official.utils.training import checkpoints
@@ -67,6 +69,15 @@ def test_a_name_predicts_exports_and_judges_a_gan(tmp_path, real_data):
     features, classes = quality.load_extractor(source, 3)(pictures)
     assert features.shape == (50, 128) and list(classes) == predicted
     assert export.export(FAST, "keras", str(tmp_path / "model.keras")) < export.TOLERANCE
+
+
+@pytest.mark.slow
+def test_a_name_scores_an_untrained_gan(monkeypatch, capsys):
+    flags = f"--use_synthetic_data --width 4 --bs 8 --eval_samples 13 --feature_model {FAST}"
+    monkeypatch.setattr("sys.argv", ["untrained", "official.gan.dcgan_main", *flags.split()])
+    monkeypatch.setattr(console, "program", contextlib.nullcontext)
+    untrained.main()
+    assert json.loads(capsys.readouterr().out)["frechet_distance"] > 0
 
 
 def test_a_name_is_a_warm_start_in_python():
