@@ -64,6 +64,7 @@ def test_it_learns_to_read_the_question_and_every_question_counts(root):
     np.testing.assert_array_equal(stored.get_tensor(name)[2:], 2 * np.eye(7))
 
 
+@pytest.mark.slow
 def test_predict_answers_unlabelled_questions_even_of_an_empty_passage(root):
     asked = questions(("Ann", "Bob", "Cem"), labelled=False) | {
         "": [{"id": "none", "question": ""}]

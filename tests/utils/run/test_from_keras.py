@@ -139,6 +139,7 @@ def test_a_loss_that_mixes_the_examples_is_refused_on_two_replicas(tmp_path):
         comparison.estimator(tmp_path, build, 2).train(lambda: batches(X, Y[:, None]))
 
 
+@pytest.mark.slow
 def test_a_fresh_estimator_exports_with_the_models_own_inputs(tmp_path):
     export = tf.saved_model.load(model_to_estimator(binary).export_saved_model(tmp_path))
     assert export.signatures["predict"](input_tensor=tf.constant(X))["output"].shape == (11, 1)

@@ -24,6 +24,7 @@ def run(folder, changes=(), **overrides):
     )
 
 
+@pytest.mark.slow
 def test_a_run_without_evaluation_can_be_evaluated_later_and_cleaned(tmp_path):
     with pytest.raises(InputError, match="patience needs evaluation data"):
         run(tmp_path, {"eval_input_fn": None}, patience=1)
@@ -62,6 +63,7 @@ def test_after_patience_the_outputs_stay_those_of_the_best_weights(tmp_path):
     assert (tmp_path / "out.txt").read_text() != written
 
 
+@pytest.mark.slow
 def test_resuming_keeps_the_record_of_the_first_weights(tmp_path):
     toy.run(tmp_path / "first", train_steps=1)
     run(tmp_path / "run", pmcp=tmp_path / "first", max_train_steps=1)

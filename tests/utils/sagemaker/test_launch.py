@@ -194,6 +194,7 @@ def test_a_recipe_names_its_own_outputs_and_their_defaults_are_kept(path, kept):
     assert with_outputs_kept(Own, {}).get("plot", path) == kept
 
 
+@pytest.mark.slow
 def test_a_job_keeps_its_outputs_and_another_resumes_it(aws, tmp_path, monkeypatch, capsys):
     def train(*options):
         """Starts a job, and does what its container would, with tmp_path for /opt/ml."""

@@ -149,6 +149,7 @@ def test_a_local_tpu_without_its_runtime_says_what_to_install(monkeypatch):
     resolver.assert_not_called()
 
 
+@pytest.mark.slow
 def test_a_tpu_is_resolved_only_on_request_and_runs_the_loop(tmp_path):
     with (
         mock.patch.object(tf.distribute.cluster_resolver, "TPUClusterResolver") as resolver,
