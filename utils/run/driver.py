@@ -365,8 +365,8 @@ class _Driver:
         if history.best is history.evaluations[-1]:
             self.folder.best.save(loop.step, self.estimator.state.snapshot())
         self.folder.write(run_folder.EVALUATIONS, history.evaluations)
-        if reference := references.matching(self.folder):
-            theirs = reference.nearest(loop.step)
+        reference = references.matching(self.folder)
+        if reference and (theirs := reference.nearest(loop.step)):
             step = theirs["global_step"]
             _log.info("The reference run %s had at step %d: %s", reference, step, _scores(theirs))
 

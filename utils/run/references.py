@@ -36,8 +36,10 @@ class Reference:
         evaluations = folder.evaluations(float("inf"))
         return cls(name, stored["seed"], stored["dtype"], _data(folder), deciding, evaluations)
 
-    def nearest(self, step: int) -> Evaluation:
-        """The evaluation that is closest to `step`."""
+    def nearest(self, step: int) -> Evaluation | None:
+        """The evaluation that is closest to `step`, or None if the curve ends before that."""
+        if step > self.evaluations[-1]["global_step"]:
+            return None
         return min(self.evaluations, key=lambda each: abs(each["global_step"] - step))
 
     def __str__(self) -> str:

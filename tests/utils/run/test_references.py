@@ -61,6 +61,13 @@ def test_a_run_whose_schedule_was_reshaped_is_shown_none(tmp_path, monkeypatch):
     assert references.matching(ours) == reference and references.matching(extended) is None
 
 
+def test_a_curve_that_is_not_finished_is_not_shown_past_its_end(ours):
+    first = ours.evaluations[0]
+    begun = dataclasses.replace(ours, evaluations=[first])
+    assert begun.nearest(first["global_step"]) == first
+    assert begun.nearest(first["global_step"] + 1) is None
+
+
 def test_a_run_on_other_data_is_shown_none(shipped, tmp_path):
     toy.run(tmp_path, train_epochs=2)
     folder = RunFolder(str(tmp_path))
