@@ -293,6 +293,7 @@ def test_features_are_cached_by_data_and_settings(tokenizer, monkeypatch):
             miss()
 
 
+@pytest.mark.slow
 def test_the_originals_builders_train_an_estimator(tokenizer, tmp_path, log):
     prefix = bert.write_original(tmp_path / "original")
     examples = [main.InputExample(str(n), text, None, y) for n, (text, y) in enumerate(REVIEWS)]

@@ -205,6 +205,7 @@ def test_upstreams_records(tmp_path):
         load(train_data_file=grey)
 
 
+@pytest.mark.slow
 def test_a_folder_of_mixed_images_is_cropped_to_squares(tmp_path):
     (tmp_path / "deep/er").mkdir(parents=True)
     wide = Image.new("RGB", (90, 30), "red")

@@ -86,6 +86,7 @@ def test_the_remaining_sizes_take_effect():
     assert first["question_chars"][0, 0].numpy().tobytes().decode("utf-32") == "abcdef"
 
 
+@pytest.mark.slow
 def test_each_dropout_acts_in_training_only():
     names = [f"{each}_dropout" for each in ("word", "char", "layer", "attention", "output")]
     off = dict.fromkeys([*names, "stochastic_depth"], 0) | {"model_blocks": 1, "model_passes": 2}

@@ -116,6 +116,7 @@ def test_predict_reads_files_and_names_a_bad_one(run, data_dir, tmp_path, capsys
         predict.main([str(tmp_path), paths[0]])
 
 
+@pytest.mark.slow
 def test_fine_tuning_changes_only_a_new_head(run, data_dir, tmp_path, log):
     settings = SMALL | {"data_dir": data_dir, "model_dir": tmp_path, "fine_tune": True}
     settings |= {"pretrained_model_checkpoint_path": run[0]}

@@ -68,6 +68,7 @@ def test_eval_only_keeps_the_runs_classes(run):
     assert data.label_names == ("Sapphire", "Emerald", "Ruby")
 
 
+@pytest.mark.slow
 def test_input_fn_from_folders_and_shards(data_dir, tmp_path):
     images, classes = next(iter(imagenet_main.input_fn(False, data_dir, 8)))
     assert (images.shape, classes.numpy().tolist()) == ((4, 224, 224, 3), [1, 1, 2, 2])

@@ -190,6 +190,7 @@ def test_a_label_out_of_range_is_named(tmp_path, label):
         split(tmp_path)
 
 
+@pytest.mark.slow
 def test_any_tfds_set_of_labelled_images(tmp_path):
     library = tfds._tfds()
     features = library.features.FeaturesDict(

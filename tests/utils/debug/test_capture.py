@@ -84,6 +84,7 @@ def test_gradients_are_those_of_a_tape(tmp_path, replicas, params):
 
 
 @pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.slow
 def test_capture_changes_no_bit_and_sees_the_steps_own_dropout(tmp_path, replicas):
     params = {"batch_norm": True, "dropout": 0.5, "iterations_per_loop": 4}
     hook = EstimatorHook(tmp_path / "trace", True, SaveConfig(save_steps=[0, 1, 6]))

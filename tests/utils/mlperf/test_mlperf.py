@@ -80,6 +80,7 @@ def test_the_steps_are_compiled_before_the_clock_starts_and_change_no_weight(tmp
     assert traced[1][1] < start["time_ms"] + data_ms < min(opened)
 
 
+@pytest.mark.slow
 def test_success_needs_the_target_and_the_rules(tmp_path):
     def run(name, **options):
         path = tmp_path / "logs" / name

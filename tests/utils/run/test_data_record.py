@@ -105,6 +105,7 @@ def test_a_folder_without_fingerprints_is_checked_by_evaluating_again(tmp_path, 
     assert is_same != is_changed and ("evaluated afresh" in log.text) == is_changed
 
 
+@pytest.mark.slow
 def test_pretrained_weights_are_known_by_their_content(tmp_path):
     def resume(source, steps):
         return toy.run(tmp_path / "run", pmcp=source, max_train_steps=steps)["global_step"]

@@ -51,6 +51,7 @@ def test_a_run_with_other_settings_is_shown_none(shipped, tmp_path, log, change)
     assert "Evaluation at step" in log.text and "reference run" not in log.text
 
 
+@pytest.mark.slow
 def test_a_run_whose_schedule_was_reshaped_is_shown_none(tmp_path, monkeypatch):
     for name, lengths in (("ours", [2]), ("extended", [1, 2])):
         for epochs in lengths:

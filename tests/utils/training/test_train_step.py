@@ -81,6 +81,7 @@ def test_weighted_losses_are_divided_by_the_global_weight(tmp_path, replicas, pa
     assert toy.weights(estimator) == pytest.approx([-(114 / 16 + 4)])
 
 
+@pytest.mark.slow
 def test_weighing_a_loss_leaves_batch_norm_and_dropout_alone(tmp_path):
     @toy.model_fn.wrap
     def weighted(features, labels, mode, params, networks):

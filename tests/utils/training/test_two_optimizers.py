@@ -70,6 +70,7 @@ def test_both_optimizers_resume(tmp_path):
     assert halves.state.weights_sha256() == straight.state.weights_sha256()
 
 
+@pytest.mark.slow
 def test_the_driver_stops_on_a_score_that_falls(tmp_path):
     def plan(settings):
         return dataclasses.replace(

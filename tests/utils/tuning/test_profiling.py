@@ -19,6 +19,7 @@ def slow_plan(settings):
 
 
 @pytest.mark.parametrize("iterations_per_loop", [1, 10])
+@pytest.mark.slow
 def test_an_input_bound_run_says_so(tmp_path, log, iterations_per_loop):
     settings = {"train_steps": 40, "steps_per_eval": 40, "iterations_per_loop": iterations_per_loop}
     Recipe(toy.ToySettings, slow_plan).run({"model_dir": tmp_path, **settings})

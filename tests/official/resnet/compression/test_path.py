@@ -19,6 +19,8 @@ from official.utils.training import checkpoints
 from tests import toy
 from tests.helpers import write_cifar
 
+pytestmark = pytest.mark.slow
+
 
 def settings(root, name, **overrides):
     return {"data_dir": root, "model_dir": root / name, "batch_size": 8, "hooks": ()} | overrides
@@ -87,7 +89,6 @@ def test_a_student_starts_from_the_pruned_weights(root):
         np.testing.assert_array_equal(found[name], value)
 
 
-@pytest.mark.slow
 def test_all_techniques_combine_on_two_replicas_and_resume_exactly(root, student):
     for path in shutil.copytree(root / "student", root / "halfway").glob("*/ckpt-4.*"):
         path.unlink()
@@ -111,7 +112,6 @@ def test_all_techniques_combine_on_two_replicas_and_resume_exactly(root, student
     assert sum(np.prod(shape) for _, shape in exported) < 60_000  # the teacher alone has 79,000
 
 
-@pytest.mark.slow
 def test_the_int8_file_is_integer_and_follows_the_quantized_network(root, student):
     export_litert.main([str(root / "student"), f"--output_dir={root}/lite"])
     report = json.loads((root / "lite/litert.json").read_text())
@@ -129,7 +129,6 @@ def test_the_int8_file_is_integer_and_follows_the_quantized_network(root, studen
     np.testing.assert_allclose(tf.nn.softmax(found), expected, atol=0.02)
 
 
-@pytest.mark.slow
 def test_a_float_run_gives_a_smaller_file_with_its_logits(root, monkeypatch, log):
     monkeypatch.setattr(litert, "latencies_ms", lambda runners: [1.0, 2.0])
     report = export_litert.export(str(root / "parent"), str(root))
