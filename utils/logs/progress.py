@@ -66,6 +66,11 @@ class ProgressBar(Hook):
             self._bar.close()
 
 
+def format_score(value: float) -> str:
+    """Writes four decimals, or three significant digits where those would show fewer."""
+    return f"{value:#.3g}" if 0 < abs(value) < 0.01 else f"{value:.4f}"
+
+
 def _status(report: StepReport) -> str:
-    rate = report.pace.examples_per_sec
-    return f"loss {report.values['loss']:.4f}" + (f", {rate:,.1f} examples/s" if rate else "")
+    loss, rate = format_score(report.values["loss"]), report.pace.examples_per_sec
+    return f"loss {loss}" + (f", {rate:,.1f} examples/s" if rate else "")

@@ -452,7 +452,8 @@ def _metrics(evaluation: Evaluation) -> dict[str, float]:
 
 
 def _scores(evaluation: Evaluation) -> str:
-    return ", ".join(f"{name} {value:.4f}" for name, value in _metrics(evaluation).items())
+    metrics = _metrics(evaluation).items()
+    return ", ".join(f"{name} {progress.format_score(value)}" for name, value in metrics)
 
 
 def _pick(values: Result, keys: tuple[str, ...]) -> Result:

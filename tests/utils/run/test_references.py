@@ -44,6 +44,15 @@ def test_a_run_with_another_seed_is_shown_the_reference_in_its_log_and_report(
     assert (tmp_path / "page.html").read_text().count("the reference run toy (seed 0, fp32)") == 1
 
 
+def test_a_small_score_is_shown_with_three_digits(ours, tmp_path, log, monkeypatch):
+    scores = {"distance": 0.003012, "error": -2e-5, "misses": 0.0, "accuracy": 0.90521}
+    last = ours.evaluations[-1]["global_step"]
+    small = dataclasses.replace(ours, evaluations=[scores | {"global_step": last}])
+    monkeypatch.setattr(references, "shipped", lambda: [small])
+    toy.run(tmp_path, train_epochs=2)
+    assert "distance 0.00301, error -2.00e-05, misses 0.0000, accuracy 0.9052" in log.text
+
+
 @pytest.mark.parametrize(
     "change", [{"learning_rate": 0.2}, {"train_epochs": 1}, {"max_eval_steps": 1}]
 )
