@@ -52,6 +52,13 @@ def resnet20_defaults(data_dir: str, steps: int) -> list[Contender]:
     ]
 
 
+def resnet20_replicas(data_dir: str, steps: int) -> list[Contender]:
+    """A replica on each of two cores, beside the default: one replica whose ops use both."""
+    alone = resnet20("fp32", data_dir, steps)[0]
+    arguments = [*alone.arguments, "--num_gpus", 2, "--intra", 1]
+    return [Contender("cifar10_main, two replicas", alone.module, arguments), alone]
+
+
 def imagenet_resnet(depth: int, data_dir: str, steps: int) -> list[Contender]:
     """Ours also decodes and crops a JPEG for each example; the peer reuses one batch."""
     shared = ["--batch_size", 16]
@@ -104,6 +111,7 @@ class Suite(NamedTuple):
 SUITES = {
     "resnet20": Suite(partial(resnet20, "fp32"), "cifar10", 30),
     "resnet20_defaults": Suite(resnet20_defaults, "cifar10", 30),
+    "resnet20_replicas": Suite(resnet20_replicas, "cifar10", 30),
     "resnet20_bf16": Suite(partial(resnet20, "bf16"), "cifar10", 30),
     "resnet18": Suite(partial(imagenet_resnet, 18), "", 10),
     "resnet50": Suite(partial(imagenet_resnet, 50), "", 6),
