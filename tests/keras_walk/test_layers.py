@@ -38,11 +38,7 @@ def test_every_layer_and_option_has_a_case():
 
 @pytest.mark.parametrize(
     "names",
-    [
-        _QUICK,
-        pytest.param(GROUPS[-1], marks=pytest.mark.slow),
-        *(pytest.param(each, marks=pytest.mark.exhaustive) for each in GROUPS[:-1]),
-    ],
+    [_QUICK, *(pytest.param(each, marks=pytest.mark.exhaustive) for each in GROUPS)],
     ids=lambda names: names[0],
 )
 def test_layers_agree_with_fit(tmp_path, names):

@@ -83,7 +83,7 @@ def test_every_optimizer_and_option_has_a_case():
     [
         {"Adagrad": OPTIMIZERS["Adagrad"], "use_ema": OPTIONS["use_ema"]},
         pytest.param(OPTIMIZERS, marks=pytest.mark.exhaustive),
-        pytest.param(OPTIONS, marks=pytest.mark.slow),
+        pytest.param(OPTIONS, marks=pytest.mark.exhaustive),
         *(pytest.param({name: make}, marks=pytest.mark.slow) for name, make in WHOLE.items()),
     ],
     ids=lambda makers: next(iter(makers)),

@@ -27,7 +27,7 @@ FROM_THE_PRETRAINED_RUN = ("resnet_size", "image_size", "bert_config")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("main", sampled(FAMILIES, "mnist", "cifar10", "classifier"))
+@pytest.mark.parametrize("main", sampled(FAMILIES, "cifar10", "classifier"))
 def test_main_recipe_and_estimator_agree(tmp_path, main):
     recipe, (name, own) = load_recipe(f"official.{main}"), FAMILIES[main]
     model_fn, source = getattr(sys.modules[f"official.{main}"], name), str(tmp_path / "source")

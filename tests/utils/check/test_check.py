@@ -22,7 +22,7 @@ MAINS = sorted(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("module", sampled(MAINS, "cifar10", "dcgan"))
+@pytest.mark.parametrize("module", sampled(MAINS, "cifar10"))
 def test_our_recipes_pass(module, one_block):
     findings = list(command.check(importlib.import_module(module).recipe))
     assert [each for each in findings if each.status != "pass"] == []

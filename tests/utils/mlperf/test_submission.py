@@ -13,6 +13,7 @@ from official.utils.errors import ZooError
 from official.utils.mlperf import rules, score, system
 from official.utils.mlperf.submission import Submission, Verdict
 from official.utils.report import page, runs
+from tests.helpers import sampled
 from tests.mlperf import events, status, values
 from tests.utils.mlperf import scripted
 
@@ -52,7 +53,7 @@ def submit(folder, name, *options, evaluations=None, **changes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "count"), [("resnet", 5), ("bert", 10)])
+@pytest.mark.parametrize(("name", "count"), sampled([("resnet", 5), ("bert", 10)], "resnet"))
 def test_a_closed_submission_passes_every_checker(tmp_path, capsys, name, count):
     (tmp_path / "system.yaml").write_text("cooling: air\nsystem_name: Desk 1.10\n")
     summary = submit(tmp_path, name, f"--system_file={tmp_path}/system.yaml")
@@ -109,6 +110,7 @@ def test_faster_convergence_scales_the_score(tmp_path):
     summary = submit(
         tmp_path, "bert", evaluations=16, batch_size=6144
     )  # a little faster than the reference
+    assert list(summary["checks"].values()) == ["pass"] * 5
     unscaled = score.score(summary["minutes"])
     assert summary["scaling"] > 1 and summary["score"] == unscaled * summary["scaling"]
     with (
