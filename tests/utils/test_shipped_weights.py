@@ -20,10 +20,14 @@ from official.utils.training.names import named_weights
 from tests import toy
 from tests.helpers import fingerprint
 
-FAST = "zoo:fast-cifar10"
-PINNED = {FAST: {"accuracy": 0.9052, "digest": "c6ec64e586c60f8d"}}
+FAST, RESNET = "zoo:fast-cifar10", "zoo:resnet20-cifar10"
+PINNED = {
+    FAST: {"accuracy": 0.9052, "digest": "c6ec64e586c60f8d"},
+    RESNET: {"accuracy": 0.9199, "digest": "22b3cd41e197ef87"},
+}
 """A name never changes its weights. The accuracy is that on CIFAR-10's 10,000 test images."""
 TINY = {"resnet_size": 8, "batch_size": 4, "use_synthetic_data": True, "num_gpus": 0}
+ONE_STEP = TINY | {"train_steps": 1, "max_eval_steps": 1}
 
 
 @pytest.fixture(autouse=True)
@@ -56,19 +60,20 @@ def test_eval_only_gives_the_pinned_accuracy(tmp_path, real_data, no_export, nam
 
 
 @pytest.mark.slow
-def test_a_name_predicts_exports_and_judges_a_gan(tmp_path, real_data):
+@pytest.mark.parametrize(("name", "width"), [(FAST, 128), (RESNET, 64)])
+def test_a_name_predicts_exports_and_judges_a_gan(tmp_path, real_data, name, width):
     data = cifar10.load(real_data("cifar10"))
     pictures, labels = data.test.images[:50], data.test.labels[:50]
     for number, picture in enumerate(pictures):
         Image.fromarray(picture).save(tmp_path / f"{number:02d}.png")
-    rows = predictors.predict(FAST, tmp_path)
+    rows = predictors.predict(name, tmp_path)
     predicted = [cifar10.LABEL_NAMES.index(row["label"]) for row in rows]
     assert np.mean(predicted == labels) >= 0.8
 
-    source = dcgan_main.recipe.resolve({"feature_model": FAST}).feature_model
+    source = dcgan_main.recipe.resolve({"feature_model": name}).feature_model
     features, classes = quality.load_extractor(source, 3)(pictures)
-    assert features.shape == (50, 128) and list(classes) == predicted
-    assert export.export(FAST, "keras", str(tmp_path / "model.keras")) < export.TOLERANCE
+    assert features.shape == (50, width) and list(classes) == predicted
+    assert export.export(name, "keras", str(tmp_path / "model.keras")) < export.TOLERANCE
 
 
 @pytest.mark.slow
@@ -89,28 +94,30 @@ def test_a_name_is_a_warm_start_in_python():
 
 
 @pytest.mark.slow
-def test_a_shipped_resnet_teaches_and_is_pruned(tmp_path, monkeypatch, no_export):
-    short = TINY | {"train_steps": 1, "max_eval_steps": 1}
-    cifar10_main.recipe.run(short | {"model_dir": tmp_path / "ours"})
+def test_weights_are_shipped_once_and_without_local_paths(tmp_path, monkeypatch, no_export):
+    cifar10_main.recipe.run(ONE_STEP | {"model_dir": tmp_path / "ours"})
     monkeypatch.setattr(shipped_weights, "FOLDER", tmp_path / "weights")
     reference_run.ship_weights(str(tmp_path / "ours"), "tiny")
     assert str(tmp_path) not in (tmp_path / "weights/tiny/settings.json").read_text()
     with pytest.raises(InputError, match="never changes its weights"):
         reference_run.ship_weights(str(tmp_path / "ours"), "tiny")
 
-    taught = {"enable_kd": True, "teacher_dir": "zoo:tiny", "model_dir": tmp_path / "student"}
-    cifar10_main.recipe.run(short | taught)
-    ours, student = (checkpoints.load(str(tmp_path / each))[1] for each in ("ours", "student"))
+
+@pytest.mark.slow
+def test_the_shipped_resnet_teaches_and_is_pruned(tmp_path, no_export):
+    taught = {"enable_kd": True, "teacher_dir": RESNET, "model_dir": tmp_path / "student"}
+    cifar10_main.recipe.run(ONE_STEP | taught)
+    ours, student = (checkpoints.load(each)[1] for each in (RESNET, str(tmp_path / "student")))
     teacher = {k: v for k, v in student.items() if k.startswith("networks/teacher/")}
     assert teacher
     for name, value in teacher.items():
         np.testing.assert_array_equal(value, ours[name.replace("teacher", "resnet")])
 
-    prune.prune("zoo:tiny", 0.5, str(tmp_path / "pruned"))
+    prune.prune(RESNET, 0.5, str(tmp_path / "pruned"))
     report = json.loads((tmp_path / "pruned" / prune.REPORT).read_text())
     assert report["after"]["parameters"] < report["before"]["parameters"]
     with pytest.raises(InputError, match="give --output_dir"):
-        export_litert.export("zoo:tiny")
+        export_litert.export(RESNET)
 
 
 @pytest.mark.parametrize(
