@@ -99,6 +99,11 @@ def test_weights_are_shipped_once_and_without_local_paths(tmp_path, monkeypatch,
     monkeypatch.setattr(shipped_weights, "FOLDER", tmp_path / "weights")
     reference_run.ship_weights(str(tmp_path / "ours"), "tiny")
     assert str(tmp_path) not in (tmp_path / "weights/tiny/settings.json").read_text()
+    ours, shipped = (checkpoints.load(each)[1] for each in (str(tmp_path / "ours"), "zoo:tiny"))
+    weights = [name for name in ours if name.startswith("networks/resnet/")]
+    assert weights
+    for name in weights:
+        np.testing.assert_array_equal(shipped[name], ours[name])
     with pytest.raises(InputError, match="never changes its weights"):
         reference_run.ship_weights(str(tmp_path / "ours"), "tiny")
 
