@@ -1,12 +1,7 @@
 """Reference models for TensorFlow and Keras 3, on one training driver."""
 
 import os
-import sys
 import time
-
-from official._moves import MovedModules
-
-sys.meta_path.append(MovedModules())
 
 _IMPORTED_AT = time.monotonic()  # where a main's clock starts
 

@@ -145,23 +145,6 @@ def test_no_function_imports_a_module_of_ours():
     assert not late, "\n".join(late)
 
 
-def test_nothing_is_imported_by_the_path_that_it_has_left():
-    (moves,) = (
-        ast.literal_eval(node.value)
-        for node in tree_of(PATHS["official._moves"]).body
-        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "MOVES"
-    )
-    tests = set((ROOT / "tests").rglob("*.py")) - {ROOT / "tests/test_interface.py"}
-    stale = [
-        f"{path.relative_to(ROOT)} imports {old}, which is now {new}"
-        for path in sorted({*PATHS.values(), *tests})
-        for name in imported_names(tree_of(path))
-        for old, new in moves.items()
-        if f"{name}.".startswith(f"{old}.")
-    ]
-    assert not stale, "\n".join(stale)
-
-
 def is_private(name):
     return isinstance(name, str) and re.fullmatch(r"_[A-Za-z]\w*", name) is not None
 

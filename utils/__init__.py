@@ -4,6 +4,7 @@ from official import _quiet_import  # noqa: F401
 from official.utils.commands.predictors import predict
 from official.utils.data.identity import DataIdentity
 from official.utils.data.input_fn import InputContext
+from official.utils.data.serving import Serving
 from official.utils.errors import Diverged, InputError, Preempted, RuleFired
 from official.utils.flags.run_settings import RunSettings
 from official.utils.flags.settings import Scope, setting
@@ -18,7 +19,6 @@ from official.utils.training.contract import (
     ModeKeys,
     Networks,
     Optimizers,
-    Serving,
     Subset,
     Weighted,
 )

@@ -14,7 +14,7 @@ from official.utils import InputError, files, hub_files
 from official.utils.errors import first_line
 from official.utils.run import run_folder
 from official.utils.training import checkpoints
-from official.utils.training.state import inference_weights
+from official.utils.training.checkpoints import inference_weights
 
 CONFIG_FILE = "bert_config.json"
 RUN_ASSETS = "assets"

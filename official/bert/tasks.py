@@ -299,9 +299,3 @@ def body(
 
 def _names(row: tables.Row) -> list[str]:
     return [cell.lstrip("\ufeff").strip().lower() for cell in row.cells]
-
-
-def after_header(path: str, rows: list[tables.Row]) -> list[tables.Row]:
-    if len(rows) < 2:
-        raise InputError(f"{path}: holds a header and no rows")
-    return rows[1:]

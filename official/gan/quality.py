@@ -14,7 +14,8 @@ from official.utils import InputError, files, shipped_weights
 from official.utils.commands import predict
 from official.utils.data import transforms
 from official.utils.errors import first_line
-from official.utils.export.saved_model import FEATURE_SIGNATURE, INPUT_NAME
+from official.utils.export.named_tensors import INPUT_NAME
+from official.utils.export.saved_model import FEATURE_SIGNATURE
 
 _log = logging.getLogger(__name__)
 

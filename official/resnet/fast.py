@@ -9,9 +9,9 @@ from pydantic import Field, PositiveFloat
 from official.models.resnet import HEAD
 from official.resnet import optimization
 from official.resnet.compression.settings import CompressionSettings
-from official.resnet.networks import FAST_DEPTH, FAST_WIDTHS, build
+from official.resnet.networks import FAST_DEPTH, FAST_WIDTHS
 from official.resnet.optimization import NETWORK
-from official.utils import InputError, Networks, Optimizers, Scope, Subset, setting
+from official.utils import InputError, Optimizers, Scope, Subset, setting
 from official.utils.data import transforms
 from official.utils.flags.settings import Listed
 from official.utils.training.optimizers import Momentum, Muon
@@ -90,11 +90,6 @@ def is_chosen(params: Any) -> TypeGuard[FastSettings]:
     return isinstance(params, FastSettings) and params.network == "fast"
 
 
-def preprocess(batch: tf.Tensor, seeds: tf.Tensor | None = None, *, shift: int) -> tf.Tensor:
-    """Shift and flip if there are seeds; then normalise by the training set's statistics."""
-    return normalize(augment(batch, seeds, shift=shift))
-
-
 def augment(
     batch: tf.Tensor, seeds: tf.Tensor | None, *, shift: int, flip: bool = True
 ) -> tf.Tensor:
@@ -107,11 +102,6 @@ def augment(
 def normalize(batch: tf.Tensor) -> tf.Tensor:
     """Gives each colour channel mean 0 and variance 1 over CIFAR-10's training set."""
     return (tf.cast(batch, tf.float32) - CHANNEL_MEANS) / CHANNEL_DEVIATIONS
-
-
-def networks(params: FastSettings) -> Networks:
-    """Builds the fast network, whatever `params.network` says."""
-    return {NETWORK: build("fast", params.offered_to_network, {})}
 
 
 def optimizers(params: FastSettings) -> Optimizers:

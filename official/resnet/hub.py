@@ -8,7 +8,6 @@ import numpy as np
 
 from official.models.resnet import HEAD, IMAGENET_BLOCKS, imagenet_architecture
 from official.utils import InputError, hub_files
-from official.utils.hub_files import is_hub_model as is_hub_model
 
 TESTED = (
     "timm/resnet18.a1_in1k",

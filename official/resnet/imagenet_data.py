@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from official.resnet import hub
 from official.resnet.imagenet_settings import ImagenetSettings
 from official.resnet.imagenet_splits import evaluation_split, splits, with_label_sets
-from official.utils import InputError, files
+from official.utils import InputError, files, hub_files
 from official.utils.data import encoded, labels
 from official.utils.data.encoded import EncodedSplit, some_of
 from official.utils.run.run_folder import settings_beside
@@ -78,11 +78,11 @@ def _classes_of_head(settings: ImagenetSettings, validation: EncodedSplit) -> di
     """The names of the classes that the evaluated weights tell apart, by id, in order."""
     source, path = settings.pretrained_model_checkpoint_path, settings.labels_file
     stored = settings.as_dict()
-    if source and not settings.class_ids and not hub.is_hub_model(source):
+    if source and not settings.class_ids and not hub_files.is_hub_model(source):
         stored = settings_beside(source)
     if stored.get("class_ids"):
         classes = dict(zip(stored["class_ids"], stored["label_names"], strict=True))
-    elif source and hub.is_hub_model(source):
+    elif source and hub_files.is_hub_model(source):
         names = hub.label_names(source)
         by_name = set(validation.class_ids) <= set(names) and len(set(names)) == len(names)
         ids = names if by_name else labels.numbered(len(names))

@@ -18,7 +18,8 @@ from official.utils.commands import catalog
 from official.utils.commands.shipped_exports import with_export
 from official.utils.errors import InputError, ZooError, first_line
 from official.utils.export import formats, saved_model
-from official.utils.export.saved_model import FEATURE_SIGNATURE, INPUT_NAME
+from official.utils.export.named_tensors import INPUT_NAME
+from official.utils.export.saved_model import FEATURE_SIGNATURE
 from official.utils.run import exported
 from official.utils.run.finished import FinishedModel
 

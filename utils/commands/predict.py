@@ -16,13 +16,12 @@ from tqdm import tqdm
 
 from official.utils import files
 from official.utils.commands import predictors
-from official.utils.commands.predictors import MAX_FILE_BYTES as MAX_FILE_BYTES
-from official.utils.commands.predictors import Predictor as Predictor
-from official.utils.commands.predictors import Row
+from official.utils.commands.predictors import Predictor, Row
 from official.utils.commands.shipped_exports import with_export
 from official.utils.data import tables
 from official.utils.errors import InputError
-from official.utils.export.saved_model import INPUT_NAME, SAMPLE_SIGNATURE
+from official.utils.export.named_tensors import INPUT_NAME
+from official.utils.export.saved_model import SAMPLE_SIGNATURE
 from official.utils.run import exported
 from official.utils.training.strategy import unusable_gpu_warning
 

@@ -16,11 +16,11 @@ from official.utils.commands.shipped_exports import with_export
 from official.utils.data import decoding, folders, pictures, tables
 from official.utils.data.packed import chunks
 from official.utils.errors import InputError
+from official.utils.export.named_tensors import INPUT_NAME
 from official.utils.export.saved_model import (
     FEATURE_SIGNATURE,
     FILE_FEATURE_SIGNATURE,
     FILE_SIGNATURE,
-    INPUT_NAME,
 )
 from official.utils.run import exported, run_folder
 from official.utils.run.finished import FinishedModel

@@ -77,13 +77,8 @@ def read_packed(path: files.PathLike, *, verbose: bool = False) -> Sequence[Ques
     return questions
 
 
-def distinct_texts(questions: Sequence[Question]) -> list[str]:
-    """Each passage and each question once, in order."""
-    return list(each_text(questions))
-
-
 def each_text(*parts: Iterable[Question]) -> Iterator[str]:
-    """Those of `distinct_texts`, one at a time, for the questions of all parts."""
+    """Yields each different passage and question of all the parts once."""
     seen, passage = set(), None
     for each in (question for part in parts for question in part):
         for text in (each.text,) if each.passage == passage else (each.passage, each.text):

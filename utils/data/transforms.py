@@ -9,8 +9,6 @@ from official.utils.data import image_ops
 from official.utils.data.input_fn import InputContext
 from official.utils.data.serving import Serving
 
-JPEG_METHOD = image_ops.JPEG_METHOD
-
 
 def shift_and_flip(
     images: tf.Tensor, seeds: tf.Tensor, *, pad: int, flip: bool, reflect: bool = False

@@ -6,10 +6,10 @@ from typing import Any
 from official.utils import files
 from official.utils.debug.config import SaveConfig
 from official.utils.debug.hook import EstimatorHook
-from official.utils.debug.json_config import CONFIG_VARIABLE, DEFAULT_CONFIG_PATH
-from official.utils.debug.json_config import DEFAULT_OUT_DIR as DEFAULT_OUT_DIR
-from official.utils.debug.json_config import MAX_CONFIG_BYTES as MAX_CONFIG_BYTES
-from official.utils.debug.json_config import Words as Words
+from official.utils.debug.json_config import (
+    CONFIG_VARIABLE,
+    DEFAULT_CONFIG_PATH,
+)
 from official.utils.errors import InputError
 from official.utils.flags.run_settings import WatchSettings
 

@@ -11,11 +11,11 @@ import keras
 import tensorflow as tf
 
 from official.utils import files
+from official.utils.data.serving import Serving
 from official.utils.errors import InputError
 from official.utils.export import named_tensors
-from official.utils.export.named_tensors import INPUT_NAME as INPUT_NAME
 from official.utils.training import mistakes
-from official.utils.training.contract import ModeKeys, Networks, Serving
+from official.utils.training.contract import ModeKeys, Networks
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.names import layers_of
 from official.utils.training.taps import tapped

@@ -66,11 +66,6 @@ def _error(problem: str, mark: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
-def read_config_file(path: str) -> dict[str, Any]:
-    """A YAML or JSON mapping of setting names to values, which are typed by their look."""
-    return dict(by_look(config_as_written(path)))
-
-
 def parse_params_override(text: str, source: str = "--params_override") -> dict[str, Any]:
     """`a=1,b=[1,2]`, a YAML or JSON mapping, or the path of a config file.
 
@@ -80,7 +75,7 @@ def parse_params_override(text: str, source: str = "--params_override") -> dict[
 
 
 def config_as_written(path: str) -> dict[str, Any]:
-    """Like `read_config_file`, but each value must still go through `as_text` or `by_look`."""
+    """Reads a YAML or JSON file. Each value must still go through `as_text` or `by_look`."""
     content = files.read_bytes(path, limit=MAX_CONFIG_BYTES)
     if path.lower().endswith(".json"):
         content = content.replace(b"\t", b" ")  # the one way in which JSON is not YAML

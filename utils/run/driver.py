@@ -244,7 +244,7 @@ class _Driver:
             raise InputError(f"eval_only needs a checkpoint, and {folder.path} has none")
         on_chief(lambda: folder.require_same(self.settings, None, training=False))
         self._warn()
-        takes_best = self.experiment.evaluates_best and on_chief(folder.stopped_on_patience)
+        takes_best = on_chief(folder.stopped_on_patience)
         checkpoint = folder.best.folder if takes_best else None
         evaluation = self._evaluate(self.hooks, checkpoint)
         if evaluation is None:

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from official.utils import files, shipped_weights
 from official.utils.data.input_fn import InputFn, takes_context
+from official.utils.data.serving import Serving
 from official.utils.debug import attach
 from official.utils.errors import InputError, Preempted, first_line
 from official.utils.export import saved_model
@@ -23,9 +24,11 @@ from official.utils.run import estimator_settings
 from official.utils.run.run_folder import RunFolder
 from official.utils.training import checkpoints, runtime, signals
 from official.utils.training.adapted import Adapted
+from official.utils.training.building import build_networks
+from official.utils.training.checkpoints import Values
 from official.utils.training.clock import Clock
 from official.utils.training.cluster import Cluster
-from official.utils.training.contract import ModeKeys, Networks, Serving
+from official.utils.training.contract import ModeKeys, Networks
 from official.utils.training.feed import Feed
 from official.utils.training.hooks import Hooks, RunInfo
 from official.utils.training.inference import Inference
@@ -35,7 +38,7 @@ from official.utils.training.model_fn import ModelFn, require_decorated
 from official.utils.training.names import named_weights
 from official.utils.training.run_config import RunConfig
 from official.utils.training.saver import Saver
-from official.utils.training.state import TrainState, Values, build_networks
+from official.utils.training.state import TrainState
 from official.utils.training.train_step import TrainStep
 from official.utils.training.warm_start import WarmStart
 

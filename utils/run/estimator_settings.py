@@ -12,7 +12,7 @@ from official.utils.logs import hooks_helper
 from official.utils.logs.logger import logger_for_run
 from official.utils.run import schedule_report
 from official.utils.training import runtime
-from official.utils.training.state import Update
+from official.utils.training.building import Update
 from official.utils.tuning import profiler
 
 _log = logging.getLogger(__name__)

@@ -66,8 +66,6 @@ class Experiment:
     """By an output's name, a path outside the run folder that gets it too."""
     pictures: Mapping[str, Callable[[Outcome], np.ndarray]] = field(default_factory=dict)
     """By NAME, a uint8 image that each evaluation saves as NAME_STEP.png and for TensorBoard."""
-    evaluates_best: bool = True
-    """Whether eval_only takes the best checkpoint of a run that stopped on patience."""
     classes: Classes | None = None
     """For a model with `classifier_spec`: the run then writes its results for each class."""
     fitted_weights: Callable[[Networks], Mapping[str, np.ndarray]] | None = None

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from official.utils import files
 from official.utils.errors import InputError, first_line
-from official.utils.export.saved_model import FEATURE_SIGNATURE, INPUT_NAME
+from official.utils.export.named_tensors import INPUT_NAME
+from official.utils.export.saved_model import FEATURE_SIGNATURE
 from official.utils.run.run_folder import RESULT, RunFolder
 
 _log = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from official import _internals as internals
 from official.utils.flags.run_settings import RunSettings
+from official.utils.training.building import Update
 from official.utils.training.contract import each_optimizer
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.state import Update
 
 _log = logging.getLogger(__name__)
 

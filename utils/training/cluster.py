@@ -84,11 +84,6 @@ class Cluster:
         specs = map(tf.DeviceSpec.from_string, self.strategy.extended.worker_devices)
         return [f"{spec.device_type}:{spec.device_index or 0}" for spec in specs]
 
-    @property
-    def on_cpu(self) -> bool:
-        """Whether the replicas are on the CPU rather than on accelerators."""
-        return self.devices[0].startswith("CPU")
-
     def unstack(self, stacked: Any) -> Any:
         """Gives each of this worker's replicas its row of every tensor."""
         return self.per_replica(

@@ -12,7 +12,6 @@ from typing import TypeAlias
 import keras
 import tensorflow as tf
 
-from official.utils.data.serving import Serving as Serving
 from official.utils.errors import InputError
 
 

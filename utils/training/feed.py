@@ -24,7 +24,6 @@ from official.utils.data.input_fn import (
     wanted,
     without_autotuner,
 )
-from official.utils.data.input_fn import default_context as default_context
 from official.utils.errors import InputError
 from official.utils.training import rows, runtime
 from official.utils.training.cluster import Cluster

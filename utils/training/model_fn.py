@@ -12,10 +12,11 @@ import keras
 import numpy as np
 from absl import flags
 
+from official.utils.data.serving import Serving
 from official.utils.errors import InputError
 from official.utils.flags import resolution
 from official.utils.flags.settings import Settings
-from official.utils.training.contract import EstimatorSpec, ModeKeys, Networks, Optimizers, Serving
+from official.utils.training.contract import EstimatorSpec, ModeKeys, Networks, Optimizers
 from official.utils.training.warm_start import WarmStart
 
 WarmStartFn = Callable[[Any], WarmStart | None]

@@ -15,10 +15,12 @@ import tensorflow as tf
 
 from official.utils.errors import InputError
 from official.utils.training.adapted import Adapted, adapted_in
-from official.utils.training.building import FP16_LOSS_SCALE as FP16_LOSS_SCALE
-from official.utils.training.building import Update as Update
-from official.utils.training.building import build_networks as build_networks
-from official.utils.training.building import build_updates, prepare_for_parts
+from official.utils.training.building import (
+    Update,
+    build_networks,
+    build_updates,
+    prepare_for_parts,
+)
 from official.utils.training.checkpoints import Values, inference_weights
 from official.utils.training.contract import Networks
 from official.utils.training.model_fn import ModelFn

@@ -12,6 +12,7 @@ import tensorflow as tf
 from official import _internals as internals
 from official.utils.errors import InputError, first_line
 from official.utils.training import rows, slices
+from official.utils.training.building import Update
 from official.utils.training.cluster import Cluster, compiled, sum_over_replicas
 from official.utils.training.contract import ModeKeys
 from official.utils.training.feed import Batch
@@ -20,7 +21,7 @@ from official.utils.training.lineage import Lineage, Source
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.probe import Probed, Seen, Wish, seen_in
 from official.utils.training.run_config import RunConfig
-from official.utils.training.state import TrainState, Update
+from official.utils.training.state import TrainState
 from official.utils.training.step_runner import StepRunner, StepValues
 from official.utils.training.totals import Totals, loss_weights, share_of_loss, totals_of
 

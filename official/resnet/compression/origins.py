@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from official.models.resnet import HEAD
 from official.resnet import hub
@@ -13,17 +13,15 @@ from official.resnet.compression import quantization, trained
 from official.resnet.compression.settings import CompressionSettings
 from official.resnet.compression.trained import TrainedRun
 from official.resnet.optimization import NETWORK
-from official.utils import InputError, Scope, WarmStart, files
-from official.utils.flags import resolution
+from official.utils import InputError, Scope, WarmStart, files, hub_files
 from official.utils.run.run_folder import RunFolder, settings_beside
 from official.utils.training import old_checkpoints
-from official.utils.training.state import Values
+from official.utils.training.checkpoints import Values
 
 _log = logging.getLogger(__name__)
 
 TEACHER = "teacher"
 _OF_TEACHER = ("teacher_architecture", "teacher_network", "teacher_settings")
-S = TypeVar("S", bound=CompressionSettings)
 
 
 def implied(settings: CompressionSettings, *, in_model_dir: bool = True) -> Mapping[str, Any]:
@@ -50,7 +48,7 @@ def _from_folders(settings: CompressionSettings, in_model_dir: bool) -> Mapping[
             found = _shape(settings, _pruned_run(settings).settings)
     elif settings.is_copy:  # it has every setting that the source could bring
         pass
-    elif source and hub.is_hub_model(source):
+    elif source and hub_files.is_hub_model(source):
         found = hub.settings_of(source) if "image_size" in settings.describe() else {}
     elif source and (old := old_checkpoints.find(source)):
         found = _shape_of_upstream(settings, old)
@@ -75,20 +73,13 @@ def _teacher(settings: CompressionSettings) -> dict[str, Any]:
     }
 
 
-def completed(params: S) -> S:
-    """Resolves settings that were built in Python. Those of a run are returned as they are."""
-    return resolution.resolve(
-        type(params), params, in_model_dir=False, implied=partial(implied, in_model_dir=False)
-    )
-
-
 def warm_start(params: Any) -> WarmStart | None:
     """The initial weights of a compressed, unfrozen or Hugging Face network; None for others."""
     if not isinstance(params, CompressionSettings):
         return None
     source = params.pretrained_model_checkpoint_path
     takes_hub = "image_size" in params.describe() and not params.compresses
-    if source and takes_hub and hub.is_hub_model(source):
+    if source and takes_hub and hub_files.is_hub_model(source):
         return WarmStart(source, not params.eval_only, partial(hub.weights, source))
     stored = settings_beside(source) if source else {}
     if not (params.compresses or stored.get("enable_quantize")):
@@ -122,7 +113,7 @@ def _student(params: CompressionSettings) -> Values:
         run = _pruned_run(params)
         run.require_data_of(params, "pruned_dir")
         weights = {} if params.random_init else run.weights()
-    elif source and hub.is_hub_model(source):
+    elif source and hub_files.is_hub_model(source):
         weights = trained.of_network(hub.weights(source))
     else:
         weights = trained.weights_at(source) if source else {}

@@ -13,7 +13,7 @@ from official.resnet.settings import CIFAR_SIZE
 from official.utils import InputError, shipped_weights
 from official.utils.run.run_folder import RunFolder
 from official.utils.training import checkpoints
-from official.utils.training.state import Values, inference_weights
+from official.utils.training.checkpoints import Values, inference_weights
 
 _log = logging.getLogger(__name__)
 

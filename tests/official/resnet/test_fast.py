@@ -34,7 +34,7 @@ def test_the_recipe_learns_held_out_images_and_resumes_exactly(tmp_path, real_da
 
 
 def test_the_fixed_filters_whiten_real_images(real_data):
-    batch = fast.preprocess(cifar10.load(real_data("cifar10")).test.images[:500], shift=0)
+    batch = fast.normalize(cifar10.load(real_data("cifar10")).test.images[:500])
     outputs = tf.nn.conv2d(batch, whitening_filters()[..., :12].astype("float32"), 1, "VALID")
     covariance = np.cov(outputs.numpy().reshape(-1, 12).T)
     np.testing.assert_allclose(covariance, np.eye(12), atol=0.45)

@@ -13,7 +13,7 @@ from official.resnet import hub, imagenet_data, imagenet_main, optimization
 from official.resnet.imagenet_preprocessing import CHANNEL_MEANS, Preprocessing
 from official.resnet.imagenet_settings import ImagenetSettings
 from official.utils import InputError, ModeKeys
-from official.utils.commands.predict import Predictor
+from official.utils.commands.predictors import Predictor
 from official.utils.data import convert, labels
 from official.utils.flags import command_line
 from tests.images import COLOURS, picture, write_folders

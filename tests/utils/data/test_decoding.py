@@ -13,7 +13,7 @@ from official.gan import real_images
 from official.gan.settings import DcganSettings
 from official.resnet.imagenet_preprocessing import Preprocessing
 from official.utils import InputError
-from official.utils.commands.predict import Predictor
+from official.utils.commands.predictors import Predictor
 from official.utils.data import decoding, encoded, folders, pictures, transforms
 from tests.images import file_of, picture, sideways
 

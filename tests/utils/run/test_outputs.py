@@ -59,8 +59,6 @@ def test_after_patience_the_outputs_stay_those_of_the_best_weights(tmp_path):
     assert (result["stop_reason"], result["export"]["global_step"]) == ("patience", 2)
     again = run(tmp_path, rising | {"eval_input_fn": None}, eval_only=True)
     assert (again["export"]["global_step"], (tmp_path / "out.txt").read_text()) == (2, written)
-    run(tmp_path, {"evaluates_best": False}, eval_only=True)
-    assert (tmp_path / "out.txt").read_text() != written
 
 
 @pytest.mark.slow
