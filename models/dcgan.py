@@ -50,9 +50,8 @@ def generator(architecture: Architecture, noise_dim: int) -> keras.Model:
     kernel_size = architecture.kernel_size
     for number, count in enumerate(reversed(filters), 1):
         name = f"conv{number}"
-        x = layers.Conv2DTranspose(count, kernel_size, 2, "same", **_options(name, use_bias=False))(
-            x
-        )
+        options = _options(name, use_bias=False)
+        x = layers.Conv2DTranspose(count, kernel_size, 2, "same", **options)(x)
         x, kernel_size = layers.ReLU()(_normalized(x, name)), 4
     x = layers.Conv2DTranspose(channels, 4, 2, "same", **_options("pixels"))(x)
     return keras.Model(noise, layers.Activation("tanh", dtype="float32")(x), name="generator")

@@ -81,21 +81,9 @@ class QANet(SavedByArguments, keras.Model):
         lower, upper = config.of_encoder("embedding"), config.of_encoder("model")
         size, self.passes = upper.hidden_size, config.model_passes
         self.embedding = _Embedding(lower)
-        self.embedding_encoder = _Encoder(
-            lower,
-            config.embedding_blocks,
-            config.embedding_convs,
-            config.embedding_kernel_size,
-            "embedding_encoder",
-        )
+        self.embedding_encoder = _Encoder(lower, "embedding")
         self.context_query = _ContextQueryAttention(config, lower.hidden_size, size)
-        self.model_encoder = _Encoder(
-            upper,
-            config.model_blocks,
-            config.model_convs,
-            config.model_kernel_size,
-            "model_encoder",
-        )
+        self.model_encoder = _Encoder(upper, "model")
         self.dropout = layers.Dropout(config.output_dropout)
         self.start, self.end = (layers.Dense(1, use_bias=False, name=n) for n in ("start", "end"))
         for head in (self.start, self.end):
@@ -170,13 +158,13 @@ class _Embedding(keras.Layer):
 class _Encoder(keras.Layer):
     """Blocks of convolutions, self-attention and a feed-forward layer, and a last norm."""
 
-    def __init__(
-        self, config: QANetConfig, blocks: int, convs: int, kernel: int, name: str
-    ) -> None:
-        super().__init__(name=name)
+    def __init__(self, config: QANetConfig, encoder: str) -> None:
+        super().__init__(name=f"{encoder}_encoder")
+        sizes = ("blocks", "convs", "kernel_size")
+        blocks, convs, kernel = (getattr(config, f"{encoder}_{name}") for name in sizes)
         self.block_length = convs + 2
         self.sublayers = []
-        with keras.name_scope(name):
+        with keras.name_scope(self.name):
             for number in range(1, blocks * self.block_length + 1):
                 place = (number - 1) % self.block_length
                 skip_rate = config.stochastic_depth * number / (blocks * self.block_length)

@@ -97,7 +97,7 @@ def reduce(values: np.ndarray, name: str) -> np.ndarray:
 
 def require_reduction(name: str) -> str:
     if (plain := name.removeprefix("abs_")) not in REDUCTIONS:
-        raise InputError(f"unknown reduction {name!r}; known: {', '.join(REDUCTIONS)}")
+        raise unknown("reduction", name, REDUCTIONS)
     return plain
 
 
@@ -147,8 +147,8 @@ def compiled(regex: str | Iterable[str]) -> list[re.Pattern[str]]:
         raise InputError(f"{error.pattern!r} is no regular expression: {error}") from None
 
 
-def unknown_collection(name: str) -> InputError:
-    known = list(map(str, CollectionKeys))
-    return InputError(
-        f"unknown collection {name!r}{suggestion(name, known) or '; known: ' + ', '.join(known)}"
-    )
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """Returns the error for a name that is not among `known`, with a hint of what was meant."""
+    known = list(map(str, known))
+    hint = suggestion(name, known) or f"; the known ones are {', '.join(known)}"
+    return InputError(f"unknown {kind} {name!r}{hint}")

@@ -54,12 +54,10 @@ class EstimatorHook(Watcher):
         action: str = "warn",
     ) -> None:
         """`include_workers` saves "one" or "all" replicas. `action` is "warn" or "stop"."""
-        for name, value, known in (
-            ("include_workers", include_workers, ("one", "all")),
-            ("action", action, ("warn", "stop")),
-        ):
-            if value not in known:
-                raise InputError(f"{name} must be {' or '.join(known)}; got {value!r}")
+        if include_workers not in ("one", "all"):
+            raise InputError(f"include_workers must be one or all; got {include_workers!r}")
+        if action not in ("warn", "stop"):
+            raise InputError(f"action must be warn or stop; got {action!r}")
         self._store = Store(out_dir)
         self._store.record()  # refuses somebody else's trace.json
         self.out_dir = self._store.path
@@ -69,10 +67,9 @@ class EstimatorHook(Watcher):
         self._all_workers, self._stops = include_workers == "all", action == "stop"
         self._rules = resolve(rules)
         self._collections: dict[str, Collection] = {}
-        given = (
-            [include_collections] if isinstance(include_collections, str) else include_collections
-        )
-        for name in ("losses", "metrics", *(given or ()), *["all"] * save_all):
+        if isinstance(include_collections, str):
+            include_collections = [include_collections]
+        for name in ("losses", "metrics", *(include_collections or ()), *["all"] * save_all):
             self.get_collection(name)
         self.get_collection(CollectionKeys.DEFAULT).include(include_regex or ())
         for need in (need for rule in self._rules for need in rule.needs):
@@ -105,9 +102,7 @@ class EstimatorHook(Watcher):
         """Adds "default/NAME" to the next step that is saved in the present mode."""
         self._queued.append((self.mode, Found(f"default/{name}", tensors.to_array(value))))
 
-    def save_scalar(self, name: str, value: float) -> None:
-        """Saves a number, as `save_tensor` does."""
-        self.save_tensor(name, value)
+    save_scalar = save_tensor
 
     def close(self) -> None:
         """Stops `get_hook` from returning this hook. Every saved step is already on disk."""
@@ -219,7 +214,7 @@ class EstimatorHook(Watcher):
     def require_known_collections(self) -> None:
         for name, collection in self._collections.items():
             if name not in list(CollectionKeys) and not collection.patterns:
-                raise config.unknown_collection(name)
+                raise config.unknown("collection", name, CollectionKeys)
 
     def require_run(self, model_dir: str) -> None:
         """Raises InputError if `out_dir` holds the tensors of a run other than `model_dir`."""

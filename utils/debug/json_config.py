@@ -10,9 +10,9 @@ import pydantic
 from pydantic import BeforeValidator
 
 from official.utils import files
-from official.utils.debug.config import ReductionConfig, SaveConfig, modes
+from official.utils.debug.config import ReductionConfig, SaveConfig, modes, unknown
 from official.utils.errors import InputError
-from official.utils.flags.settings import Listed, suggestion
+from official.utils.flags.settings import Listed
 
 _log = logging.getLogger(__name__)
 
@@ -126,7 +126,7 @@ def _parsed(cls: Any, values: dict[str, Any]) -> Any:
     prefixes = (*_PREFIXES, "global")
     known = [*cls.model_fields, *(f"{mode}.{key}" for mode in prefixes for key in _STEP_KEYS)]
     for key in values.keys() - set(known):
-        raise InputError(f"unknown parameter {key!r}{suggestion(key, known)}")
+        raise unknown("parameter", key, known)
     return _warn_of_moot(cls.model_validate(values))
 
 

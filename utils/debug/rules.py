@@ -10,10 +10,8 @@ from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from official.utils.debug.config import modes
+from official.utils.debug.config import modes, unknown
 from official.utils.debug.trial import Tensor, Trial, Unavailable
-from official.utils.errors import InputError
-from official.utils.flags.settings import suggestion
 
 TRAIN = modes.TRAIN
 _RATES_OF_SEVERAL_NETWORKS = "^metrics/.+_learning_rate$"
@@ -264,8 +262,7 @@ def resolve(rules: Iterable[Rule | str]) -> list[Rule]:
         elif rule == "all" or rule in RULES:
             found += RULES.values() if rule == "all" else [RULES[rule]]
         else:
-            hint = suggestion(rule, RULES) or f"; known: {', '.join(RULES)}"
-            raise InputError(f"unknown rule {rule!r}{hint}")
+            raise unknown("rule", rule, RULES)
     return found
 
 

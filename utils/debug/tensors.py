@@ -11,6 +11,7 @@ import tensorflow as tf
 from official.utils.training.contract import ModeKeys
 from official.utils.training.names import named_layers
 from official.utils.training.probe import StepView, Wish
+from official.utils.training.rows import by_name
 
 Wanted = Callable[[str], bool]
 
@@ -57,12 +58,12 @@ def before_step(view: StepView, wanted: Wanted, *, may_want_outputs: bool) -> It
     if probed:
         kinds = (update.optimizer for update in state.updates)
         scaled = any(isinstance(each, keras.optimizers.LossScaleOptimizer) for each in kinds)
-        for each in _chosen(_under("gradients", probed.gradients), wanted):
+        for each in _chosen(by_name({"gradients": probed.gradients}, "/"), wanted):
             yield replace(each, scaled=scaled)
     for replica, batch in enumerate(view.batches()):
-        inputs = _under("inputs", {"features": batch.features, "labels": batch.labels})
-        outputs = _under("outputs", probed.replicas[replica].outputs) if probed else {}
-        for name, tensor in (inputs | outputs).items():
+        inputs = {"features": batch.features, "labels": batch.labels}
+        outputs = probed.replicas[replica].outputs if probed else {}
+        for name, tensor in by_name({"inputs": inputs, "outputs": outputs}, "/").items():
             if wanted(name):
                 yield Found(name, _unpadded(tensor, batch.mask), replica)
         for name, tensor in (probed.replicas[replica].layers if probed else {}).items():
@@ -85,24 +86,12 @@ def to_array(tensor: Any) -> np.ndarray:
         tensor = tensor.to_tensor() if is_ragged else tf.sparse.to_dense(tf.sparse.reorder(tensor))
     array = np.asarray(tensor.numpy() if hasattr(tensor, "numpy") else tensor)
     if array.dtype.kind in "SU":
-        return (
-            np.char.encode(array).astype(object)
-            if array.dtype.kind == "U"
-            else array.astype(object)
-        )
+        return (np.char.encode(array) if array.dtype.kind == "U" else array).astype(object)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
 def _chosen(tensors: Mapping[str, Any], wanted: Wanted) -> Iterator[Found]:
     return (Found(name, to_array(each)) for name, each in tensors.items() if wanted(name))
-
-
-def _under(prefix: str, structure: Any) -> dict[str, Any]:
-    """Flattens nested tensors into "prefix/key/0"."""
-    if isinstance(structure, Mapping | list | tuple):
-        items = structure.items() if isinstance(structure, Mapping) else enumerate(structure)
-        return {k: v for key, inner in items for k, v in _under(f"{prefix}/{key}", inner).items()}
-    return {} if structure is None else {prefix: structure}
 
 
 def _kind(variable: keras.Variable) -> str:

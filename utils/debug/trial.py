@@ -1,5 +1,6 @@
 """Reads a trace: while the run goes on, after it, or after a kill."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -29,8 +30,7 @@ class Trial:
         self.path = self._store.path
         if self._store.record() is None:
             raise InputError(f"{self.path} holds no saved tensors: it has no {RECORD}")
-        self._abouts: dict[Entry, dict[str, Any]] = {}
-        self._entries: list[Entry] = []
+        self._about = functools.cache(self._store.about)
         self.live = True
         """Whether each call looks for new steps. If not, only `refresh` does."""
         self.refresh()
@@ -102,11 +102,6 @@ class Trial:
         for entry in self._entries:
             if (own := entry.step_in(mode)) is not None and step in (None, own):
                 yield own, entry
-
-    def _about(self, entry: Entry) -> dict[str, Any]:
-        if entry not in self._abouts:
-            self._abouts[entry] = self._store.about(entry)
-        return self._abouts[entry]
 
 
 class Tensor:

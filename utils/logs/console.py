@@ -20,6 +20,7 @@ _UNREADABLE_FILE = re.compile(
     r"(?m)(?:^|\}\} |: +)((?:(?!\}\} |: ).)+); (No such file or directory|Permission denied)"
 )
 _PUT_BACK = "Put it back and rerun to resume, or rerun with --allow_changed_data"
+_FILE_ERRORS = (tf.errors.NotFoundError, tf.errors.PermissionDeniedError)
 _LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
@@ -49,40 +50,36 @@ def program() -> Iterator[None]:
         tf.get_logger().setLevel(logging.ERROR)
         logging.getLogger("absl").setLevel(logging.ERROR)
     try:
-        with _failure_reported():
-            yield
-    except ZooError as error:
-        _fail(str(error), error.exit_status)
-    except tf.errors.DataLossError as error:
-        _fail(f"a record file is damaged: {first_line(error)}", InputError.exit_status)
-    except (tf.errors.NotFoundError, tf.errors.PermissionDeniedError) as error:
-        if not (fault := _UNREADABLE_FILE.search(error.message)):
-            raise
-        _fail(f"{fault[1]}: {fault[2].lower()}. {_PUT_BACK}", InputError.exit_status)
-    except (tf.errors.InvalidArgumentError, tf.errors.UnknownError) as error:
-        if ours := re.search(r"InputError: (.*)", error.message):  # raised inside the input
-            _fail(ours[1], InputError.exit_status)
-        if not (fault := re.search(r"Key: .*|Feature: .* is required.*", error.message)):
-            raise
-        _fail(f"a record does not have the expected features: {fault[0]}", InputError.exit_status)
-    except _LOST_WORKER as error:
-        _fail(f"a worker or a device was lost; restart them all to resume: {first_line(error)}", 1)
+        yield
     except KeyboardInterrupt:
         _fail("interrupted", 130)
+    except Exception as error:
+        kind = "" if isinstance(error, ZooError) else f"{type(error).__name__}: "
+        script_mode.report_failure(f"{kind}{error}")
+        if known := _explained(error):
+            _fail(str(known), known.exit_status)
+        raise
     finally:
         _log.removeHandler(handler)
         _log.setLevel(level)
         _log.propagate = propagate
 
 
-@contextmanager
-def _failure_reported() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        kind = "" if isinstance(error, ZooError) else f"{type(error).__name__}: "
-        script_mode.report_failure(f"{kind}{error}")
-        raise
+def _explained(error: Exception) -> ZooError | None:
+    """Restates an error of TensorFlow that a user can act on as one of ours."""
+    if isinstance(error, tf.errors.DataLossError):
+        return InputError(f"a record file is damaged: {first_line(error)}")
+    if isinstance(error, _FILE_ERRORS) and (fault := _UNREADABLE_FILE.search(error.message)):
+        return InputError(f"{fault[1]}: {fault[2].lower()}. {_PUT_BACK}")
+    if isinstance(error, tf.errors.InvalidArgumentError | tf.errors.UnknownError):
+        if ours := re.search(r"InputError: (.*)", error.message):  # raised inside the input
+            return InputError(ours[1])
+        if fault := re.search(r"Key: .*|Feature: .* is required.*", error.message):
+            return InputError(f"a record does not have the expected features: {fault[0]}")
+    if isinstance(error, _LOST_WORKER):
+        reason = first_line(error)
+        return ZooError(f"a worker or a device was lost; restart them all to resume: {reason}")
+    return error if isinstance(error, ZooError) else None
 
 
 @contextmanager

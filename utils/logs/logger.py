@@ -3,14 +3,16 @@
 import logging
 import numbers
 import os
+import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any
 
+import psutil
 import tensorflow as tf
 
 from official.utils import files
-from official.utils.logs import run_info
 from official.utils.logs.failures import LogFailures
 
 _log = logging.getLogger(__name__)
@@ -39,8 +41,8 @@ class BaseBenchmarkLogger:
                 "value": float(value),
                 "unit": unit,
                 "global_step": None if global_step is None else int(global_step),
-                "timestamp": run_info.timestamp(),
-                "extras": run_info.name_value_pairs(extras or {}),
+                "timestamp": _timestamp(),
+                "extras": _name_value_pairs(extras or {}),
             }
         )
 
@@ -65,7 +67,19 @@ class BaseBenchmarkLogger:
         run_params: Mapping[str, Any] | None = None,
         test_id: str | None = None,
     ) -> None:
-        self._write_run(run_info.collect(model_name, dataset_name, run_params or {}, test_id))
+        version = {"version": tf.version.VERSION, "git_hash": tf.version.GIT_VERSION}
+        variables = {name: value for name, value in os.environ.items() if name.startswith("TF_")}
+        run = {
+            "model_name": model_name,
+            "dataset": {"name": dataset_name},
+            "test_id": test_id,
+            "run_date": _timestamp(),
+            "tensorflow_version": version,
+            "tensorflow_environment_variables": _name_value_pairs(variables),
+            "run_parameters": [_parameter(*each) for each in sorted((run_params or {}).items())],
+            "machine_config": _machine(),
+        }
+        self._write_run(run)
 
     def _write_metric(self, metric: dict[str, Any]) -> None:
         _log.info("Benchmark metric: %s", files.to_json(metric))
@@ -140,3 +154,36 @@ def benchmark_context(flag_obj: Any) -> Iterator[None]:
         yield
     finally:
         _in_context.pop()
+
+
+def _timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def _name_value_pairs(values: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [{"name": name, "value": value} for name, value in sorted(values.items())]
+
+
+def _parameter(name: str, value: Any) -> dict[str, Any]:
+    if isinstance(value, bool):
+        return {"name": name, "bool_value": str(value)}
+    if isinstance(value, int | float):
+        return {"name": name, "long_value" if isinstance(value, int) else "float_value": value}
+    return {"name": name, "string_value": str(value)}
+
+
+def _machine() -> dict[str, Any]:
+    """Describes this machine. Unlike tensorflow/models, it asks no cloud metadata server."""
+    gpus = tf.config.list_physical_devices("GPU")
+    details = tf.config.experimental.get_device_details(gpus[0]) if gpus else {}
+    frequency, memory = psutil.cpu_freq(), psutil.virtual_memory()
+    return {
+        "cpu_info": {
+            "num_cores": os.cpu_count(),
+            "cpu_info": platform.processor() or platform.machine(),
+            "mhz_per_cpu": frequency.current if frequency else None,
+        },
+        "gpu_info": {"count": len(gpus), "model": details.get("device_name")},
+        "memory_total": memory.total,
+        "memory_available": memory.available,
+    }

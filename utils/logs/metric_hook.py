@@ -38,7 +38,7 @@ class EvaluationLogHook(Hook):
         self, metric_logger: BaseBenchmarkLogger, extras: Mapping[str, str] | None = None
     ) -> None:
         self._logger = metric_logger
-        self._extras = {"extras": extras} if extras else {}
+        self._extras = extras
 
     def after_evaluation(self, results: Mapping[str, float]) -> None:
-        self._logger.log_evaluation_result(results, **self._extras)
+        self._logger.log_evaluation_result(results, self._extras)

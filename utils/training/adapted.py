@@ -82,9 +82,8 @@ class Adapted:
 
     def _state_of(self, name: str, with_variables: bool = True) -> Values:
         layer = self._layers[name]
-        if isinstance(
-            layer, _LOOKUPS
-        ):  # Reading a vocabulary is slow, and a new one is a new table.
+        if isinstance(layer, _LOOKUPS):
+            # Reading a vocabulary is slow, so it is cached until the layer gets a new table.
             if self._vocabularies.get(name, (None,))[0] is not layer.lookup_table:
                 self._vocabularies[name] = layer.lookup_table, _vocabulary_of(layer)
             return self._vocabularies[name][1]
@@ -132,9 +131,8 @@ def _vocabulary_of(layer: keras.Layer) -> Values:
     tokens = [
         each.item() if isinstance(each, np.generic) else each for each in layer.get_vocabulary()
     ]
-    idf = (
-        layer.idf_weights.numpy()[: len(tokens)].tolist() if layer.output_mode == "tf_idf" else None
-    )
+    has_idf = layer.output_mode == "tf_idf"
+    idf = layer.idf_weights.numpy()[: len(tokens)].tolist() if has_idf else None
     return {"vocabulary": _as_json([tokens, idf])}
 
 

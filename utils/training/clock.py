@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -29,7 +28,7 @@ class Clock:
         """`started` is an earlier `time.monotonic()`, if the run began before this call."""
         self._booked_to = time.monotonic() if started is None else started
         self._open = ["startup"]
-        self._seconds: dict[str, float] = defaultdict(float)
+        self.seconds = dict.fromkeys(PHASES, 0.0)
         self.training_seconds = 0.0
 
     @contextmanager
@@ -45,13 +44,13 @@ class Clock:
 
     def move(self, seconds: float, source: str, target: str) -> None:
         """For time that was measured inside another phase."""
-        self._seconds[source] -= seconds
-        self._seconds[target] += seconds
+        self.seconds[source] -= seconds
+        self.seconds[target] += seconds
 
     def report(self) -> dict[str, Any]:
         """Logs the breakdown so far, and returns it as result.json has it."""
         self._book()
-        seconds = {phase: self._seconds[phase] for phase in PHASES}
+        seconds = self.seconds
         total, stepping = sum(seconds.values()), seconds["input"] + seconds["compute"]
         shown = (f"{PHASES[name]} {each:.1f} s" for name, each in seconds.items() if each)
         _log.info("Time: %s", ", ".join(shown))
@@ -72,5 +71,5 @@ class Clock:
 
     def _book(self) -> None:
         now = time.monotonic()
-        self._seconds[self._open[-1]] += now - self._booked_to
+        self.seconds[self._open[-1]] += now - self._booked_to
         self._booked_to = now

@@ -114,7 +114,7 @@ class Inference:
 
     def _probe_batch(self, mode: ModeKeys, wish: Wish, batch: Batch, examples: tf.Tensor) -> Seen:
         networks = self._state.networks
-        return seen_in(lambda: self._forward(mode, batch, examples), networks, wish.layers)[1]
+        return seen_in(lambda: self._forward(mode, batch, examples), networks, wish.layers)
 
     def _evaluate_batch(self, batch: Batch, examples: tf.Tensor) -> Any:
         spec = self._forward(ModeKeys.EVAL, batch, examples)

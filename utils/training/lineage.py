@@ -75,10 +75,8 @@ class Lineage:
         return tensor.name in self._roots
 
     def _from_inputs(self, tensor: tf.Tensor) -> Source:
-        kind, sources = (
-            tensor.op.type,
-            Source.VARIABLES if tensor.dtype == tf.resource else Source(0),
-        )
+        kind = tensor.op.type
+        sources = Source.VARIABLES if tensor.dtype == tf.resource else Source(0)
         for each in tensor.op.inputs:
             sources |= self._known[each.name]
         if kind in _READ_ONLY_SHAPES:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
@@ -20,38 +21,28 @@ SECONDS_BETWEEN_POLLS = 1.0
 STEPS_BETWEEN_CLUSTER_POLLS = 10
 
 
+@dataclass(kw_only=True)
 class TrainLoop:
-    """Made by `Estimator.training`."""
+    """Runs training steps. `Estimator.training` creates it."""
 
-    def __init__(
-        self,
-        *,
-        state: TrainState,
-        train_step: TrainStep,
-        open_input: Callable[[int], Any],
-        saver: Saver,
-        hooks: Hooks,
-        cluster: Cluster,
-        config: RunConfig,
-        stop_request: threading.Event,
-        clock: Clock,
-    ) -> None:
-        self._clock = clock
-        self.saver = saver
-        self.hooks = hooks
-        self.stop_request = stop_request
-        self.step = state.step
+    state: TrainState
+    train_step: TrainStep
+    open_input: Callable[[int], Any]
+    saver: Saver
+    hooks: Hooks
+    cluster: Cluster
+    config: RunConfig
+    stop_request: threading.Event
+    clock: Clock
+
+    def __post_init__(self) -> None:
+        self.step = self.state.step
         self.last_report: StepReport | None = None
-        self._state = state
-        self._train_step = train_step
-        self._open_input = open_input
-        self._cluster = cluster
-        self._config = config
         self._iterator: Any = None
         self._polled_at = time.monotonic()
         self._pace = Pace()
         self._since: Pace | None = None
-        self._cluster_period = max(STEPS_BETWEEN_CLUSTER_POLLS, config.iterations_per_loop)
+        self._cluster_period = max(STEPS_BETWEEN_CLUSTER_POLLS, self.config.iterations_per_loop)
 
     def run_until(self, target: int | None) -> bool:
         """Trains to step `target` and saves. False means that the input ended first.
@@ -59,21 +50,21 @@ class TrainLoop:
         The next call then starts the input afresh.
         """
         started = time.monotonic()
-        with self._clock.on(self._phase("input")):
-            self._iterator = self._iterator or self._open_input(self.step)
+        with self.clock.on(self._phase("input")):
+            self._iterator = self._iterator or self.open_input(self.step)
         self._since = self._now() if self.last_report else None
         try:
             while self._iterator and (target is None or self.step < target):
-                with self._clock.on(self._phase("compute")):
+                with self.clock.on(self._phase("compute")):
                     self._advance(target)
             self.saver.save()
         except Exception as error:
             if self._state_is_whole(error):
-                self.step = self._state.step
+                self.step = self.state.step
                 self.saver.save()
             raise
         finally:
-            self._clock.training_seconds += time.monotonic() - started
+            self.clock.training_seconds += time.monotonic() - started
             self._pace, self._since = self.pace(), None
         return self._iterator is not None
 
@@ -91,7 +82,7 @@ class TrainLoop:
         return self._pace + (self._now() - self._since if self._since else Pace())
 
     def _now(self) -> Pace:
-        return Pace(int(self._state.examples.numpy()), time.monotonic())
+        return Pace(int(self.state.examples.numpy()), time.monotonic())
 
     def _phase(self, steady: str) -> str:
         return steady if self.last_report else "startup"
@@ -103,15 +94,15 @@ class TrainLoop:
                 count, (done, values) = 1, self._watched_step()
             else:
                 count = self._steps_to_next_event(target, watched)
-                done, values = self._train_step.run(self._iterator, count)
+                done, values = self.train_step.run(self._iterator, count)
         except tf.errors.FailedPreconditionError as error:
             # tf.data takes any repeated dataset for endless, but it ends once a pass is empty.
             if "infinite number of elements" not in error.message:
                 raise
-            self.step, self._iterator = self._state.step, None
+            self.step, self._iterator = self.state.step, None
             return
         if self.last_report:
-            self._clock.move(self._train_step.waited, "compute", "input")
+            self.clock.move(self.train_step.waited, "compute", "input")
         if done < count:
             self._iterator = None
         if not done:
@@ -121,29 +112,29 @@ class TrainLoop:
         self.last_report = StepReport(self.step, values, self.pace)
         self.hooks.after_step(self.last_report)
         stop, overdue = self._poll()
-        period = self._config.save_checkpoints_steps
+        period = self.config.save_checkpoints_steps
         if stop or overdue or (period and self.step % period == 0):
             self.saver.save()
         if stop:
             raise Preempted(self.step)
 
     def _watched_step(self) -> tuple[int, StepValues]:
-        batch = self._train_step.next_batch(self._iterator)
+        batch = self.train_step.next_batch(self._iterator)
         if batch is None:
             return 0, {}
-        view = self._train_step.view(batch, self.step)
-        with self._clock.on("watching"), self.hooks.watch(view):
-            with self._clock.on(self._phase("compute")):
-                values = self._train_step.run_on(batch)
+        view = self.train_step.view(batch, self.step)
+        with self.clock.on("watching"), self.hooks.watch(view):
+            with self.clock.on(self._phase("compute")):
+                values = self.train_step.run_on(batch)
             view.values = lambda: values
         return 1, values
 
     def _steps_to_next_event(self, *stops: int | None) -> int:
-        periods = [*self.hooks.periods, self._config.save_checkpoints_steps]
-        periods += [self._cluster_period] if self._cluster.size > 1 else []
+        periods = [*self.hooks.periods, self.config.save_checkpoints_steps]
+        periods += [self._cluster_period] if self.cluster.size > 1 else []
         distances = [period - self.step % period for period in periods if period]
         distances += [stop - self.step for stop in stops if stop is not None]
-        limit = self._config.iterations_per_loop
+        limit = self.config.iterations_per_loop
         return min(limit if self.last_report else 1, *distances, 2**30)
 
     def _poll(self) -> list[bool]:
@@ -151,11 +142,11 @@ class TrainLoop:
 
         Workers must decide alike, so they poll at fixed steps rather than by their clocks.
         """
-        if self._cluster.size > 1:
+        if self.cluster.size > 1:
             if self.step % self._cluster_period:
                 return [False, False]
             self.saver.raise_if_diverged()
         elif time.monotonic() - self._polled_at >= SECONDS_BETWEEN_POLLS:
             self._polled_at = time.monotonic()
             self.saver.raise_if_diverged()
-        return self._cluster.any(self.stop_request.is_set(), self.saver.is_overdue())
+        return self.cluster.any(self.stop_request.is_set(), self.saver.is_overdue())

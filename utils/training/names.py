@@ -30,20 +30,16 @@ def named_layers(networks: Networks) -> dict[str, keras.Layer]:
         for name, layer in zip(stable_names(each.name for each in layers), layers, strict=True):
             path = f"{prefix}/{name.replace('#', '_')}"
             found.setdefault(id(layer), (path, layer))
-            add(path, _children(layer))
+            add(path, internals.inner_layers(layer, recursive=False))
 
     for name, network in networks.items():
-        add(name, _children(network) or [network])
+        add(name, internals.inner_layers(network, recursive=False) or [network])
     return dict(found.values())
 
 
 def layers_of(network: keras.Layer) -> list[keras.Layer]:
     """Returns the network itself and every layer in it, at any depth."""
     return [network, *internals.inner_layers(network, recursive=True)]
-
-
-def _children(layer: keras.Layer) -> list[keras.Layer]:
-    return internals.inner_layers(layer, recursive=False)
 
 
 def own_weights(layer: keras.Layer) -> list[keras.Variable]:

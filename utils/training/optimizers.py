@@ -9,7 +9,19 @@ from official import _internals as internals
 from official.utils.errors import InputError
 
 
-class _WithVelocity(internals.Optimizer):
+class _Configurable(internals.Optimizer):
+    """Stores a subclass's hyperparameters as attributes, and adds them to its Keras config."""
+
+    def __init__(self, learning_rate: Any, hyperparameters: dict[str, Any], **kwargs: Any) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        vars(self).update(hyperparameters)
+        self._names = tuple(hyperparameters)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {name: getattr(self, name) for name in self._names}
+
+
+class _WithVelocity(_Configurable):
     """Keeps one velocity for each variable."""
 
     def build(self, variables: list[keras.Variable]) -> None:
@@ -31,9 +43,7 @@ class Momentum(_WithVelocity):
     def __init__(
         self, learning_rate: Any, momentum: float = 0.9, nesterov: bool = False, **kwargs: Any
     ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
-        self.momentum = momentum
-        self.nesterov = nesterov
+        super().__init__(learning_rate, {"momentum": momentum, "nesterov": nesterov}, **kwargs)
 
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
         tf.raw_ops.ResourceApplyMomentum(
@@ -44,9 +54,6 @@ class Momentum(_WithVelocity):
             momentum=tf.cast(self.momentum, variable.dtype),
             use_nesterov=self.nesterov,
         )
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"momentum": self.momentum, "nesterov": self.nesterov}
 
 
 class Lars(_WithVelocity):
@@ -63,10 +70,7 @@ class Lars(_WithVelocity):
         trust: float = 0.001,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
-        self.momentum = momentum
-        self.l2 = l2
-        self.trust = trust
+        super().__init__(learning_rate, {"momentum": momentum, "l2": l2, "trust": trust}, **kwargs)
 
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
         rate, gradient = tf.cast(learning_rate, variable.dtype), tf.convert_to_tensor(gradient)
@@ -83,13 +87,6 @@ class Lars(_WithVelocity):
             grad=gradient,
             momentum=tf.cast(self.momentum, variable.dtype),
         )
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "momentum": self.momentum,
-            "l2": self.l2,
-            "trust": self.trust,
-        }
 
 
 class Muon(_WithVelocity):
@@ -109,10 +106,8 @@ class Muon(_WithVelocity):
         renormalize: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
-        self.momentum = momentum
-        self.newton_steps = newton_steps
-        self.renormalize = renormalize
+        own = {"momentum": momentum, "newton_steps": newton_steps, "renormalize": renormalize}
+        super().__init__(learning_rate, own, **kwargs)
 
     def build(self, variables: list[keras.Variable]) -> None:
         if vectors := [each.path for each in variables if len(each.shape) < 2]:
@@ -130,10 +125,6 @@ class Muon(_WithVelocity):
             weights *= tf.math.divide_no_nan(outputs**0.5, tf.norm(weights))
         self.assign(variable, weights - tf.cast(learning_rate, variable.dtype) * step)
 
-    def get_config(self) -> dict[str, Any]:
-        names = ("momentum", "newton_steps", "renormalize")
-        return super().get_config() | {name: getattr(self, name) for name in names}
-
 
 def orthogonalized(matrix: tf.Tensor, steps: int) -> tf.Tensor:
     """Returns `matrix` with the same singular vectors, and singular values driven towards 1.
@@ -150,7 +141,7 @@ def orthogonalized(matrix: tf.Tensor, steps: int) -> tf.Tensor:
     return matrix
 
 
-class _WithMoments(internals.Optimizer):
+class _WithMoments(_Configurable):
     """Keeps Adam's two moments. Variables with one axis, biases and norms, get no weight decay."""
 
     def __init__(
@@ -162,11 +153,8 @@ class _WithMoments(internals.Optimizer):
         epsilon: float = 1e-6,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
-        self.decay_rate = decay_rate
-        self.beta_1 = beta_1
-        self.beta_2 = beta_2
-        self.epsilon = epsilon
+        own = {"decay_rate": decay_rate, "beta_1": beta_1, "beta_2": beta_2, "epsilon": epsilon}
+        super().__init__(learning_rate, own, **kwargs)
 
     def build(self, variables: list[keras.Variable]) -> None:
         if not self.built:
@@ -180,10 +168,6 @@ class _WithMoments(internals.Optimizer):
     def clip_by_global_norm(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
         """TensorFlow's op takes the norm in one pass, where Keras squares each gradient first."""
         return list(tf.clip_by_global_norm(gradients, self.global_clipnorm)[0])
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("decay_rate", "beta_1", "beta_2", "epsilon")
-        return super().get_config() | {name: getattr(self, name) for name in names}
 
 
 class AdamWeightDecay(_WithMoments):

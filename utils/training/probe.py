@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import keras
 import tensorflow as tf
 
 from official.utils.training.cluster import Cluster
@@ -60,24 +59,19 @@ class StepView:
 
 def seen_in(
     forward: Callable[[], EstimatorSpec], networks: Networks, names: Collection[str]
-) -> tuple[EstimatorSpec, Seen]:
+) -> Seen:
     """Calls `forward`, and returns its spec and the outputs of the layers in `names`.
 
     A layer's later calls and further outputs get the suffixes "#2", "#3" and so on.
     """
-    layers: dict[str, keras.Layer] = {
-        name: layer for name, layer in named_layers(networks).items() if name in names
-    }
+    layers = {name: layer for name, layer in named_layers(networks).items() if name in names}
     with tapped(layers.values()) as calls:
         spec = forward()
     found, graph = {}, tf.compat.v1.get_default_graph()
-
-    def can_leave(value: Any) -> bool:
-        """What an RNN's cell gives inside its loop cannot."""
-        return tf.is_symbolic_tensor(value) and value.graph is graph
-
     for name, layer in layers.items():
         outputs = tf.nest.flatten([call.outputs for call in calls if call.layer is layer])
-        for number, tensor in enumerate(filter(can_leave, outputs), 1):
+        # A tensor from an inner graph, such as an RNN cell's in its loop, cannot be returned.
+        outputs = [each for each in outputs if tf.is_symbolic_tensor(each) and each.graph is graph]
+        for number, tensor in enumerate(outputs, 1):
             found[name if number == 1 else f"{name}#{number}"] = tensor
-    return spec, Seen(dict(spec.predictions), found)
+    return Seen(dict(spec.predictions), found)

@@ -12,15 +12,15 @@ def each_tensor(function: Callable[[Any], Any], structure: Any) -> Any:
     return tf.nest.map_structure(lambda each: None if each is None else function(each), structure)
 
 
-def by_name(structure: Any) -> dict[str, Any]:
+def by_name(structure: Any, separator: str = "_") -> dict[str, Any]:
     """The tensors of nested dicts and lists, each under its keys and places joined by `_`."""
     if not tf.nest.is_nested(structure):
         return {} if structure is None else {"": structure}
     keys = list(structure if isinstance(structure, Mapping) else range(len(structure)))
     return {
-        f"{key}_{inner}" if inner else str(key): each
+        f"{key}{separator}{inner}" if inner else str(key): each
         for key in keys
-        for inner, each in by_name(structure[key]).items()
+        for inner, each in by_name(structure[key], separator).items()
     }
 
 

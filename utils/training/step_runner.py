@@ -3,6 +3,7 @@
 import abc
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -26,7 +27,7 @@ class StepRunner(abc.ABC):
         self._cluster = cluster
         self._state = state
         self._loops = iterations_per_loop > 1
-        self._input_kind: tuple[Any, ...] = (None, None, None, None)
+        self._input_kind: tuple[Any, ...] = ()
         self._traced: Any = None
         self._traced_loop: Any = None
         self._traced_probes: dict[Wish, Any] = {}
@@ -71,30 +72,27 @@ class StepRunner(abc.ABC):
 
     def view(self, batch: Batch, step: int) -> StepView:
         """What hooks may see of the step that is about to run on `batch`."""
+        _, expand, *_ = kind = self._input_kind
 
         def probe(wish: Wish) -> Probed:
             if wish not in self._traced_probes:
-                self._traced_probes[wish] = self._trace(lambda batch: self.probe(wish, batch))
+                self._traced_probes[wish] = self._trace(partial(self.probe, wish), kind)
             return self._traced_probes[wish](batch)
 
         def batches() -> tuple[Batch, ...]:
             own = self._cluster.strategy.experimental_local_results(batch)
-            return tuple(each.expanded_by(self._input_kind[1]) for each in own)
+            return tuple(each.expanded_by(expand) for each in own)
 
         return StepView(ModeKeys.TRAIN, step, self._state, self._cluster, batches, probe)
 
     def _trace_for(self, iterator: TrainingInput) -> None:
         kind = (iterator.element_spec, iterator.expand, iterator.is_endless, iterator.is_full)
         if kind != self._input_kind:
+            self._traced = self._trace(self.step, kind)
             self._input_kind, self._traced_loop, self._traced_probes = kind, None, {}
-            try:
-                self._traced = self._trace(self.step)
-            except BaseException:
-                self._input_kind = (None, None, None, None)
-                raise
 
-    def _trace(self, function: Callable[[Batch], Any]) -> Any:
-        spec, expand, _, is_full = self._input_kind
+    def _trace(self, function: Callable[[Batch], Any], input_kind: tuple[Any, ...]) -> Any:
+        spec, expand, _, is_full = input_kind
 
         def received(own: Batch) -> Batch:
             # A constant mask spares the step the masking, and an all-reduce to count its examples.

@@ -51,9 +51,9 @@ class TrainStep(StepRunner):
         self._with_unique_rows: set[int] = set()
         """The variables whose gradient has no index twice on one replica."""
 
-    def _trace(self, function: Callable[[Batch], Any]) -> Any:
+    def _trace(self, function: Callable[[Batch], Any], input_kind: tuple[Any, ...]) -> Any:
         try:
-            return super()._trace(function)
+            return super()._trace(function, input_kind)
         except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
             if not self._is_applying_sparse:
                 raise
@@ -61,7 +61,7 @@ class TrainStep(StepRunner):
                 "gradients are made dense, since the optimizer needs that: %s", first_line(error)
             )
             self._keeps_sparse = self._is_applying_sparse = False
-            return super()._trace(function)
+            return super()._trace(function, input_kind)
 
     def step(self, batch: Batch) -> StepValues:
         periods = sorted({update.every for update in self._state.updates} - {1})
@@ -107,7 +107,7 @@ class TrainStep(StepRunner):
 
         def forward(own: Batch) -> Seen:
             self._reseed()
-            return seen_in(lambda: self._forward(own), state.networks, wish.layers)[1]
+            return seen_in(lambda: self._forward(own), state.networks, wish.layers)
 
         def unscaled(gradients: Gradients) -> dict[str, tf.Tensor]:
             return {
@@ -161,7 +161,7 @@ class TrainStep(StepRunner):
         their own through the model_fn, from which TensorFlow prunes all that they do not need.
         """
         strategy = self._strategy
-        if strategy.num_replicas_in_sync * self._config.gradient_accumulation_steps == 1:
+        if self._state.parts == 1:
             return tf.reduce_sum(batch.mask), None
 
         def weights_of(part: Batch) -> dict[str, tf.Tensor]:
@@ -229,16 +229,14 @@ class TrainStep(StepRunner):
             losses = {name: share_of_loss(totals, name, examples, weights) for name in sharing}
         passes = (_backward(tape, losses[name], own) for name, own in sharing.items())
         found, lineage = [gradients for each in passes for gradients in each], Lineage(batch)
+        as_sent = partial(self._as_sent, lineage)
         return [
-            [
-                self._as_sent(*pair, update, lineage)
-                for pair in zip(own, update.variables, strict=True)
-            ]
+            list(map(partial(as_sent, update), own, update.variables))
             for own, update in zip(found, updates, strict=True)
         ], totals
 
     def _as_sent(
-        self, gradient: Any, variable: keras.Variable, update: Update, lineage: Lineage
+        self, lineage: Lineage, update: Update, gradient: Any, variable: keras.Variable
     ) -> slices.Gradient:
         """Keeps a gradient sparse where the rows of all parts together are those of one replica."""
         if not isinstance(gradient, tf.IndexedSlices):
@@ -285,12 +283,9 @@ class TrainStep(StepRunner):
     def _as_applied(self, gradient: slices.Gradient, variable: keras.Variable) -> Any:
         if isinstance(gradient, tuple):
             return None
-        is_sparse = isinstance(gradient, tf.IndexedSlices)
-        return (
-            slices.merged(gradient)
-            if is_sparse and id(variable) in self._with_unique_rows
-            else gradient
-        )
+        if isinstance(gradient, tf.IndexedSlices) and id(variable) in self._with_unique_rows:
+            return slices.merged(gradient)
+        return gradient
 
     def _update_averages(self, step: tf.Tensor) -> None:
         """The decay warms up, so that the initial weights soon leave the average."""

@@ -7,23 +7,17 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
 import tensorflow as tf
 
 from official import _internals as internals
+from official.utils.data.input_fn import InputContext, InputFn, hiding_seed, wanted
 from official.utils.errors import InputError
 from official.utils.training.contract import ModeKeys
-from official.utils.training.feed import (
-    InputContext,
-    InputFn,
-    as_fed,
-    hiding_seed,
-    require_dataset,
-    wanted,
-)
+from official.utils.training.feed import as_fed, require_dataset
 from official.utils.tuning import contest
 
 _log = logging.getLogger(__name__)
@@ -53,20 +47,18 @@ class Knobs:
     one_thread_per_op: bool = False
 
     def __str__(self) -> str:
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
-        return ", ".join(f"{k}={v}" for k, v in values.items() if v) or "no change"
+        return ", ".join(f"{k}={v}" for k, v in vars(self).items() if v) or "no change"
 
 
 class TunedInputFn:
     """An input_fn with `knobs` applied. It takes the same arguments as the original."""
 
     def __init__(self, input_fn: InputFn, knobs: Knobs, arguments: Mapping[str, Any]) -> None:
-        self.__signature__ = inspect.signature(input_fn)
+        signature = inspect.signature(input_fn)
         bound = input_fn.keywords if isinstance(input_fn, functools.partial) else {}
-        offered = {"context", "mode", "params"} & bound.keys()  # the driver must not replace these
-        self.__signature__ = self.__signature__.replace(
-            parameters=[p for p in self.__signature__.parameters.values() if p.name not in offered]
-        )
+        fixed = {"context", "mode", "params"} & bound.keys()  # the driver must not replace these
+        others = [each for each in signature.parameters.values() if each.name not in fixed]
+        self.__signature__ = signature.replace(parameters=others)
         self.knobs = knobs
         self.speedup = 1.0
         """Tuned over original throughput of the input alone, measured after the search."""
@@ -77,9 +69,8 @@ class TunedInputFn:
     def __call__(self, *args: Any, **kwargs: Any) -> tf.data.Dataset:
         """Returns the dataset. The cache is used only for the arguments that it was tuned with."""
         if self.knobs.cache and not args and _same(kwargs, self._arguments):
-            self._cached = (
-                self._build(cache=True, **kwargs) if self._cached is None else self._cached
-            )
+            if self._cached is None:
+                self._cached = self._build(cache=True, **kwargs)
             return self._cached
         return self._build(*args, cache=False, **kwargs)
 
