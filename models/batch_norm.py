@@ -17,7 +17,7 @@ class FusedBatchNorm(keras.layers.BatchNormalization):
 
     def build(self, input_shape: Any) -> None:
         if not self.center or self.renorm or len(input_shape) != 4:
-            raise ValueError("FusedBatchNorm needs images and center, and has no renorm")
+            raise ValueError("FusedBatchNorm needs a 4-D input, center=True and renorm=False")
         super().build(input_shape)
         self.updates = self.add_weight(
             name="updates", shape=(), initializer="zeros", trainable=False, autocast=False
@@ -55,7 +55,7 @@ class FusedBatchNorm(keras.layers.BatchNormalization):
         )
 
     def _across_replicas(self, inputs: tf.Tensor, replica: Any) -> Any:
-        """What the fused op returns for the whole batch, its unbiased variance included."""
+        """Returns the fused op's results for the global batch, including the unbiased variance."""
         axes = [0, 2, 3] if self.axis == 1 else [0, 1, 2]
         values = tf.cast(inputs, tf.float32)
         mean = replica.all_reduce("MEAN", tf.reduce_mean(values, axes, keepdims=True))

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from official.models import winograd
 
-_WIDE = 128
-"""With fewer channels, Winograd's transforms cost about what its products save."""
+_MIN_WINOGRAD_CHANNELS = 128
+"""With fewer channels, Winograd's transforms cost about as much as they save."""
 
 
 @keras.saving.register_keras_serializable(package="official")
@@ -27,7 +27,7 @@ class Convolution(keras.layers.Conv2D):
         if max(height, width) <= 2:
             return _on_a_tiny_map(inputs, kernel)
         # 16 bits are too few for Winograd's transforms.
-        if min(channels, self.filters) >= _WIDE and inputs.dtype == tf.float32:
+        if min(channels, self.filters) >= _MIN_WINOGRAD_CHANNELS and inputs.dtype == tf.float32:
             return winograd.convolve(inputs, kernel)
         return super().call(inputs)
 
@@ -42,7 +42,7 @@ class Convolution(keras.layers.Conv2D):
 
 
 def _on_a_tiny_map(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """Each output pixel sees the whole map, each pixel of it through one of the kernel's nine taps.
+    """Convolves a map of at most 2x2 pixels as a sum of matrix products, one for each pixel.
 
     On a processor without AVX-512, oneDNN's own gradient is 25 times too slow on such a map.
     Slicing the kernel instead would be slow too, since each slice's gradient is a whole kernel.

@@ -89,6 +89,6 @@ def _normalized(x: keras.KerasTensor, name: str) -> keras.KerasTensor:
 
 
 def _options(name: str, use_bias: bool = True) -> dict[str, object]:
-    """A bias before batch norm would have no effect."""
+    """Returns the options of every layer. Callers drop the bias before batch norm."""
     initializer = keras.initializers.TruncatedNormal(stddev=0.02)
     return {"name": name, "use_bias": use_bias, "kernel_initializer": initializer}

@@ -22,7 +22,7 @@ _DEVIATIONS = (
     (0.626, 0.132, 0.075),
     (0.236, 0.046, 0.034),
 )
-"""Of each pattern in each colour, over CIFAR-10's training set with normalised channels."""
+"""The standard deviation of each Haar pattern in each colour, on normalised CIFAR-10."""
 
 
 def fast_net(
@@ -63,7 +63,7 @@ def fast_net(
 
 
 def whitening_filters() -> np.ndarray:
-    """Returns twelve 2x2 filters that give little correlation and unit variance, and negatives.
+    """Returns twelve 2x2 filters that nearly whiten an image, followed by their negatives.
 
     A photograph's patches have nearly the same principal components as any other's: Haar's four
     patterns, each in brightness, red against blue, and green against both. So no data is needed.
@@ -76,7 +76,7 @@ def whitening_filters() -> np.ndarray:
 
 @keras.saving.register_keras_serializable(package="official")
 def _identity(shape: Sequence[int], dtype: Any = None) -> Any:
-    """The first filters pass their channel on. Any further ones are random."""
+    """Initialises a filter for each input channel as the identity, and any others at random."""
     *_, inputs, outputs = shape
     passed = np.zeros(shape, np.float32)
     passed[1, 1] = np.eye(inputs, outputs)

@@ -94,18 +94,18 @@ class QANet(SavedByArguments, keras.Model):
         def encoded(part: str) -> tuple[tf.Tensor, tf.Tensor]:
             words = tf.cast(features[f"{part}_words"], tf.int64)  # a GPU leaves int32 to the host
             x = self.embedding(words, features.get(f"{part}_chars"), training=training)
-            real = tf.not_equal(words, PADDING)
-            return self.embedding_encoder(x, real, training=training), real
+            is_token = tf.not_equal(words, PADDING)
+            return self.embedding_encoder(x, is_token, training=training), is_token
 
-        (context, real), (question, asked) = encoded("context"), encoded("question")
-        passes = [self.context_query(context, question, real, asked, training=training)]
+        (context, in_context), (question, in_question) = encoded("context"), encoded("question")
+        passes = [self.context_query(context, question, in_context, in_question, training=training)]
         for _ in range(self.passes):
-            passes.append(self.model_encoder(passes[-1], real, training=training))
+            passes.append(self.model_encoder(passes[-1], in_context, training=training))
         first, second, third = (self.dropout(each, training=training) for each in passes[-3:])
 
         def logits(head: keras.Layer, other: tf.Tensor) -> tf.Tensor:
             values = head(tf.concat([first, other], -1))[..., 0]
-            return tf.where(real, tf.cast(values, tf.float32), MASKED)
+            return tf.where(in_context, tf.cast(values, tf.float32), MASKED)
 
         return logits(self.start, second), logits(self.end, third)
 
@@ -115,7 +115,7 @@ class QANet(SavedByArguments, keras.Model):
 
 
 class _Embedding(keras.Layer):
-    """Each word's vector beside one made of its characters, through highway layers."""
+    """Concatenates word and character embeddings, and passes them through highway layers."""
 
     def __init__(self, config: QANetConfig) -> None:
         super().__init__(name="embedding")
@@ -176,12 +176,12 @@ class _Encoder(keras.Layer):
             self.norm = _norm(config.hidden_size)
         self.built = True
 
-    def call(self, x: tf.Tensor, real: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def call(self, x: tf.Tensor, is_token: tf.Tensor, training: bool = False) -> tf.Tensor:
         positions = tf.cast(_sinusoids(tf.shape(x)[1], x.shape[-1]), x.dtype)
         for number, sublayer in enumerate(self.sublayers):
             if number % self.block_length == 0:
                 x += positions
-            x = sublayer(x, real, training=training)
+            x = sublayer(x, is_token, training=training)
         return self.norm(x)
 
 
@@ -196,16 +196,16 @@ class _Residual(keras.Layer):
         self.skip = layers.Dropout(skip_rate, noise_shape=(None, 1, 1))
         self.built = True
 
-    def call(self, x: tf.Tensor, real: tf.Tensor, training: bool = False) -> tf.Tensor:
-        change = self.dropout(self.branch(self.norm(x), real, training), training=training)
+    def call(self, x: tf.Tensor, is_token: tf.Tensor, training: bool = False) -> tf.Tensor:
+        change = self.dropout(self.branch(self.norm(x), is_token, training), training=training)
         return x + self.skip(change, training=training)
 
-    def branch(self, x: tf.Tensor, real: tf.Tensor, training: bool) -> tf.Tensor:
+    def branch(self, x: tf.Tensor, is_token: tf.Tensor, training: bool) -> tf.Tensor:
         raise NotImplementedError
 
 
 class _Convolution(_Residual):
-    """Depthwise separable."""
+    """A depthwise separable convolution."""
 
     def __init__(self, config: QANetConfig, skip_rate: float, kernel: int) -> None:
         super().__init__(config, skip_rate, "convolution")
@@ -216,8 +216,8 @@ class _Convolution(_Residual):
             )
             self.pointwise = _linear(size, size, "pointwise", "relu")
 
-    def branch(self, x: tf.Tensor, real: tf.Tensor, training: bool) -> tf.Tensor:
-        rows = (x * tf.cast(real, x.dtype)[..., None])[:, None]
+    def branch(self, x: tf.Tensor, is_token: tf.Tensor, training: bool) -> tf.Tensor:
+        rows = (x * tf.cast(is_token, x.dtype)[..., None])[:, None]
         mixed = tf.nn.depthwise_conv2d(rows, tf.cast(self.depthwise, x.dtype), [1] * 4, "SAME")
         return self.pointwise(tf.squeeze(mixed, 1))
 
@@ -230,10 +230,10 @@ class _SelfAttention(_Residual):
         with keras.name_scope(self.name):
             self.qkv, self.merge = _linear(size, 3 * size, "qkv"), _linear(size, size, "merge")
 
-    def branch(self, x: tf.Tensor, real: tf.Tensor, training: bool) -> tf.Tensor:
+    def branch(self, x: tf.Tensor, is_token: tf.Tensor, training: bool) -> tf.Tensor:
         query, key, value = tf.split(self.qkv(x), 3, -1)
         dropout = lambda weights: self.attention_dropout(weights, training=training)  # noqa: E731
-        return self.merge(attend(query, key, value, real, self.heads, dropout))
+        return self.merge(attend(query, key, value, is_token, self.heads, dropout))
 
 
 class _FeedForward(_Residual):
@@ -243,12 +243,12 @@ class _FeedForward(_Residual):
         with keras.name_scope(self.name):
             self.up, self.down = _linear(size, inner, "up", "relu"), _linear(inner, size, "down")
 
-    def branch(self, x: tf.Tensor, real: tf.Tensor, training: bool) -> tf.Tensor:
+    def branch(self, x: tf.Tensor, is_token: tf.Tensor, training: bool) -> tf.Tensor:
         return self.down(self.up(x))
 
 
 class _ContextQueryAttention(keras.Layer):
-    """[c, a, c*a, c*b], projected, from the trilinear similarity w . [c, q, c*q] of each pair."""
+    """Context-query attention: projects [c, a, c*a, c*b], with the similarity w . [c, q, c*q]."""
 
     def __init__(self, config: QANetConfig, size: int, output_size: int) -> None:
         super().__init__(name="context_query")
@@ -261,14 +261,15 @@ class _ContextQueryAttention(keras.Layer):
         self.built = True
 
     def call(
-        self, c: tf.Tensor, q: tf.Tensor, real: tf.Tensor, asked: tf.Tensor, training: bool = False
+        self, c: tf.Tensor, q: tf.Tensor, in_c: tf.Tensor, in_q: tf.Tensor, training: bool = False
     ) -> tf.Tensor:
+        """`in_c` and `in_q` are true for the tokens of the context and the question."""
         of_c, of_q, of_both = tf.unstack(tf.cast(self.trilinear, c.dtype))
         similarity = tf.matmul(c, q * of_both + of_c, transpose_b=True)
         similarity += tf.reduce_sum(q * of_q, -1)[:, None]
-        to_question = tf.nn.softmax(tf.where(asked[:, None], similarity, MASKED))
+        to_question = tf.nn.softmax(tf.where(in_q[:, None], similarity, MASKED))
         to_context = tf.nn.softmax(
-            tf.where(real[:, None], tf.transpose(similarity, [0, 2, 1]), MASKED)
+            tf.where(in_c[:, None], tf.transpose(similarity, [0, 2, 1]), MASKED)
         )
         a, b = to_question @ q, to_question @ (to_context @ c)
         return self.projection(self.dropout(tf.concat([c, a, c * a, c * b], -1), training=training))

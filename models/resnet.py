@@ -47,7 +47,7 @@ class Architecture:
     resnet_d: bool = False
     """Whether the stem is three 3x3 convolutions and shortcuts average-pool (arXiv:1812.01187)."""
     torch_layout: bool = False
-    """Whether, as in PyTorch, the max-pool pads both sides and only a new shape is projected."""
+    """Whether, as in PyTorch, max-pooling pads both sides and shortcuts project only to reshape."""
     filters: dict[str, int] | None = None
     """Filter counts that replace the usual ones, by convolution name. Pruning sets them."""
 
@@ -55,7 +55,7 @@ class Architecture:
         if self.version not in (1, 2):
             raise ValueError(f"resnet_version must be 1 or 2; got {self.version}")
         if self.torch_layout and self.version != 1:
-            raise ValueError("torch_layout, as of a Hugging Face ResNet, needs resnet_version 1")
+            raise ValueError("torch_layout, which Hugging Face ResNets use, needs resnet_version 1")
 
 
 def cifar_architecture(depth: int, **options: Any) -> Architecture:
@@ -109,15 +109,15 @@ class ResNet(SavedByArguments, keras.Model):
         return super().__call__(inputs, training=training, **kwargs)
 
     def upstream_variables(self) -> dict[str, keras.Variable]:
-        """The weights by their names in tensorflow/models, which numbers layers in turn."""
+        """Returns the weights by their names in tensorflow/models, which numbers its layers."""
 
-        def turn(layer: keras.Layer) -> tuple[object, ...]:
+        def order(layer: keras.Layer) -> tuple[object, ...]:
             numbers = [int(each) for each in re.findall(r"\d+", layer.name)]
             return layer.name.startswith("final"), numbers[:2], numbers[2:], layer.name
 
         found: dict[str, keras.Variable] = {}
         for kind, old in _UPSTREAM_NAMES.items():
-            own = sorted((each for each in self.layers if isinstance(each, kind)), key=turn)
+            own = sorted((each for each in self.layers if isinstance(each, kind)), key=order)
             for number, layer in enumerate(own):
                 scope = f"resnet_model/{old}_{number}" if number else f"resnet_model/{old}"
                 found |= {f"{scope}/{v.name}": v for v in layer.weights if v.name != "updates"}

@@ -17,7 +17,7 @@ class SavedByArguments:
     layers: Any
 
     def remember(self, **arguments: Any) -> None:
-        """An argument may be a plain value or a dataclass of such."""
+        """Records the constructor's arguments, which are plain values or dataclasses of them."""
         config = {"arguments": arguments, "policy": keras.config.dtype_policy().name}
         self._config_json = json.dumps(config, default=dataclasses.asdict)
 

@@ -20,7 +20,7 @@ def vision_transformer(
     dropout: float = 0.0,
     layer_norm_eps: float = 1e-12,
 ) -> keras.Model:
-    """The defaults are ViT-Tiny's. Patches have 16 pixels a side, or an eighth of a small image."""
+    """Builds a ViT, by default ViT-Tiny. Patches are 16 pixels wide, or 1/8 of a small image."""
     config = BertConfig(
         *(1, hidden_size, num_hidden_layers, num_attention_heads),
         intermediate_size or 4 * hidden_size,

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 _POINTS = (0, 1, -1, 2, -0.5)
-"""With infinity, the six at which polynomials are evaluated. These round less than 2 and -2 do."""
+"""These and infinity are the interpolation points. They round better than 2 and -2 do."""
 
 
 def _evaluation(terms: int) -> np.ndarray:
@@ -19,7 +19,7 @@ def _evaluation(terms: int) -> np.ndarray:
     return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
-_OF_TILE, _OF_KERNEL, _TO_OUTPUT = (
+_TILE_TRANSFORM, _KERNEL_TRANSFORM, _OUTPUT_TRANSFORM = (
     np.kron(matrix, matrix).astype(np.float32)  # which acts on rows and columns at once
     for matrix in (np.linalg.inv(_evaluation(6)).T, _evaluation(3), _evaluation(4).T)
 )
@@ -32,19 +32,19 @@ def convolve(images: tf.Tensor, kernel: tf.Tensor) -> Any:
     The images are float32, with channels last, and only their number may be unknown.
     """
     tiling = _Tiling(images)
-    tiles = _transform(_OF_TILE, tiling.cut(images, margin=1))
-    filters = _transform(_OF_KERNEL, kernel)
-    outputs = tiling.join(_transform(_TO_OUTPUT, tf.matmul(tiles, filters)))
+    tiles = _transform(_TILE_TRANSFORM, tiling.cut(images, margin=1))
+    filters = _transform(_KERNEL_TRANSFORM, kernel)
+    outputs = tiling.join(_transform(_OUTPUT_TRANSFORM, tf.matmul(tiles, filters)))
 
-    def gradients(of_outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def gradients(d_outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Every step above is linear, so these are their transposes, in reverse."""
-        of_outputs = tf.ensure_shape(tf.convert_to_tensor(of_outputs), outputs.shape)
-        of_products = _transform(_TO_OUTPUT.T, tiling.cut(of_outputs, margin=0))
-        of_tiles = tf.matmul(of_products, filters, transpose_b=True)
-        of_filters = tf.matmul(tiles, of_products, transpose_a=True)
+        d_outputs = tf.ensure_shape(tf.convert_to_tensor(d_outputs), outputs.shape)
+        d_products = _transform(_OUTPUT_TRANSFORM.T, tiling.cut(d_outputs, margin=0))
+        d_tiles = tf.matmul(d_products, filters, transpose_b=True)
+        d_filters = tf.matmul(tiles, d_products, transpose_a=True)
         return (
-            tiling.add_up(_transform(_OF_TILE.T, of_tiles)),
-            tf.reshape(_transform(_OF_KERNEL.T, of_filters), kernel.shape),
+            tiling.add_up(_transform(_TILE_TRANSFORM.T, d_tiles)),
+            tf.reshape(_transform(_KERNEL_TRANSFORM.T, d_filters), kernel.shape),
         )
 
     return outputs, gradients
@@ -73,7 +73,7 @@ class _Tiling:
         return tf.gather(pixels, tf.reshape(places, [len(rows), -1]))
 
     def join(self, tiles: tf.Tensor) -> tf.Tensor:
-        """The images that tiles with no margin make up."""
+        """Reassembles images from tiles that have no margin."""
         rows, columns = np.indices((self.height, self.width), np.int32).reshape(2, -1)
         tiles_in_image = self.down * self.across
         tile = self._starts(tiles_in_image) + (rows // 4 * self.across + columns // 4)
@@ -81,7 +81,7 @@ class _Tiling:
         return self._as_images(tf.gather(tf.reshape(tiles, [-1, tiles.shape[-1]]), places))
 
     def add_up(self, tiles: tf.Tensor) -> tf.Tensor:
-        """The images that tiles with a margin of one make up, added where they overlap."""
+        """Reassembles images from tiles with a margin of one, and adds them where they overlap."""
         rows, columns = (each - 1 for each in self._places(6))
         is_inside = (rows >= 0) & (rows < self.height) & (columns >= 0) & (columns < self.width)
         size = self.height * self.width
@@ -96,7 +96,7 @@ class _Tiling:
         return (4 * down + row).reshape(shape), (4 * across + column).reshape(shape)
 
     def _starts(self, size: int) -> tf.Tensor:
-        """Where each image begins, as a column, if each takes up `size` rows."""
+        """Returns a column with each image's first row, if each takes up `size` rows."""
         return size * tf.range(self.count)[:, None]
 
     def _as_images(self, pixels: tf.Tensor) -> tf.Tensor:

@@ -54,7 +54,7 @@ def reduction_of(strategy: tf.distribute.Strategy) -> tf.distribute.CrossDeviceO
 
 @contextmanager
 def constant_collective_keys() -> Iterator[None]:
-    """A collective op that is traced inside keeps one key for all of its runs.
+    """Makes each collective op that is traced in the block keep one key for all of its runs.
 
     By default Python draws a new key for each op and replica at each call. That costs time and
     memory at every step, and the key never arrives in a function that a loop or a branch calls.
@@ -65,14 +65,14 @@ def constant_collective_keys() -> Iterator[None]:
 
 
 def inner_optimizers(optimizer: keras.Optimizer) -> list[keras.Optimizer]:
-    """Those that do the work of a LossScaleOptimizer or a MultiOptimizer, or else this one."""
+    """Unwraps a LossScaleOptimizer or a MultiOptimizer. Any other is returned in a list."""
     optimizer = getattr(optimizer, "inner_optimizer", optimizer)
     return list(getattr(optimizer, "optimizers", [optimizer]))
 
 
 @contextmanager
 def gradients_already_summed(optimizers: Iterable[keras.Optimizer]) -> Iterator[None]:
-    """Inside, these optimizers' `apply` does not sum the gradients over the replicas.
+    """Stops these optimizers' `apply` from summing gradients over the replicas, in the block.
 
     Keras sums last, so it would clip each replica's share alone, and miss an overflow on any
     replica but the first. The train step therefore sums them itself, beforehand.
@@ -99,9 +99,9 @@ def changing_device_datasets(change: Callable[[Any], tf.data.Dataset]) -> Iterat
 
 @contextmanager
 def replacing_filter_gradients(replacement: Callable[..., tf.Tensor]) -> Iterator[None]:
-    """Inside, `replacement` gives each convolution's gradient to its filters.
+    """Makes `replacement` compute the filter gradient of each convolution in the block.
 
-    It gets the op that it replaces, and then that op's arguments.
+    Its arguments are the op that it replaces, followed by that op's arguments.
     """
     names = ("conv2d_backprop_filter", "conv3d_backprop_filter_v2")
     ops: Any = {name: partial(replacement, getattr(gen_nn_ops, name)) for name in names}
@@ -115,12 +115,12 @@ def inner_layers(layer: keras.Layer, *, recursive: bool) -> list[keras.Layer]:
 
 
 def own_losses(layer: keras.Layer) -> list[Any]:
-    """What this layer itself added in its last call, through `add_loss` or its activity."""
+    """Returns the losses that this layer itself added in its last call, without its sublayers'."""
     return list(layer._get_own_losses())
 
 
-class _LossesOfThisThread(threading.local):
-    """As much of a list as a layer needs for its losses."""
+class _ThreadLocalLosses(threading.local):
+    """A list for each thread, with just the methods that a layer uses on its losses."""
 
     def __init__(self) -> None:
         self.extend = (losses := list[Any]()).extend
@@ -133,12 +133,12 @@ class _LossesOfThisThread(threading.local):
         self._losses[index] = value
 
 
-def keep_losses_apart(layer: keras.Layer) -> None:
+def make_losses_thread_local(layer: keras.Layer) -> None:
     """Gives each replica, which is a thread, its own `layer.losses`.
 
     Replicas take turns at each synchronized batch norm, and would clear and count each other's.
     """
-    vars(layer)["_losses"] = _LossesOfThisThread()
+    vars(layer)["_losses"] = _ThreadLocalLosses()
 
 
 def keras_mask_of(tensor: Any) -> tf.Tensor | None:
@@ -152,7 +152,7 @@ def attach_keras_mask(tensor: Any, mask: tf.Tensor | None) -> None:
 
 
 def names_of_loss_trackers(model: keras.Model) -> list[str]:
-    """Those of a compiled model's metrics that only average its losses."""
+    """Returns the names of the metrics with which a compiled model averages its losses."""
     of_outputs = model._compile_loss.metrics if model._compile_loss else []
     return [each.name for each in (model._loss_tracker, *of_outputs)]
 
@@ -173,9 +173,9 @@ _recorders: list[object] = []
 
 @contextmanager
 def keras_reductions_recorded() -> Iterator[None]:
-    """Inside, a Keras loss is not divided among replicas, and `keras_reduction_behind` knows it.
+    """Records Keras losses for `keras_reduction_behind`, and does not divide them by replicas.
 
-    The replicas' threads enter and leave in any order.
+    The replicas' threads may enter and leave the block in any order.
     """
     _recorders.append(None)
     keras_loss.reduce_weighted_values = _reduce_and_record
@@ -228,7 +228,7 @@ class Optimizer(keras.Optimizer):
     """If set, it gives each of the variables a factor for its learning rate."""
 
     def index_of(self, variable: Any) -> int:
-        """The place of `variable` among those that the optimizer was built for."""
+        """Returns the index of `variable` among those that the optimizer was built for."""
         return int(self._get_variable_index(variable))
 
     def clip_by_global_norm(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
@@ -236,7 +236,7 @@ class Optimizer(keras.Optimizer):
         return list(super()._clip_gradients(gradients))
 
     def rate_of_step(self, learning_rate: Any) -> Any:
-        """The rate that `update_step` gets, worked out once a step. A subclass may override it."""
+        """Returns the rate for `update_step`, once in each step. A subclass may override it."""
         return learning_rate
 
     def _clip_gradients(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:

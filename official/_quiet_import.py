@@ -1,4 +1,4 @@
-"""Importing this module imports TensorFlow: without its oneDNN banner, and sooner.
+"""Imports TensorFlow without its oneDNN banner and, for our own mains, faster.
 
 The banner is written to standard error from C++, before TF_CPP_MIN_LOG_LEVEL takes effect.
 Anything else that is written during the import is passed on.
@@ -35,8 +35,8 @@ def _without_banner() -> Iterator[None]:
 
 
 @contextmanager
-def _lean() -> Iterator[None]:
-    """For our mains alone, since a user's program may want those features, or its own collector."""
+def _faster_import() -> Iterator[None]:
+    """Skips optional imports and garbage collection in our mains, but not in a user's program."""
     is_finding_module = sys.argv[:1] == ["-m"]  # while Python imports the main's package
     if not (is_finding_module and _MAIN.fullmatch(sys.orig_argv[-len(sys.argv)])):
         yield
@@ -55,5 +55,5 @@ def _lean() -> Iterator[None]:
 
 
 if "tensorflow" not in sys.modules:
-    with _without_banner(), _lean():
+    with _without_banner(), _faster_import():
         importlib.import_module("tensorflow")

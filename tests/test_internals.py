@@ -238,18 +238,18 @@ def test_inner_optimizers():
     assert internals.inner_optimizers(first) == [first]
 
 
-def test_own_losses_and_keep_losses_apart():
+def test_own_losses_and_make_losses_thread_local():
     layer = keras.layers.ActivityRegularization(l1=1.0)
-    internals.keep_losses_apart(layer)
+    internals.make_losses_thread_local(layer)
     layer(tf.constant([[2.0]]))
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(lambda: (layer(tf.constant([[5.0]])), layer.losses)[1]).result()
     assert (internals.own_losses(layer), other) == ([2], [5])
 
 
-def test_keep_losses_apart_leaves_a_model_that_saves(tmp_path):
+def test_make_losses_thread_local_leaves_a_model_that_saves(tmp_path):
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
-    internals.keep_losses_apart(model.layers[0])
+    internals.make_losses_thread_local(model.layers[0])
     model.save(tmp_path / "model.keras")
     assert len(keras.saving.load_model(tmp_path / "model.keras").weights) == 2
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from official.utils.debug import rules
 from official.utils.debug.config import modes
-from official.utils.debug.inspector import Inspector
+from official.utils.debug.inspector import RuleChecker
 from official.utils.debug.trial import create_trial
 
 
@@ -24,16 +24,16 @@ def main(arguments: Sequence[str]) -> None:
         f"{trial.path}: {len(trial.tensor_names())} tensors, {len(trial.steps(modes.TRAIN))} "
         f"training steps, {len(trial.evaluations())} evaluations"
     )
-    inspector = Inspector(trial, chosen)
-    findings = {rules.name_of(each.rule): each for each in inspector.new_findings()}
+    checker = RuleChecker(trial, chosen)
+    findings = {rules.name_of(each.rule): each for each in checker.new_findings()}
     for name in dict.fromkeys(map(rules.name_of, chosen)):
         if name in findings:
             print(f"FAIL  {findings[name]}")
-        elif name in inspector.unchecked:
-            print(f"skip  {name}: {inspector.unchecked[name]}")
+        elif name in checker.unchecked:
+            print(f"skip  {name}: {checker.unchecked[name]}")
         else:
             print(f"pass  {name}")
-    if inspector.unchecked:
+    if checker.unchecked:
         print("To save more, run with --debug_collections all --debug_save_interval N.")
     if findings:
         raise SystemExit(1)

@@ -132,7 +132,7 @@ class Collection:
 
     def include(self, regex: str | Iterable[str]) -> None:
         """Adds to the collection every tensor whose name matches one of these patterns."""
-        self.patterns += compiled(regex)
+        self.patterns += compile_patterns(regex)
 
     def holds(self, tensor: str) -> bool:
         if self.name in (CollectionKeys.ALL, tensor.partition("/")[0]):
@@ -140,7 +140,7 @@ class Collection:
         return any(pattern.search(tensor) for pattern in self.patterns)
 
 
-def compiled(regex: str | Iterable[str]) -> list[re.Pattern[str]]:
+def compile_patterns(regex: str | Iterable[str]) -> list[re.Pattern[str]]:
     try:
         return [re.compile(each) for each in ([regex] if isinstance(regex, str) else regex)]
     except re.error as error:

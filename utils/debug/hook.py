@@ -17,10 +17,10 @@ from official.utils.debug.config import (
     SaveConfig,
     modes,
 )
-from official.utils.debug.inspector import Inspector
+from official.utils.debug.inspector import RuleChecker
 from official.utils.debug.rules import Rule, resolve
-from official.utils.debug.store import Entry, Store
-from official.utils.debug.tensors import Found
+from official.utils.debug.store import StepFile, TraceFolder
+from official.utils.debug.tensors import Captured
 from official.utils.debug.trial import Trial
 from official.utils.errors import InputError, RuleFired
 from official.utils.training.hooks import RunInfo, StepReport, Watcher
@@ -58,9 +58,9 @@ class EstimatorHook(Watcher):
             raise InputError(f"include_workers must be one or all; got {include_workers!r}")
         if action not in ("warn", "stop"):
             raise InputError(f"action must be warn or stop; got {action!r}")
-        self._store = Store(out_dir)
-        self._store.record()  # refuses somebody else's trace.json
-        self.out_dir = self._store.path
+        self._folder = TraceFolder(out_dir)
+        self._folder.record()  # refuses somebody else's trace.json
+        self.out_dir = self._folder.path
         self.save_config = _as_config(save_config) or SaveConfig()
         self.reduction_config = reduction_config or ReductionConfig()
         self.mode = modes.GLOBAL
@@ -76,9 +76,9 @@ class EstimatorHook(Watcher):
             self.get_collection(need)
         self._run: RunInfo | None = None
         self._counts: Counter[modes] | None = None
-        self._queued: list[tuple[modes, Found]] = []
+        self._queued: list[tuple[modes, Captured]] = []
         self._last: StepReport | None = None
-        self._inspector: Inspector | None = None
+        self._checker: RuleChecker | None = None
         self._fault: str | None = None
         EstimatorHook.latest = self
 
@@ -100,7 +100,7 @@ class EstimatorHook(Watcher):
 
     def save_tensor(self, name: str, value: Any) -> None:
         """Adds "default/NAME" to the next step that is saved in the present mode."""
-        self._queued.append((self.mode, Found(f"default/{name}", tensors.to_array(value))))
+        self._queued.append((self.mode, Captured(f"default/{name}", tensors.to_array(value))))
 
     save_scalar = save_tensor
 
@@ -111,7 +111,7 @@ class EstimatorHook(Watcher):
 
     def begin(self, run: RunInfo) -> None:
         self.require_known_collections()
-        self._run, self._last, self._inspector = run, None, None
+        self._run, self._last, self._checker = run, None, None
         counts = self._on_chief(lambda: self._rewind(run))
         self._counts = Counter({modes(mode): count for mode, count in counts.items()})
 
@@ -125,7 +125,7 @@ class EstimatorHook(Watcher):
         mode, cluster = modes(view.mode), view.cluster
         counts = self._counts = self._counts or self._recorded_counts()
         if mode == modes.TRAIN:
-            self._stop_if_faulty(view.step)
+            self._stop_if_fired(view.step)
             # Only the chief counts the batches of evaluation, whose shards may differ in length.
             others = cluster.on_chief(lambda: counts[modes.EVAL] + counts[modes.PREDICT])
             step, global_step = view.step, view.step + others
@@ -142,8 +142,8 @@ class EstimatorHook(Watcher):
             return any(each.holds(name) for each in due)
 
         # The outputs have no names until they are computed.
-        guess = any(each.holds("outputs") or each.patterns for each in due)
-        found = list(tensors.before_step(view, wanted, may_want_outputs=guess))
+        may_want_outputs = any(each.holds("outputs") or each.patterns for each in due)
+        found = list(tensors.before_step(view, wanted, may_want_outputs=may_want_outputs))
         yield
         found += tensors.after_step(view.values(), wanted)
         found += [each for own, each in self._queued if own in (mode, modes.GLOBAL)]
@@ -153,20 +153,20 @@ class EstimatorHook(Watcher):
             if worker == 0 or self._all_workers:
                 shares = (replica, None) if worker == 0 else (replica,)
                 own = [each for each in found if each.replica in shares]
-                self._write(Entry(global_step, mode, step, worker), own, due)
+                self._write(StepFile(global_step, mode, step, worker), own, due)
         if mode == modes.TRAIN:
             self._apply_rules()
 
     def after_step(self, report: StepReport) -> None:
         self._last = report
-        self._stop_if_faulty(report.step)
+        self._stop_if_fired(report.step)
 
     def after_evaluation(self, results: Mapping[str, float]) -> None:
         def record() -> None:
             counts = self._counts or self._recorded_counts()
             last = self._last.values["loss"] if self._last else None
             entry = {**results, "train_loss": last, "eval_steps": counts[modes.EVAL]}
-            self._store.update_record(evaluations=[*self._store.evaluations(), entry])
+            self._folder.update_record(evaluations=[*self._folder.evaluations(), entry])
 
         self._on_chief(record)
         self._apply_rules()
@@ -177,8 +177,8 @@ class EstimatorHook(Watcher):
         is_chief = run and run.cluster and run.cluster.is_chief
         if is_chief and report and self._counts and not math.isfinite(report.values["loss"]):
             step = report.step - 1
-            entry = Entry(step + self._counts.total(), modes.TRAIN, step, 0)
-            if entry not in self._store.entries():
+            entry = StepFile(step + self._counts.total(), modes.TRAIN, step, 0)
+            if entry not in self._folder.entries():
                 found = tensors.after_step(report.values, lambda name: True)
                 self._write(entry, found, list(self._collections.values()))
                 self._apply_rules()
@@ -186,13 +186,13 @@ class EstimatorHook(Watcher):
     def _next_save(self, collection: Collection, mode: modes, step: int) -> int | None:
         return (_as_config(collection.save_config) or self.save_config).next_step(mode, step)
 
-    def _write(self, entry: Entry, found: Iterable[Found], due: list[Collection]) -> None:
+    def _write(self, entry: StepFile, found: Iterable[Captured], due: list[Collection]) -> None:
         arrays: dict[str, Any] = {}
         about = {}
         for each in found:
             name, value = each.name, each.value
-            homes = [one for one in due if one.holds(name) or one.holds(name.partition("#")[0])]
-            configs = [one.reduction_config or self.reduction_config for one in homes]
+            owners = [one for one in due if one.holds(name) or one.holds(name.partition("#")[0])]
+            configs = [one.reduction_config or self.reduction_config for one in owners]
             reducible = value.ndim > 0 and value.size > 0 and value.dtype != object
             reductions = sorted({n for one in configs for n in one.names}) if reducible else []
             whole = not reductions or any(one.save_raw_tensor or not one.names for one in configs)
@@ -200,16 +200,16 @@ class EstimatorHook(Watcher):
             arrays |= {f"{name}:{n}": config.reduce(value, n) for n in reductions}
             about[name] = {
                 "shape": value.shape,
-                "collections": sorted({name.partition("/")[0], *(one.name for one in homes)}),
+                "collections": sorted({name.partition("/")[0], *(one.name for one in owners)}),
                 "whole": whole,
                 "reductions": reductions,
                 "shared": each.replica is None,
                 "relu_axis": each.relu_axis,
                 "scaled": each.scaled,
             }
-        if entry.worker == 0 and self._store.record() is None:
-            self._store.update_record()
-        self._store.write(entry, arrays, {"tensors": about})
+        if entry.worker == 0 and self._folder.record() is None:
+            self._folder.update_record()
+        self._folder.write(entry, arrays, {"tensors": about})
 
     def require_known_collections(self) -> None:
         for name, collection in self._collections.items():
@@ -218,21 +218,21 @@ class EstimatorHook(Watcher):
 
     def require_run(self, model_dir: str) -> None:
         """Raises InputError if `out_dir` holds the tensors of a run other than `model_dir`."""
-        owner = (self._store.record() or {}).get("model_dir")
-        if owner and self._store.entries() and not set(owner) & set(self._paths_of(model_dir)):
+        owner = (self._folder.record() or {}).get("model_dir")
+        if owner and self._folder.entries() and not set(owner) & set(self._paths_of(model_dir)):
             raise InputError(
                 f"{self.out_dir} holds the tensors of the run in {owner[0]}; use another folder"
             )
 
     def _paths_of(self, model_dir: str) -> list[str]:
-        """Either identifies the run: one survives moving the trace, the other moving both."""
+        """Returns two paths: one survives moving the trace, and one moving it with the run."""
         return [os.path.abspath(model_dir), os.path.relpath(model_dir, self.out_dir)]
 
     def _rewind(self, run: RunInfo) -> dict[modes, int]:
-        """Forgets what came after the checkpoint that the run starts from, to save it again."""
+        """Removes what was saved after the checkpoint that the run starts from."""
         self.require_run(run.model_dir)
-        entries, start = self._store.entries(), run.start_step
-        kept = [each for each in self._store.evaluations() if each["global_step"] <= start]
+        entries, start = self._folder.entries(), run.start_step
+        kept = [each for each in self._folder.evaluations() if each["global_step"] <= start]
         batches = max((each["eval_steps"] for each in kept), default=0)
         limits = {modes.TRAIN: start, modes.EVAL: batches}
         lost = (each for each in entries if each.mode_step >= limits.get(each.mode, math.inf))
@@ -240,36 +240,36 @@ class EstimatorHook(Watcher):
         for entry in reversed(entries):
             is_safe = entry.mode == modes.TRAIN and entry.mode_step < start
             if cut and entry.global_step >= cut.global_step and not is_safe:
-                self._store.remove(entry)
-        self._store.update_record(model_dir=self._paths_of(run.model_dir), evaluations=kept)
+                self._folder.remove(entry)
+        self._folder.update_record(model_dir=self._paths_of(run.model_dir), evaluations=kept)
         return dict(self._recorded_counts())
 
     def _recorded_counts(self) -> Counter[modes]:
-        """The batches of evaluation and prediction that the trace knows of."""
+        """Counts the batches of evaluation and prediction that the trace has recorded."""
         self.require_known_collections()
-        evaluations = self._store.evaluations()
+        evaluations = self._folder.evaluations()
         counts = Counter({modes.EVAL: evaluations[-1]["eval_steps"] if evaluations else 0})
-        for entry in self._store.entries():
+        for entry in self._folder.entries():
             if entry.mode != modes.TRAIN:
                 counts[entry.mode] = max(counts[entry.mode], entry.mode_step + 1)
         return counts
 
     def _on_chief(self, function: Any) -> Any:
-        """Outside of training, only the chief has hooks."""
+        """Runs `function` on the chief. Outside of training, no other worker has hooks."""
         cluster = self._run and self._run.cluster
         return cluster.on_chief(function) if cluster else function()
 
     def _apply_rules(self) -> None:
         def findings() -> list[str]:
-            if self._inspector is None:
-                self._inspector = Inspector(Trial(self.out_dir), self._rules, from_start=False)
-            return [str(each) for each in self._inspector.new_findings()]
+            if self._checker is None:
+                self._checker = RuleChecker(Trial(self.out_dir), self._rules, from_start=False)
+            return [str(each) for each in self._checker.new_findings()]
 
         for finding in self._on_chief(findings) if self._rules else ():
             _log.warning("%s", finding)
             self._fault = self._fault or (finding if self._stops else None)
 
-    def _stop_if_faulty(self, step: int) -> None:
+    def _stop_if_fired(self, step: int) -> None:
         if fault := self._fault:
             self._fault = None
             raise RuleFired(step, f"stopped by {fault}")

@@ -15,19 +15,19 @@ class Finding:
 
     def __str__(self) -> str:
         first, others = self.faults[0], len(self.faults) - 1
-        more = f" ({others} more {'tensor does' if others == 1 else 'tensors do'} likewise)"
+        more = f" (and {others} more {'tensor' if others == 1 else 'tensors'})"
         return (
             f"{name_of(self.rule)} at step {first.step}: {first.tensor} {first.symptom}"
             f"{more if others else ''}. Likely cause: {self.rule.cause}."
         )
 
 
-class Inspector:
+class RuleChecker:
     def __init__(self, trial: Trial, rules: Sequence[Rule], *, from_start: bool = True) -> None:
         """Checks from the first saved step, or from the newest if `from_start` is false."""
         self._trial = trial
         trial.live = False
-        self._silent = list(rules)
+        self._not_fired = list(rules)
         self._next = 0 if from_start else max(0, len(trial.steps(modes.TRAIN)) - 1)
         self.unchecked = {name_of(rule): "no training step was saved" for rule in rules}
         """The rules that have not been able to judge any step, and why."""
@@ -37,9 +37,9 @@ class Inspector:
         steps = self._trial.steps(modes.TRAIN)
         # With no new step, there may still be a new evaluation.
         for index in range(max(0, min(self._next, len(steps) - 1)), len(steps)):
-            for rule in list(self._silent):
+            for rule in list(self._not_fired):
                 if faults := self._check(rule, steps[: index + 1]):
-                    self._silent.remove(rule)
+                    self._not_fired.remove(rule)
                     yield Finding(rule, faults)
         self._next = len(steps)
 

@@ -24,7 +24,7 @@ DEFAULT_OUT_DIR = "/opt/ml/output/tensors"
 MAX_CONFIG_BYTES = 2**20
 _PREFIXES = {"train": modes.TRAIN, "eval": modes.EVAL, "predict": modes.PREDICT}
 _STEP_KEYS = ("save_interval", "save_steps", "start_step", "end_step")
-_MOOT = {
+_IGNORED = {
     "export_tensorboard": "tensors are saved to the trace only",
     "tensorboard_dir": "tensors are saved to the trace only",
     "dry_run": "the tensors are saved all the same",
@@ -35,7 +35,7 @@ Words = Annotated[tuple[str, ...], Listed]
 
 
 class _Parameters(pydantic.BaseModel):
-    """SageMaker writes every value as a string."""
+    """The parameters of a hook or of a collection. SageMaker writes every value as a string."""
 
     save_interval: int | None = None
     save_steps: Annotated[tuple[int, ...], Listed] = ()
@@ -49,15 +49,15 @@ class _Parameters(pydantic.BaseModel):
     save_shape: bool = False
 
 
-class _Unused(pydantic.BaseModel):
-    """smdebug's options that do nothing here. Files have them at the top or in HookParameters."""
+class _IgnoredOptions(pydantic.BaseModel):
+    """smdebug's options that have no effect here. They may be top-level or in HookParameters."""
 
     export_tensorboard: bool | None = None
     tensorboard_dir: str | None = None
     dry_run: bool | None = None
 
 
-class _HookParameters(_Parameters, _Unused):
+class _HookParameters(_Parameters, _IgnoredOptions):
     save_all: bool = False
     include_collections: Words = ()
     include_workers: Literal["one", "all"] = "one"
@@ -70,7 +70,7 @@ class _Collection(pydantic.BaseModel, extra="forbid"):
     CollectionParameters: dict[str, Any] | None = None
 
 
-class _File(_Unused, extra="forbid"):
+class _File(_IgnoredOptions, extra="forbid"):
     LocalPath: str = DEFAULT_OUT_DIR
     S3OutputPath: str | None = None
     """SageMaker itself uploads LocalPath there."""
@@ -95,7 +95,7 @@ def build_hook(cls: Callable[..., H], path: files.PathLike | None = None) -> H:
 
 
 def _build(cls: Callable[..., Any], file: _File) -> Any:
-    _warn_of_moot(file)
+    _warn_of_ignored(file)
     shared = file.HookParameters or {}
     given = _parsed(_HookParameters, shared)
     hook = cls(
@@ -127,20 +127,21 @@ def _parsed(cls: Any, values: dict[str, Any]) -> Any:
     known = [*cls.model_fields, *(f"{mode}.{key}" for mode in prefixes for key in _STEP_KEYS)]
     for key in values.keys() - set(known):
         raise unknown("parameter", key, known)
-    return _warn_of_moot(cls.model_validate(values))
+    return _warn_of_ignored(cls.model_validate(values))
 
 
-def _warn_of_moot(given: H) -> H:
-    for name, reason in _MOOT.items():
+def _warn_of_ignored(given: H) -> H:
+    for name, reason in _IGNORED.items():
         if getattr(given, name, None):
             _log.warning("%s has no effect: %s", name, reason)
     return given
 
 
 def _save_config(*layers: dict[str, Any]) -> SaveConfig:
-    """A later layer wins, and within one, a mode's own key, and then a `global.` one.
+    """Merges the hook's parameters with a collection's, which override them.
 
-    Steps replace an earlier layer's interval.
+    Within each, a key such as `train.save_interval` overrides `global.save_interval`, which
+    overrides `save_interval`. Giving `save_steps` or `save_interval` drops both earlier values.
     """
 
     def of_mode(prefix: str) -> SaveConfig:

@@ -71,21 +71,21 @@ class ExplodingTensor:
 
     def check(self, trial: Trial, steps: Sequence[int]) -> Iterator[Fault]:
         step = steps[-1]
-        # Upstream first, since that is where a fault begins.
+        # In the order of computation, so that the first fault reported is the earliest.
         for kind in ("inputs", "weights", "biases", "layers", "outputs", "losses", "gradients"):
             bounded = kind in ("weights", "biases", "losses", "gradients") and not self.only_nan
             for tensor in _tensors(trial, step, kind, required=False):
-                facts = tensor.facts(step, TRAIN)
-                if facts["whole"]:
+                info = tensor.info(step, TRAIN)
+                if info["whole"]:
                     values = tensor.value(step, TRAIN)
                 else:
-                    figures = [each for each in facts["reductions"] if "prod" not in each]
+                    figures = [each for each in info["reductions"] if "prod" not in each]
                     values = np.array([tensor.reduction_value(step, n, TRAIN) for n in figures])
                 if values.dtype.kind != "f" or not values.size:
                     continue
                 size = float(np.max(np.abs(values) if bounded else values))  # masks may be -inf
                 if np.isnan(size) or (not self.only_nan and size == np.inf):
-                    if not facts["scaled"]:  # else routine: the step is skipped, the scale halved
+                    if not info["scaled"]:  # Under loss scaling, overflows are routine.
                         yield Fault(tensor.name, step, f"holds {size}")
                 elif bounded and size > self.threshold:
                     yield Fault(tensor.name, step, f"reaches {size:.2g}")
@@ -110,7 +110,7 @@ class LossNotDecreasing:
 
     def check(self, trial: Trial, steps: Sequence[int]) -> Iterator[Fault]:
         if len(steps) < self.num_steps or steps[-1] - steps[0] < self.min_steps:
-            raise Unavailable(f"needs {self.num_steps} saves over {self.min_steps} steps or more")
+            raise Unavailable(f"needs {self.num_steps} saved losses over {self.min_steps} steps")
         if trial.tensor_names(step=steps[-1], mode=TRAIN, regex=_RATES_OF_SEVERAL_NETWORKS):
             raise Unavailable("losses that compete, as a GAN's do, need not fall")
         loss, recent = trial.tensor("losses/loss"), steps[len(steps) // 3 :]
@@ -179,11 +179,11 @@ class DeadRelu:
 
     def check(self, trial: Trial, steps: Sequence[int]) -> Iterator[Fault]:
         for tensor in _tensors(trial, steps[-1], "layers"):
-            if (axis := tensor.facts(steps[-1], TRAIN)["relu_axis"]) is not None:
+            if (axis := tensor.info(steps[-1], TRAIN)["relu_axis"]) is not None:
                 outputs = (tensor.value(s, TRAIN) for s in _last(tensor, steps, self.num_steps))
                 active = [np.moveaxis(each, axis, 0) != 0 for each in outputs]
                 if len({len(each) for each in active}) > 1:
-                    continue  # that axis is no fixed set of units
+                    continue  # the number of units varies from step to step
                 dead = ~np.any([each.reshape(len(each), -1).any(1) for each in active], 0)
                 if dead.mean() >= self.threshold_layer:
                     symptom = f"has {dead.sum()} of {len(dead)} units that give only zeros"
@@ -280,7 +280,7 @@ def _matrices(trial: Trial, step: int, kind: str) -> list[Tensor]:
 def _last(tensor: Tensor, steps: Sequence[int], count: int) -> list[int]:
     own = [step for step in tensor.steps(TRAIN) if step <= steps[-1]]
     if len(own) < count:
-        raise Unavailable(f"needs {count} saves")
+        raise Unavailable(f"needs {count} saved steps")
     return own[-count:]
 
 

@@ -22,7 +22,7 @@ _STEP_FILE = re.compile(r"(\d+)-(train|eval|infer)-(\d+)-worker_(\d+)\.safetenso
 
 
 @dataclass(frozen=True, order=True)
-class Entry:
+class StepFile:
     """Identifies the file that holds one worker's tensors of one step."""
 
     global_step: int
@@ -41,7 +41,7 @@ class Entry:
         return self.mode_step if mode == self.mode else None
 
 
-class Store:
+class TraceFolder:
     def __init__(self, path: files.PathLike) -> None:
         self.path = os.path.expanduser(path)
         if "://" in self.path:
@@ -63,11 +63,11 @@ class Store:
         content = files.to_json(record | changes, indent=2)
         files.write_with_folders(files.join(self.path, RECORD), content)
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[StepFile]:
         matches = map(_STEP_FILE.fullmatch, files.list_dir(files.join(self.path, _STEPS)))
-        return sorted(Entry(int(m[1]), modes(m[2]), int(m[3]), int(m[4])) for m in matches if m)
+        return sorted(StepFile(int(m[1]), modes(m[2]), int(m[3]), int(m[4])) for m in matches if m)
 
-    def write(self, entry: Entry, arrays: Mapping[str, np.ndarray], about: Any) -> None:
+    def write(self, entry: StepFile, arrays: Mapping[str, np.ndarray], about: Any) -> None:
         """Writes one step's file. Strings are stored as JSON bytes, as safetensors has no text."""
         numbers = {k: np.asarray(v, order="C") for k, v in arrays.items() if v.dtype != object}
         texts = {
@@ -81,24 +81,24 @@ class Store:
         metadata = {"about": json.dumps(about | {"texts": list(texts)})}
         files.write_with_folders(self._file(entry), safetensors.numpy.save(numbers, metadata))
 
-    def about(self, entry: Entry) -> dict[str, Any]:
+    def metadata(self, entry: StepFile) -> dict[str, Any]:
         with self._open(entry) as file:
             return dict(json.loads(file.metadata()["about"]))
 
-    def read(self, entry: Entry, key: str, *, is_text: bool = False) -> np.ndarray:
+    def read(self, entry: StepFile, key: str, *, is_text: bool = False) -> np.ndarray:
         """Reads one tensor from a step's file, without loading the others."""
         with self._open(entry) as file:
             array = file.get_tensor(key)
         return np.array(json.loads(array.tobytes()), object) if is_text else np.asarray(array)
 
-    def remove(self, entry: Entry) -> None:
+    def remove(self, entry: StepFile) -> None:
         with files.writing(self._file(entry)):
             files.remove(self._file(entry))
 
-    def _file(self, entry: Entry) -> str:
+    def _file(self, entry: StepFile) -> str:
         return files.join(self.path, _STEPS, entry.name)
 
-    def _open(self, entry: Entry) -> Any:
+    def _open(self, entry: StepFile) -> Any:
         try:
             return safetensors.safe_open(self._file(entry), "numpy")
         except (OSError, safetensors.SafetensorError) as error:

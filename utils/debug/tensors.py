@@ -10,14 +10,16 @@ import tensorflow as tf
 
 from official.utils.training.contract import ModeKeys
 from official.utils.training.names import named_layers
-from official.utils.training.probe import StepView, Wish
+from official.utils.training.probe import ProbeRequest, StepView
 from official.utils.training.rows import by_name
 
 Wanted = Callable[[str], bool]
 
 
 @dataclass(frozen=True)
-class Found:
+class Captured:
+    """A tensor's name and value, with what the rules need to know about it."""
+
     name: str
     value: np.ndarray
     replica: int | None = None
@@ -28,7 +30,7 @@ class Found:
     """For a gradient, whether it was computed under a loss scale, and so may have overflowed."""
 
 
-def before_step(view: StepView, wanted: Wanted, *, may_want_outputs: bool) -> Iterator[Found]:
+def before_step(view: StepView, wanted: Wanted, *, may_want_outputs: bool) -> Iterator[Captured]:
     """Yields the wanted tensors of a step, except for its losses and metrics.
 
     Workers that want the same tensors make the same collective calls.
@@ -49,12 +51,12 @@ def before_step(view: StepView, wanted: Wanted, *, may_want_outputs: bool) -> It
         variables |= {f"optimizer_variables/{name}": slot for name, slot in state.slots.items()}
     yield from _chosen(variables, wanted)
 
-    wish = Wish(
+    request = ProbeRequest(
         gradients=view.mode == ModeKeys.TRAIN
         and any(wanted(f"gradients/{k}") for k, v in state.weights.items() if id(v) in trained),
         layers=tuple(name for name in layers if wanted(f"layers/{name}")),
     )
-    probed = view.probe(wish) if any(wish) or may_want_outputs else None
+    probed = view.probe(request) if any(request) or may_want_outputs else None
     if probed:
         kinds = (update.optimizer for update in state.updates)
         scaled = any(isinstance(each, keras.optimizers.LossScaleOptimizer) for each in kinds)
@@ -65,13 +67,13 @@ def before_step(view: StepView, wanted: Wanted, *, may_want_outputs: bool) -> It
         outputs = probed.replicas[replica].outputs if probed else {}
         for name, tensor in by_name({"inputs": inputs, "outputs": outputs}, "/").items():
             if wanted(name):
-                yield Found(name, _unpadded(tensor, batch.mask), replica)
+                yield Captured(name, _unpadded(tensor, batch.mask), replica)
         for name, tensor in (probed.replicas[replica].layers if probed else {}).items():
             axis = _relu_axis(layers[name.partition("#")[0]])
-            yield Found(f"layers/{name}", _unpadded(tensor, batch.mask), replica, axis)
+            yield Captured(f"layers/{name}", _unpadded(tensor, batch.mask), replica, axis)
 
 
-def after_step(values: Mapping[str, Any], wanted: Wanted) -> Iterator[Found]:
+def after_step(values: Mapping[str, Any], wanted: Wanted) -> Iterator[Captured]:
     named = {
         f"{'losses' if name == 'loss' or name.endswith('_loss') else 'metrics'}/{name}": value
         for name, value in values.items()
@@ -90,8 +92,8 @@ def to_array(tensor: Any) -> np.ndarray:
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
-def _chosen(tensors: Mapping[str, Any], wanted: Wanted) -> Iterator[Found]:
-    return (Found(name, to_array(each)) for name, each in tensors.items() if wanted(name))
+def _chosen(tensors: Mapping[str, Any], wanted: Wanted) -> Iterator[Captured]:
+    return (Captured(name, to_array(each)) for name, each in tensors.items() if wanted(name))
 
 
 def _kind(variable: keras.Variable) -> str:

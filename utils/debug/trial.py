@@ -1,4 +1,4 @@
-"""Reads a trace: while the run goes on, after it, or after a kill."""
+"""Reads the tensors that a hook saved, during the run or after it, even if it was killed."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ import numpy as np
 from official.utils import files
 from official.utils.debug import config
 from official.utils.debug.config import modes as Mode
-from official.utils.debug.store import RECORD, Entry, Store
+from official.utils.debug.store import RECORD, StepFile, TraceFolder
 from official.utils.errors import InputError
 
 
@@ -26,17 +26,17 @@ class Trial:
     """Reads saved tensors, one at a time. Step numbers are global unless a mode is given."""
 
     def __init__(self, path: files.PathLike) -> None:
-        self._store = Store(path)
-        self.path = self._store.path
-        if self._store.record() is None:
+        self._folder = TraceFolder(path)
+        self.path = self._folder.path
+        if self._folder.record() is None:
             raise InputError(f"{self.path} holds no saved tensors: it has no {RECORD}")
-        self._about = functools.cache(self._store.about)
+        self._metadata = functools.cache(self._folder.metadata)
         self.live = True
         """Whether each call looks for new steps. If not, only `refresh` does."""
         self.refresh()
 
     def refresh(self) -> None:
-        self._entries = self._store.entries()
+        self._entries = self._folder.entries()
 
     def steps(self, mode: Mode = Mode.GLOBAL) -> list[int]:
         """Returns the numbers of the saved steps, in order."""
@@ -59,8 +59,8 @@ class Trial:
         """Returns the names of the saved tensors, by collection."""
         found: dict[str, set[str]] = {}
         for _, entry in self._find():
-            for name, facts in self._about(entry)["tensors"].items():
-                for collection in facts["collections"]:
+            for name, info in self._metadata(entry)["tensors"].items():
+                for collection in info["collections"]:
                     found.setdefault(collection, set()).add(name)
         return {collection: sorted(names) for collection, names in sorted(found.items())}
 
@@ -73,30 +73,30 @@ class Trial:
         collection: str | None = None,
     ) -> list[str]:
         """Returns the sorted names of the saved tensors that pass every given filter."""
-        patterns = config.compiled(regex or "")
+        patterns = config.compile_patterns(regex or "")
         return sorted(
             {
                 name
                 for _, entry in self._find(mode, step)
-                for name, facts in self._about(entry)["tensors"].items()
-                if collection in (None, config.CollectionKeys.ALL, *facts["collections"])
+                for name, info in self._metadata(entry)["tensors"].items()
+                if collection in (None, config.CollectionKeys.ALL, *info["collections"])
                 and any(pattern.search(name) for pattern in patterns)
             }
         )
 
     def tensor(self, name: str) -> "Tensor":
         """Returns a reader for the named tensor. Raises Unavailable if it was never saved."""
-        if not any(name in self._about(entry)["tensors"] for _, entry in self._find()):
+        if not any(name in self._metadata(entry)["tensors"] for _, entry in self._find()):
             raise Unavailable(f"{self.path} has no tensor {name!r}; see tensor_names()")
         return Tensor(self, name)
 
     def evaluations(self) -> list[dict[str, Any]]:
         """Returns each finished evaluation's results, with the preceding step's `train_loss`."""
-        return self._store.evaluations()
+        return self._folder.evaluations()
 
     def _find(
         self, mode: Mode = Mode.GLOBAL, step: int | None = None
-    ) -> Iterator[tuple[int, Entry]]:
+    ) -> Iterator[tuple[int, StepFile]]:
         if self.live:
             self.refresh()
         for entry in self._entries:
@@ -113,17 +113,17 @@ class Tensor:
 
     def steps(self, mode: Mode = Mode.GLOBAL) -> list[int]:
         """Returns the steps at which this tensor was saved, in order."""
-        return sorted({step for step, _ in self._holding(mode)})
+        return sorted({step for step, _ in self._saved_in(mode)})
 
     def value(
         self, step_num: int, mode: Mode = Mode.GLOBAL, worker: str | None = None
     ) -> np.ndarray:
         """Returns the tensor at a step. Raises Unavailable if it was not saved whole there."""
-        entry, facts = self._locate(step_num, mode, worker)
-        if not facts["whole"]:
-            raise Unavailable(f"only {', '.join(facts['reductions'])} of {self.name} were saved")
-        is_text = self.name in self._trial._about(entry)["texts"]
-        return self._trial._store.read(entry, self.name, is_text=is_text)
+        entry, info = self._locate(step_num, mode, worker)
+        if not info["whole"]:
+            raise Unavailable(f"only {', '.join(info['reductions'])} of {self.name} were saved")
+        is_text = self.name in self._trial._metadata(entry)["texts"]
+        return self._trial._folder.read(entry, self.name, is_text=is_text)
 
     def values(self, mode: Mode = Mode.GLOBAL, worker: str | None = None) -> dict[int, np.ndarray]:
         """Returns the tensor at every step at which it was saved, by step."""
@@ -132,9 +132,9 @@ class Tensor:
     def shape(
         self, step_num: int, mode: Mode = Mode.GLOBAL, worker: str | None = None
     ) -> tuple[int, ...]:
-        return tuple(self.facts(step_num, mode, worker)["shape"])
+        return tuple(self.info(step_num, mode, worker)["shape"])
 
-    def facts(
+    def info(
         self, step_num: int, mode: Mode = Mode.GLOBAL, worker: str | None = None
     ) -> dict[str, Any]:
         return self._locate(step_num, mode, worker)[1]
@@ -149,22 +149,22 @@ class Tensor:
     ) -> float:
         """Returns a statistic such as "mean" at a step: as saved, or computed from the tensor."""
         name = f"abs_{reduction_name}" if abs else reduction_name
-        entry, facts = self._locate(step_num, mode, worker)
-        if name in facts["reductions"]:
-            return float(self._trial._store.read(entry, f"{self.name}:{name}"))
+        entry, info = self._locate(step_num, mode, worker)
+        if name in info["reductions"]:
+            return float(self._trial._folder.read(entry, f"{self.name}:{name}"))
         return float(config.reduce(self.value(step_num, mode, worker), name))
 
-    def _holding(self, mode: Mode, step: int | None = None) -> Iterator[tuple[int, Entry]]:
+    def _saved_in(self, mode: Mode, step: int | None = None) -> Iterator[tuple[int, StepFile]]:
         for own, entry in self._trial._find(mode, step):
-            if self.name in self._trial._about(entry)["tensors"]:
+            if self.name in self._trial._metadata(entry)["tensors"]:
                 yield own, entry
 
-    def _locate(self, step: int, mode: Mode, worker: str | None) -> tuple[Entry, dict[str, Any]]:
-        for _, entry in self._holding(mode, step):
-            facts = self._trial._about(entry)["tensors"][self.name]
+    def _locate(self, step: int, mode: Mode, worker: str | None) -> tuple[StepFile, dict[str, Any]]:
+        for _, entry in self._saved_in(mode, step):
+            info = self._trial._metadata(entry)["tensors"][self.name]
             if worker in (None, f"worker_{entry.worker}") or (
-                facts["shared"] and worker in self._trial.workers()
+                info["shared"] and worker in self._trial.workers()
             ):
-                return entry, facts
+                return entry, info
         whose = f" for {worker}" if worker else ""
         raise Unavailable(f"{self.name} was not saved{whose} at {mode} step {step}")

@@ -1,6 +1,6 @@
-"""The formats that an image classifier ships in: how to write each, and how to run it.
+"""Writes an image classifier in Keras, LiteRT or ONNX format, and runs the result.
 
-Each takes preprocessed float32 images, and gives probabilities.
+Each exported model takes preprocessed float32 images, and returns probabilities.
 """
 
 import json
@@ -24,9 +24,9 @@ _ONNX_OPSET = 17
 class Format(NamedTuple):
     suffix: str
     write: Callable[[keras.Model, Mapping[str, Any]], bytes]
-    """From the model and its description to the file's content."""
+    """Returns the file's content, given the model and its description."""
     run: Callable[[bytes, np.ndarray], np.ndarray]
-    """From that content and a batch to its outputs, in the format's own runtime."""
+    """Runs a batch through that content in the format's own runtime."""
 
 
 def _write_keras(model: keras.Model, description: Mapping[str, Any]) -> bytes:

@@ -21,7 +21,7 @@ def convert(
     channels: int = 3,
     output: str = "logits",
 ) -> bytes:
-    """In float32 or, given preprocessed images to find the ranges on, wholly in int8."""
+    """Converts to float32, or wholly to int8 if there are preprocessed `calibration` images."""
     module = tf.Module()
     module.weights = [each.value for each in network.weights]
     function = tf.function(
@@ -50,10 +50,10 @@ def runtime() -> Any:
 
 
 class Runner:
-    """A converted file in the LiteRT interpreter, on one thread."""
+    """Runs a converted model in the LiteRT interpreter, on one thread."""
 
     def __init__(self, content: bytes, *, xnnpack: bool = True) -> None:
-        """Without `xnnpack`, which is LiteRT's default, it uses the built-in kernels."""
+        """Uses XNNPACK, as LiteRT does by default, or else the built-in kernels."""
         kernels = runtime().OpResolverType
         self._interpreter = runtime().Interpreter(
             model_content=content,
@@ -67,7 +67,7 @@ class Runner:
         (self._output,) = self._interpreter.get_output_details()
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        """From a preprocessed image to its logits, both as floats."""
+        """Returns the float logits of one preprocessed float image."""
         scale, zero = self._input["quantization"]
         values = np.clip(np.round(image / scale) + zero, -128, 127) if scale else image
         self._interpreter.set_tensor(
@@ -87,13 +87,13 @@ class Runner:
         return {"accuracy": float(np.mean(hits)), "eval_examples": len(hits)}
 
     def seconds(self) -> float:
-        """For one more run on the last image."""
+        """Times one more run on the last image."""
         start = time.perf_counter()
         self._interpreter.invoke()
         return time.perf_counter() - start
 
 
 def latencies_ms(runners: list[Runner]) -> list[float]:
-    """Medians. The runners take turns, so that noise hits them alike."""
+    """Returns each runner's median latency. They take turns, so that noise affects them alike."""
     rounds = [[each.seconds() for each in runners] for _ in range(_TIMED_RUNS)]
     return [float(each) for each in 1000 * np.median(rounds, axis=0)]

@@ -1,4 +1,4 @@
-"""A signature takes and gives only dense tensors by name. This maps any structure to those."""
+"""Maps nested, ragged and sparse tensors to the named dense tensors of a SavedModel signature."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -31,7 +31,7 @@ def signature(function: Callable[[Any], Mapping[str, Any]], specs: Any) -> Any:
 
 
 def request(raw: Any) -> dict[str, Any]:
-    """The arguments, by name, with which a signature takes this batch. It maps specs likewise."""
+    """Returns the keyword arguments that pass a batch to a signature. It also takes specs."""
     named: dict[str, Any] = {}
     for name, each in rows.by_name(raw if isinstance(raw, Mapping) else {INPUT_NAME: raw}).items():
         for end, component in _components(each).items():
@@ -42,7 +42,7 @@ def request(raw: Any) -> dict[str, Any]:
 
 
 def _components(value: Any) -> dict[str, Any]:
-    """The dense parts of a tensor or a spec, by the ending of their names."""
+    """Returns the dense parts of a tensor or a spec, keyed by the suffix of their names."""
     parts = tf.nest.flatten(value, expand_composites=True)
     if isinstance(value, tf.SparseTensor | tf.SparseTensorSpec):
         return dict(zip(("_indices", "_values", "_dense_shape"), parts, strict=True))

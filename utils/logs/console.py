@@ -1,4 +1,4 @@
-"""Prints a main's log: progress to stdout, warnings and errors to stderr, and no tracebacks."""
+"""Prints a main's log: progress to stdout, and warnings and one-line errors to stderr."""
 
 import logging
 import os

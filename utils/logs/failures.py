@@ -10,7 +10,7 @@ _log = logging.getLogger(__name__)
 
 
 class LogFailures:
-    """Warns once for each log that fails. Later lines are still tried, in case room is made."""
+    """Warns once for each log that fails. Writing is still tried, since space may be freed."""
 
     def __init__(self) -> None:
         self._failed: set[str] = set()

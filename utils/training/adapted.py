@@ -1,7 +1,8 @@
-"""What layers know besides their weights: vocabularies, bins, an RNN's state or their own.
+"""Saves and restores layer state that is not a weight: vocabularies, bins and RNN states.
 
-Checkpoints hold it under `adapted/NETWORK/LAYER/`. A traced step has it as constants, so a step
-must be traced anew when it changes.
+A layer with a saving format of its own is covered too. Checkpoints hold this state under
+`adapted/NETWORK/LAYER/`. A traced step holds it as constants, so the step must be traced again when
+the state changes.
 """
 
 import hashlib
@@ -25,11 +26,13 @@ _LOOKUPS = (keras.layers.StringLookup, keras.layers.IntegerLookup)
 
 
 def adapted_in(values: Values) -> Values:
-    """That part of a checkpoint's tensors."""
+    """Returns the entries of a checkpoint that hold such layer state."""
     return {name: value for name, value in values.items() if name.startswith(ADAPTED)}
 
 
 class Adapted:
+    """Reads and writes that state for all the layers of some networks."""
+
     def __init__(self, networks: Networks) -> None:
         layers = {id(layer): (name, layer) for name, layer in networks.items()}
         layers |= {id(layer): (name, layer) for name, layer in named_layers(networks).items()}
@@ -37,7 +40,7 @@ class Adapted:
         self._vocabularies: dict[str, tuple[Any, Values]] = {}
 
     def snapshot(self, *, with_variables: bool = True) -> Values:
-        """Without `with_variables`, it leaves out what a traced step reads afresh each time."""
+        """Copies the state. Without `with_variables`, only what a trace holds as constants."""
         return {
             f"{ADAPTED}{name}//{key}": value
             for name in self._layers
@@ -45,9 +48,9 @@ class Adapted:
         }
 
     def assign(self, variables: Mapping[str, Any], values: Values) -> None:
-        """Puts `values` into the variables of their names and into the layers.
+        """Assigns `values` to the variables of the same names, and restores the layers' state.
 
-        A layer that has no part in them stays as it was built.
+        A layer that has no entry in `values` stays as it was built.
         """
         self._load(adapted_in(values))
         for name, value in values.items():
@@ -65,14 +68,14 @@ class Adapted:
             if name in self._layers and _digest(own := self._state_of(name)) != _digest(stored):
                 if own.keys() & {"vocabulary", "bin_boundaries"}:
                     _log.warning(
-                        "%s was built with another %s than its weights were trained with; the "
+                        "%s was built with a different %s from the one in the checkpoint; the "
                         "checkpoint's is used",
                         *(name, next(iter(own)).replace("bin_boundaries", "set of bins")),
                     )
-                _put_into(self._layers[name], stored)
+                _restore(self._layers[name], stored)
 
     def fingerprint(self) -> str:
-        """Changes whenever a traced step would be out of date."""
+        """Returns a hash that changes whenever a step would have to be traced again."""
         moments = [(each.mean, each.variance) for each in self._normalizations() if each.built]
         constants = {str(n): np.asarray(each, np.float64) for n, each in enumerate(moments)}
         return _digest(self.snapshot(with_variables=False) | constants)
@@ -104,7 +107,7 @@ class Adapted:
         return state | (_assets_of(layer) if _overrides(layer, "load_assets") else {})
 
 
-def _put_into(layer: keras.Layer, stored: Values) -> None:
+def _restore(layer: keras.Layer, stored: Values) -> None:
     def under(prefix: str) -> Values:
         return {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
 
@@ -125,7 +128,7 @@ def _put_into(layer: keras.Layer, stored: Values) -> None:
 
 
 def _vocabulary_of(layer: keras.Layer) -> Values:
-    """The arguments of `set_vocabulary`. Keras's own file would lose a token with a line break."""
+    """Returns the arguments of `set_vocabulary`. Keras's own file loses tokens with line breaks."""
     if not layer.get_vocabulary(include_special_tokens=False):
         return {}
     tokens = [
@@ -145,7 +148,7 @@ def _assets_of(layer: keras.Layer) -> Values:
 
 
 def _overrides(layer: keras.Layer, method: str) -> bool:
-    """Whether the layer's author has given it a format of its own."""
+    """Whether the layer defines `method` itself, instead of inheriting it from Keras."""
     return not getattr(getattr(layer, method, None), "__module__", "keras.").startswith("keras.")
 
 

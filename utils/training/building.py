@@ -23,17 +23,17 @@ FP16_LOSS_SCALE = 128
 
 @dataclass(frozen=True)
 class Update:
-    """One optimizer and the variables of network `name` that it owns."""
+    """An optimizer, and the variables that it trains in the network `name`."""
 
     name: str
     optimizer: keras.Optimizer
     variables: list[keras.Variable]
     every: int
-    """It acts when the global step is a multiple of this."""
+    """The optimizer runs when the global step is a multiple of this."""
 
     @property
-    def has_final_values(self) -> bool:
-        """Whether `fit` would end by putting other values in the variables, as with `use_ema`."""
+    def finalizes_weights(self) -> bool:
+        """Whether Keras's `fit` replaces the weights when training ends, as with `use_ema`."""
         usual = keras.Optimizer.finalize_variable_values
         return any(
             each.use_ema or type(each).finalize_variable_values is not usual
@@ -65,11 +65,11 @@ def build_networks(model_fn: ModelFn, params: Any, config: RunConfig) -> Network
     return networks
 
 
-def prepare_for_parts(networks: Networks, parts: int) -> None:
-    """Refuses the layers that cannot be right on a part of a batch."""
+def prepare_for_split_batches(networks: Networks, parts: int) -> None:
+    """Prepares for a batch that is split into `parts`, and refuses layers that need it whole."""
     layers = [each for network in networks.values() for each in layers_of(network)]
     for layer in layers if parts > 1 else ():
-        internals.keep_losses_apart(layer)
+        internals.make_losses_thread_local(layer)
         if isinstance(layer, keras.layers.RNN) and layer.stateful:
             reason = "is stateful, and so keeps a state for each row of a whole batch"
         elif any(each.overwrite_with_gradient for each in own_weights(layer)):
@@ -88,7 +88,7 @@ def build_updates(
     scale = config.loss_scale or (FP16_LOSS_SCALE if config.dtype == "fp16" else 1)
     for name, subset, every in each_optimizer(optimizers):
         if name not in networks:
-            raise InputError(f"optimizer {name!r} has no network; there are {list(networks)}")
+            raise InputError(f"optimizer {name!r} matches none of the networks {list(networks)}")
         optimizer = subset.optimizer
         variables = list(filter(subset.select, networks[name].trainable_variables))
         if not variables:
@@ -103,7 +103,7 @@ def build_updates(
         elif not (is_scaled or optimizer.loss_scale_factor) and _is_mixed_float16(networks[name]):
             _log.warning(
                 "network %r computes in float16 without the loss scaling that Keras's fit would "
-                "add, so small gradients are lost. Give the setting dtype=fp16",
+                "add, so small gradients are lost. Set dtype=fp16",
                 name,
             )
         optimizer.build(variables)

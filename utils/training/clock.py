@@ -1,4 +1,4 @@
-"""Where a run's time goes."""
+"""Measures how much of a run's time goes to input, compute, evaluation and so on."""
 
 import logging
 import time
@@ -18,45 +18,45 @@ PHASES = {
     "other": "export and the rest",
 }
 INPUT_BOUND_SHARE = 0.25
-_LEAST_SECONDS_TO_JUDGE = 0.5
+_MIN_INPUT_BOUND_SECONDS = 0.5
 
 
 class Clock:
-    """Books each moment to one phase: the innermost that is open, or else the standing one."""
+    """Adds elapsed time to the innermost open phase, or else to "startup" and later to "other"."""
 
     def __init__(self, started: float | None = None) -> None:
         """`started` is an earlier `time.monotonic()`, if the run began before this call."""
-        self._booked_to = time.monotonic() if started is None else started
+        self._counted_until = time.monotonic() if started is None else started
         self._open = ["startup"]
         self.seconds = dict.fromkeys(PHASES, 0.0)
         self.training_seconds = 0.0
 
     @contextmanager
     def on(self, phase: str) -> Iterator[None]:
-        self._book()
+        self._add_elapsed()
         self._open.append(phase)
         try:
             yield
         finally:
-            self._book()
+            self._add_elapsed()
             self._open.pop()
             self._open[0] = "other"
 
     def move(self, seconds: float, source: str, target: str) -> None:
-        """For time that was measured inside another phase."""
+        """Moves time that was measured during the phase `source` to the phase `target`."""
         self.seconds[source] -= seconds
         self.seconds[target] += seconds
 
     def report(self) -> dict[str, Any]:
-        """Logs the breakdown so far, and returns it as result.json has it."""
-        self._book()
+        """Logs the seconds of each phase so far, and returns them in the form of result.json."""
+        self._add_elapsed()
         seconds = self.seconds
         total, stepping = sum(seconds.values()), seconds["input"] + seconds["compute"]
         shown = (f"{PHASES[name]} {each:.1f} s" for name, each in seconds.items() if each)
         _log.info("Time: %s", ", ".join(shown))
         _log.info("Train End-to-End: %.2f seconds", self.training_seconds)
         _log.info("Total End-to-End: %.2f seconds", total)
-        input_bound = seconds["input"] > max(INPUT_BOUND_SHARE * stepping, _LEAST_SECONDS_TO_JUDGE)
+        input_bound = seconds["input"] > max(INPUT_BOUND_SHARE * stepping, _MIN_INPUT_BOUND_SECONDS)
         if input_bound:
             _log.info(
                 "This run is input-bound: its steps spent %.0f%% of their time waiting for "
@@ -69,7 +69,7 @@ class Clock:
             "input_bound": input_bound,
         }
 
-    def _book(self) -> None:
+    def _add_elapsed(self) -> None:
         now = time.monotonic()
-        self.seconds[self._open[-1]] += now - self._booked_to
-        self._booked_to = now
+        self.seconds[self._open[-1]] += now - self._counted_until
+        self._counted_until = now

@@ -1,4 +1,4 @@
-"""This process's place among the workers, and the few things that they must agree on."""
+"""Describes the workers and replicas of a run, and lets the workers exchange messages."""
 
 import functools
 import json
@@ -15,16 +15,16 @@ from official.utils.training import rows
 
 Arrays = dict[str, np.ndarray]
 _MESSAGE_BYTES = 2**24
-"""A gather takes this much on each device, for each replica."""
-_MOST_FLAGS = 8
-_OVER_THE_RING = tf.distribute.experimental.CommunicationOptions(
+"""The size of one message. A gather needs this much memory per replica on each device."""
+_MAX_FLAGS = 8
+_RING = tf.distribute.experimental.CommunicationOptions(
     implementation=tf.distribute.experimental.CommunicationImplementation.RING
 )
-"""For the workers' messages, which start and end on the host and gain nothing from NCCL."""
+"""The workers' messages start and end on the host, so NCCL would not speed them up."""
 
 
 def compiled(function: Callable[..., Any], *, jit_compile: bool | None = None) -> Any:
-    """A tf.function without AutoGraph. It has a plain name, since a TPU refuses `<lambda>`."""
+    """Wraps `function` in a named tf.function without AutoGraph. A TPU refuses `<lambda>`."""
 
     def compiled_function(*arguments: Any) -> Any:
         return function(*arguments)
@@ -35,7 +35,7 @@ def compiled(function: Callable[..., Any], *, jit_compile: bool | None = None) -
 def sum_over_replicas(values: Any) -> Any:
     """Sums a structure of tensors over all replicas, packed into one all-reduce for each dtype.
 
-    Sparse gradients stay as they are, for `slices.from_all_replicas`.
+    Sparse gradients stay as they are, for `slices.gather_from_replicas`.
     """
     replica = tf.distribute.get_replica_context()
     if replica.num_replicas_in_sync == 1:
@@ -44,7 +44,7 @@ def sum_over_replicas(values: Any) -> Any:
     dense = [place for place, each in enumerate(flat) if not isinstance(each, tf.IndexedSlices)]
     for dtype in dict.fromkeys(flat[place].dtype for place in dense):
         places = [place for place in dense if flat[place].dtype == dtype]
-        # The identity gives each this replica's device: what leaves a loop or a call has none.
+        # tf.identity puts each tensor on this replica's device. Outputs of loops have no device.
         totals = replica.all_reduce("SUM", [tf.identity(flat[place]) for place in places])
         for place, total in zip(places, totals, strict=True):
             flat[place] = total
@@ -61,7 +61,7 @@ def require_two_equal_groups(replicas: int) -> None:
 
 
 class Cluster:
-    """A single process is a cluster of one. Every worker must make the same calls, in order."""
+    """The workers of a run, which may be just one. All must make the same calls in one order."""
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
         internals.give_own_collective_keys(strategy)
@@ -80,24 +80,24 @@ class Cluster:
 
     @property
     def devices(self) -> list[str]:
-        """This worker's, as "CPU:0" or "GPU:1"."""
+        """The names of this worker's devices, such as "CPU:0" or "GPU:1"."""
         specs = map(tf.DeviceSpec.from_string, self.strategy.extended.worker_devices)
         return [f"{spec.device_type}:{spec.device_index or 0}" for spec in specs]
 
     def unstack(self, stacked: Any) -> Any:
         """Gives each of this worker's replicas its row of every tensor."""
         return self.per_replica(
-            lambda row: rows.each_tensor(lambda each: rows.at(each, row), stacked)
+            lambda row: rows.each_tensor(lambda each: rows.select(each, row), stacked)
         )
 
     def per_replica(self, value_fn: Callable[[int], Any]) -> Any:
-        """`value_fn(i)` for the i-th replica of this worker, as an argument for strategy.run."""
+        """Builds an argument for strategy.run that gives `value_fn(i)` to local replica i."""
         return self.strategy.experimental_distribute_values_from_function(
             lambda context: value_fn(context.replica_id_in_sync_group - self.first_replica)
         )
 
     def gather(self, message: bytes) -> list[bytes]:
-        """Every worker's message, in the workers' order."""
+        """Sends `message` to all workers, and returns every worker's message in order."""
         if self.size == 1:
             return [message]
         # Collectives take neither strings nor bytes: send the length, then 32-bit words.
@@ -109,14 +109,14 @@ class Cluster:
         return [content[start : start + n] for start, n in zip(starts, lengths, strict=False)]
 
     def any(self, *flags: bool) -> list[bool]:
-        """For each flag, whether some worker has raised it."""
+        """Returns, for each flag, whether it is true on any worker."""
         if self.size == 1:
             return list(flags)
-        raised = np.pad(np.array(flags, np.float32), (0, _MOST_FLAGS - len(flags)))
+        raised = np.pad(np.array(flags, np.float32), (0, _MAX_FLAGS - len(flags)))
         return [bool(count) for count in self._count(tf.constant(raised)).numpy()[: len(flags)]]
 
     def on_chief(self, function: Callable[[], Any]) -> Any:
-        """Runs `function` on the chief alone. All get its result, which is JSON, or its error."""
+        """Runs `function` on the chief only. Every worker gets its JSON result, or its error."""
         if self.size == 1:
             return function()
         errors = {error.__name__: error for error in (FolderInUse, InputError, StorageError)}
@@ -131,7 +131,7 @@ class Cluster:
         return outcome["result"]
 
     def arrays_from_chief(self, read: Callable[[], Arrays]) -> Arrays:
-        """Runs `read` on the chief alone, so that workers need no shared folder."""
+        """Runs `read` on the chief and sends its arrays to all, so no shared folder is needed."""
         if self.size == 1:
             return read()
         held: list[bytes] = []
@@ -143,21 +143,21 @@ class Cluster:
 
     @functools.cached_property
     def _count(self) -> Callable[[tf.Tensor], tf.Tensor]:
-        """One all-reduce, traced once, since training polls with it every few steps."""
+        """Sums flags over the replicas. It is traced once, since training calls it often."""
         with internals.constant_collective_keys():
             return self._collective(
-                lambda replica, flags: replica.all_reduce("SUM", flags, _OVER_THE_RING),
-                tf.TensorSpec([_MOST_FLAGS]),
+                lambda replica, flags: replica.all_reduce("SUM", flags, _RING),
+                tf.TensorSpec([_MAX_FLAGS]),
             )
 
     @functools.cached_property
     def _concatenate(self) -> Callable[[Any], tf.Tensor]:
-        """Joins the workers' vectors of words, which may differ in length."""
+        """Concatenates the workers' int32 vectors, which may differ in length."""
 
         def concatenate(replica: Any, words: tf.Tensor) -> tf.Tensor:
-            speaks = tf.equal(replica.replica_id_in_sync_group, self.first_replica)
-            own = words[: tf.size(words) * tf.cast(speaks, tf.int32)]
-            return replica.all_gather(own, 0, _OVER_THE_RING)
+            is_sender = tf.equal(replica.replica_id_in_sync_group, self.first_replica)
+            own = words[: tf.size(words) * tf.cast(is_sender, tf.int32)]
+            return replica.all_gather(own, 0, _RING)
 
         return self._collective(concatenate, tf.TensorSpec([None], tf.int32))
 

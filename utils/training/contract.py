@@ -55,7 +55,7 @@ class Every:
 
 
 Term: TypeAlias = tf.Tensor | Weighted
-"""A loss or metric with a value per example. A loss may be a scalar regulariser, counted once."""
+"""A loss or metric with a value per example. A loss may also be a scalar, such as a penalty."""
 Networks: TypeAlias = Mapping[str, keras.Layer]
 Entry: TypeAlias = keras.Optimizer | Subset | Every
 Optimizers: TypeAlias = Mapping[str, Entry | Sequence[Entry]]
@@ -87,7 +87,7 @@ class EstimatorSpec:
     optimizers: Optimizers = field(default_factory=dict)
     """The optimizers by network. @model fills this in when it builds new networks for training."""
     records: Mapping[str, tf.Tensor] = field(default_factory=dict)
-    """A few values for each example, which an evaluation keeps: its label and the guess, say."""
+    """Small per-example values that an evaluation keeps, such as the label and the prediction."""
 
     def terms(self, name: str) -> Sequence[Term]:
         loss = self.losses[name]

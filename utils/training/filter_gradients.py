@@ -1,4 +1,4 @@
-"""Steers a convolution's gradient to its filters around two faults of oneDNN, in any network.
+"""Works around two bugs in oneDNN's gradient of a convolution with respect to its filters.
 
 - For a strided 1x1 convolution with fewer input channels than a vector register holds, the
   gradient is wrong and memory is overwritten (oneDNN issue 6035). Pruned ResNets have such layers.
@@ -19,7 +19,7 @@ _WIDEST_REGISTER = 16
 
 
 def safe_on_a_cpu() -> AbstractContextManager[None]:
-    """Gradients that are taken inside avoid those faults. Accelerators keep the plain op."""
+    """Returns a context in which gradients avoid those bugs. Accelerators keep the plain op."""
     has_only_cpus = all(each.device_type == "CPU" for each in tf.config.list_logical_devices())
     return internals.replacing_filter_gradients(_gradient) if has_only_cpus else nullcontext()
 
@@ -31,8 +31,8 @@ def _gradient(
     upstream: tf.Tensor,
     **options: Any,
 ) -> tf.Tensor:
-    """Gives the plain op an equal problem, of a shape that it solves rightly and quickly."""
-    shape, strides = _known(filter_shape), options["strides"]
+    """Calls the plain op on an equivalent problem whose shape avoids both bugs."""
+    shape, strides = _static_shape(filter_shape), options["strides"]
     if shape is not None and not any(options.get("explicit_paddings", ())):
         window = _along_each_axis(shape[:-2], options["data_format"])
         if max(strides) > 1 and max(window) == 1 and shape[-2] < _WIDEST_REGISTER:
@@ -44,7 +44,7 @@ def _gradient(
     return plain(inputs, filter_shape, upstream, **options)
 
 
-def _known(shape: tf.Tensor) -> Any:
+def _static_shape(shape: tf.Tensor) -> Any:
     """The value of a shape tensor, or None if it is not known while the step is traced."""
     if tf.is_symbolic_tensor(shape) and shape.op.type == "ShapeN":
         static = shape.op.inputs[shape.value_index].shape
@@ -63,13 +63,13 @@ def _is_padded(options: dict[str, Any]) -> bool:
 
 
 def _is_smaller(inputs: tf.Tensor, window: Sequence[int]) -> bool:
-    """Whether the map's sides are known, and one is shorter than the kernel's."""
+    """Whether the feature map has a static size, and is smaller than the kernel on some axis."""
     sides = inputs.shape.with_rank(len(window))
     pairs = [(side, size) for side, size in zip(sides, window, strict=True) if size > 1]
     return all(side for side, _ in pairs) and any(side < size for side, size in pairs)
 
 
 def _padding(side: int | None, size: int, stride: int) -> tuple[int, int]:
-    """What "SAME" adds before and after one axis."""
+    """Returns the padding that "SAME" adds before and after one axis."""
     total = max(0, size - 1 - (side - 1) % stride) if side else 0
     return total // 2, total - total // 2

@@ -1,4 +1,4 @@
-"""How the steps call a model_fn: they look for its mistakes, and get a loss for each example."""
+"""Calls a model_fn for a step, checks it for mistakes, and gets a loss for each example."""
 
 import dataclasses
 import logging
@@ -13,9 +13,9 @@ from official.utils.errors import InputError
 from official.utils.training import mistakes
 from official.utils.training.contract import EstimatorSpec, ModeKeys
 from official.utils.training.feed import Batch
-from official.utils.training.lineage import Lineage
+from official.utils.training.lineage import Dataflow
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.reduced import Unreducer, over_tokens
+from official.utils.training.reduced import LossSplitter, ragged_to_weighted
 from official.utils.training.state import TrainState
 
 _log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _PER_EXAMPLE = (
 )
 
 
-class Forward:
+class ForwardPass:
     def __init__(self, model_fn: ModelFn, params: Any, state: TrainState) -> None:
         self._model_fn, self._params, self._state = model_fn, params, state
         self._inspected: set[ModeKeys] = set()
@@ -34,7 +34,7 @@ class Forward:
     def __call__(
         self, mode: ModeKeys, batch: Batch, examples: tf.Tensor | None = None
     ) -> EstimatorSpec:
-        """Traces the model_fn on one part of a batch that has `examples` in all."""
+        """Traces the model_fn on one part of a global batch, whose size is `examples`."""
         state, (features, labels) = self._state, batch.arguments
         labels = None if mode == ModeKeys.PREDICT else labels
         is_first = mode not in self._inspected
@@ -42,25 +42,25 @@ class Forward:
         try:
             mistakes.offer_global_step(state.global_step)
             with (
-                mistakes.watching(state, self._warn) if is_first else nullcontext(),
+                mistakes.checking_variables(state, self._warn) if is_first else nullcontext(),
                 internals.keras_reductions_recorded(),
             ):
-                spec = self._traced(features, labels, mode, batch.mask.shape[0])
+                spec = self._call_model_fn(features, labels, mode, batch.mask.shape[0])
             if mode == ModeKeys.PREDICT:
                 return spec
-            lineage = Lineage(batch)
+            dataflow = Dataflow(batch)
             if is_first:
-                mistakes.look_for_broadcasts(spec, lineage, batch.mask.shape[0], self._warn)
+                mistakes.look_for_broadcasts(spec, dataflow, batch.mask.shape[0], self._warn)
             if is_first and mode == ModeKeys.TRAIN:
-                mistakes.look_for_lost_losses(spec, lineage, state, self._warn)
-                self._look_at_parts(spec, lineage, batch.mask)
+                mistakes.look_for_lost_losses(spec, dataflow, state, self._warn)
+                self._check_split_batch(spec, dataflow, batch.mask)
         except BaseException:
-            self._inspected.discard(mode)  # so that a second try is refused too
+            self._inspected.discard(mode)  # so that a second call is checked again
             raise
         examples = tf.size(batch.mask) if examples is None else examples
-        return self._per_example(spec, Unreducer(lineage, batch.mask, examples, state.parts))
+        return self._per_example(spec, LossSplitter(dataflow, batch.mask, examples, state.parts))
 
-    def _traced(self, features: Any, labels: Any, mode: ModeKeys, rows: int | None) -> Any:
+    def _call_model_fn(self, features: Any, labels: Any, mode: ModeKeys, rows: int | None) -> Any:
         try:
             return self._model_fn(features, labels, mode, self._params, self._state.networks)
         except (TypeError, ValueError) as error:
@@ -71,38 +71,38 @@ class Forward:
                 )
             raise
 
-    def _look_at_parts(self, spec: EstimatorSpec, lineage: Lineage, mask: tf.Tensor) -> None:
-        """Names what makes the result depend on how a batch is divided."""
+    def _check_split_batch(self, spec: EstimatorSpec, dataflow: Dataflow, mask: tf.Tensor) -> None:
+        """Reports what would make the result depend on how the batch is split."""
         if self._state.parts == 1:
             return
         for name in spec.losses:
-            if mistakes.pairs_examples(spec.terms(name), lineage, mask.shape[0]):
-                self._report_parts(name, "pairs examples with each other", "")
+            if mistakes.compares_examples(spec.terms(name), dataflow, mask.shape[0]):
+                self._report_dependence(name, "pairs examples with each other", "")
         may_be_padded = tf.get_static_value(mask) is None and not mask.shape[0]
         if may_be_padded and any(each.synchronized for each in self._state.batch_norms):
             self._warn(
-                "batch norm will count the repeats that fill up a batch which does not divide "
-                "evenly. Batch the training data with drop_remainder=True"
+                "a batch that does not divide evenly is padded with repeated examples, which "
+                "batch norm will count. Batch the training data with drop_remainder=True"
             )
 
-    def _per_example(self, spec: EstimatorSpec, unreducer: Unreducer) -> EstimatorSpec:
+    def _per_example(self, spec: EstimatorSpec, splitter: LossSplitter) -> EstimatorSpec:
         losses = {}
         for name in spec.losses:
-            losses[name] = [each for term in spec.terms(name) for each in unreducer.terms(term)]
-            if unreducer.obstacles:
-                fault = f"is already reduced over the batch, and then {unreducer.obstacles[0]}"
-                self._report_parts(name, fault, _PER_EXAMPLE)
-                unreducer.obstacles.clear()
+            losses[name] = [each for term in spec.terms(name) for each in splitter.terms(term)]
+            if splitter.problems:
+                fault = f"is already reduced over the batch, and then {splitter.problems[0]}"
+                self._report_dependence(name, fault, _PER_EXAMPLE)
+                splitter.problems.clear()
         metrics = {
-            name: over_tokens(term) if isinstance(term, tf.RaggedTensor) else term
+            name: ragged_to_weighted(term) if isinstance(term, tf.RaggedTensor) else term
             for name, term in spec.metrics.items()
         }
         return dataclasses.replace(spec, losses=losses, metrics=metrics)
 
-    def _report_parts(self, name: str, fault: str, advice: str) -> None:
+    def _report_dependence(self, name: str, fault: str, advice: str) -> None:
         consequence = (
-            "So replicas and accumulated parts each get a loss of their own, and the result "
-            "depends on their number"
+            "It is computed separately on each replica and in each accumulation step, so the "
+            "result depends on how many there are"
         )
         if not self._model_fn.must_equal_fit:
             self._warn(f"losses[{name!r}] {fault}. {consequence}{advice}")

@@ -25,7 +25,7 @@ class RunInfo:
 
 @dataclass(frozen=True)
 class Pace:
-    """Counts examples and seconds since training reached a steady state, without evaluation."""
+    """The examples and seconds of training so far, without start-up and evaluation."""
 
     examples: int = 0
     seconds: float = 0.0
@@ -65,9 +65,9 @@ class Hook:
     """Receives calls during a run, on the chief only. Inheriting and each member are optional."""
 
     every_n_steps: int | None = 1
-    """`after_step` runs at multiples of this, where a loop of `iterations_per_loop` is cut short.
+    """`after_step` runs at multiples of this, which cuts a loop of `iterations_per_loop` short.
 
-    None runs it whenever such a loop has ended anyway, which suits a hook that goes by the clock.
+    With None, it runs whenever such a loop ends anyway. That suits a hook that acts on a timer.
     """
 
     def begin(self, run: RunInfo) -> None:

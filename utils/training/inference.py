@@ -1,7 +1,7 @@
-"""Evaluation and prediction.
+"""Runs evaluation and prediction.
 
-Their steps hold no collective, so workers need not keep pace, and their shards may differ in
-length. The workers meet once, at the end.
+These steps contain no collective op, so workers need not wait for each other, and their shards may
+differ in length. The workers exchange their results once, at the end.
 """
 
 import io
@@ -18,10 +18,10 @@ from official.utils.training import rows
 from official.utils.training.cluster import Cluster, compiled
 from official.utils.training.contract import ModeKeys
 from official.utils.training.feed import Batch, WeightedLabels
-from official.utils.training.forward import Forward
+from official.utils.training.forward import ForwardPass
 from official.utils.training.hooks import Hooks
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.probe import Probed, Seen, StepView, Wish, seen_in
+from official.utils.training.probe import ProbeRequest, ProbeResult, StepView, capture_outputs
 from official.utils.training.state import TrainState
 from official.utils.training.totals import Totals, totals_of
 
@@ -35,23 +35,21 @@ class Inference:
         self._cluster = cluster
         self._state = state
         self._xla = xla
-        self._forward = Forward(model_fn, params, state)
+        self._forward = ForwardPass(model_fn, params, state)
         self.scored_predictions: dict[str, np.ndarray] | None = None
-        """What the last evaluation gave to the `score_fn`."""
+        """The predictions that the last evaluation gave to the `score_fn`."""
         self.records: dict[str, np.ndarray] = {}
-        """The model_fn's `records` in the last evaluation, and each one's place as `example`."""
+        """The model_fn's `records` in the last evaluation, with their indices under `example`."""
         self._evaluate = compiled(
             partial(self._evaluate_all, self._on_each_replica(self._evaluate_batch))
         )
         self._predict = compiled(self._on_each_replica(self._predict_batch))
-        self._prober = cache(
-            lambda *key: compiled(self._on_each_replica(partial(self._probe_batch, *key)))
-        )
+        self._probe_for = cache(self._compile_probe)
 
     def evaluate(
         self, batches: tf.data.Dataset, hooks: Hooks, interrupted: Callable[[], bool]
     ) -> dict[str, Any] | None:
-        """The metrics and `eval_examples`, or None if a worker was interrupted."""
+        """Returns the metrics and `eval_examples`, or None if a worker was interrupted."""
         step = self._evaluate.get_concrete_function(batches.element_spec)
         totals_spec, scored_spec = step.structured_outputs[0]
         sums = np.zeros(len(tf.nest.flatten(totals_spec)), np.float64)
@@ -68,18 +66,19 @@ class Inference:
                 scored += [mask, *_components(own)] if tf.nest.flatten(own) else []
         if self._cluster.any(interrupted())[0]:
             return None
-        shards = self._from_all_workers([sums, *scored])
+        shards = self._gather_from_workers([sums, *scored])
         totals = tf.nest.pack_sequence_as(
             totals_spec, list(np.sum([each[0] for each in shards], 0))
         )
         if not totals.examples:
             raise InputError("the evaluation data holds no examples")
         results: dict[str, Any] = {name: float(mean) for name, mean in totals.means().items()}
-        of_state = self._model_fn.metric_results(self._state.networks)
-        results |= rows.by_name(rows.each_tensor(lambda each: np.asarray(each).tolist(), of_state))
-        for_scores, self.records = _columns(scored_spec, [a for each in shards for a in each[1:]])
+        stateful = self._model_fn.metric_results(self._state.networks)
+        results |= rows.by_name(rows.each_tensor(lambda each: np.asarray(each).tolist(), stateful))
+        per_example = [array for shard in shards for array in shard[1:]]
+        for_scores, self.records = _join_batches(scored_spec, per_example)
         if self.records:
-            self.records["example"] = _places([each[1:] for each in shards], scored_spec)
+            self.records["example"] = _example_indices([each[1:] for each in shards], scored_spec)
         if self._model_fn.score_fn:
             predictions, labels = for_scores
             self.scored_predictions = predictions
@@ -93,28 +92,32 @@ class Inference:
         self._evaluate.get_concrete_function(batches.element_spec)(next(iter(batches)))
 
     def predict(self, batches: tf.data.Dataset, hooks: Hooks) -> Iterator[dict[str, np.ndarray]]:
-        """Batches of predictions, in the order of the input."""
+        """Yields batches of predictions, in the order of the input."""
         step = self._predict.get_concrete_function(batches.element_spec)
         for batch in batches.prefetch(2):
             with hooks.watch(self._view(ModeKeys.PREDICT, batch, batches.element_spec)):
                 parts = zip(batch.mask.numpy(), step(batch), strict=True)
             arrays = [each for mask, own in parts for each in (mask, *_components(own))]
-            yield _columns(step.structured_outputs[0], arrays)
+            yield _join_batches(step.structured_outputs[0], arrays)
 
     def _view(self, mode: ModeKeys, batch: Batch, spec: Any) -> StepView:
         cluster = self._cluster
 
-        def probe(wish: Wish) -> Probed:
-            return Probed(list(self._prober(mode, wish).get_concrete_function(spec)(batch)), {})
+        def probe(request: ProbeRequest) -> ProbeResult:
+            step = self._probe_for(mode, request).get_concrete_function(spec)
+            return ProbeResult(list(step(batch)), gradients={})
 
         def batches() -> tuple[Batch, ...]:
             return cluster.strategy.experimental_local_results(cluster.unstack(batch))
 
         return StepView(mode, self._state.step, self._state, cluster, batches, probe)
 
-    def _probe_batch(self, mode: ModeKeys, wish: Wish, batch: Batch, examples: tf.Tensor) -> Seen:
-        networks = self._state.networks
-        return seen_in(lambda: self._forward(mode, batch, examples), networks, wish.layers)
+    def _compile_probe(self, mode: ModeKeys, request: ProbeRequest) -> Any:
+        def outputs(batch: Batch, examples: tf.Tensor) -> Any:
+            forward = partial(self._forward, mode, batch, examples)
+            return capture_outputs(forward, self._state.networks, request.layers)
+
+        return compiled(self._on_each_replica(outputs))
 
     def _evaluate_batch(self, batch: Batch, examples: tf.Tensor) -> Any:
         spec = self._forward(ModeKeys.EVAL, batch, examples)
@@ -122,16 +125,16 @@ class Inference:
         scored = (dict(spec.predictions), labels) if self._model_fn.score_fn else ()
         return (
             totals_of(spec, batch.mask),
-            (rows.each_tensor(rows.without_sparse, scored), dict(spec.records)),
+            (rows.each_tensor(rows.to_dense_or_ragged, scored), dict(spec.records)),
             self._model_fn.rows_for_metrics(spec, batch),
         )
 
     def _evaluate_all(self, on_each_replica: Callable[[Batch], Any], stacked: Batch) -> Any:
-        """Each replica's totals and scored rows. The first also updates the metrics with state."""
+        """Returns each replica's totals and per-example values, and updates stateful metrics."""
         parts = on_each_replica(stacked)
         if tf.nest.flatten(parts[0][2]):
             real = tf.where(tf.reshape(stacked.mask, [-1]) > 0)[:, 0]
-            whole = tf.nest.map_structure(rows.concatenated, *(each[2] for each in parts))
+            whole = tf.nest.map_structure(rows.concat, *(each[2] for each in parts))
             given = rows.each_tensor(lambda each: rows.take(each, real), whole)
 
             def update(is_first: bool) -> None:
@@ -145,16 +148,16 @@ class Inference:
         spec = self._forward(ModeKeys.PREDICT, batch)
         if not spec.predictions:
             raise InputError("the model_fn returns no predictions")
-        return dict(rows.each_tensor(rows.without_sparse, dict(spec.predictions)))
+        return dict(rows.each_tensor(rows.to_dense_or_ragged, dict(spec.predictions)))
 
     def _on_each_replica(self, function: Callable[[Batch, tf.Tensor], Any]) -> Any:
-        """`function` gets a replica's batch, and the examples in the batches of all workers."""
+        """Runs `function(replica's batch, size of the global batch)` on each local replica."""
         strategy = self._cluster.strategy
         if self._xla:
             function = compiled(function, jit_compile=True)
 
         def run(stacked: Batch) -> Any:
-            # Workers do not keep pace, so each takes the others' batches to be as large as its own.
+            # Workers do not communicate here, so each assumes that all batches are of its size.
             examples = tf.reduce_sum(stacked.mask) * self._cluster.size
             batch = self._cluster.unstack(stacked)
             return strategy.experimental_local_results(
@@ -163,7 +166,7 @@ class Inference:
 
         return run
 
-    def _from_all_workers(self, arrays: list[np.ndarray]) -> list[list[np.ndarray]]:
+    def _gather_from_workers(self, arrays: list[np.ndarray]) -> list[list[np.ndarray]]:
         if self._cluster.size == 1:
             return [arrays]
         buffer = io.BytesIO()
@@ -175,12 +178,12 @@ class Inference:
 
 
 def _components(structure: Any) -> list[np.ndarray]:
-    """A ragged tensor gives its values and then its row splits."""
+    """Flattens tensors into arrays. A ragged tensor gives its values and then its row splits."""
     return [each.numpy() for each in tf.nest.flatten(structure, expand_composites=True)]
 
 
-def _columns(structure: Any, arrays: list[np.ndarray]) -> Any:
-    """Joins the real rows of batches, each of which is a mask and `_components` of `structure`."""
+def _join_batches(structure: Any, arrays: list[np.ndarray]) -> Any:
+    """Joins batches without their padding. `arrays` has each batch's mask and `_components`."""
     widths = [
         len(tf.nest.flatten(each, expand_composites=True)) for each in tf.nest.flatten(structure)
     ]
@@ -188,12 +191,12 @@ def _columns(structure: Any, arrays: list[np.ndarray]) -> Any:
     rest = iter(arrays)
     for mask in rest:
         for column, width in zip(columns, widths, strict=True):
-            column.append(rows.as_array(*itertools.islice(rest, width))[mask > 0])
-    return tf.nest.pack_sequence_as(structure, list(map(rows.joined, columns)))
+            column.append(rows.to_array(*itertools.islice(rest, width))[mask > 0])
+    return tf.nest.pack_sequence_as(structure, list(map(rows.join_batches, columns)))
 
 
-def _places(shards: list[list[np.ndarray]], structure: Any) -> np.ndarray:
-    """Each row's place in the whole input, which is dealt to the workers one example at a time."""
+def _example_indices(shards: list[list[np.ndarray]], structure: Any) -> np.ndarray:
+    """Returns each row's index in the whole input, whose examples go to the workers in turn."""
     period = 1 + len(tf.nest.flatten(structure, expand_composites=True))
     counts = [sum(np.count_nonzero(mask) for mask in own[::period]) for own in shards]
     return np.concatenate([n + len(shards) * np.arange(count) for n, count in enumerate(counts)])

@@ -18,9 +18,9 @@ LOCK_FILE = ".lock"
 
 @contextmanager
 def locked(model_dir: str) -> Iterator[None]:
-    """Creates the folder and holds its lock, which dies with the process. It may be nested.
+    """Creates the folder and locks it. The lock may be nested, and ends with the process.
 
-    Remote file systems have no locks, so the lock of a URL is local: it guards one machine.
+    Remote file systems have no locks, so a URL gets a local lock, which guards one machine only.
     """
     local = model_dir.removeprefix("file://")
     path = os.path.realpath(os.path.join(local, LOCK_FILE))

@@ -1,4 +1,4 @@
-"""The Python loop around the compiled step: hooks, checkpoints and the reasons to stop."""
+"""The Python loop around the compiled step. It calls hooks, saves, and decides when to stop."""
 
 import threading
 import time
@@ -45,9 +45,9 @@ class TrainLoop:
         self._cluster_period = max(STEPS_BETWEEN_CLUSTER_POLLS, self.config.iterations_per_loop)
 
     def run_until(self, target: int | None) -> bool:
-        """Trains to step `target` and saves. False means that the input ended first.
+        """Trains to step `target` and saves. Returns False if the input ended first.
 
-        The next call then starts the input afresh.
+        In that case the next call opens the input again.
         """
         started = time.monotonic()
         with self.clock.on(self._phase("input")):
@@ -59,7 +59,7 @@ class TrainLoop:
                     self._advance(target)
             self.saver.save()
         except Exception as error:
-            if self._state_is_whole(error):
+            if self._can_save_after(error):
                 self.step = self.state.step
                 self.saver.save()
             raise
@@ -68,11 +68,11 @@ class TrainLoop:
             self._pace, self._since = self.pace(), None
         return self._iterator is not None
 
-    def _state_is_whole(self, error: Exception) -> bool:
-        """Whether the variables are those of a finished step, and so worth saving.
+    def _can_save_after(self, error: Exception) -> bool:
+        """Whether the variables still hold a finished step, and so can be saved.
 
-        They are after a fault in a hook or in the input. One inside the step may have come
-        between two updates.
+        They do after an error in a hook or in the input. An error inside the step may have come
+        after some variables were updated and before others were.
         """
         if isinstance(error, tf.errors.OpError):
             return "IteratorGetNext" in error.message
@@ -96,7 +96,7 @@ class TrainLoop:
                 count = self._steps_to_next_event(target, watched)
                 done, values = self.train_step.run(self._iterator, count)
         except tf.errors.FailedPreconditionError as error:
-            # tf.data takes any repeated dataset for endless, but it ends once a pass is empty.
+            # tf.data assumes that a repeated dataset is infinite, but it ends after an empty pass.
             if "infinite number of elements" not in error.message:
                 raise
             self.step, self._iterator = self.state.step, None
@@ -138,9 +138,9 @@ class TrainLoop:
         return min(limit if self.last_report else 1, *distances, 2**30)
 
     def _poll(self) -> list[bool]:
-        """Whether to stop, and whether to save. Waits for the device only now and then.
+        """Returns whether to stop and whether to save, and checks for divergence now and then.
 
-        Workers must decide alike, so they poll at fixed steps rather than by their clocks.
+        Workers must decide alike, so they poll at fixed steps rather than on a timer.
         """
         if self.cluster.size > 1:
             if self.step % self._cluster_period:

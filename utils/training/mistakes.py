@@ -1,6 +1,6 @@
-"""Looks through a traced model_fn for mistakes that would otherwise train without a word.
+"""Checks a traced model_fn for mistakes that would otherwise train without any error.
 
-What is surely wrong is refused. What may be meant gets a warning.
+Certain mistakes raise an InputError. Code that may be intended gets a warning.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ import tensorflow as tf
 from official import _internals as internals
 from official.utils.errors import InputError
 from official.utils.training.contract import EstimatorSpec, Weighted
-from official.utils.training.lineage import Lineage, Source
+from official.utils.training.lineage import Dataflow, Source
 from official.utils.training.names import layers_of, named_weights
 from official.utils.training.state import TrainState
 
@@ -30,15 +30,15 @@ _ELEMENTWISE |= {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEq
 
 
 def offer_global_step(step: Any) -> None:
-    """In the graph that is being traced, TensorFlow 1's `get_global_step` gives `step` to read."""
+    """Makes TensorFlow 1's `get_global_step` return `step` in the graph that is being traced."""
     graph = tf.compat.v1.get_default_graph()
     graph.clear_collection(_KEYS.GLOBAL_STEP)  # whose list is shared with the outer graph
     graph.add_to_collection(_KEYS.GLOBAL_STEP, tf.convert_to_tensor(step))
 
 
 @contextmanager
-def watching(state: TrainState, warn: Warn) -> Iterator[None]:
-    """Catches a model_fn that creates variables, uses others, or reads an empty collection."""
+def checking_variables(state: TrainState, warn: Warn) -> Iterator[None]:
+    """Reports a model_fn that creates variables, uses foreign ones or reads an empty collection."""
     graph = tf.compat.v1.get_default_graph()
     read_collection = graph.get_collection
 
@@ -52,7 +52,7 @@ def watching(state: TrainState, warn: Warn) -> Iterator[None]:
 
     with (
         mock.patch.object(graph, "get_collection", get_collection),
-        tf.variable_creator_scope(_refusing_trainable),
+        tf.variable_creator_scope(_refuse_trainable),
         tf.GradientTape() as tape,
     ):
         yield
@@ -76,7 +76,7 @@ def watching(state: TrainState, warn: Warn) -> Iterator[None]:
             )
 
 
-def _refusing_trainable(create: Callable[..., Any], **options: Any) -> Any:
+def _refuse_trainable(create: Callable[..., Any], **options: Any) -> Any:
     if options.get("trainable") is not False:
         raise InputError(
             f"the model_fn creates the variable {options.get('name') or 'Variable'!r}, as "
@@ -87,31 +87,31 @@ def _refusing_trainable(create: Callable[..., Any], **options: Any) -> Any:
 
 
 def look_for_broadcasts(
-    spec: EstimatorSpec, lineage: Lineage, rows: int | None, warn: Warn
+    spec: EstimatorSpec, dataflow: Dataflow, rows: int | None, warn: Warn
 ) -> None:
     """Finds an op that pairs every prediction with every label, as [n, 1] - [n] does."""
     results = {f"losses[{name!r}]": spec.terms(name) for name in spec.losses}
     results |= {f"metrics[{name!r}]": [term] for name, term in spec.metrics.items()}
     seen: set[str] = set()
     for place, terms in results.items():
-        for name, tensor in lineage.ancestors(_tensors_of(terms)).items():
-            is_new = name not in seen and not lineage.is_root(tensor)
+        for name, tensor in dataflow.ancestors(_tensors_of(terms)).items():
+            is_new = name not in seen and not dataflow.is_batch_input(tensor)
             seen.add(name)
             if is_new and tensor.op.type in _ELEMENTWISE:
-                _judge_broadcast(tensor, place, lineage, rows, warn)
+                _check_broadcast(tensor, place, dataflow, rows, warn)
 
 
-def _judge_broadcast(
-    result: tf.Tensor, place: str, lineage: Lineage, rows: int | None, warn: Warn
+def _check_broadcast(
+    result: tf.Tensor, place: str, dataflow: Dataflow, rows: int | None, warn: Warn
 ) -> None:
     low, high = sorted(result.op.inputs, key=lambda each: each.shape.rank or 0)
     if not 0 < (low.shape.rank or 0) < (high.shape.rank or 0) or rows == 1:
         return
     are_batches = all(
-        each.shape[0] in (rows, None) and lineage.of(each) & Source.BATCH for each in (low, high)
+        each.shape[0] in (rows, None) and dataflow.depends_on_batch(each) for each in (low, high)
     )
-    is_meant = _has_added_axis(high) and not lineage.is_root(high)
-    given = [each for each in (low, high) if not lineage.of(each) & Source.VARIABLES]
+    is_meant = _has_added_axis(high) and not dataflow.is_batch_input(high)
+    given = [each for each in (low, high) if not dataflow.sources(each) & Source.VARIABLES]
     if not are_batches or high.shape[-low.shape.rank] != 1 or is_meant or len(given) != 1:
         return
     message = (
@@ -119,7 +119,7 @@ def _judge_broadcast(
         "pairs each example with every other. Give both one shape first, as in tf.squeeze(x, -1) "
         f"for the one of shape {high.shape}. If all pairs are meant, add that axis as x[:, None]"
     )
-    if lineage.of(given[0]) & ~Source.SHAPE == Source.LABELS:
+    if dataflow.sources(given[0]) & ~Source.SHAPE == Source.LABELS:
         raise InputError(message)
     warn(message)
 
@@ -131,11 +131,11 @@ def _has_added_axis(tensor: tf.Tensor) -> bool:
     return is_reshaped and (tensor.op.inputs[0].shape.rank or 0) < tensor.shape.rank
 
 
-def pairs_examples(terms: Any, lineage: Lineage, rows: int | None) -> bool:
+def compares_examples(terms: Any, dataflow: Dataflow, rows: int | None) -> bool:
     """Whether a loss relates each example to the others, as a contrastive or ranking loss does."""
-    for tensor in lineage.ancestors(_tensors_of(terms)).values():
-        inputs = [] if lineage.is_root(tensor) else list(tensor.op.inputs)
-        if len(inputs) == 2 and all(lineage.of(each) & Source.BATCH for each in inputs):
+    for tensor in dataflow.ancestors(_tensors_of(terms)).values():
+        inputs = [] if dataflow.is_batch_input(tensor) else list(tensor.op.inputs)
+        if len(inputs) == 2 and all(dataflow.depends_on_batch(each) for each in inputs):
             shapes = {tuple(each.shape) for each in inputs if each.shape.rank}
             is_crossed = shapes in ({(rows, 1), (1, rows)}, {(rows, 1), (rows,)}) and rows != 1
             if tensor.op.type == "MatMul" or (tensor.op.type in _ELEMENTWISE and is_crossed):
@@ -144,27 +144,24 @@ def pairs_examples(terms: Any, lineage: Lineage, rows: int | None) -> bool:
 
 
 def look_for_lost_losses(
-    spec: EstimatorSpec, lineage: Lineage, state: TrainState, warn: Warn
+    spec: EstimatorSpec, dataflow: Dataflow, state: TrainState, warn: Warn
 ) -> None:
     """Finds the losses of layers, and of TensorFlow 1's collections, that `spec` leaves out."""
-    used = lineage.ancestors(_tensors_of([t for name in spec.losses for t in spec.terms(name)]))
-    penalties = lineage.ancestors(
-        each
-        for each in used.values()
-        if each.shape.rank == 0 and each.dtype.is_floating and not lineage.of(each) & Source.BATCH
-    )
+    used = dataflow.ancestors(_tensors_of([t for name in spec.losses for t in spec.terms(name)]))
+    scalars = [each for each in used.values() if each.shape.rank == 0 and each.dtype.is_floating]
+    penalties = dataflow.ancestors(each for each in scalars if not dataflow.depends_on_batch(each))
 
     def is_left_out(layer: keras.Layer) -> bool:
-        added = filter(lineage.is_here, internals.own_losses(layer))
+        added = filter(dataflow.is_in_graph, internals.own_losses(layer))
         return any(each.name not in used for each in added)
 
     for name in dict.fromkeys(update.name for update in state.updates):
         network = state.networks[name]
         lost = [f"the layer {each.name!r}" for each in layers_of(network) if is_left_out(each)]
         lost += [
-            f"the regularizer of {variable.path}"
-            for variable in network.trainable_weights
-            if variable.regularizer and lineage.graph.capture(variable.handle).name not in penalties
+            f"the regularizer of {each.path}"
+            for each in network.trainable_weights
+            if each.regularizer and dataflow.graph.capture(each.handle).name not in penalties
         ]
         if lost:
             others = f" and {len(lost) - 1} more" if lost[1:] else ""
@@ -173,7 +170,7 @@ def look_for_lost_losses(
                 f"would add. Write losses={{{name!r}: [loss, *networks[{name!r}].losses]}}"
             )
     for key in (_KEYS.LOSSES, _KEYS.REGULARIZATION_LOSSES):
-        added = filter(lineage.is_here, lineage.graph.get_collection(key))
+        added = filter(dataflow.is_in_graph, dataflow.graph.get_collection(key))
         if any(each.name not in used for each in added):
             warn(
                 f"the model_fn adds a loss to the collection {key!r}, which nothing reads. List it "

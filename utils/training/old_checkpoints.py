@@ -15,11 +15,11 @@ from official.utils.training.contract import Networks
 from official.utils.training.names import named_weights
 
 _MANY_UPDATES = 1e6
-"""Our batch norm's momentum rises with its updates. TensorFlow 1's was constant."""
+"""The update count for imported batch norm, whose momentum then stays constant as in TF 1."""
 
 
 def find(source: str) -> str | None:
-    """The prefix of the checkpoint that a folder, file or prefix means, if it is not ours."""
+    """Returns the prefix of the tf.estimator checkpoint at a folder, file or prefix, if any."""
     if files.is_dir(source):
         folders = (files.join(source, checkpoints.FOLDER), source)
         has_ours = any(checkpoints.Checkpoints(each).steps() for each in folders)
@@ -30,7 +30,7 @@ def find(source: str) -> str | None:
 
 
 def shapes(prefix: str) -> dict[str, list[int]]:
-    """Of every variable in a checkpoint, by name."""
+    """Returns the shape of every variable in a checkpoint, by name."""
     try:
         return dict(tf.train.list_variables(prefix))
     except (tf.errors.OpError, ValueError, RuntimeError) as error:
@@ -38,7 +38,7 @@ def shapes(prefix: str) -> dict[str, list[int]]:
 
 
 def weights(prefix: str, networks: Networks, names: Mapping[str, str] | None) -> Values:
-    """The stored values under our names. Without `names`, the networks must know upstream's."""
+    """Reads weights under our names. `names` maps old to new; the default is upstream's."""
     ours, stored = named_weights(networks), shapes(prefix)
     names = _upstream_names(prefix, networks, stored) if names is None else names
     for old, new in names.items():

@@ -14,8 +14,9 @@ class _Configurable(internals.Optimizer):
 
     def __init__(self, learning_rate: Any, hyperparameters: dict[str, Any], **kwargs: Any) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
-        vars(self).update(hyperparameters)
         self._names = tuple(hyperparameters)
+        for name, value in hyperparameters.items():
+            setattr(self, name, value)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {name: getattr(self, name) for name in self._names}
@@ -177,7 +178,7 @@ class AdamWeightDecay(_WithMoments):
     """
 
     def _powers(self) -> tuple[Any, Any]:
-        """The powers of the two betas for Adam's bias correction, which zeros turn off."""
+        """Returns the powers of the betas for bias correction. Zeros turn the correction off."""
         return 0.0, 0.0
 
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:

@@ -17,26 +17,26 @@ from official.utils.training.names import named_layers
 from official.utils.training.state import TrainState
 from official.utils.training.taps import tapped
 
-Named = dict[str, tf.Tensor]
+NamedTensors = dict[str, tf.Tensor]
 
 
-class Wish(NamedTuple):
-    """Says which tensors a probe should return, in addition to the predictions."""
+class ProbeRequest(NamedTuple):
+    """The tensors that a probe should return in addition to the predictions."""
 
     gradients: bool = False
     layers: tuple[str, ...] = ()
 
 
-class Seen(NamedTuple):
+class ReplicaOutputs(NamedTuple):
     """The predictions and layer outputs that one replica computed for its part of a batch."""
 
-    outputs: Named
-    layers: Named
+    outputs: NamedTensors
+    layers: NamedTensors
 
 
-class Probed(NamedTuple):
-    replicas: list[Seen]
-    gradients: Named
+class ProbeResult(NamedTuple):
+    replicas: list[ReplicaOutputs]
+    gradients: NamedTensors
     """The global batch's gradients by weight name, without loss scaling and before clipping."""
 
 
@@ -51,16 +51,16 @@ class StepView:
     cluster: Cluster
     batches: Callable[[], tuple[Batch, ...]]
     """Returns the batch of each of this worker's replicas, padding included."""
-    probe: Callable[[Wish], Probed]
-    """Computes the tensors that a Wish asks for. In training, every worker must call it."""
+    probe: Callable[[ProbeRequest], ProbeResult]
+    """Computes the requested tensors. In training, every worker must call it."""
     values: Callable[[], Mapping[str, Any]] = field(default=dict)
     """Returns the loss and the metrics, once the step has run."""
 
 
-def seen_in(
+def capture_outputs(
     forward: Callable[[], EstimatorSpec], networks: Networks, names: Collection[str]
-) -> Seen:
-    """Calls `forward`, and returns its spec and the outputs of the layers in `names`.
+) -> ReplicaOutputs:
+    """Calls `forward`, and returns its predictions and the outputs of the layers in `names`.
 
     A layer's later calls and further outputs get the suffixes "#2", "#3" and so on.
     """
@@ -74,4 +74,4 @@ def seen_in(
         outputs = [each for each in outputs if tf.is_symbolic_tensor(each) and each.graph is graph]
         for number, tensor in enumerate(outputs, 1):
             found[name if number == 1 else f"{name}#{number}"] = tensor
-    return Seen(dict(spec.predictions), found)
+    return ReplicaOutputs(dict(spec.predictions), found)

@@ -1,4 +1,4 @@
-"""Selects the examples of a batch, whether its tensors are dense, ragged or sparse."""
+"""Selects and joins the rows of a batch, whether its tensors are dense, ragged or sparse."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ def each_tensor(function: Callable[[Any], Any], structure: Any) -> Any:
 
 
 def by_name(structure: Any, separator: str = "_") -> dict[str, Any]:
-    """The tensors of nested dicts and lists, each under its keys and places joined by `_`."""
+    """Flattens nested dicts and lists. A tensor's name is its keys and indices, joined."""
     if not tf.nest.is_nested(structure):
         return {} if structure is None else {"": structure}
     keys = list(structure if isinstance(structure, Mapping) else range(len(structure)))
@@ -52,14 +52,14 @@ def take(tensor: Any, rows: tf.Tensor) -> Any:
     return taken
 
 
-def concatenated(*tensors: Any) -> Any:
+def concat(*tensors: Any) -> Any:
     """`tf.concat` along the first axis, for sparse tensors and for None too."""
     if isinstance(tensors[0], tf.SparseTensor):
         return tf.sparse.concat(0, list(tensors))
     return None if tensors[0] is None else tf.concat(tensors, 0)
 
 
-def at(tensor: Any, row: int) -> Any:
+def select(tensor: Any, row: int) -> Any:
     """`tensor[row]`, for a sparse tensor too."""
     if not isinstance(tensor, tf.SparseTensor):
         return tensor[row]
@@ -70,7 +70,7 @@ def at(tensor: Any, row: int) -> Any:
 
 
 def of_any_batch_size(spec: Any) -> Any:
-    """The same kind of tensor, with a first axis of unknown length."""
+    """Returns the spec with an unknown batch size, or None for an optional input."""
     if not hasattr(spec, "shape"):
         return None
     shape = [None, *spec.shape[1:]]
@@ -80,7 +80,7 @@ def of_any_batch_size(spec: Any) -> Any:
     return kind(shape, spec.dtype)
 
 
-def without_sparse(tensor: Any) -> Any:
+def to_dense_or_ragged(tensor: Any) -> Any:
     """Makes a sparse tensor dense, or ragged if it holds lists as `VarLenFeature` parses them."""
     if not isinstance(tensor, tf.SparseTensor):
         return tensor
@@ -91,15 +91,15 @@ def without_sparse(tensor: Any) -> Any:
     return tf.RaggedTensor.from_value_rowids(tensor.values, row_of_each, tensor.dense_shape[0])
 
 
-def as_array(values: np.ndarray, *row_splits: np.ndarray) -> np.ndarray:
-    """From the components of a dense or ragged tensor. A ragged one gives an array of arrays."""
+def to_array(values: np.ndarray, *row_splits: np.ndarray) -> np.ndarray:
+    """Builds an array from a tensor's components. A ragged tensor gives an array of arrays."""
     for splits in reversed(row_splits):
         values = _array_of_arrays(np.split(values, splits[1:-1])[: len(splits) - 1])
     return values
 
 
-def joined(batches: Sequence[np.ndarray]) -> np.ndarray:
-    """All rows of the batches. If those differ in shape, it is an array of arrays."""
+def join_batches(batches: Sequence[np.ndarray]) -> np.ndarray:
+    """Concatenates batches. If their rows differ in shape, the result is an array of arrays."""
     if len({each.shape[1:] for each in batches}) == 1:
         return np.concatenate(batches)
     return _array_of_arrays([row for each in batches for row in each])

@@ -50,7 +50,7 @@ class Saver:
     def _write(self, step: int) -> None:
         values = self.state.snapshot()
         for name, value in values.items():
-            must_be_finite = value.dtype.kind == "f" and name not in self.state.unbounded
+            must_be_finite = value.dtype.kind == "f" and name not in self.state.may_be_infinite
             if must_be_finite and not np.isfinite(value).all():
                 raise Diverged(step, name)
         if self.writes and self.config.use_async_checkpointing:

@@ -1,6 +1,6 @@
-"""SIGTERM, Ctrl-C and a terminal's hang-up, held back until the run can save.
+"""Delays SIGTERM, Ctrl-C and a terminal's hang-up until the run can save a checkpoint.
 
-TensorFlow's PreemptionCheckpointHandler is no option: it queries a cloud metadata server.
+TensorFlow's PreemptionCheckpointHandler is not used, since it queries a cloud metadata server.
 """
 
 import signal
@@ -14,7 +14,7 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 @contextmanager
 def stop_request() -> Iterator[threading.Event]:
-    """An event that any of these signals sets. A second Ctrl-C interrupts at once."""
+    """Yields an event that any of these signals sets. A second Ctrl-C interrupts at once."""
     requested = threading.Event()
 
     def handle(number: int, _: Any) -> None:
@@ -24,8 +24,8 @@ def stop_request() -> Iterator[threading.Event]:
 
     in_main_thread = threading.current_thread() is threading.main_thread()
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    heeded = [each for each in _SIGNALS if not (under_nohup and each == signal.SIGHUP)]
-    before = {number: signal.signal(number, handle) for number in heeded if in_main_thread}
+    handled = [each for each in _SIGNALS if not (under_nohup and each == signal.SIGHUP)]
+    before = {number: signal.signal(number, handle) for number in handled if in_main_thread}
     try:
         yield requested
     finally:

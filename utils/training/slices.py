@@ -1,8 +1,8 @@
-"""Adds up gradients that may be sparse, as an embedding's is: a few rows with their indices.
+"""Adds up gradients that may be sparse (tf.IndexedSlices), as an embedding's gradient is.
 
-Such gradients are joined and not summed, so an optimizer gets the rows that one replica, or Keras's
-`fit`, would give it. That matters, since Keras's Adam squares the rows of a repeated index one by
-one.
+Sparse gradients are concatenated instead of summed, so the optimizer gets the same rows as on one
+replica or in Keras's `fit`. That matters, since Keras's Adam squares each row of a repeated index
+separately.
 """
 
 from typing import Any, TypeAlias
@@ -17,22 +17,22 @@ Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | tuple[()]
 _ROWS_IN_A_MESSAGE = 512
 
 
-def scaled(gradient: Any, factor: tf.Tensor) -> Any:
+def scale(gradient: Any, factor: tf.Tensor) -> Any:
     factor = tf.cast(factor, gradient.dtype)
     if isinstance(gradient, tf.IndexedSlices):
         return tf.IndexedSlices(gradient.values * factor, gradient.indices, gradient.dense_shape)
     return gradient * factor
 
 
-def added(*parts: Any) -> Any:
-    """The sum of tensors, or all rows of sparse gradients."""
+def add(*parts: Any) -> Any:
+    """Sums dense gradients, or concatenates the rows of sparse ones."""
     if not isinstance(parts[0], tf.IndexedSlices):
         return tf.add_n(parts)
     values, indices = zip(*((each.values, each.indices) for each in parts), strict=True)
     return tf.IndexedSlices(tf.concat(values, 0), tf.concat(indices, 0), parts[0].dense_shape)
 
 
-def of_any_length(value: Any) -> Any:
+def hide_row_count(value: Any) -> Any:
     """Hides how many rows a sparse gradient has, so that a loop may add more."""
     if not isinstance(value, tf.IndexedSlices):
         return value
@@ -43,26 +43,26 @@ def of_any_length(value: Any) -> Any:
     return tf.IndexedSlices(values, indices, value.dense_shape)
 
 
-def merged(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
-    """With one row for each index."""
+def sum_duplicate_rows(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
+    """Returns an equal gradient in which no index occurs twice."""
     indices, places = tf.unique(gradient.indices, tf.int64)
     values = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(indices))
     return tf.IndexedSlices(values, indices, gradient.dense_shape)
 
 
-def from_all_replicas(cluster: Cluster, values: Any) -> Any:
-    """Gives every replica the rows of all, for each sparse gradient in a structure."""
+def gather_from_replicas(cluster: Cluster, values: Any) -> Any:
+    """Replaces each sparse gradient in a structure with the rows of all replicas together."""
 
     def joined(value: Any) -> Any:
         parts = cluster.strategy.experimental_local_results(value)
         if not isinstance(parts[0], tf.IndexedSlices):
             return value
-        return added(*parts) if cluster.size == 1 else _from_all_workers(cluster, value)
+        return add(*parts) if cluster.size == 1 else _gather_from_workers(cluster, value)
 
     return values if cluster.replicas == 1 else tf.nest.map_structure(joined, values)
 
 
-def _from_all_workers(cluster: Cluster, gradient: Any) -> tf.IndexedSlices:
+def _gather_from_workers(cluster: Cluster, gradient: Any) -> tf.IndexedSlices:
     """Sends the rows in messages of one size, since a collective op must keep its shape."""
     strategy = cluster.strategy
     first = strategy.experimental_local_results(gradient)[0]
@@ -76,11 +76,11 @@ def _from_all_workers(cluster: Cluster, gradient: Any) -> tf.IndexedSlices:
         return list(strategy.experimental_local_results(strategy.run(on_replica, arguments))[0])
 
     def message(own: tf.IndexedSlices, start: tf.Tensor) -> list[tf.Tensor]:
-        """Indices count from 1 here, so that 0 marks the rows that only fill the message."""
+        """Pads the rows from `start` on to a message. Indices count from 1, and 0 is padding."""
         parts = (
             each[start : start + size] for each in (tf.cast(own.indices, tf.int64) + 1, own.values)
         )
-        return [_filled(each, size) for each in parts]
+        return [_padded(each, size) for each in parts]
 
     send = compiled(lambda start: gathered(message, gradient, start))
 
@@ -103,6 +103,6 @@ def _from_all_workers(cluster: Cluster, gradient: Any) -> tf.IndexedSlices:
     )
 
 
-def _filled(rows: tf.Tensor, size: int) -> tf.Tensor:
+def _padded(rows: tf.Tensor, size: int) -> tf.Tensor:
     padding = [[0, size - tf.shape(rows)[0]], *[[0, 0]] * (rows.shape.rank - 1)]
     return tf.ensure_shape(tf.pad(rows, padding), [size, *rows.shape[1:]])

@@ -19,7 +19,7 @@ from official.utils.training.building import (
     Update,
     build_networks,
     build_updates,
-    prepare_for_parts,
+    prepare_for_split_batches,
 )
 from official.utils.training.checkpoints import Values, inference_weights
 from official.utils.training.contract import Networks
@@ -38,13 +38,13 @@ class TrainState:
             self.networks, model_fn.optimizers_fn(params), config
         )
         self.parts = strategy.num_replicas_in_sync * config.gradient_accumulation_steps
-        """Into how many parts a training batch is divided."""
+        """The number of parts of a training batch: replicas times accumulation steps."""
         self.warnings: set[str] = set()
-        """Those that the model_fn has had, so that each is given once."""
+        """The warnings that were given about the model_fn, so that none is repeated."""
         with python_seeded(config.seed), strategy.scope():
             keras.utils.set_random_seed(config.seed)  # for TensorFlow's and Keras's generators
             self.networks: Networks = build_networks(model_fn, params, config)
-            prepare_for_parts(self.networks, self.parts)
+            prepare_for_split_batches(self.networks, self.parts)
             self.updates = list(self._new_updates())
             self.adapted = Adapted(self.networks)
             self.weights = named_weights(self.networks)
@@ -68,24 +68,24 @@ class TrainState:
         layers = [layer for each in self.networks.values() for layer in layers_of(each)]
         fixed = {id(v) for layer in layers if hasattr(layer, "adapt") for v in layer.weights}
         unfrozen = _unique(v for layer in layers if layer.trainable for v in own_weights(layer))
-        self.set_by_layers = [v for v in unfrozen if not v.trainable and id(v) not in fixed]
+        self.set_in_forward_pass = [v for v in unfrozen if not v.trainable and id(v) not in fixed]
         """The weights that a forward pass may change."""
         self.batch_norms = [e for e in layers if isinstance(e, keras.layers.BatchNormalization)]
-        self.drifting = [
+        self.per_replica_statistics = [
             each for each in self.statistics if id(each) not in fixed and each.aggregation == "none"
         ]
         """The statistics that each replica updates from its own examples."""
-        self.unbounded = {
+        self.may_be_infinite = {
             f"networks/{name}"
             for name, each in self.weights.items()
             if not each.trainable and "float" in each.dtype and not np.isfinite(each.numpy()).all()
         }
         """The weights that hold an infinity on purpose, such as a mask of attention."""
-        self._copying = [each for each in self.updates if each.copies_weights]
-        self._optimizers_fit_weights = True
+        self._updates_with_copies = [each for each in self.updates if each.copies_weights]
+        self._optimizers_match_weights = True
         self.slots: dict[str, tf.Variable] = {}
         for index, update in enumerate(self.updates):
-            # A constant rate is a variable too, but it is for params to decide.
+            # A constant learning rate is a variable too. It comes from params, and is not saved.
             slots = [each for each in update.optimizer.variables if each.name != "learning_rate"]
             for name, slot in zip(stable_names(each.name for each in slots), slots, strict=True):
                 self.slots[f"{index}/{name}"] = slot.value
@@ -99,7 +99,7 @@ class TrainState:
         return int(self.global_step.numpy())
 
     def statistics_of(self, updates: Iterable[Update]) -> list[keras.Variable]:
-        """What their networks' layers update by themselves: batch norm's moving statistics."""
+        """Returns the float weights that these networks update themselves, as batch norm does."""
         return _unique(
             variable
             for update in updates
@@ -109,20 +109,20 @@ class TrainState:
         )
 
     def snapshot(self) -> Values:
-        """A copy of everything that a checkpoint holds. Dropout seeds follow from the step."""
-        values = {f"averages/{name}": value for name, value in self._final_values().items()}
+        """Copies all that a checkpoint holds. Dropout seeds are derived from the step instead."""
+        values = {f"averages/{name}": value for name, value in self._finalized_weights().items()}
         values |= {name: np.asarray(variable.numpy()) for name, variable in self._saved.items()}
         return values | self.adapted.snapshot()
 
     def load(self, values: Values, source: str) -> None:
-        """Restores a snapshot whole, or changes nothing."""
-        derived = {f"averages/{name}" for name in self._names_with_final_values()} - {*self._saved}
+        """Restores a snapshot. If it does not match the model, it raises and changes nothing."""
+        derived = {f"averages/{name}" for name in self._finalized_names()} - {*self._saved}
         adapted = adapted_in(values)
         own = {k: v for k, v in values.items() if k not in derived and k not in adapted}
         _require_match(self._saved, own, source)
         self.adapted.assign(self._saved, own | adapted)
         self.diverged_at.assign(0)
-        self._optimizers_fit_weights = True
+        self._optimizers_match_weights = True
 
     def load_for_inference(self, values: Values, source: str) -> None:
         """Restores the weights and the step, whatever optimizers wrote the snapshot."""
@@ -132,27 +132,27 @@ class TrainState:
         self.global_step.assign(values["global_step"])
 
     def assign_weights(self, weights: Values) -> None:
-        """`weights` may have the entries of `Adapted.snapshot` too."""
+        """Sets the weights and their averages. `weights` may include an `Adapted.snapshot`."""
         self.adapted.assign(self.weights, weights)
-        self._optimizers_fit_weights = False
+        self._optimizers_match_weights = False
         for name in self.averages.keys() & weights.keys():
             self.averages[name].assign(weights[name])
 
     def start_from_weights(self) -> None:
-        """Before the first step, brings what began as a copy of the weights up to date."""
+        """Refreshes the averages' and optimizers' copies of the weights before the first step."""
         for name, average in self.averages.items():
             average.assign(self.weights[name].numpy())
-        if self._copying:
+        if self._updates_with_copies:
             with self._strategy.scope():
                 for old, new in zip(self.updates, self._new_updates(), strict=True):
                     old.optimizer.set_weights([each.numpy() for each in new.optimizer.variables])
-        self._optimizers_fit_weights = True
+        self._optimizers_match_weights = True
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """Inside, the networks hold the moving averages of their weights, if there are any.
+        """Swaps the moving averages of the weights, if there are any, into the networks.
 
-        Afterwards they are as before, also in the state of a stateful RNN.
+        When the block ends, the weights and the states of stateful RNNs are restored.
         """
         averages = self._averages()
         trained = {name: self.weights[name].numpy() for name in averages}
@@ -172,20 +172,21 @@ class TrainState:
         return digest.hexdigest()
 
     def _averages(self) -> Values:
-        return self._final_values() | {name: each.numpy() for name, each in self.averages.items()}
+        averages = {name: each.numpy() for name, each in self.averages.items()}
+        return self._finalized_weights() | averages
 
-    def _names_with_final_values(self) -> list[str]:
-        owned = {id(v) for each in self.updates if each.has_final_values for v in each.variables}
+    def _finalized_names(self) -> list[str]:
+        owned = {id(v) for each in self.updates if each.finalizes_weights for v in each.variables}
         return [name for name, variable in self.weights.items() if id(variable) in owned]
 
-    def _final_values(self) -> Values:
-        """The weights that `fit` would leave, where they are not those in training."""
-        names = self._names_with_final_values()
-        if not (names and self._optimizers_fit_weights and self.step):
+    def _finalized_weights(self) -> Values:
+        """Returns the weights that Keras's `fit` would put in place when training ends, if any."""
+        names = self._finalized_names()
+        if not (names and self._optimizers_match_weights and self.step):
             return {}
         trained = {name: self.weights[name].numpy() for name in names}
         with self._strategy.scope():
-            for update in (each for each in self.updates if each.has_final_values):
+            for update in (each for each in self.updates if each.finalizes_weights):
                 update.optimizer.finalize_variable_values(update.variables)
         final = {name: np.asarray(self.weights[name].numpy()) for name in names}
         for name, value in trained.items():
@@ -199,13 +200,13 @@ def _unique(variables: Iterable[keras.Variable]) -> list[keras.Variable]:
 
 def _require_match(variables: Mapping[str, Any], values: Values, source: str) -> None:
     faults = [
-        f"{name} is {values[name].shape} there but {tuple(variable.shape)} here"
+        f"{name} has shape {values[name].shape}, but the model needs {tuple(variable.shape)}"
         if name in values
-        else f"{name} is not there"
+        else f"{name} is missing"
         for name, variable in variables.items()
         if name not in values or values[name].shape != tuple(variable.shape)
     ]
-    unused = [f"{name} is only there" for name in values if name not in variables]
+    unused = [f"{name} is not in the model" for name in values if name not in variables]
     if faults or unused:
         raise InputError(
             f"{source} does not fit this model: {len(variables) - len(faults)} variables matched, "

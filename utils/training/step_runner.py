@@ -13,7 +13,7 @@ from official.utils.training import filter_gradients
 from official.utils.training.cluster import Cluster, compiled
 from official.utils.training.contract import ModeKeys
 from official.utils.training.feed import Batch, TrainingInput
-from official.utils.training.probe import Probed, StepView, Wish
+from official.utils.training.probe import ProbeRequest, ProbeResult, StepView
 from official.utils.training.state import TrainState
 
 StepValues = dict[str, tf.Tensor]
@@ -30,7 +30,7 @@ class StepRunner(abc.ABC):
         self._input_kind: tuple[Any, ...] = ()
         self._traced: Any = None
         self._traced_loop: Any = None
-        self._traced_probes: dict[Wish, Any] = {}
+        self._traced_probes: dict[ProbeRequest, Any] = {}
         self.waited = 0.0
         """The seconds that the last call spent waiting for its input."""
 
@@ -39,8 +39,8 @@ class StepRunner(abc.ABC):
         """Trains on one batch, which is spread over the replicas."""
 
     @abc.abstractmethod
-    def probe(self, wish: Wish, batch: Batch) -> Probed:
-        """Computes what a step on `batch` would have inside it, and changes no variable."""
+    def probe(self, request: ProbeRequest, batch: Batch) -> ProbeResult:
+        """Computes the requested tensors of a step on `batch`, and changes no variable."""
 
     def run(self, iterator: TrainingInput, count: int) -> tuple[int, StepValues]:
         """Takes `count` steps, or fewer if the input ends. Returns how many, and the last values.
@@ -51,7 +51,7 @@ class StepRunner(abc.ABC):
             batch = self.next_batch(iterator)
             return (0, {}) if batch is None else (1, self.run_on(batch))
         self._trace_for(iterator)
-        # As bare handles, since to tf.function each distributed iterator has a type of its own.
+        # Pass bare handles, since tf.function would trace again for each distributed iterator.
         handles = tf.nest.flatten(iterator.iterator, expand_composites=True)
         self._traced_loop = self._traced_loop or self._trace_loop(iterator, handles)
         done, values, waited = self._traced_loop(tf.constant(count), *handles)
@@ -71,13 +71,13 @@ class StepRunner(abc.ABC):
         return self._traced(batch)
 
     def view(self, batch: Batch, step: int) -> StepView:
-        """What hooks may see of the step that is about to run on `batch`."""
+        """Returns the hooks' view of the step that is about to run on `batch`."""
         _, expand, *_ = kind = self._input_kind
 
-        def probe(wish: Wish) -> Probed:
-            if wish not in self._traced_probes:
-                self._traced_probes[wish] = self._trace(partial(self.probe, wish), kind)
-            return self._traced_probes[wish](batch)
+        def probe(request: ProbeRequest) -> ProbeResult:
+            if request not in self._traced_probes:
+                self._traced_probes[request] = self._trace(partial(self.probe, request), kind)
+            return self._traced_probes[request](batch)
 
         def batches() -> tuple[Batch, ...]:
             own = self._cluster.strategy.experimental_local_results(batch)

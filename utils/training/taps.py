@@ -1,4 +1,4 @@
-"""Reads what passes through a network's layers, without changing the network."""
+"""Records the inputs and outputs of a network's layers, without changing the network."""
 
 import threading
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ class Call(NamedTuple):
 
 
 class _Tap:
-    """Stands in for a layer's `call`. Replicas share the layer, and each has a thread."""
+    """Wraps a layer's `call`. Replicas share the layer, so calls are recorded by thread."""
 
     def __init__(self, layer: keras.Layer) -> None:
         self.layer, self.call, self.shadowed = layer, layer.call, vars(layer).get("call")

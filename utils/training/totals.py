@@ -1,6 +1,6 @@
-"""Losses and metrics as sums and weights, which add up exactly over replicas and batches.
+"""Keeps losses and metrics as sums and weights, which add up over replicas and batches.
 
-A mean would not: it is NaN on an empty replica, and wrong over batches of unequal size.
+Means would not do: a mean is NaN on an empty replica, and wrong over batches of unequal size.
 """
 
 from collections.abc import Mapping

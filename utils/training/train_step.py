@@ -16,10 +16,10 @@ from official.utils.training.building import Update
 from official.utils.training.cluster import Cluster, compiled, sum_over_replicas
 from official.utils.training.contract import ModeKeys
 from official.utils.training.feed import Batch
-from official.utils.training.forward import Forward
-from official.utils.training.lineage import Lineage, Source
+from official.utils.training.forward import ForwardPass
+from official.utils.training.lineage import Dataflow, Source
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.probe import Probed, Seen, Wish, seen_in
+from official.utils.training.probe import ProbeRequest, ProbeResult, ReplicaOutputs, capture_outputs
 from official.utils.training.run_config import RunConfig
 from official.utils.training.state import TrainState
 from official.utils.training.step_runner import StepRunner, StepValues
@@ -28,11 +28,11 @@ from official.utils.training.totals import Totals, loss_weights, share_of_loss, 
 _log = logging.getLogger(__name__)
 
 Gradients = list[list[slices.Gradient]]
-"""For each update, for each of its variables."""
+"""A list for each optimizer, with a gradient for each of its variables."""
 
 
 class TrainStep(StepRunner):
-    """What one step computes. `StepRunner` compiles it and runs it on an input."""
+    """Defines what one step computes. `StepRunner` compiles it and runs it on an input."""
 
     def __init__(
         self,
@@ -43,13 +43,13 @@ class TrainStep(StepRunner):
         state: TrainState,
     ) -> None:
         super().__init__(cluster, state, config.iterations_per_loop)
-        self._forward = partial(Forward(model_fn, params, state), ModeKeys.TRAIN)
+        self._forward = partial(ForwardPass(model_fn, params, state), ModeKeys.TRAIN)
         self._config = config
         self._strategy = cluster.strategy
         self._keeps_sparse = not cluster.devices[0].startswith("TPU")
         self._is_applying_sparse = False
-        self._with_unique_rows: set[int] = set()
-        """The variables whose gradient has no index twice on one replica."""
+        self._needs_unique_rows: set[int] = set()
+        """The ids of the variables whose sparse gradient has no repeated index on one replica."""
 
     def _trace(self, function: Callable[[Batch], Any], input_kind: tuple[Any, ...]) -> Any:
         try:
@@ -68,20 +68,20 @@ class TrainStep(StepRunner):
         return self._branch(batch, periods, due={1})
 
     def _branch(self, batch: Batch, periods: list[int], due: set[int]) -> StepValues:
-        """Each set of optimizers that can be due has its own step, so none computes in vain."""
+        """Traces a branch for each set of optimizers that can be due, to skip unused gradients."""
         if not periods:
-            return self._step_of([each for each in self._state.updates if each.every in due], batch)
+            updates = [each for each in self._state.updates if each.every in due]
+            return self._step_with(updates, batch)
         period, *others = periods
-        acts, rests = (partial(self._branch, batch, others, each) for each in (due | {period}, due))
-        return tf.cond(
-            tf.equal(self._state.global_step % period, 0), compiled(acts), compiled(rests)
-        )
+        branch = partial(self._branch, batch, others)
+        when_due, otherwise = (compiled(partial(branch, each)) for each in (due | {period}, due))
+        return tf.cond(tf.equal(self._state.global_step % period, 0), when_due, otherwise)
 
-    def _step_of(self, updates: list[Update], batch: Batch) -> StepValues:
+    def _step_with(self, updates: list[Update], batch: Batch) -> StepValues:
         strategy, state = self._strategy, self._state
         moving = {id(each) for each in state.statistics_of(updates)}
-        with self._unchanged([each for each in state.statistics if id(each) not in moving]):
-            gradients, totals = self._passes(updates, batch)
+        with self._restoring([each for each in state.statistics if id(each) not in moving]):
+            gradients, totals = self._run_passes(updates, batch)
         local = strategy.experimental_local_results(gradients)
         self._is_applying_sparse = tf.IndexedSlices in map(type, tf.nest.flatten(local))
         with internals.gradients_already_summed([update.optimizer for update in updates]):
@@ -89,25 +89,25 @@ class TrainStep(StepRunner):
         self._is_applying_sparse = False
         return strategy.experimental_local_results(values)[0]
 
-    def _passes(self, updates: list[Update], batch: Batch) -> tuple[Gradients, Totals]:
-        """Forward and backward, on each replica. Sparse gradients are already those of all."""
+    def _run_passes(self, updates: list[Update], batch: Batch) -> tuple[Gradients, Totals]:
+        """Returns each replica's gradients and totals. Sparse gradients are already gathered."""
         self._strategy.run(self._reseed)
         examples, weights = self._denominators(batch)
-        # XLA gets only this: it can neither reduce across devices nor update their variables.
+        # Only this part is compiled: XLA cannot reduce across devices or update their variables.
         gradients_fn: Callable[..., Any] = partial(self._gradients, updates)
         if self._config.xla:
             gradients_fn = compiled(gradients_fn, jit_compile=True)
         gradients, totals = self._sum_over_parts(gradients_fn, batch, examples, weights)
-        return slices.from_all_replicas(self._cluster, gradients), totals
+        return slices.gather_from_replicas(self._cluster, gradients), totals
 
-    def probe(self, wish: Wish, batch: Batch) -> Probed:
+    def probe(self, request: ProbeRequest, batch: Batch) -> ProbeResult:
         strategy, state = self._strategy, self._state
         variables = [*state.weights.values(), *state.seeds]
         names = {id(variable): name for name, variable in state.weights.items()}
 
-        def forward(own: Batch) -> Seen:
+        def forward(own: Batch) -> ReplicaOutputs:
             self._reseed()
-            return seen_in(lambda: self._forward(own), state.networks, wish.layers)
+            return capture_outputs(lambda: self._forward(own), state.networks, request.layers)
 
         def unscaled(gradients: Gradients) -> dict[str, tf.Tensor]:
             return {
@@ -118,16 +118,16 @@ class TrainStep(StepRunner):
             }
 
         gradients = {}
-        if wish.gradients:
-            with self._unchanged(variables):
-                summed = strategy.run(unscaled, (self._passes(state.updates, batch)[0],))
+        if request.gradients:
+            with self._restoring(variables):
+                summed = strategy.run(unscaled, (self._run_passes(state.updates, batch)[0],))
             gradients = strategy.experimental_local_results(summed)[0]
-        with self._unchanged(variables):
+        with self._restoring(variables):
             seen = strategy.run(lambda own: forward(own), (batch,))
-        return Probed(list(strategy.experimental_local_results(seen)), gradients)
+        return ProbeResult(list(strategy.experimental_local_results(seen)), gradients)
 
     @contextmanager
-    def _unchanged(self, variables: list[keras.Variable]) -> Iterator[None]:
+    def _restoring(self, variables: list[keras.Variable]) -> Iterator[None]:
         """Restores `variables` to their earlier values when the block ends."""
         shared = [each for each in variables if each.aggregation != "none"]
         own = [each for each in variables if each.aggregation == "none"]
@@ -155,10 +155,10 @@ class TrainStep(StepRunner):
             variable.assign(state)
 
     def _denominators(self, batch: Batch) -> tuple[Any, Any]:
-        """The global batch's example count, and the total weight of each `Weighted` loss term.
+        """Returns the global batch's size, and the total weight of each `Weighted` loss term.
 
-        Each part of the batch needs them before its backward pass. The weights take a pass of
-        their own through the model_fn, from which TensorFlow prunes all that they do not need.
+        Each part of the batch needs them before its backward pass. The weights take an extra pass
+        through the model_fn, from which TensorFlow prunes every op that they do not depend on.
         """
         strategy = self._strategy
         if self._state.parts == 1:
@@ -170,7 +170,7 @@ class TrainStep(StepRunner):
         weigh = compiled(lambda: self._sum_over_parts(weights_of, batch))
         weights = {}
         if weigh.get_concrete_function().structured_outputs:
-            with self._unchanged(self._state.set_by_layers + self._state.seeds):
+            with self._restoring(self._state.set_in_forward_pass + self._state.seeds):
                 weights = weigh()
         masks = list(map(tf.get_static_value, strategy.experimental_local_results(batch.mask)))
         if not weights and all(mask is not None for mask in masks):
@@ -181,10 +181,10 @@ class TrainStep(StepRunner):
         )
 
     def _sum_over_parts(self, function: Callable[..., Any], batch: Batch, *shared: Any) -> Any:
-        """Gradient accumulation: each replica adds up `function` over the parts of its batch.
+        """Accumulates gradients: each replica adds up `function` over the parts of its batch.
 
-        With batch norm, each of n parts takes every n-th example. So it holds the same
-        examples of the global batch however that is divided among replicas and workers.
+        With batch norm, each of n parts takes every n-th example. A part then holds the same
+        examples of the global batch, however that batch is divided among replicas and workers.
         """
         strategy, parts = self._strategy, self._config.gradient_accumulation_steps
         if parts == 1:
@@ -196,14 +196,14 @@ class TrainStep(StepRunner):
             start = index * tf.cast(length, tf.int64)
             places = index + parts * counted if self._state.batch_norms else start + counted
             part = rows.each_tensor(lambda each: rows.take(each, places), batch)
-            return tf.nest.map_structure(slices.of_any_length, function(part, *shared))
+            return tf.nest.map_structure(slices.hide_row_count, function(part, *shared))
 
         # The loop is outside the replicas, since synchronized batch norm cannot run in one inside.
         run = compiled(lambda i: strategy.run(on_part, (i, batch, *shared)))
 
         def body(index: tf.Tensor, total: Any) -> Any:
             added = strategy.run(
-                lambda *both: tf.nest.map_structure(slices.added, *both), (total, run(index))
+                lambda *both: tf.nest.map_structure(slices.add, *both), (total, run(index))
             )
             return index + 1, added
 
@@ -217,51 +217,51 @@ class TrainStep(StepRunner):
         examples: tf.Tensor,
         weights: dict[str, tf.Tensor] | None,
     ) -> tuple[Gradients, Totals]:
-        """This batch's share of the global batch's gradients. No `weights`: it is that batch."""
-        sharing = {each.name: [u for u in updates if u.name == each.name] for each in updates}
-        with tf.GradientTape(persistent=len(sharing) > 1, watch_accessed_variables=False) as tape:
+        """Returns this part's share of the gradients. `weights` is None for an unsplit batch."""
+        grouped = {each.name: [u for u in updates if u.name == each.name] for each in updates}
+        with tf.GradientTape(persistent=len(grouped) > 1, watch_accessed_variables=False) as tape:
             tape.watch([variable.value for update in updates for variable in update.variables])
             spec = self._forward(batch, examples)
             totals = totals_of(spec, batch.mask)
             weights = loss_weights(spec, batch.mask) if weights is None else weights
-            if missing := [name for name in sharing if name not in spec.losses]:
+            if missing := [name for name in grouped if name not in spec.losses]:
                 raise InputError(f"the model_fn returns no losses[{missing[0]!r}] to minimise")
-            losses = {name: share_of_loss(totals, name, examples, weights) for name in sharing}
-        passes = (_backward(tape, losses[name], own) for name, own in sharing.items())
-        found, lineage = [gradients for each in passes for gradients in each], Lineage(batch)
-        as_sent = partial(self._as_sent, lineage)
+            losses = {name: share_of_loss(totals, name, examples, weights) for name in grouped}
+        passes = (_backward(tape, losses[name], own) for name, own in grouped.items())
+        found, dataflow = [gradients for each in passes for gradients in each], Dataflow(batch)
+        convert = partial(self._sparse_or_dense, dataflow)
         return [
-            list(map(partial(as_sent, update), own, update.variables))
+            list(map(partial(convert, update), own, update.variables))
             for own, update in zip(found, updates, strict=True)
         ], totals
 
-    def _as_sent(
-        self, lineage: Lineage, update: Update, gradient: Any, variable: keras.Variable
+    def _sparse_or_dense(
+        self, dataflow: Dataflow, update: Update, gradient: Any, variable: keras.Variable
     ) -> slices.Gradient:
-        """Keeps a gradient sparse where the rows of all parts together are those of one replica."""
+        """Keeps a gradient sparse only if concatenating the parts gives an unsplit batch's rows."""
         if not isinstance(gradient, tf.IndexedSlices):
             return gradient
-        sources = lineage.of(gradient.indices)
+        sources = dataflow.sources(gradient.indices)
         is_same_in_all_parts = self._state.parts > 1 and not sources & (Source.BATCH | Source.TILED)
         optimizers = internals.inner_optimizers(update.optimizer)
-        is_ours = isinstance(optimizers[0], internals.Optimizer)  # whose fused ops are dense
+        is_ours = isinstance(optimizers[0], internals.Optimizer)  # Our fused ops need dense input.
         if is_ours or is_same_in_all_parts or not self._keeps_sparse:
             return tf.convert_to_tensor(gradient)
         if sources & Source.UNIQUE and self._state.parts > 1:
-            self._with_unique_rows.add(id(variable))
+            self._needs_unique_rows.add(id(variable))
         return gradient
 
     def _apply(self, updates: list[Update], gradients: Gradients, totals: Totals) -> StepValues:
         state = self._state
         replicas = self._strategy.num_replicas_in_sync
-        statistics = state.drifting if replicas > 1 else []
+        statistics = state.per_replica_statistics if replicas > 1 else []
         gradients, totals, sums = sum_over_replicas(
             (gradients, totals, [each.value for each in statistics])
         )
         # Batch norm's moving statistics would drift apart, and only the first replica's are saved.
         _assign(statistics, [total / replicas for total in sums])
         values = totals.means()
-        for update in reversed(state.updates):  # a network's first optimizer speaks for it
+        for update in reversed(state.updates):  # the first optimizer of a network is reported
             several = any(other.name != update.name for other in state.updates)
             name = f"{update.name}_learning_rate" if several else "learning_rate"
             rate = internals.inner_optimizers(update.optimizer)[0].learning_rate
@@ -270,7 +270,7 @@ class TrainStep(StepRunner):
         with tf.control_dependencies(tf.nest.flatten(gradients, expand_composites=True)):
             for update, own in zip(updates, gradients, strict=True):
                 if tf.nest.flatten(own):
-                    given = map(self._as_applied, own, update.variables)
+                    given = map(self._for_optimizer, own, update.variables)
                     update.optimizer.apply(list(given), update.variables)
         step = state.global_step + 1
         self._update_averages(step)
@@ -280,15 +280,15 @@ class TrainStep(StepRunner):
         state.global_step.assign(step)
         return values
 
-    def _as_applied(self, gradient: slices.Gradient, variable: keras.Variable) -> Any:
+    def _for_optimizer(self, gradient: slices.Gradient, variable: keras.Variable) -> Any:
         if isinstance(gradient, tuple):
             return None
-        if isinstance(gradient, tf.IndexedSlices) and id(variable) in self._with_unique_rows:
-            return slices.merged(gradient)
+        if isinstance(gradient, tf.IndexedSlices) and id(variable) in self._needs_unique_rows:
+            return slices.sum_duplicate_rows(gradient)
         return gradient
 
     def _update_averages(self, step: tf.Tensor) -> None:
-        """The decay warms up, so that the initial weights soon leave the average."""
+        """Updates the moving averages. The decay warms up, so the initial weights fade quickly."""
         if self._state.averages:
             count = tf.cast(step, tf.float32)
             rate = 1 - tf.minimum(self._config.ema_decay, (1 + count) / (10 + count))
@@ -298,25 +298,25 @@ class TrainStep(StepRunner):
 
 
 def _backward(tape: tf.GradientTape, loss: tf.Tensor, updates: list[Update]) -> Gradients:
-    """One pass for all the optimizers of a network. Each gets gradients under its own loss scale.
+    """Runs one backward pass for a network, and gives each optimizer its own loss scale.
 
-    The pass takes the smallest scale, so that whichever optimizer overflows can bring it down.
+    The pass uses the smallest scale, so that any optimizer that sees an overflow can lower it.
     """
     one = tf.ones([], loss.dtype)
     scales = [update.optimizer.scale_loss(one) for update in updates]
     are_same = all(scale is scales[0] for scale in scales)
     least = scales[0] if are_same else reduce(tf.minimum, scales)
     found = tape.gradient(loss, [[v.value for v in each.variables] for each in updates], least)
-    gradients = list(map(_without_none, found, updates))
+    gradients = list(map(_mark_missing, found, updates))
     if are_same:
         return gradients
     return [
-        tf.nest.map_structure(partial(slices.scaled, factor=scale / least), own)
+        tf.nest.map_structure(partial(slices.scale, factor=scale / least), own)
         for own, scale in zip(gradients, scales, strict=True)
     ]
 
 
-def _without_none(gradients: list[Any], update: Update) -> list[slices.Gradient]:
+def _mark_missing(gradients: list[Any], update: Update) -> list[slices.Gradient]:
     pairs = list(zip(gradients, update.variables, strict=True))
     if unreached := [variable.path for gradient, variable in pairs if gradient is None]:
         _log.warning("losses[%r] does not depend on %s", update.name, ", ".join(unreached))

@@ -30,7 +30,7 @@ PARALLELISM_ARGUMENTS = (
 )
 COMPARED_BATCHES = 4
 _MEASUREMENTS = 30
-"""What the time budget is divided by."""
+"""One measurement gets the time budget divided by this."""
 
 
 @dataclass(frozen=True)
@@ -111,33 +111,33 @@ def optimize_input_fn(
     if cache_bytes is None:
         cache_bytes = psutil.virtual_memory().available // 4
     arguments = wanted(input_fn, context=InputContext(), mode=mode, params=params)
-    bench = _Bench(arguments, seconds)
+    timer = _InputTimer(arguments, seconds)
     original = best = TunedInputFn(input_fn, Knobs(), arguments)
-    first = bench.first_batches(original)
-    is_repeatable = first == bench.first_batches(original)
+    first = timer.first_batches(original)
+    is_repeatable = first == timer.first_batches(original)
     for change in _changes(input_fn, is_repeatable):
-        if bench.left() < 2 * (contest.ROUNDS + 1) * bench.slice:
+        if timer.seconds_left() < 2 * (contest.ROUNDS + 1) * timer.seconds:
             _log.info("The time budget ended before %s was tried", Knobs(**change))
             break
-        if change.get("cache") and not bench.may_cache(best, cache_bytes):
+        if change.get("cache") and not timer.may_cache(best, cache_bytes):
             continue
         candidate = TunedInputFn(input_fn, replace(best.knobs, **change), arguments)
-        if contest.beats(bench.rate_of(candidate), bench.rate_of(best)) and (
-            not is_repeatable or bench.first_batches(candidate) == first
+        if contest.beats(timer.rate_of(candidate), timer.rate_of(best)) and (
+            not is_repeatable or timer.first_batches(candidate) == first
         ):
             best = candidate
     if best is not original:
-        best.speedup = bench.rate_of(best)() / bench.rate_of(original)()
+        best.speedup = timer.rate_of(best)() / timer.rate_of(original)()
     _log.info("Input tuning kept %s: %.2f times the throughput", best.knobs, best.speedup)
     return best
 
 
 def _changes(input_fn: InputFn, is_repeatable: bool) -> Iterator[dict[str, Any]]:
-    """The likeliest gains come first."""
+    """Yields the changes to try, starting with those most likely to help."""
     cores = os.cpu_count() or 1
     yield {"parallel_maps": True}
-    # Parallel calls would deal out a stateful op's random numbers anew. Only a comparison of the
-    # batches can rule that out, and only a repeatable input can be compared.
+    # Parallel calls can change which example gets which random number from a stateful op. Only
+    # comparing batches can rule that out, and that needs an input that is repeatable.
     if is_repeatable:
         yield {"cache": True}
         if _parallelism_of(input_fn):
@@ -147,13 +147,13 @@ def _changes(input_fn: InputFn, is_repeatable: bool) -> Iterator[dict[str, Any]]
     yield {"prefetch": 4}
 
 
-class _Bench:
+class _InputTimer:
     def __init__(self, arguments: Mapping[str, Any], seconds: float) -> None:
         self._arguments = arguments
         self._deadline = time.monotonic() + seconds
-        self.slice = seconds / _MEASUREMENTS
+        self.seconds = seconds / _MEASUREMENTS
 
-    def left(self) -> float:
+    def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
 
     def open(self, input_fn: InputFn) -> tf.data.Dataset:
@@ -167,11 +167,11 @@ class _Bench:
         return digests
 
     def rate_of(self, input_fn: TunedInputFn) -> Callable[[], float]:
-        return lambda: steady_rate(self.open(input_fn), self.slice, fill=input_fn.knobs.cache)
+        return lambda: steady_rate(self.open(input_fn), self.seconds, fill=input_fn.knobs.cache)
 
     def may_cache(self, input_fn: TunedInputFn, limit: int) -> bool:
-        """Whether it ends, fits, and is the same in a second pass and from a second call."""
-        stop = time.monotonic() + self.left() / 2
+        """Whether the dataset is finite, fits in `limit` bytes, and is the same every time."""
+        stop = time.monotonic() + self.seconds_left() / 2
         with internals.op_seeds_kept():
             one = as_fed(input_fn(**self._arguments))
             with hiding_seed(1):  # as in a later `train` call

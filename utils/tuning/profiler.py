@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 SHOWN_OPS = 10
 _HOST_OP = re.compile(r"[\w./>-]+:(\w+)")
-_HOLDERS = re.compile(r"_?Xla.*|(Stateless)?(While|If|Case)|.*PartitionedCall")
+_CONTAINER_OPS = re.compile(r"_?Xla.*|(Stateless)?(While|If|Case)|.*PartitionedCall")
 
 
 def hooks_for(settings: RunSettings) -> list["StepProfiler"]:
@@ -115,5 +115,5 @@ def _ops_of(plane: Any) -> Iterator[tuple[str, int]]:
                 s.metadata_id in of_xla for s in event.stats
             ):
                 yield re.sub(r"(\.\d+|\.clone)+$", "", name), event.duration_ps
-            elif (op := _HOST_OP.fullmatch(name)) and not _HOLDERS.fullmatch(op[1]):
+            elif (op := _HOST_OP.fullmatch(name)) and not _CONTAINER_OPS.fullmatch(op[1]):
                 yield op[1], event.duration_ps

@@ -104,7 +104,7 @@ def test_rows_of_a_sparse_tensor_are_those_of_a_dense_one(lists, data):
     places, dense = np.reshape(chosen, (2, 2)), tf.sparse.to_dense(sparse).numpy()
     taken = rows.take(sparse, tf.constant(places))
     np.testing.assert_array_equal(tf.sparse.to_dense(taken), dense[places])
-    np.testing.assert_array_equal(tf.sparse.to_dense(rows.at(taken, 1)), dense[places[1]])
+    np.testing.assert_array_equal(tf.sparse.to_dense(rows.select(taken, 1)), dense[places[1]])
 
 
 class Watching(keras.optimizers.SGD):

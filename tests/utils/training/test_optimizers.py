@@ -67,6 +67,20 @@ def test_muon_renormalizes_and_refuses_vectors():
         weight_after(Muon(1.0), [[1.0]])
 
 
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (Momentum, {"momentum": 0.5, "nesterov": True}),
+        (Lars, {"momentum": 0.5, "l2": 0.2, "trust": 0.1}),
+        (Muon, {"momentum": 0.5, "newton_steps": 3, "renormalize": True}),
+        (Adam, {"decay_rate": 0.3, "beta_1": 0.5, "beta_2": 0.6, "epsilon": 0.1}),
+    ],
+)
+def test_an_optimizer_is_rebuilt_from_its_config(kind, options):
+    rebuilt = kind.from_config(kind(0.1, **options).get_config())
+    assert {name: getattr(rebuilt, name) for name in options} == options
+
+
 def test_warmup_replaces_the_first_steps():
     schedule = with_warmup(piecewise([6], [1.0, 0.1]), 1.0, 4)
     rates = [float(schedule(step)) for step in (0, 2, 4, 6, 7)]
