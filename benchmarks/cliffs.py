@@ -42,7 +42,7 @@ def timer(network: keras.Model, size: int) -> Callable[[int], float]:
     def step(images: tf.Tensor) -> list[tf.Tensor]:
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(tf.square(network(images, training=True)))
-        with filter_gradients.safe_on_a_cpu():
+        with filter_gradients.avoiding_onednn_bugs():
             return list(tape.gradient(loss, network.trainable_variables))
 
     def seconds(batch_size: int) -> float:

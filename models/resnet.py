@@ -173,7 +173,7 @@ class _Body:
         return layers.MaxPooling2D(3, 2, padding, **self.spatial)(x)
 
     def branch(self, width: int, stride: int) -> list[tuple[int, int, int]]:
-        """Filters, kernel size and stride of each convolution in a block."""
+        """Returns the filters, kernel size and stride of each convolution in a block."""
         if self.architecture.bottleneck:
             return [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
         return [(width, 3, stride), (width, 3, 1)]

@@ -1,4 +1,4 @@
-"""The parts that attention models share."""
+"""The layers and functions that BERT, QANet and the Vision Transformer share."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ MASKED = -10_000.0
 
 
 class Packing:
-    """Moves between padded sequences, [batch, length, ...], and one row a token, [tokens, ...].
+    """Moves between padded sequences, [batch, length, ...], and rows of tokens, [tokens, ...].
 
     Layers that treat each token alone then need not work on padding. XLA cannot have a row count
     that depends on the data, so there the rows always include the padding.

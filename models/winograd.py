@@ -15,7 +15,7 @@ _POINTS = (0, 1, -1, 2, -0.5)
 
 
 def _evaluation(terms: int) -> np.ndarray:
-    """The matrix from a polynomial's coefficients to its values at the points."""
+    """Returns the matrix from a polynomial's coefficients to its values at the points."""
     return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
@@ -64,7 +64,7 @@ class _Tiling:
         self.down, self.across = -(-self.height // 4), -(-self.width // 4)
 
     def cut(self, images: tf.Tensor, margin: int) -> tf.Tensor:
-        """Each tile has 4x4 pixels and a margin round them. Zeros stand for what is outside."""
+        """Cuts images into tiles of 4x4 pixels plus a margin, with zeros outside the image."""
         height, width = 4 * self.down + 2 * margin, 4 * self.across + 2 * margin
         ends = [[margin, height - self.height - margin], [margin, width - self.width - margin]]
         pixels = tf.reshape(tf.pad(images, [[0, 0], *ends, [0, 0]]), [-1, images.shape[-1]])
@@ -90,7 +90,7 @@ class _Tiling:
         return self._as_images(sums)
 
     def _places(self, side: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rows and the columns of an image's tiles, as [place in a tile, 1, tile]."""
+        """Returns the rows and the columns of an image's tiles, as [place in a tile, 1, tile]."""
         row, column, down, across = np.indices((side, side, self.down, self.across), np.int32)
         shape = (side * side, 1, -1)
         return (4 * down + row).reshape(shape), (4 * across + column).reshape(shape)

@@ -1,4 +1,4 @@
-"""Every use of a name that TensorFlow or Keras keeps private.
+"""Holds every use of a name that TensorFlow or Keras keeps private.
 
 A release of either may rename these without notice, so tests/test_internals.py has a test
 for each, and setup.py admits only the minor versions on which those tests have run.
@@ -47,7 +47,7 @@ def give_own_collective_keys(strategy: tf.distribute.Strategy) -> None:
 
 
 def reduction_of(strategy: tf.distribute.Strategy) -> tf.distribute.CrossDeviceOps | None:
-    """The `cross_device_ops` with which a MirroredStrategy adds up its replicas' tensors."""
+    """Returns the `cross_device_ops` with which a MirroredStrategy sums its replicas' tensors."""
     is_mirrored = isinstance(strategy, tf.distribute.MirroredStrategy)
     return strategy.extended._cross_device_ops if is_mirrored else None
 
@@ -110,7 +110,7 @@ def replacing_filter_gradients(replacement: Callable[..., tf.Tensor]) -> Iterato
 
 
 def inner_layers(layer: keras.Layer, *, recursive: bool) -> list[keras.Layer]:
-    """The layers that `layer` holds. Keras has no public way to reach into a custom layer."""
+    """Returns the layers inside `layer`. Keras has no public way to list a custom layer's."""
     return list(layer._flatten_layers(include_self=False, recursive=recursive))
 
 
@@ -142,7 +142,7 @@ def make_losses_thread_local(layer: keras.Layer) -> None:
 
 
 def keras_mask_of(tensor: Any) -> tf.Tensor | None:
-    """The mask that a layer has attached to its output, if any."""
+    """Returns the mask that a layer has attached to its output, if any."""
     return get_keras_mask(tensor)
 
 
@@ -272,15 +272,15 @@ def op_seeds_kept() -> Iterator[None]:
 
 
 def registered_kernels(op_type: str) -> list[Any]:
-    """The KernelDefs of an op, for every kind of device that this build of TensorFlow knows."""
+    """Returns an op's KernelDefs, for every kind of device that this TensorFlow was built for."""
     return list(kernels.get_registered_kernels_for_op(op_type).kernel)
 
 
 def graph_of_function(caller: tf.Graph, name: str) -> tf.Graph:
-    """The graph of a function that an op in `caller` names."""
+    """Returns the graph of a function that an op in `caller` names."""
     return caller._get_function(name).graph
 
 
 def parse_profile(content: bytes) -> Any:
-    """The XSpace message in a profiler's .xplane.pb file."""
+    """Returns the XSpace message in a profiler's .xplane.pb file."""
     return xplane_pb2.XSpace.FromString(content)

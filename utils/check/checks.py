@@ -70,7 +70,7 @@ def gradients_reach_everything(subject: Subject) -> str:
             of_data = [each for each in terms if isinstance(each, Weighted) or each.shape.rank]
             loss = EstimatorSpec(spec.mode, losses={update.name: of_data or terms}).loss
         count += len(update.variables)
-        with filter_gradients.safe_on_a_cpu():
+        with filter_gradients.avoiding_onednn_bugs():
             gradients = tape.gradient(loss, update.variables)
         for variable, gradient in zip(update.variables, gradients, strict=True):
             if gradient is None or not np.any(tf.convert_to_tensor(gradient)):

@@ -25,7 +25,7 @@ def main(arguments: Sequence[str]) -> None:
         f"training steps, {len(trial.evaluations())} evaluations"
     )
     checker = RuleChecker(trial, chosen)
-    findings = {rules.name_of(each.rule): each for each in checker.new_findings()}
+    findings = dict(checker.new_findings())
     for name in dict.fromkeys(map(rules.name_of, chosen)):
         if name in findings:
             print(f"FAIL  {findings[name]}")

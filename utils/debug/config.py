@@ -144,7 +144,7 @@ def compile_patterns(regex: str | Iterable[str]) -> list[re.Pattern[str]]:
     try:
         return [re.compile(each) for each in ([regex] if isinstance(regex, str) else regex)]
     except re.error as error:
-        raise InputError(f"{error.pattern!r} is no regular expression: {error}") from None
+        raise InputError(f"{error.pattern!r} is not a regular expression: {error}") from None
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -1,4 +1,4 @@
-"""The hook that saves tensors, and applies rules to them as the run goes on."""
+"""Defines the hook that saves tensors, and applies rules to them as the run goes on."""
 
 import logging
 import math
@@ -10,13 +10,7 @@ from typing import Any
 
 from official.utils import files
 from official.utils.debug import config, json_config, tensors
-from official.utils.debug.config import (
-    Collection,
-    CollectionKeys,
-    ReductionConfig,
-    SaveConfig,
-    modes,
-)
+from official.utils.debug.config import Collection, ReductionConfig, SaveConfig, modes
 from official.utils.debug.inspector import RuleChecker
 from official.utils.debug.rules import Rule, resolve
 from official.utils.debug.store import StepFile, TraceFolder
@@ -59,7 +53,7 @@ class EstimatorHook(Watcher):
         if action not in ("warn", "stop"):
             raise InputError(f"action must be warn or stop; got {action!r}")
         self._folder = TraceFolder(out_dir)
-        self._folder.record()  # refuses somebody else's trace.json
+        self._folder.record()  # raises if another program wrote a trace.json there
         self.out_dir = self._folder.path
         self.save_config = _as_config(save_config) or SaveConfig()
         self.reduction_config = reduction_config or ReductionConfig()
@@ -69,11 +63,10 @@ class EstimatorHook(Watcher):
         self._collections: dict[str, Collection] = {}
         if isinstance(include_collections, str):
             include_collections = [include_collections]
-        for name in ("losses", "metrics", *(include_collections or ()), *["all"] * save_all):
+        names = ["losses", "metrics", *(include_collections or ()), *["all"] * save_all]
+        for name in names + [need for rule in self._rules for need in rule.needs]:
             self.get_collection(name)
-        self.get_collection(CollectionKeys.DEFAULT).include(include_regex or ())
-        for need in (need for rule in self._rules for need in rule.needs):
-            self.get_collection(need)
+        self.get_collection("default").include(include_regex or ())
         self._run: RunInfo | None = None
         self._counts: Counter[modes] | None = None
         self._queued: list[tuple[modes, Captured]] = []
@@ -212,9 +205,10 @@ class EstimatorHook(Watcher):
         self._folder.write(entry, arrays, {"tensors": about})
 
     def require_known_collections(self) -> None:
+        """Raises InputError for a collection that is not built in and has no patterns."""
         for name, collection in self._collections.items():
-            if name not in list(CollectionKeys) and not collection.patterns:
-                raise config.unknown("collection", name, CollectionKeys)
+            if name not in list(config.CollectionKeys) and not collection.patterns:
+                raise config.unknown("collection", name, config.CollectionKeys)
 
     def require_run(self, model_dir: str) -> None:
         """Raises InputError if `out_dir` holds the tensors of a run other than `model_dir`."""
@@ -263,7 +257,7 @@ class EstimatorHook(Watcher):
         def findings() -> list[str]:
             if self._checker is None:
                 self._checker = RuleChecker(Trial(self.out_dir), self._rules, from_start=False)
-            return [str(each) for each in self._checker.new_findings()]
+            return [message for _, message in self._checker.new_findings()]
 
         for finding in self._on_chief(findings) if self._rules else ():
             _log.warning("%s", finding)

@@ -137,7 +137,7 @@ def _warn_of_ignored(given: H) -> H:
     return given
 
 
-def _save_config(*layers: dict[str, Any]) -> SaveConfig:
+def _save_config(*sources: dict[str, Any]) -> SaveConfig:
     """Merges the hook's parameters with a collection's, which override them.
 
     Within each, a key such as `train.save_interval` overrides `global.save_interval`, which
@@ -146,7 +146,7 @@ def _save_config(*layers: dict[str, Any]) -> SaveConfig:
 
     def of_mode(prefix: str) -> SaveConfig:
         merged: dict[str, Any] = {}
-        for values in layers:
+        for values in sources:
             own = {
                 key.removeprefix(start): value
                 for start in ("global.", prefix)

@@ -1,4 +1,4 @@
-"""Rules that find a fault in a trace, and name its tensor, its step and its likely cause.
+"""Defines rules that find a fault in a trace, and name its tensor, its step and its likely cause.
 
 Steps here are training steps. A rule is any object with `needs`, `cause` and `check`.
 """
@@ -285,7 +285,7 @@ def _last(tensor: Tensor, steps: Sequence[int], count: int) -> list[int]:
 
 
 def _rate_is_near_its_peak(trial: Trial, steps: Sequence[int]) -> bool:
-    """Weights hardly move at the start of a warm-up or the end of a decay, and that is no fault."""
+    """Whether the run is outside a warm-up and the end of a decay, where weights hardly move."""
     for name in trial.tensor_names(step=steps[-1], mode=TRAIN, regex="^metrics/.*learning_rate$"):
         saved = trial.tensor(name).values(TRAIN)
         rates = [float(rate) for step, rate in saved.items() if step <= steps[-1]]

@@ -42,6 +42,8 @@ class StepFile:
 
 
 class TraceFolder:
+    """A local folder that holds trace.json, and a file for each saved step of each worker."""
+
     def __init__(self, path: files.PathLike) -> None:
         self.path = os.path.expanduser(path)
         if "://" in self.path:
@@ -69,17 +71,10 @@ class TraceFolder:
 
     def write(self, entry: StepFile, arrays: Mapping[str, np.ndarray], about: Any) -> None:
         """Writes one step's file. Strings are stored as JSON bytes, as safetensors has no text."""
-        numbers = {k: np.asarray(v, order="C") for k, v in arrays.items() if v.dtype != object}
-        texts = {
-            name: np.vectorize(_to_text, otypes=[object])(array).tolist()
-            for name, array in arrays.items()
-            if name not in numbers
-        }
-        numbers |= {
-            name: np.frombuffer(json.dumps(v).encode(), np.uint8) for name, v in texts.items()
-        }
-        metadata = {"about": json.dumps(about | {"texts": list(texts)})}
-        files.write_with_folders(self._file(entry), safetensors.numpy.save(numbers, metadata))
+        texts = [name for name, array in arrays.items() if array.dtype == object]
+        stored = {name: _as_numbers(array) for name, array in arrays.items()}
+        metadata = {"about": json.dumps(about | {"texts": texts})}
+        files.write_with_folders(self._file(entry), safetensors.numpy.save(stored, metadata))
 
     def metadata(self, entry: StepFile) -> dict[str, Any]:
         with self._open(entry) as file:
@@ -105,5 +100,8 @@ class TraceFolder:
             raise InputError(f"{self._file(entry)}: cannot be read: {first_line(error)}") from None
 
 
-def _to_text(content: bytes) -> str:
-    return content.decode(errors="surrogateescape")
+def _as_numbers(array: np.ndarray) -> np.ndarray:
+    if array.dtype != object:
+        return np.asarray(array, order="C")
+    decode = np.vectorize(lambda each: each.decode(errors="surrogateescape"), otypes=[object])
+    return np.frombuffer(json.dumps(decode(array).tolist()).encode(), np.uint8)

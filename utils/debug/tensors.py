@@ -37,16 +37,9 @@ def before_step(view: StepView, wanted: Wanted, *, may_want_outputs: bool) -> It
     """
     state, layers = view.state, named_layers(view.state.networks)
     trained = {id(each) for update in state.updates for each in update.variables}
-    trainable = {
-        id(each)
-        for update in state.updates
-        for each in state.networks[update.name].trainable_variables
-    }
-    variables = {
-        f"{_kind(variable)}/{name}": variable
-        for name, variable in state.weights.items()
-        if id(variable) in trainable
-    }
+    networks = (state.networks[update.name] for update in state.updates)
+    trainable = {id(each) for network in networks for each in network.trainable_variables}
+    variables = {f"{_kind(v)}/{name}": v for name, v in state.weights.items() if id(v) in trainable}
     if view.mode == ModeKeys.TRAIN:
         variables |= {f"optimizer_variables/{name}": slot for name, slot in state.slots.items()}
     yield from _chosen(variables, wanted)
@@ -74,6 +67,7 @@ def before_step(view: StepView, wanted: Wanted, *, may_want_outputs: bool) -> It
 
 
 def after_step(values: Mapping[str, Any], wanted: Wanted) -> Iterator[Captured]:
+    """Yields the wanted losses and metrics of a step."""
     named = {
         f"{'losses' if name == 'loss' or name.endswith('_loss') else 'metrics'}/{name}": value
         for name, value in values.items()

@@ -40,6 +40,7 @@ def convert(
 
 
 def runtime() -> Any:
+    """Imports LiteRT's interpreter module, or says how to install it."""
     try:
         from ai_edge_litert import interpreter
     except ImportError:
@@ -54,13 +55,10 @@ class Runner:
 
     def __init__(self, content: bytes, *, xnnpack: bool = True) -> None:
         """Uses XNNPACK, as LiteRT does by default, or else the built-in kernels."""
-        kernels = runtime().OpResolverType
+        choices = runtime().OpResolverType
+        kernels = choices.AUTO if xnnpack else choices.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         self._interpreter = runtime().Interpreter(
-            model_content=content,
-            num_threads=1,
-            experimental_op_resolver_type=kernels.AUTO
-            if xnnpack
-            else kernels.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+            model_content=content, num_threads=1, experimental_op_resolver_type=kernels
         )
         self._interpreter.allocate_tensors()
         (self._input,) = self._interpreter.get_input_details()

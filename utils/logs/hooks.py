@@ -1,4 +1,4 @@
-"""Training hooks under the names that tf.estimator and tensorflow/models gave them."""
+"""Defines training hooks under the names that tf.estimator and tensorflow/models gave them."""
 
 import logging
 import time
@@ -30,7 +30,7 @@ class LoggingTensorHook(Hook):
     ) -> None:
         cadences = [each for each in (every_n_iter, every_n_secs) if each is not None]
         if len(cadences) > 1 or (cadences[0] <= 0 if cadences else not at_end):
-            raise ValueError("set exactly one of every_n_iter and every_n_secs to more than 0")
+            raise ValueError("set exactly one of every_n_iter and every_n_secs, to a value above 0")
         if tensors is not None and not isinstance(tensors, Mapping):
             tensors = {name: name for name in tensors}
         self.every_n_steps = every_n_iter

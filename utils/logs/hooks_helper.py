@@ -4,12 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from official.utils.errors import InputError
-from official.utils.logs.hooks import (
-    ExamplesPerSecondHook,
-    LoggingTensorHook,
-    ProfilerHook,
-    Tensors,
-)
+from official.utils.logs import hooks
 from official.utils.logs.logger import BaseBenchmarkLogger, BenchmarkLogger, get_benchmark_logger
 from official.utils.logs.metric_hook import LoggingMetricHook
 from official.utils.training.hooks import Hook
@@ -22,23 +17,23 @@ def get_train_hooks(
 
     `use_tpu` has no effect: hooks run on the host, between steps, so all work with a TPU.
     """
-    known = {name.lower(): factory for name, factory in HOOKS.items()}
-    hooks = []
+    factories = {name.lower(): factory for name, factory in HOOKS.items()}
+    created = []
     for name in name_list or ():
-        if name.strip().lower() not in known:
-            raise InputError(f"hooks has the unknown name {name!r}; known: {', '.join(HOOKS)}")
-        hooks.append(known[name.strip().lower()](**kwargs))
-    return hooks
+        if not (factory := factories.get(name.strip().lower())):
+            raise InputError(f"hooks has the unknown name {name!r}. Choose from {', '.join(HOOKS)}")
+        created.append(factory(**kwargs))
+    return created
 
 
 def get_logging_tensor_hook(
-    every_n_iter: int = 100, tensors_to_log: Tensors = None, **_: Any
+    every_n_iter: int = 100, tensors_to_log: hooks.Tensors = None, **_: Any
 ) -> Hook:
-    return LoggingTensorHook(tensors_to_log, every_n_iter=every_n_iter)
+    return hooks.LoggingTensorHook(tensors_to_log, every_n_iter=every_n_iter)
 
 
 def get_logging_metric_hook(
-    tensors_to_log: Tensors = None, every_n_secs: float = 600, **kwargs: Any
+    tensors_to_log: hooks.Tensors = None, every_n_secs: float = 600, **kwargs: Any
 ) -> Hook:
     return LoggingMetricHook(
         tensors_to_log, metric_logger=_logger(**kwargs), every_n_secs=every_n_secs
@@ -46,13 +41,13 @@ def get_logging_metric_hook(
 
 
 def get_profiler_hook(model_dir: str = ".", save_steps: int = 1000, **_: Any) -> Hook:
-    return ProfilerHook(model_dir, save_steps)
+    return hooks.ProfilerHook(model_dir, save_steps)
 
 
 def get_examples_per_second_hook(
     every_n_steps: int = 100, warm_steps: int = 5, **kwargs: Any
 ) -> Hook:
-    return ExamplesPerSecondHook(_logger(**kwargs), every_n_steps, warm_steps)
+    return hooks.ExamplesPerSecondHook(_logger(**kwargs), every_n_steps, warm_steps)
 
 
 def _logger(

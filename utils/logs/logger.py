@@ -1,10 +1,10 @@
-"""Benchmark logs in tensorflow/models' formats: metric.log and benchmark_run.log."""
+"""Writes benchmark logs in the formats of tensorflow/models: metric.log and benchmark_run.log."""
 
 import logging
 import numbers
 import os
 import platform
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
@@ -13,7 +13,7 @@ import psutil
 import tensorflow as tf
 
 from official.utils import files
-from official.utils.logs.failures import LogFailures
+from official.utils.errors import StorageError
 
 _log = logging.getLogger(__name__)
 
@@ -35,16 +35,15 @@ class BaseBenchmarkLogger:
         if not isinstance(value, numbers.Real):
             _log.warning("metric %s is not logged: %r is not a number", name, value)
             return
-        self._write_metric(
-            {
-                "name": name,
-                "value": float(value),
-                "unit": unit,
-                "global_step": None if global_step is None else int(global_step),
-                "timestamp": _timestamp(),
-                "extras": _name_value_pairs(extras or {}),
-            }
-        )
+        metric = {
+            "name": name,
+            "value": float(value),
+            "unit": unit,
+            "global_step": None if global_step is None else int(global_step),
+            "timestamp": _timestamp(),
+            "extras": _name_value_pairs(extras or {}),
+        }
+        self._write("metric", metric)
 
     def log_evaluation_result(
         self, eval_results: Mapping[str, Any], extras: Mapping[str, Any] | None = None
@@ -79,13 +78,10 @@ class BaseBenchmarkLogger:
             "run_parameters": [_parameter(*each) for each in sorted((run_params or {}).items())],
             "machine_config": _machine(),
         }
-        self._write_run(run)
+        self._write("run", run)
 
-    def _write_metric(self, metric: dict[str, Any]) -> None:
-        _log.info("Benchmark metric: %s", files.to_json(metric))
-
-    def _write_run(self, run: dict[str, Any]) -> None:
-        _log.info("Benchmark run: %s", files.to_json(run))
+    def _write(self, kind: str, record: dict[str, Any]) -> None:
+        _log.info("Benchmark %s: %s", kind, files.to_json(record))
 
 
 class BenchmarkLogger(BaseBenchmarkLogger):
@@ -96,43 +92,51 @@ class BenchmarkLogger(BaseBenchmarkLogger):
         with files.writing(self._folder):
             tf.io.gfile.makedirs(self._folder)
 
-    def _write_metric(self, metric: dict[str, Any]) -> None:
-        files.append(files.join(self._folder, METRIC_LOG_FILE_NAME), files.to_json(metric) + "\n")
-
-    def _write_run(self, run: dict[str, Any]) -> None:
-        files.write_json(files.join(self._folder, BENCHMARK_RUN_LOG_FILE_NAME), run)
+    def _write(self, kind: str, record: dict[str, Any]) -> None:
+        if kind == "run":
+            files.write_json(files.join(self._folder, BENCHMARK_RUN_LOG_FILE_NAME), record)
+        else:
+            line = files.to_json(record) + "\n"
+            files.append(files.join(self._folder, METRIC_LOG_FILE_NAME), line)
 
 
 BenchmarkFileLogger = BenchmarkLogger
 
 
+@contextmanager
+def surviving_failure(log: str, failed: set[str]) -> Iterator[None]:
+    """Lets the run go on if `log` cannot be written, and warns unless `failed` has it already.
+
+    Callers keep trying to write, since space may be freed.
+    """
+    try:
+        yield
+    except StorageError as error:
+        if log not in failed:
+            failed.add(log)
+            _log.warning("%s. The run goes on, and this log will have gaps", error)
+
+
 class _RunLogger(BaseBenchmarkLogger):
     """Writes to several places, and creates no folder before it has something to write."""
 
-    def __init__(self, folders: Sequence[str], *, to_console: bool) -> None:
-        self._folders = folders
-        self._failures = LogFailures()
-        self._console = [BaseBenchmarkLogger()] if to_console else []
+    def __init__(self, settings: Any) -> None:
+        folders = {settings.model_dir, settings.benchmark_log_dir} - {None}
+        self._folders = sorted(set(map(_normalized, folders)))
+        self._to_console = settings.benchmark_logger_type == "BaseBenchmarkLogger"
+        self._failed: set[str] = set()
 
-    def _write_metric(self, metric: dict[str, Any]) -> None:
-        self._on_each_target(lambda target: target._write_metric(metric))
-
-    def _write_run(self, run: dict[str, Any]) -> None:
-        self._on_each_target(lambda target: target._write_run(run))
-
-    def _on_each_target(self, write: Callable[[BaseBenchmarkLogger], None]) -> None:
+    def _write(self, kind: str, record: dict[str, Any]) -> None:
         for folder in self._folders:
-            with self._failures.tolerated(folder):
-                write(BenchmarkLogger(folder))
-        for console in self._console:
-            write(console)
+            with surviving_failure(folder, self._failed):
+                BenchmarkLogger(folder)._write(kind, record)
+        if self._to_console:
+            super()._write(kind, record)
 
 
 def logger_for_run(settings: Any) -> BaseBenchmarkLogger:
     """Returns the benchmark logger that a run's settings, or its absl flags, ask for."""
-    folders = {settings.model_dir, settings.benchmark_log_dir} - {None}
-    to_console = settings.benchmark_logger_type == "BaseBenchmarkLogger"
-    return _RunLogger(sorted(set(map(_normalized, folders))), to_console=to_console)
+    return _RunLogger(settings)
 
 
 def _normalized(folder: str) -> str:
@@ -149,6 +153,7 @@ def get_benchmark_logger() -> BaseBenchmarkLogger:
 
 @contextmanager
 def benchmark_context(flag_obj: Any) -> Iterator[None]:
+    """Makes `get_benchmark_logger` return the logger that these flags ask for, in the block."""
     _in_context.append(logger_for_run(flag_obj))
     try:
         yield

@@ -1,4 +1,4 @@
-"""Hooks that write to a benchmark logger."""
+"""Defines the hooks that write to a benchmark logger."""
 
 from collections.abc import Mapping
 
@@ -34,6 +34,8 @@ class LoggingMetricHook(LoggingTensorHook):
 
 
 class EvaluationLogHook(Hook):
+    """Logs the results of each evaluation as metrics, with `extras` attached to each."""
+
     def __init__(
         self, metric_logger: BaseBenchmarkLogger, extras: Mapping[str, str] | None = None
     ) -> None:

@@ -12,6 +12,7 @@ _log = logging.getLogger(__name__)
 
 
 def for_console(every_n_steps: int | None, end_step: int) -> Hook:
+    """Returns the hook that suits standard error: a bar on a terminal, and otherwise lines."""
     return ProgressBar(end_step) if sys.stderr.isatty() else ProgressLines(every_n_steps, end_step)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from official.utils import files
-from official.utils.logs.failures import LogFailures
+from official.utils.logs.logger import surviving_failure
 from official.utils.training.hooks import Hook, Pace, StepReport
 
 
@@ -13,7 +13,7 @@ class SummaryHook(Hook):
     def __init__(self, model_dir: str, every_n_steps: int | None) -> None:
         self.every_n_steps = every_n_steps
         self._model_dir = model_dir
-        self._failures = LogFailures()
+        self._failed: set[str] = set()
         self._writers: dict[str, tf.summary.SummaryWriter] = {}
         self._last_step, self._last_pace = 0, Pace()
 
@@ -35,11 +35,11 @@ class SummaryHook(Hook):
             self.after_step(report)
         while self._writers:
             folder, writer = self._writers.popitem()
-            with self._failures.tolerated(folder), files.writing(folder):
+            with surviving_failure(folder, self._failed), files.writing(folder):
                 writer.close()
 
     def _write(self, folder: str, step: int, scalars: Mapping[str, float]) -> None:
-        with self._failures.tolerated(folder), files.writing(folder):
+        with surviving_failure(folder, self._failed), files.writing(folder):
             if folder not in self._writers:
                 self._writers[folder] = tf.summary.create_file_writer(folder)
             with self._writers[folder].as_default(step):

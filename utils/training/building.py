@@ -51,7 +51,8 @@ class Update:
         return any(np.array_equal(each.numpy(), sample) for each in slots)
 
 
-def build_networks(model_fn: ModelFn, params: Any, config: RunConfig) -> Networks:
+def build_networks(model_fn: ModelFn, params: Any, config: RunConfig, parts: int = 1) -> Networks:
+    """Builds the networks for a run in which each batch is split into `parts`."""
     with precision(config.dtype):
         networks = model_fn.networks_fn(params)
     for name, network in networks.items():
@@ -62,29 +63,30 @@ def build_networks(model_fn: ModelFn, params: Any, config: RunConfig) -> Network
                 layer.synchronized |= config.sync_batch_norm
                 if layer.synchronized and config.xla:
                     raise InputError(f"xla cannot compile the synchronized layer {layer.name!r}")
+            if parts > 1:
+                _require_splittable(layer)
+                internals.make_losses_thread_local(layer)
     return networks
 
 
-def prepare_for_split_batches(networks: Networks, parts: int) -> None:
-    """Prepares for a batch that is split into `parts`, and refuses layers that need it whole."""
-    layers = [each for network in networks.values() for each in layers_of(network)]
-    for layer in layers if parts > 1 else ():
-        internals.make_losses_thread_local(layer)
-        if isinstance(layer, keras.layers.RNN) and layer.stateful:
-            reason = "is stateful, and so keeps a state for each row of a whole batch"
-        elif any(each.overwrite_with_gradient for each in own_weights(layer)):
-            reason = "has a weight with overwrite_with_gradient, which cannot be added up"
-        else:
-            continue
-        raise InputError(
-            f"the layer {layer.name!r} {reason}. Train it on one replica, without "
-            "gradient_accumulation_steps"
-        )
+def _require_splittable(layer: keras.Layer) -> None:
+    """Refuses a layer that needs to see the whole batch at once."""
+    if isinstance(layer, keras.layers.RNN) and layer.stateful:
+        reason = "is stateful, and so keeps a state for each row of a whole batch"
+    elif any(each.overwrite_with_gradient for each in own_weights(layer)):
+        reason = "has a weight with overwrite_with_gradient, which cannot be added up"
+    else:
+        return
+    raise InputError(
+        f"the layer {layer.name!r} {reason}. Train it on one replica, without "
+        "gradient_accumulation_steps"
+    )
 
 
 def build_updates(
     networks: Networks, optimizers: Optimizers, config: RunConfig
 ) -> Iterator[Update]:
+    """Builds each optimizer for its variables, with loss scaling if the run needs it."""
     scale = config.loss_scale or (FP16_LOSS_SCALE if config.dtype == "fp16" else 1)
     for name, subset, every in each_optimizer(optimizers):
         if name not in networks:

@@ -18,7 +18,7 @@ _WIDEST_REGISTER = 16
 """The number of float32 values in a register of AVX-512."""
 
 
-def safe_on_a_cpu() -> AbstractContextManager[None]:
+def avoiding_onednn_bugs() -> AbstractContextManager[None]:
     """Returns a context in which gradients avoid those bugs. Accelerators keep the plain op."""
     has_only_cpus = all(each.device_type == "CPU" for each in tf.config.list_logical_devices())
     return internals.replacing_filter_gradients(_gradient) if has_only_cpus else nullcontext()
@@ -45,7 +45,7 @@ def _gradient(
 
 
 def _static_shape(shape: tf.Tensor) -> Any:
-    """The value of a shape tensor, or None if it is not known while the step is traced."""
+    """Returns the value of a shape tensor, or None if it is unknown while the step is traced."""
     if tf.is_symbolic_tensor(shape) and shape.op.type == "ShapeN":
         static = shape.op.inputs[shape.value_index].shape
         return static.as_list() if static.is_fully_defined() else None
@@ -53,7 +53,7 @@ def _static_shape(shape: tf.Tensor) -> Any:
 
 
 def _along_each_axis(kernel: Sequence[int], data_format: str | bytes) -> list[int]:
-    """The kernel's size on each axis of the input, which is 1 for the batch and the channels."""
+    """Returns the kernel's size on each axis of the input. It is 1 for batch and channels."""
     is_channels_last = tf.compat.as_str(data_format).endswith("C")
     return [1, *map(int, kernel), 1] if is_channels_last else [1, 1, *map(int, kernel)]
 

@@ -27,9 +27,11 @@ _PER_EXAMPLE = (
 
 
 class ForwardPass:
+    """Calls the model_fn on the run's networks. The first call in each mode is checked."""
+
     def __init__(self, model_fn: ModelFn, params: Any, state: TrainState) -> None:
         self._model_fn, self._params, self._state = model_fn, params, state
-        self._inspected: set[ModeKeys] = set()
+        self._checked: set[ModeKeys] = set()
 
     def __call__(
         self, mode: ModeKeys, batch: Batch, examples: tf.Tensor | None = None
@@ -37,8 +39,8 @@ class ForwardPass:
         """Traces the model_fn on one part of a global batch, whose size is `examples`."""
         state, (features, labels) = self._state, batch.arguments
         labels = None if mode == ModeKeys.PREDICT else labels
-        is_first = mode not in self._inspected
-        self._inspected.add(mode)
+        is_first = mode not in self._checked
+        self._checked.add(mode)
         try:
             mistakes.offer_global_step(state.global_step)
             with (
@@ -50,12 +52,12 @@ class ForwardPass:
                 return spec
             dataflow = Dataflow(batch)
             if is_first:
-                mistakes.look_for_broadcasts(spec, dataflow, batch.mask.shape[0], self._warn)
+                mistakes.check_broadcasts(spec, dataflow, batch.mask.shape[0], self._warn)
             if is_first and mode == ModeKeys.TRAIN:
-                mistakes.look_for_lost_losses(spec, dataflow, state, self._warn)
+                mistakes.check_unused_losses(spec, dataflow, state, self._warn)
                 self._check_split_batch(spec, dataflow, batch.mask)
         except BaseException:
-            self._inspected.discard(mode)  # so that a second call is checked again
+            self._checked.discard(mode)  # so that a second call is checked again
             raise
         examples = tf.size(batch.mask) if examples is None else examples
         return self._per_example(spec, LossSplitter(dataflow, batch.mask, examples, state.parts))

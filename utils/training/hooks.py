@@ -1,4 +1,4 @@
-"""Hooks, through which other code, such as logging and profiling, watches a run."""
+"""Defines the hooks through which other code, such as logging and profiling, watches a run."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,6 +16,8 @@ from official.utils.training.probe import StepView
 
 @dataclass(frozen=True)
 class RunInfo:
+    """What a hook is told about a run when it begins."""
+
     model_dir: str
     start_step: int
     networks: Networks
@@ -103,12 +105,14 @@ class Watcher(Hook):
 
 
 class Hooks:
+    """Passes each event of a run on to the hooks that have a method for it."""
+
     def __init__(self, hooks: Iterable[Any]) -> None:
         self._hooks = list(hooks)
         events = ("begin", "after_step", "before_evaluation", "after_evaluation", "end")
         for hook in self._hooks:
             if not any(hasattr(hook, event) for event in events):
-                raise InputError(f"{hook!r} is no hook: it has none of {', '.join(events)}")
+                raise InputError(f"{hook!r} is not a hook: it needs one of {', '.join(events)}")
         self._stepping = [
             (hook, getattr(hook, "every_n_steps", 1))
             for hook in self._hooks

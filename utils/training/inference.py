@@ -6,7 +6,7 @@ differ in length. The workers exchange their results once, at the end.
 
 import io
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -27,6 +27,8 @@ from official.utils.training.totals import Totals, totals_of
 
 
 class Inference:
+    """Compiles a model's evaluation and prediction steps, and runs them over a dataset."""
+
     def __init__(
         self, model_fn: ModelFn, params: Any, cluster: Cluster, state: TrainState, *, xla: bool
     ) -> None:
@@ -40,9 +42,8 @@ class Inference:
         """The predictions that the last evaluation gave to the `score_fn`."""
         self.records: dict[str, np.ndarray] = {}
         """The model_fn's `records` in the last evaluation, with their indices under `example`."""
-        self._evaluate = compiled(
-            partial(self._evaluate_all, self._on_each_replica(self._evaluate_batch))
-        )
+        self._evaluate_replicas = self._on_each_replica(self._evaluate_batch)
+        self._evaluate = compiled(self._evaluate_all)
         self._predict = compiled(self._on_each_replica(self._predict_batch))
         self._probe_for = cache(self._compile_probe)
 
@@ -67,18 +68,16 @@ class Inference:
         if self._cluster.any(interrupted())[0]:
             return None
         shards = self._gather_from_workers([sums, *scored])
-        totals = tf.nest.pack_sequence_as(
-            totals_spec, list(np.sum([each[0] for each in shards], 0))
-        )
+        sum_of_workers = np.sum([shard.pop(0) for shard in shards], 0)
+        totals = tf.nest.pack_sequence_as(totals_spec, list(sum_of_workers))
         if not totals.examples:
             raise InputError("the evaluation data holds no examples")
         results: dict[str, Any] = {name: float(mean) for name, mean in totals.means().items()}
         stateful = self._model_fn.metric_results(self._state.networks)
         results |= rows.by_name(rows.each_tensor(lambda each: np.asarray(each).tolist(), stateful))
-        per_example = [array for shard in shards for array in shard[1:]]
-        for_scores, self.records = _join_batches(scored_spec, per_example)
+        for_scores, self.records = _join_batches(scored_spec, itertools.chain(*shards))
         if self.records:
-            self.records["example"] = _example_indices([each[1:] for each in shards], scored_spec)
+            self.records["example"] = _example_indices(shards, scored_spec)
         if self._model_fn.score_fn:
             predictions, labels = for_scores
             self.scored_predictions = predictions
@@ -129,9 +128,9 @@ class Inference:
             self._model_fn.rows_for_metrics(spec, batch),
         )
 
-    def _evaluate_all(self, on_each_replica: Callable[[Batch], Any], stacked: Batch) -> Any:
+    def _evaluate_all(self, stacked: Batch) -> Any:
         """Returns each replica's totals and per-example values, and updates stateful metrics."""
-        parts = on_each_replica(stacked)
+        parts = self._evaluate_replicas(stacked)
         if tf.nest.flatten(parts[0][2]):
             real = tf.where(tf.reshape(stacked.mask, [-1]) > 0)[:, 0]
             whole = tf.nest.map_structure(rows.concat, *(each[2] for each in parts))
@@ -182,7 +181,7 @@ def _components(structure: Any) -> list[np.ndarray]:
     return [each.numpy() for each in tf.nest.flatten(structure, expand_composites=True)]
 
 
-def _join_batches(structure: Any, arrays: list[np.ndarray]) -> Any:
+def _join_batches(structure: Any, arrays: Iterable[np.ndarray]) -> Any:
     """Joins batches without their padding. `arrays` has each batch's mask and `_components`."""
     widths = [
         len(tf.nest.flatten(each, expand_composites=True)) for each in tf.nest.flatten(structure)

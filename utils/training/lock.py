@@ -44,6 +44,7 @@ def locked(model_dir: str) -> Iterator[None]:
 
 @contextmanager
 def locked_by_chief(model_dir: str, cluster: Cluster) -> Iterator[None]:
+    """Locks the folder on the chief. If that fails, every worker gets the error."""
     with ExitStack() as stack:
         cluster.on_chief(lambda: stack.enter_context(locked(model_dir)))
         yield

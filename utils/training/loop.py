@@ -41,7 +41,7 @@ class TrainLoop:
         self._iterator: Any = None
         self._polled_at = time.monotonic()
         self._pace = Pace()
-        self._since: Pace | None = None
+        self._timed_from: Pace | None = None
         self._cluster_period = max(STEPS_BETWEEN_CLUSTER_POLLS, self.config.iterations_per_loop)
 
     def run_until(self, target: int | None) -> bool:
@@ -52,7 +52,7 @@ class TrainLoop:
         started = time.monotonic()
         with self.clock.on(self._phase("input")):
             self._iterator = self._iterator or self.open_input(self.step)
-        self._since = self._now() if self.last_report else None
+        self._timed_from = self._now() if self.last_report else None
         try:
             while self._iterator and (target is None or self.step < target):
                 with self.clock.on(self._phase("compute")):
@@ -65,7 +65,7 @@ class TrainLoop:
             raise
         finally:
             self.clock.training_seconds += time.monotonic() - started
-            self._pace, self._since = self.pace(), None
+            self._pace, self._timed_from = self.pace(), None
         return self._iterator is not None
 
     def _can_save_after(self, error: Exception) -> bool:
@@ -79,13 +79,14 @@ class TrainLoop:
         return not isinstance(error, Diverged)
 
     def pace(self) -> Pace:
-        return self._pace + (self._now() - self._since if self._since else Pace())
+        """Returns the examples trained so far and the seconds that they took."""
+        return self._pace + (self._now() - self._timed_from if self._timed_from else Pace())
 
     def _now(self) -> Pace:
         return Pace(int(self.state.examples.numpy()), time.monotonic())
 
-    def _phase(self, steady: str) -> str:
-        return steady if self.last_report else "startup"
+    def _phase(self, usual: str) -> str:
+        return usual if self.last_report else "startup"
 
     def _advance(self, target: int | None) -> None:
         watched = self.hooks.next_watched(self.step)
@@ -107,7 +108,7 @@ class TrainLoop:
             self._iterator = None
         if not done:
             return
-        self._since = self._since or self._now()  # the first call, which traces, is not timed
+        self._timed_from = self._timed_from or self._now()  # which leaves out the first, slow call
         self.step += done
         self.last_report = StepReport(self.step, values, self.pace)
         self.hooks.after_step(self.last_report)

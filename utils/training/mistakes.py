@@ -70,7 +70,7 @@ def checking_variables(state: TrainState, warn: Warn) -> Iterator[None]:
     for variable in tape.watched_variables():
         if id(variable) not in known:
             warn(
-                f"the model_fn uses the variable {variable.name!r}, which is no weight of a "
+                f"the model_fn uses the variable {variable.name!r}, which is not a weight of any "
                 "network, so it is neither trained nor saved. Create it with self.add_weight(...) "
                 "in a layer, and return that layer among the networks"
             )
@@ -86,10 +86,8 @@ def _refuse_trainable(create: Callable[..., Any], **options: Any) -> Any:
     return create(**options)
 
 
-def look_for_broadcasts(
-    spec: EstimatorSpec, dataflow: Dataflow, rows: int | None, warn: Warn
-) -> None:
-    """Finds an op that pairs every prediction with every label, as [n, 1] - [n] does."""
+def check_broadcasts(spec: EstimatorSpec, dataflow: Dataflow, rows: int | None, warn: Warn) -> None:
+    """Reports an op that pairs every prediction with every label, as [n, 1] - [n] does."""
     results = {f"losses[{name!r}]": spec.terms(name) for name in spec.losses}
     results |= {f"metrics[{name!r}]": [term] for name, term in spec.metrics.items()}
     seen: set[str] = set()
@@ -143,10 +141,10 @@ def compares_examples(terms: Any, dataflow: Dataflow, rows: int | None) -> bool:
     return False
 
 
-def look_for_lost_losses(
+def check_unused_losses(
     spec: EstimatorSpec, dataflow: Dataflow, state: TrainState, warn: Warn
 ) -> None:
-    """Finds the losses of layers, and of TensorFlow 1's collections, that `spec` leaves out."""
+    """Warns of the losses of layers, and of TensorFlow 1's collections, that `spec` leaves out."""
     used = dataflow.ancestors(_tensors_of([t for name in spec.losses for t in spec.terms(name)]))
     scalars = [each for each in used.values() if each.shape.rank == 0 and each.dtype.is_floating]
     penalties = dataflow.ancestors(each for each in scalars if not dataflow.depends_on_batch(each))

@@ -43,6 +43,7 @@ def layers_of(network: keras.Layer) -> list[keras.Layer]:
 
 
 def own_weights(layer: keras.Layer) -> list[keras.Variable]:
+    """Returns the layer's weights, without those of the layers inside it."""
     inner = {id(variable) for child in layers_of(layer)[1:] for variable in child.weights}
     return [variable for variable in layer.weights if id(variable) not in inner]
 

@@ -45,7 +45,7 @@ def weights(prefix: str, networks: Networks, names: Mapping[str, str] | None) ->
         for name, known, place in ((old, stored, prefix), (new, ours, "the model")):
             if name not in known:
                 alike = difflib.get_close_matches(name, list(known), 3, 0)
-                raise InputError(f"{place} has no variable {name!r}; the most alike are {alike}")
+                raise InputError(f"{place} has no variable {name!r}; the closest names are {alike}")
     try:
         reader = tf.train.load_checkpoint(prefix)
         values = {new: np.asarray(reader.get_tensor(old)) for old, new in names.items()}

@@ -9,8 +9,10 @@ from official import _internals as internals
 from official.utils.errors import InputError
 
 
-class _Configurable(internals.Optimizer):
-    """Stores a subclass's hyperparameters as attributes, and adds them to its Keras config."""
+class _Base(internals.Optimizer):
+    """Keeps a subclass's hyperparameters for its Keras config, and its slots for each variable."""
+
+    slot_names: tuple[str, ...] = ("velocity",)
 
     def __init__(self, learning_rate: Any, hyperparameters: dict[str, Any], **kwargs: Any) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
@@ -21,20 +23,16 @@ class _Configurable(internals.Optimizer):
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {name: getattr(self, name) for name in self._names}
 
-
-class _WithVelocity(_Configurable):
-    """Keeps one velocity for each variable."""
-
     def build(self, variables: list[keras.Variable]) -> None:
         if not self.built:
             super().build(variables)
-            self.velocities = self.add_optimizer_variables(variables, "velocity")
+            self._slots = self.add_optimizer_variables(variables, self.slot_names)
 
-    def _velocity(self, variable: Any) -> tf.Tensor:
-        return self.velocities[self.index_of(variable)].handle
+    def slots_of(self, variable: Any) -> list[keras.Variable]:
+        return [slots[self.index_of(variable)] for slots in self._slots]
 
 
-class Momentum(_WithVelocity):
+class Momentum(_Base):
     """SGD with momentum as TensorFlow 1 and PyTorch define it, in one fused op.
 
     velocity = momentum * velocity + gradient; weight -= rate * velocity. Keras's SGD keeps the
@@ -49,7 +47,7 @@ class Momentum(_WithVelocity):
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
         tf.raw_ops.ResourceApplyMomentum(
             var=variable.handle,
-            accum=self._velocity(variable),
+            accum=self.slots_of(variable)[0].handle,
             lr=tf.cast(learning_rate, variable.dtype),
             grad=tf.convert_to_tensor(gradient),
             momentum=tf.cast(self.momentum, variable.dtype),
@@ -57,7 +55,7 @@ class Momentum(_WithVelocity):
         )
 
 
-class Lars(_WithVelocity):
+class Lars(_Base):
     """Layer-wise adaptive rate scaling (You et al., arXiv:1708.03888), as MLPerf defines it.
 
     Biases and batch norm, the variables with one axis, get neither the scaling nor the decay.
@@ -83,14 +81,14 @@ class Lars(_WithVelocity):
             gradient += self.l2 * weights
         tf.raw_ops.ResourceApplyKerasMomentum(
             var=variable.handle,
-            accum=self._velocity(variable),
+            accum=self.slots_of(variable)[0].handle,
             lr=rate,
             grad=gradient,
             momentum=tf.cast(self.momentum, variable.dtype),
         )
 
 
-class Muon(_WithVelocity):
+class Muon(_Base):
     """Nesterov momentum whose step is made orthogonal (Jordan et al., 2024).
 
     It is for the kernels of hidden layers, each taken as a matrix with a column for each output.
@@ -117,7 +115,7 @@ class Muon(_WithVelocity):
 
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
         gradient, weights = tf.convert_to_tensor(gradient), tf.convert_to_tensor(variable)
-        stored, outputs = self.velocities[self.index_of(variable)], variable.shape[-1]
+        (stored,), outputs = self.slots_of(variable), variable.shape[-1]
         velocity = self.momentum * stored + gradient
         self.assign(stored, velocity)
         ahead = tf.reshape(gradient + self.momentum * velocity, [-1, outputs])
@@ -142,8 +140,10 @@ def orthogonalized(matrix: tf.Tensor, steps: int) -> tf.Tensor:
     return matrix
 
 
-class _WithMoments(_Configurable):
+class _WithMoments(_Base):
     """Keeps Adam's two moments. Variables with one axis, biases and norms, get no weight decay."""
+
+    slot_names = ("m", "v")
 
     def __init__(
         self,
@@ -157,17 +157,8 @@ class _WithMoments(_Configurable):
         own = {"decay_rate": decay_rate, "beta_1": beta_1, "beta_2": beta_2, "epsilon": epsilon}
         super().__init__(learning_rate, own, **kwargs)
 
-    def build(self, variables: list[keras.Variable]) -> None:
-        if not self.built:
-            super().build(variables)
-            self.means, self.squares = self.add_optimizer_variables(variables, ["m", "v"])
-
-    def _moments(self, variable: Any) -> tuple[keras.Variable, keras.Variable]:
-        index = self.index_of(variable)
-        return self.means[index], self.squares[index]
-
     def clip_by_global_norm(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
-        """TensorFlow's op takes the norm in one pass, where Keras squares each gradient first."""
+        """Uses TensorFlow's op, which takes the norm in one pass and so is faster than Keras."""
         return list(tf.clip_by_global_norm(gradients, self.global_clipnorm)[0])
 
 
@@ -183,7 +174,7 @@ class AdamWeightDecay(_WithMoments):
 
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
         powers = self._powers()
-        rate, (mean, square) = tf.cast(learning_rate, variable.dtype), self._moments(variable)
+        rate, (mean, square) = tf.cast(learning_rate, variable.dtype), self.slots_of(variable)
         if self.decay_rate and len(variable.shape) > 1:
             variable.assign_sub(variable * (rate * self.decay_rate))
         tf.raw_ops.ResourceApplyAdam(
@@ -232,7 +223,7 @@ class Lamb(_WithMoments):
 
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
         gradient, weights = tf.convert_to_tensor(gradient), tf.convert_to_tensor(variable)
-        mean, square = self._moments(variable)
+        mean, square = self.slots_of(variable)
         first = self.beta_1 * mean + (1 - self.beta_1) * gradient
         second = self.beta_2 * square + (1 - self.beta_2) * tf.square(gradient)
         self.assign(mean, first)

@@ -25,7 +25,7 @@ def by_name(structure: Any, separator: str = "_") -> dict[str, Any]:
 
 
 def count(structure: Any) -> Any:
-    """The number of examples in a batch: an int if it is known while tracing, or else a tensor."""
+    """Returns the size of a batch: as an int if it is known while tracing, or else as a tensor."""
     first = next(each for each in tf.nest.flatten(structure) if each is not None)
     if first.shape[0]:
         return first.shape[0]
@@ -33,7 +33,7 @@ def count(structure: Any) -> Any:
 
 
 def take(tensor: Any, rows: tf.Tensor) -> Any:
-    """`tf.gather` along the first axis, for a sparse tensor too. `rows` is a vector or a matrix."""
+    """Gathers rows as `tf.gather` does, from a sparse tensor too. `rows` is a vector or matrix."""
     if not isinstance(tensor, tf.SparseTensor):
         return tf.gather(tensor, rows)
     ordered, outer = tf.sparse.reorder(tensor), tf.shape(rows, tf.int64)
@@ -53,14 +53,14 @@ def take(tensor: Any, rows: tf.Tensor) -> Any:
 
 
 def concat(*tensors: Any) -> Any:
-    """`tf.concat` along the first axis, for sparse tensors and for None too."""
+    """Concatenates dense, ragged or sparse tensors along the first axis. None stays None."""
     if isinstance(tensors[0], tf.SparseTensor):
         return tf.sparse.concat(0, list(tensors))
     return None if tensors[0] is None else tf.concat(tensors, 0)
 
 
 def select(tensor: Any, row: int) -> Any:
-    """`tensor[row]`, for a sparse tensor too."""
+    """Returns `tensor[row]`, for a sparse tensor too."""
     if not isinstance(tensor, tf.SparseTensor):
         return tensor[row]
     own = tf.sparse.retain(tensor, tensor.indices[:, 0] == row)

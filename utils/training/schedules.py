@@ -1,4 +1,4 @@
-"""Learning-rate schedules, as functions of the step."""
+"""Defines learning-rate schedules as functions of the step."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Everything that training changes, as variables with stable names.
+"""Holds everything that training changes, as variables with stable names.
 
 tf.train.Checkpoint silently leaves out Keras layers that are held in lists or dicts, so the
 state is collected from each network's own list of variables instead.
@@ -15,12 +15,7 @@ import tensorflow as tf
 
 from official.utils.errors import InputError
 from official.utils.training.adapted import Adapted, adapted_in
-from official.utils.training.building import (
-    Update,
-    build_networks,
-    build_updates,
-    prepare_for_split_batches,
-)
+from official.utils.training.building import Update, build_networks, build_updates
 from official.utils.training.checkpoints import Values, inference_weights
 from official.utils.training.contract import Networks
 from official.utils.training.model_fn import ModelFn
@@ -30,6 +25,8 @@ from official.utils.training.runtime import python_seeded
 
 
 class TrainState:
+    """Builds a run's networks and optimizers, and copies their variables out and back in."""
+
     def __init__(
         self, model_fn: ModelFn, params: Any, config: RunConfig, strategy: tf.distribute.Strategy
     ) -> None:
@@ -43,17 +40,12 @@ class TrainState:
         """The warnings that were given about the model_fn, so that none is repeated."""
         with python_seeded(config.seed), strategy.scope():
             keras.utils.set_random_seed(config.seed)  # for TensorFlow's and Keras's generators
-            self.networks: Networks = build_networks(model_fn, params, config)
-            prepare_for_split_batches(self.networks, self.parts)
+            self.networks: Networks = build_networks(model_fn, params, config, self.parts)
             self.updates = list(self._new_updates())
             self.adapted = Adapted(self.networks)
             self.weights = named_weights(self.networks)
-            self.seeds = _unique(
-                variable
-                for network in self.networks.values()
-                for variable in network.variables
-                if variable.name == "seed_generator_state"
-            )
+            variables = (each for network in self.networks.values() for each in network.variables)
+            self.seeds = _unique(each for each in variables if each.name == "seed_generator_state")
             self.statistics = self.statistics_of(self.updates)
             trained = [variable for update in self.updates for variable in update.variables]
             changing = {id(variable) for variable in trained + self.statistics}
@@ -67,8 +59,7 @@ class TrainState:
             )
         layers = [layer for each in self.networks.values() for layer in layers_of(each)]
         fixed = {id(v) for layer in layers if hasattr(layer, "adapt") for v in layer.weights}
-        unfrozen = _unique(v for layer in layers if layer.trainable for v in own_weights(layer))
-        self.set_in_forward_pass = [v for v in unfrozen if not v.trainable and id(v) not in fixed]
+        self.set_in_forward_pass = [v for v in _non_trainable_weights(layers) if id(v) not in fixed]
         """The weights that a forward pass may change."""
         self.batch_norms = [e for e in layers if isinstance(e, keras.layers.BatchNormalization)]
         self.per_replica_statistics = [
@@ -81,7 +72,7 @@ class TrainState:
             if not each.trainable and "float" in each.dtype and not np.isfinite(each.numpy()).all()
         }
         """The weights that hold an infinity on purpose, such as a mask of attention."""
-        self._updates_with_copies = [each for each in self.updates if each.copies_weights]
+        self._optimizers_copy_weights = any(each.copies_weights for each in self.updates)
         self._optimizers_match_weights = True
         self.slots: dict[str, tf.Variable] = {}
         for index, update in enumerate(self.updates):
@@ -100,13 +91,8 @@ class TrainState:
 
     def statistics_of(self, updates: Iterable[Update]) -> list[keras.Variable]:
         """Returns the float weights that these networks update themselves, as batch norm does."""
-        return _unique(
-            variable
-            for update in updates
-            for layer in layers_of(self.networks[update.name])
-            for variable in own_weights(layer)
-            if layer.trainable and not variable.trainable and "float" in variable.dtype
-        )
+        layers = (layer for update in updates for layer in layers_of(self.networks[update.name]))
+        return [each for each in _non_trainable_weights(layers) if "float" in each.dtype]
 
     def snapshot(self) -> Values:
         """Copies all that a checkpoint holds. Dropout seeds are derived from the step instead."""
@@ -142,7 +128,7 @@ class TrainState:
         """Refreshes the averages' and optimizers' copies of the weights before the first step."""
         for name, average in self.averages.items():
             average.assign(self.weights[name].numpy())
-        if self._updates_with_copies:
+        if self._optimizers_copy_weights:
             with self._strategy.scope():
                 for old, new in zip(self.updates, self._new_updates(), strict=True):
                     old.optimizer.set_weights([each.numpy() for each in new.optimizer.variables])
@@ -165,7 +151,7 @@ class TrainState:
             self.adapted.assign(self.weights, trained)
 
     def weights_sha256(self) -> str:
-        """A digest of the weights that evaluation uses, in the networks' order."""
+        """Returns a digest of the weights that evaluation uses, in the networks' order."""
         digest, averages = hashlib.sha256(), self._averages()
         for name, variable in self.weights.items():
             digest.update(np.asarray(averages.get(name, variable)).tobytes())
@@ -192,6 +178,12 @@ class TrainState:
         for name, value in trained.items():
             self.weights[name].assign(value)
         return final
+
+
+def _non_trainable_weights(layers: Iterable[keras.Layer]) -> list[keras.Variable]:
+    """Returns the weights that no optimizer trains, in those layers that are not frozen."""
+    unfrozen = _unique(v for layer in layers if layer.trainable for v in own_weights(layer))
+    return [each for each in unfrozen if not each.trainable]
 
 
 def _unique(variables: Iterable[keras.Variable]) -> list[keras.Variable]:

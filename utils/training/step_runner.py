@@ -59,7 +59,7 @@ class StepRunner(abc.ABC):
         return int(done), values
 
     def next_batch(self, iterator: TrainingInput) -> Batch | None:
-        """The next batch for `run_on` and `view`, or None if the input has ended."""
+        """Returns the next batch for `run_on` and `view`, or None if the input has ended."""
         self._trace_for(iterator)
         start = time.monotonic()
         batch = next(iterator, None)
@@ -102,7 +102,7 @@ class StepRunner(abc.ABC):
         def on_sent_batch(batch: Batch) -> Any:
             return function(self._cluster.strategy.run(received, (batch,)))
 
-        with internals.constant_collective_keys(), filter_gradients.safe_on_a_cpu():
+        with internals.constant_collective_keys(), filter_gradients.avoiding_onednn_bugs():
             return compiled(on_sent_batch).get_concrete_function(spec)
 
     def _trace_loop(self, source: TrainingInput, handles: list[tf.Tensor]) -> Any:

@@ -3,13 +3,15 @@
 Means would not do: a mean is NaN on an empty replica, and wrong over batches of unequal size.
 """
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from official.utils.errors import InputError
 from official.utils.training.contract import EstimatorSpec, Term, Weighted
+
+LossWeights = dict[tuple[str, int], tf.Tensor]
+"""The total weight of a loss term, by the name of its network and its index."""
 
 
 class Total(NamedTuple):
@@ -51,33 +53,26 @@ def totals_of(spec: EstimatorSpec, mask: tf.Tensor) -> Totals:
     )
 
 
-def loss_weights(spec: EstimatorSpec, mask: tf.Tensor) -> dict[str, tf.Tensor]:
+def loss_weights(spec: EstimatorSpec, mask: tf.Tensor) -> LossWeights:
     """Returns the total weight of each `Weighted` loss term. Others use the example count."""
     return {
-        _key(name, index): _total(term, mask).weight
+        (name, index): _total(term, mask).weight
         for name in spec.losses
         for index, term in enumerate(spec.terms(name))
         if isinstance(term, Weighted)
     }
 
 
-def share_of_loss(
-    totals: Totals, name: str, examples: tf.Tensor, weights: Mapping[str, tf.Tensor]
-) -> tf.Tensor:
+def share_of_loss(totals: Totals, name: str, examples: Any, weights: LossWeights) -> tf.Tensor:
     """Returns the part of network `name`'s loss on a global batch that `totals` contribute.
 
     `examples` and `weights` are the example count and `loss_weights` of the whole global batch.
     """
-    return tf.add_n(
-        [
-            tf.math.divide_no_nan(term.sum, weights.get(_key(name, index), examples))
-            for index, term in enumerate(totals.losses[name])
-        ]
-    )
-
-
-def _key(name: str, index: int) -> str:
-    return f"{name}/{index}"
+    shares = [
+        tf.math.divide_no_nan(term.sum, weights.get((name, index), examples))
+        for index, term in enumerate(totals.losses[name])
+    ]
+    return tf.add_n(shares)
 
 
 def _total(term: Term, mask: tf.Tensor) -> Total:

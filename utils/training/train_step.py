@@ -1,4 +1,4 @@
-"""One compiled training step: gradients, their sum over replicas, and the updates."""
+"""Defines a training step, which computes gradients, sums them over replicas and applies them."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -23,7 +23,13 @@ from official.utils.training.probe import ProbeRequest, ProbeResult, ReplicaOutp
 from official.utils.training.run_config import RunConfig
 from official.utils.training.state import TrainState
 from official.utils.training.step_runner import StepRunner, StepValues
-from official.utils.training.totals import Totals, loss_weights, share_of_loss, totals_of
+from official.utils.training.totals import (
+    LossWeights,
+    Totals,
+    loss_weights,
+    share_of_loss,
+    totals_of,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -35,12 +41,7 @@ class TrainStep(StepRunner):
     """Defines what one step computes. `StepRunner` compiles it and runs it on an input."""
 
     def __init__(
-        self,
-        model_fn: ModelFn,
-        params: Any,
-        config: RunConfig,
-        cluster: Cluster,
-        state: TrainState,
+        self, model_fn: ModelFn, params: Any, config: RunConfig, cluster: Cluster, state: TrainState
     ) -> None:
         super().__init__(cluster, state, config.iterations_per_loop)
         self._forward = partial(ForwardPass(model_fn, params, state), ModeKeys.TRAIN)
@@ -123,8 +124,8 @@ class TrainStep(StepRunner):
                 summed = strategy.run(unscaled, (self._run_passes(state.updates, batch)[0],))
             gradients = strategy.experimental_local_results(summed)[0]
         with self._restoring(variables):
-            seen = strategy.run(lambda own: forward(own), (batch,))
-        return ProbeResult(list(strategy.experimental_local_results(seen)), gradients)
+            outputs = strategy.run(lambda own: forward(own), (batch,))
+        return ProbeResult(list(strategy.experimental_local_results(outputs)), gradients)
 
     @contextmanager
     def _restoring(self, variables: list[keras.Variable]) -> Iterator[None]:
@@ -164,7 +165,7 @@ class TrainStep(StepRunner):
         if self._state.parts == 1:
             return tf.reduce_sum(batch.mask), None
 
-        def weights_of(part: Batch) -> dict[str, tf.Tensor]:
+        def weights_of(part: Batch) -> LossWeights:
             return loss_weights(self._forward(part), part.mask)
 
         weigh = compiled(lambda: self._sum_over_parts(weights_of, batch))
@@ -211,11 +212,7 @@ class TrainStep(StepRunner):
         return tf.while_loop(lambda i, _: i < parts, body, start, parallel_iterations=1)[1]
 
     def _gradients(
-        self,
-        updates: list[Update],
-        batch: Batch,
-        examples: tf.Tensor,
-        weights: dict[str, tf.Tensor] | None,
+        self, updates: list[Update], batch: Batch, examples: tf.Tensor, weights: LossWeights | None
     ) -> tuple[Gradients, Totals]:
         """Returns this part's share of the gradients. `weights` is None for an unsplit batch."""
         grouped = {each.name: [u for u in updates if u.name == each.name] for each in updates}
@@ -317,7 +314,7 @@ def _backward(tape: tf.GradientTape, loss: tf.Tensor, updates: list[Update]) -> 
 
 
 def _mark_missing(gradients: list[Any], update: Update) -> list[slices.Gradient]:
-    pairs = list(zip(gradients, update.variables, strict=True))
+    pairs = zip(gradients, update.variables, strict=True)
     if unreached := [variable.path for gradient, variable in pairs if gradient is None]:
         _log.warning("losses[%r] does not depend on %s", update.name, ", ".join(unreached))
     return [() if gradient is None else gradient for gradient in gradients]

@@ -68,7 +68,7 @@ class TunedInputFn:
 
     def __call__(self, *args: Any, **kwargs: Any) -> tf.data.Dataset:
         """Returns the dataset. The cache is used only for the arguments that it was tuned with."""
-        if self.knobs.cache and not args and _same(kwargs, self._arguments):
+        if self.knobs.cache and not args and kwargs == self._arguments:
             if self._cached is None:
                 self._cached = self._build(cache=True, **kwargs)
             return self._cached
@@ -77,7 +77,8 @@ class TunedInputFn:
     def _build(self, *args: Any, cache: bool, **kwargs: Any) -> tf.data.Dataset:
         knobs, options = self.knobs, tf.data.Options()
         if knobs.parallelism:
-            kwargs = dict.fromkeys(_parallelism_of(self._input_fn), knobs.parallelism) | kwargs
+            names = _parallelism_arguments(self._input_fn)
+            kwargs = dict.fromkeys(names, knobs.parallelism) | kwargs
         dataset = require_dataset(self._input_fn(*args, **kwargs))
         if knobs.parallel_maps:
             options.autotune.enabled = options.experimental_optimization.map_parallelization = True
@@ -140,7 +141,7 @@ def _changes(input_fn: InputFn, is_repeatable: bool) -> Iterator[dict[str, Any]]
     # comparing batches can rule that out, and that needs an input that is repeatable.
     if is_repeatable:
         yield {"cache": True}
-        if _parallelism_of(input_fn):
+        if _parallelism_arguments(input_fn):
             yield from ({"parallelism": count} for count in (cores, 4 * cores))
     yield {"one_thread_per_op": True}
     yield {"threads": 2 * cores}
@@ -148,6 +149,8 @@ def _changes(input_fn: InputFn, is_repeatable: bool) -> Iterator[dict[str, Any]]
 
 
 class _InputTimer:
+    """Times an input_fn and compares its batches, within a budget of `seconds`."""
+
     def __init__(self, arguments: Mapping[str, Any], seconds: float) -> None:
         self._arguments = arguments
         self._deadline = time.monotonic() + seconds
@@ -210,16 +213,8 @@ def steady_rate(dataset: tf.data.Dataset, seconds: float, *, fill: bool = False)
     return count / (time.perf_counter() - start)
 
 
-def _parallelism_of(input_fn: InputFn) -> list[str]:
-    return [
-        each for each in inspect.signature(input_fn).parameters if each in PARALLELISM_ARGUMENTS
-    ]
-
-
-def _same(given: Mapping[str, Any], tuned: Mapping[str, Any]) -> bool:
-    return given.keys() == tuned.keys() and all(
-        given[k] is tuned[k] or given[k] == tuned[k] for k in given
-    )
+def _parallelism_arguments(input_fn: InputFn) -> set[str]:
+    return inspect.signature(input_fn).parameters.keys() & PARALLELISM_ARGUMENTS
 
 
 def _digest(batch: Any) -> tuple[bytes, int]:

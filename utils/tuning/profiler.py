@@ -24,6 +24,7 @@ _CONTAINER_OPS = re.compile(r"_?Xla.*|(Stateless)?(While|If|Case)|.*PartitionedC
 
 
 def hooks_for(settings: RunSettings) -> list["StepProfiler"]:
+    """Returns the profiler that the settings ask for, if any."""
     steps, period = settings.profile_steps, settings.profile_every_n_steps
     return [StepProfiler(settings.model_dir, steps, period)] if steps or period else []
 
@@ -70,10 +71,10 @@ class StepProfiler(Watcher):
     def _stop(self, last: int) -> None:
         first, self._first, self._has_traced = self._first or last, None, True
         steps = f"step {last}" if first >= last else f"steps {first} to {last}"
-        report_trace(self._output_dir, last, steps)
+        _finish_trace(self._output_dir, last, steps)
 
 
-def report_trace(output_dir: str, step: int, title: str) -> None:
+def _finish_trace(output_dir: str, step: int, title: str) -> None:
     """Ends the trace that was started for `output_dir`, and logs what it found."""
     parent = files.join(output_dir, "plugins", "profile")
     earlier = set(files.list_dir(parent))
@@ -84,7 +85,7 @@ def report_trace(output_dir: str, step: int, title: str) -> None:
             folder = files.join(parent, f"{name}_{step}")
             files.remove(folder)
             tf.io.gfile.rename(files.join(parent, name), folder)
-            spent = picoseconds_by_op(folder)
+            spent = _picoseconds_by_op(folder)
             rows = [
                 f"\n  {each / 1e9:10.2f} ms {each / spent.total():6.1%}  {op}"
                 for op, each in spent.most_common(SHOWN_OPS)
@@ -93,7 +94,7 @@ def report_trace(output_dir: str, step: int, title: str) -> None:
             _log.info("To see the trace in %s: xprof --logdir %s", folder, output_dir)
 
 
-def picoseconds_by_op(folder: str) -> Counter[str]:
+def _picoseconds_by_op(folder: str) -> Counter[str]:
     """Sums a trace's time by op type, over all threads. With an accelerator, only its ops count."""
     picoseconds: Counter[str] = Counter()
     for name in files.list_dir(folder):
@@ -107,13 +108,12 @@ def picoseconds_by_op(folder: str) -> Counter[str]:
 
 
 def _ops_of(plane: Any) -> Iterator[tuple[str, int]]:
+    is_device = plane.name.startswith("/device:")
     of_xla = {key for key, stat in plane.stat_metadata.items() if stat.name == "hlo_op"}
     for line in plane.lines:
         for event in line.events:
             name = plane.event_metadata[event.metadata_id].name
-            if plane.name.startswith("/device:") or any(
-                s.metadata_id in of_xla for s in event.stats
-            ):
+            if is_device or any(stat.metadata_id in of_xla for stat in event.stats):
                 yield re.sub(r"(\.\d+|\.clone)+$", "", name), event.duration_ps
             elif (op := _HOST_OP.fullmatch(name)) and not _CONTAINER_OPS.fullmatch(op[1]):
                 yield op[1], event.duration_ps

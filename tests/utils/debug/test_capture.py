@@ -223,7 +223,7 @@ def test_the_json_file_may_hold_all_that_smdebug_takes(tmp_path, log):
         ({"HookParameters": {"save_intervall": "3"}}, "did you mean 'save_interval'"),
         ({"HookParameters": {"save_interval": "often"}}, "save_interval: Input should be"),
         ({"HookParameters": {"eval.save_interval": "0"}}, "save_interval must be"),
-        ({"HookParameters": {"include_regex": "("}}, "no regular expression"),
+        ({"HookParameters": {"include_regex": "("}}, "not a regular expression"),
         ({"CollectionConfigurations": [{"CollectionName": "weight"}]}, "did you mean 'weights'"),
         ([], "the top level"),
     ],

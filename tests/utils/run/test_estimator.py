@@ -303,7 +303,7 @@ def test_misuse_is_explained(tmp_path):
         Estimator(model(lambda _: {"net": keras.layers.Dense(1)}, toy.optimizers)(toy.model_fn))
     with pytest.raises(InputError, match="call .batch"):
         toy.estimator(tmp_path).train(lambda: toy.train_input().unbatch())
-    with pytest.raises(InputError, match="is no hook"):
+    with pytest.raises(InputError, match="is not a hook"):
         toy.estimator(tmp_path).train(toy.train_input, ["LoggingTensorHook"])
     with pytest.raises(InputError, match="not both"):
         RunConfig(save_checkpoints_steps=1).replace(save_checkpoints_secs=1)

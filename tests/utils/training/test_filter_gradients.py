@@ -41,7 +41,7 @@ def test_the_gradient_is_right_and_avoids_the_faulty_shapes(kind, size, stride, 
         layer.build((None, *shape))
     exact.set_weights(ours.get_weights())
     images = np.random.default_rng(0).normal(size=(8, *shape))
-    with filter_gradients.safe_on_a_cpu():
+    with filter_gradients.avoiding_onednn_bugs():
         traced = gradient_function(ours, shape).get_concrete_function()
     (op,) = (each for each in traced.graph.get_operations() if "BackpropFilter" in each.type)
     assert max(op.get_attr("strides")) == 1 if size == 1 else op.get_attr("padding") == b"VALID"

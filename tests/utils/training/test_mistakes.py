@@ -179,7 +179,7 @@ def test_a_weight_that_is_built_too_late_is_refused(tmp_path):
 def test_a_variable_outside_the_networks_is_named(tmp_path, log):
     outside = tf.Variable(0.0, name="outside")
     estimator(tmp_path, lambda outputs, labels, _: errors(outputs + outside, labels)).train(data())
-    assert "'outside:0', which is no weight of a network" in warnings_in(log)[0]
+    assert "'outside:0', which is not a weight of any network" in warnings_in(log)[0]
 
 
 @pytest.mark.parametrize("read", [v1.train.get_global_step, v1.train.get_or_create_global_step])

@@ -40,7 +40,8 @@ def test_berts_adam_has_no_bias_correction_and_decays_only_kernels():
 def test_the_global_norm_is_clipped_before_the_moments():
     optimizer = AdamWeightDecay(0.1, global_clipnorm=1.0)
     weight_after(optimizer, [[30.0, 40.0]], start=[0.0, 0.0])
-    assert optimizer.means[0].numpy() == pytest.approx([0.06, 0.08])
+    mean, _ = optimizer.variables[-2:]
+    assert mean.numpy() == pytest.approx([0.06, 0.08])
 
 
 def test_lamb_moves_a_kernel_by_a_share_of_its_norm_and_leaves_biases_to_adam():
