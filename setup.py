@@ -1,7 +1,11 @@
 """Installs one top-level package, `official`, with models/ and utils/ inside it."""
 
+import re
+from pathlib import Path
+
 from setuptools import find_packages, setup
 
+VERSION = re.findall(r'__version__ = "(.*)"', Path("official/__init__.py").read_text())[0]
 INSIDE_OFFICIAL = ("models", "utils")
 # We use private names of TensorFlow, so later minor versions wait until they have been tested.
 TENSORFLOW = ">=2.20,<2.23"  # 2.20 is the last release with a build for TPUs
@@ -12,7 +16,7 @@ HEIF = "pillow-heif>=1.9,<2"
 
 setup(
     name="reference-zoo",
-    version="0.1.0",
+    version=VERSION,
     description="Reference models for TensorFlow and Keras 3, on one training driver",
     license="Apache-2.0",
     python_requires=">=3.11",

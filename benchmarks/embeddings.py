@@ -67,7 +67,7 @@ def compare(rows: int, name: str, rounds: int, per_loop: int) -> str:
 
     plain = plain_steps(rows, name)
     with tempfile.TemporaryDirectory() as folder:
-        estimator = Estimator(model_fn, folder, RunConfig(iterations_per_loop=per_loop))
+        estimator = Estimator(model_fn, folder, RunConfig.create({"iterations_per_loop": per_loop}))
         with estimator.training(lambda: batches(rows)) as loop:
 
             def our_seconds(count: int) -> float:

@@ -103,7 +103,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=10, help="the tuner's budget")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    driver.set_up(RunSettings(num_gpus=0))
+    driver.set_up(RunSettings.create({"num_gpus": 0}))
     print("| Input | Kept | Input alone | In training |\n|---|---|---|---|")
     for name, plan in experiments(options.data).items():
         print(

@@ -8,18 +8,20 @@ finished run also becomes `zoo:NAME`. The run's command belongs in docs/results.
 
 import argparse
 import dataclasses
+from typing import Any
 
 from official.utils import InputError, files, shipped_weights
 from official.utils.commands.catalog import recipe_of
 from official.utils.logs import console
 from official.utils.run import references
-from official.utils.run.run_folder import RESULT, RunFolder
+from official.utils.run.run_folder import RunFolder
+from official.utils.run_record import RESULT
 from official.utils.training import checkpoints
+from official.utils.training.trained_run import TrainedRun
 
 
 def ship_curve(run_dir: str, name: str) -> None:
-    if (recipe := recipe_of(run_dir)) is None:
-        raise InputError(f"{run_dir} is no run of one of our recipes")
+    recipe = recipe_of(TrainedRun.open(run_dir))
     made = references.Reference.of_run(name, RunFolder(run_dir), recipe.settings)
     if not made.evaluations:
         raise InputError(f"{run_dir} has no evaluation yet")
@@ -39,7 +41,8 @@ def ship_weights(run_dir: str, name: str) -> None:
     step = values["global_step"]
     target.checkpoints.save(int(step), weights | {"global_step": step})
     places = {"data_dir": None, "model_dir": f"runs/{name}"}
-    target.write_record(record["settings"] | places, record["dataset"])
+    bare: Any = {"settings": record.settings | places, "data": {}, "files": [], "outputs": []}
+    dataclasses.replace(record, **bare).write(target.path)
 
 
 def main() -> None:

@@ -3,6 +3,8 @@
 import os
 import time
 
+__version__ = "0.2.0"
+
 _IMPORTED_AT = time.monotonic()  # where a main's clock starts
 
 # TensorFlow reads these once, as it loads. A value that is already set wins.

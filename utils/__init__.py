@@ -6,8 +6,8 @@ from official.utils.data.identity import DataIdentity
 from official.utils.data.input_fn import InputContext
 from official.utils.data.serving import Serving
 from official.utils.errors import Diverged, InputError, Preempted, RuleFired
+from official.utils.flags.fields import Group, Scope, group, setting
 from official.utils.flags.run_settings import RunSettings
-from official.utils.flags.settings import Scope, setting
 from official.utils.logs.per_class import Classes
 from official.utils.run.estimator import Estimator
 from official.utils.run.experiment import Experiment, Outcome
@@ -24,6 +24,7 @@ from official.utils.training.contract import (
 )
 from official.utils.training.hooks import Hook, StepReport
 from official.utils.training.model_fn import model
+from official.utils.training.model_input import input_of
 from official.utils.training.run_config import RunConfig
 from official.utils.training.warm_start import WarmStart
 
@@ -35,6 +36,7 @@ __all__ = [
     "EstimatorSpec",
     "Every",
     "Experiment",
+    "Group",
     "Hook",
     "InputContext",
     "InputError",
@@ -53,6 +55,8 @@ __all__ = [
     "Subset",
     "WarmStart",
     "Weighted",
+    "group",
+    "input_of",
     "model",
     "model_to_estimator",
     "model_to_model_fn",

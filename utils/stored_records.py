@@ -6,13 +6,6 @@ from typing import Any
 from official.utils import files
 from official.utils.errors import InputError
 
-RUN_RECORD = "settings.json"
-
-
-def is_run_folder(path: str) -> bool:
-    record = files.join(path, RUN_RECORD)
-    return files.exists(record) and b"format_version" in files.read_bytes(record)
-
 
 def read_record(
     path: str, *, newest_format: int, writer: str, fields: Mapping[str, type]

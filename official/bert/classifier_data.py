@@ -15,11 +15,11 @@ from official.bert.classifier_settings import ClassifierSettings
 from official.bert.custom_task import CustomProcessor
 from official.bert.sequences import Sequences
 from official.bert.tasks import DataProcessor, InputExample
-from official.utils import InputError, files
+from official.utils import InputError, files, run_record
 from official.utils.data import holdout, text_labels
 from official.utils.data.input_fn import InputFn
 from official.utils.data.packed import Packed
-from official.utils.run import run_folder
+from official.utils.training.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
 
@@ -141,7 +141,7 @@ def _targets(examples: Sequence[InputExample], processor: DataProcessor) -> np.n
 
 
 def _earlier_sides(settings: ClassifierSettings) -> holdout.Sides:
-    source = settings.init_checkpoint and run_folder.folder_of(settings.init_checkpoint)
+    source = settings.init_checkpoint and run_record.folder_of(settings.init_checkpoint)
     return holdout.recorded(settings.model_dir if _is_resumed(settings) else None, source)
 
 
@@ -158,7 +158,7 @@ def _divide(
     data_dir = settings.data_dir or ""
     keys = np.fromiter((holdout.key_of(e.text_a, e.text_b) for e in examples), np.int64)
     source = settings.model_dir if _is_resumed(settings) else settings.init_checkpoint or ""
-    stored = run_folder.settings_beside(source)
+    stored = run_record.settings_of(source)
     is_training_data = stored.get("data_dir") == data_dir or files.is_dir(data_dir)
     is_unknown = is_training_data if settings.eval_only else _is_resumed(settings)
     if settings.do_eval and not earlier and is_unknown:
@@ -173,7 +173,7 @@ def _divide(
     if held := division.is_held_out.sum():
         _log.info("%s has no dev file, so %d rows are held out", data_dir, held)
         theirs = () if settings.eval_only else stored.get("label_names", ())
-        holdout.warn_if_unrecorded(run_folder.folder_of(source), theirs, processor.labels)
+        holdout.warn_if_unrecorded(run_record.folder_of(source), theirs, processor.labels)
     elif settings.do_eval:
         raise InputError(
             f"{data_dir} has no rows that the model has not trained on; add a dev file"
@@ -202,7 +202,7 @@ def _processor(settings: ClassifierSettings, tokenizer: Tokenizer) -> DataProces
 
 
 def _is_resumed(settings: ClassifierSettings) -> bool:
-    return not settings.clean and run_folder.RunFolder(settings.model_dir).has_trained()
+    return bool(TrainedRun.resumed_by(settings))
 
 
 def _problem_type(custom: CustomProcessor, settings: ClassifierSettings) -> str:
@@ -210,7 +210,7 @@ def _problem_type(custom: CustomProcessor, settings: ClassifierSettings) -> str:
     if "problem_type" in settings.given:
         return settings.problem_type
     if _is_resumed(settings):
-        stored = run_folder.settings_beside(settings.model_dir)
+        stored = run_record.settings_of(settings.model_dir)
         return str(stored.get("problem_type", "classification"))
     if settings.eval_only and settings.init_checkpoint:
         return sources.locate(settings.init_checkpoint).problem_type
@@ -231,7 +231,7 @@ def _require_classes(custom: CustomProcessor, settings: ClassifierSettings) -> N
 
 
 def _labels_of_model(settings: ClassifierSettings) -> Sequence[str]:
-    if run_folder.RunFolder(settings.model_dir).has_trained():
+    if TrainedRun.resumed_by(settings):
         return settings.label_names
     return sources.locate(settings.init_checkpoint).label_names if settings.init_checkpoint else ()
 

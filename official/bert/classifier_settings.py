@@ -8,10 +8,8 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 from official.bert import pretrained
 from official.bert.settings import FineTuningSettings, implied
-from official.utils import InputError, Scope, setting
-from official.utils.flags.run_settings import Seed, free
-from official.utils.flags.settings import Path
-from official.utils.run import run_folder
+from official.utils import InputError, Scope, run_record, setting
+from official.utils.flags.fields import Path, Seed, free
 
 _COLUMNS = ("text_column", "text_pair_column", "label_column", "id_column")
 _OF_CUSTOM = (*_COLUMNS, "label_delimiter", "validation_fraction", "split_seed")
@@ -31,7 +29,7 @@ class ClassifierSettings(FineTuningSettings):
     """The settings of run_classifier."""
 
     help_topic: ClassVar[str] = "The task"
-    remembered: ClassVar[tuple[str, ...]] = ("id_column",)
+    evaluation_settings: ClassVar[tuple[str, ...]] = ("id_column",)
 
     task_name: TaskName | None = setting(
         None, "The task: cola, mrpc, mnli, xnli, sst2 or stsb, or custom for files of your own."
@@ -126,7 +124,7 @@ class ClassifierSettings(FineTuningSettings):
 def implied_for_classifier(settings: ClassifierSettings) -> Mapping[str, Any]:
     """A run that is only applied, as init_checkpoint, reads its text as it did in training."""
     is_applied = settings.init_checkpoint and not settings.do_train
-    source = run_folder.settings_beside(settings.init_checkpoint or "") if is_applied else {}
+    source = run_record.settings_of(settings.init_checkpoint or "") if is_applied else {}
     of_custom = (
         (*_COLUMNS, "label_delimiter", "has_text_pairs") if settings.task_name == "custom" else ()
     )

@@ -19,7 +19,7 @@ from tokenizers import Tokenizer
 from official.bert import pretrained, records, sequences, sources, tokenization
 from official.bert.pretraining_examples import Document, ExampleMaker, ExampleSettings
 from official.utils import InputError, files, setting
-from official.utils.flags.settings import Path, Paths
+from official.utils.flags.fields import Path, Paths
 from official.utils.run import program
 
 _log = logging.getLogger("official.bert.create_pretraining_data")

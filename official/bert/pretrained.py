@@ -13,7 +13,7 @@ from official.bert.settings import BertSettings
 from official.bert.sources import Source
 from official.models.bert import BertConfig, BertEncoder
 from official.utils import InputError, WarmStart, files, hub_files
-from official.utils.run.run_folder import RunFolder
+from official.utils.training.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class Basis:
         return self.tokenizer
 
     def complete(self, settings: S) -> S:
-        return settings.replace(bert_config=self.config)
+        return settings.with_derived(bert_config=self.config)
 
     def to_files(self) -> dict[str, str]:
         of_tokenizer = tokenization.to_files(self.tokenizer) if self.tokenizer else {}
@@ -87,9 +87,8 @@ def implied(settings: BertSettings, *, in_model_dir: bool) -> dict[str, Any]:
 
 
 def _source_of(settings: BertSettings, resuming: bool) -> Source | None:
-    name, folder = settings.init_checkpoint, RunFolder(settings.model_dir)
-    if resuming and not settings.clean and folder.has_trained():
-        name = folder.path
+    is_resumed = resuming and TrainedRun.resumed_by(settings)
+    name = settings.model_dir if is_resumed else settings.init_checkpoint
     return sources.locate(name) if name else None
 
 

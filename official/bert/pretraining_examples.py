@@ -12,7 +12,8 @@ from tokenizers import Tokenizer
 from official.bert import records, tokenization
 from official.bert.classifier_features import fit
 from official.utils import InputError, setting
-from official.utils.flags.settings import Fraction, Settings
+from official.utils.flags.fields import Fraction
+from official.utils.flags.settings import Settings
 
 Document = Sequence[Sequence[int]]
 """A document, as the token ids of each of its sentences."""

@@ -9,9 +9,7 @@ from pydantic import NonPositiveInt, PositiveInt
 from official.bert import mlperf_rules, pretrained
 from official.bert.settings import BertSettings, implied
 from official.utils import RunSettings, setting
-from official.utils.flags.run_settings import free
-from official.utils.flags.settings import Path, Paths
-from official.utils.run.run_folder import RunFolder
+from official.utils.flags.fields import Path, Paths, free
 
 _FEWEST_STEPS_BETWEEN_EVALS = 1000
 
@@ -44,10 +42,8 @@ class PretrainingSettings(BertSettings):
 
     def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
         """The initial model brings its architecture, and MLPerf's batch its hyperparameters."""
-        trains_mlperf = self.recipe == "mlperf" and not (self.eval_only or self.is_copy)
+        trains_mlperf = self.recipe == "mlperf" and not self.eval_only
         tuned = mlperf_rules.at_reference_point(self) if trains_mlperf else {}
-        if tuned and in_model_dir:
-            tuned = RunFolder(self.model_dir).as_started(self, tuned)
         return {**tuned, **pretrained.implied(self, in_model_dir=in_model_dir)}
 
     @property

@@ -230,7 +230,7 @@ def plan(settings: ClassifierSettings) -> Experiment:
     basis = Basis.of(settings, resuming=True)
     data = classifier_data.load(settings, basis.require_tokenizer())
     train, dev, processor = data.train, data.dev, data.processor
-    params = settings.replace(
+    params = settings.with_derived(
         label_names=processor.labels,
         problem_type=processor.problem_type,
         has_text_pairs=getattr(processor, "is_pair", None),

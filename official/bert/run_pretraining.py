@@ -33,8 +33,8 @@ from official.utils import (
     files,
     model,
 )
-from official.utils.run.run_folder import RunFolder
 from official.utils.training.model_fn import ModelFn
+from official.utils.training.trained_run import TrainedRun
 
 _log = logging.getLogger("official.bert.run_pretraining")
 
@@ -111,7 +111,7 @@ def model_fn_builder(
 def _require_plain_bert(basis: Basis, settings: PretrainingSettings) -> None:
     if (variant := basis.config.variant) != "bert":
         raise InputError(f"pretraining has BERT's objective and records, and not {variant}'s")
-    if settings.init_checkpoint and not RunFolder(settings.model_dir).has_trained():
+    if settings.init_checkpoint and not TrainedRun.resumed_by(settings):
         source = sources.locate(settings.init_checkpoint)
         path = source.find(source.config_name)
         if path and files.read_json(path).get("tie_word_embeddings") is False:
@@ -139,7 +139,8 @@ def plan(settings: PretrainingSettings) -> Experiment:
     dev = load(params.eval_file or params.input_file, 8) if params.do_eval else None
     if dev and params.input_file and not params.eval_file:
         _log.warning("evaluating on input_file; give eval_file for a held-out score")
-        params = params.replace(max_eval_steps=params.max_eval_steps or _TRAINING_BATCHES_EVALUATED)
+        steps = params.max_eval_steps or _TRAINING_BATCHES_EVALUATED
+        params = params.with_derived(max_eval_steps=steps)
     if train:
         params = params.replace(num_train_examples=train.records.size)
     return Experiment(

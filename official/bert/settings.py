@@ -9,10 +9,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from official.models.bert import BertConfig
-from official.utils import InputError, RunSettings, Scope, setting
-from official.utils.flags.run_settings import free
-from official.utils.flags.settings import Beta, Fraction, Path
-from official.utils.run import run_folder
+from official.utils import InputError, RunSettings, Scope, run_record, setting
+from official.utils.flags.fields import Beta, Fraction, Path, free
 
 SMALL = {
     "use_synthetic_data": True,
@@ -122,7 +120,7 @@ class BertSettings(RunSettings):
             raise InputError("num_tpu_cores is not accepted: every core of the TPU is used")
         if self.tpu and self.length_buckets > 1:
             object.__setattr__(self, "length_buckets", 1)
-        self.require_no_rival(
+        self.require_effect_if_given(
             warmup_proportion=(self.num_warmup_steps is None, "--num_warmup_steps None")
         )
         positions = self.bert_config.max_length if self.bert_config else math.inf
@@ -137,6 +135,10 @@ class BertSettings(RunSettings):
     @property
     def init_checkpoint(self) -> str | None:
         return self.pretrained_model_checkpoint_path
+
+    @property
+    def eval_batch(self) -> int:
+        return self.eval_batch_size
 
     @property
     def total_steps(self) -> int:
@@ -187,7 +189,7 @@ def implied(settings: BertSettings) -> Mapping[str, Any]:
         raise InputError(f"give at least one of --{', --'.join(settings.actions)}")
     if settings.clean and not settings.do_train:
         raise InputError("clean needs do_train: it would remove the checkpoint that is to be used")
-    source = settings.init_checkpoint and run_folder.folder_of(settings.init_checkpoint)
+    source = settings.init_checkpoint and run_record.folder_of(settings.init_checkpoint)
     if settings.clean and source and os.path.abspath(source) == os.path.abspath(settings.model_dir):
         raise InputError("clean would remove init_checkpoint; use another output_dir")
     watched = settings.stop_threshold is not None or settings.patience or settings.mlperf_log

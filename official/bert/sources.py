@@ -10,10 +10,9 @@ import tensorflow as tf
 
 from official.bert import variants, weight_names
 from official.bert.weight_names import Weights
-from official.utils import InputError, files, hub_files
+from official.utils import InputError, files, hub_files, run_record
 from official.utils.errors import first_line
-from official.utils.run import run_folder
-from official.utils.training import checkpoints
+from official.utils.training import checkpoints, trained_run
 from official.utils.training.checkpoints import inference_weights
 
 CONFIG_FILE = "bert_config.json"
@@ -63,7 +62,7 @@ def _folder(folder: str) -> Source:
     entries = files.list_dir(folder)
     if any(
         checkpoints.Checkpoints(each).steps()
-        for each in (folder, files.join(folder, checkpoints.FOLDER))
+        for each in (folder, files.join(folder, run_record.CHECKPOINTS))
     ):
         return _checkpoint(folder)
     if hub_files.WEIGHTS in entries or hub_files.SHARD_INDEX in entries:
@@ -99,14 +98,12 @@ def _checkpoint(path: str) -> Source:
     """`path` is a checkpoint's prefix, or a folder of ours."""
     if not (files.is_dir(path) or re.fullmatch(r"ckpt-\d+", os.path.basename(path))):
         return Source(os.path.dirname(path) or ".", CONFIG_FILE, partial(_read_original, path))
-    run = run_folder.folder_of(path) or (path if files.is_dir(path) else os.path.dirname(path))
-    if run == path and run_folder.RunFolder(run).stopped_on_patience():
-        path = files.join(run, checkpoints.BEST_FOLDER)  # which is what that run exported
-    settings = run_folder.settings_beside(path)
+    run = run_record.folder_of(path) or (path if files.is_dir(path) else os.path.dirname(path))
+    settings = run_record.settings_of(path)
     return Source(
         files.join(run, RUN_ASSETS),
         CONFIG_FILE,
-        lambda: inference_weights(checkpoints.read(checkpoints.locate(path))),
+        lambda: inference_weights(checkpoints.load(trained_run.checkpoint_of(path))[1]),
         tuple(settings.get("label_names") or ()),
         is_ours=True,
         problem_type=settings.get("problem_type", "classification"),

@@ -9,8 +9,7 @@ from pydantic import Field, PositiveInt
 from official.bert import pretrained
 from official.bert.settings import FineTuningSettings
 from official.utils import InputError, setting
-from official.utils.flags.run_settings import free
-from official.utils.flags.settings import Path
+from official.utils.flags.fields import Path, free
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +18,7 @@ class SquadSettings(FineTuningSettings):
 
     help_topic: ClassVar[str] = "Questions and answers"
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir", "train_file", "predict_file")
-    remembered: ClassVar[tuple[str, ...]] = (
+    evaluation_settings: ClassVar[tuple[str, ...]] = (
         "n_best_size",
         "max_answer_length",
         "null_score_diff_threshold",

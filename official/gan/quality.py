@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils import InputError, files, shipped_weights
-from official.utils.commands import predict
+from official.utils.commands import run_exports
 from official.utils.data import transforms
 from official.utils.errors import first_line
 from official.utils.export.named_tensors import INPUT_NAME
@@ -70,7 +70,7 @@ def load_extractor(source: str, channels: int) -> Extractor:
 
 def _ours(run_dir: str, channels: int) -> Extractor:
     try:
-        model = predict.load(run_dir)
+        model = run_exports.load(run_dir)
     except InputError as error:
         raise InputError(f"feature_model: {error}") from None
     signature = model.signatures.get(FEATURE_SIGNATURE)

@@ -8,8 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from official.models import dcgan
 from official.utils import InputError, RunSettings, Scope, setting
-from official.utils.flags.run_settings import free
-from official.utils.flags.settings import Beta, Path, Paths, Weights
+from official.utils.flags.fields import Beta, Path, Paths, Weights, free
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +34,7 @@ class DcganSettings(RunSettings):
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir", "train_data_file", "test_data_file")
     source_paths: ClassVar[tuple[str, ...]] = (*RunSettings.source_paths, "feature_model")
     main_only: ClassVar[tuple[str, ...]] = (*RunSettings.main_only, "feature_model")
-    remembered: ClassVar[tuple[str, ...]] = ("feature_model", "eval_samples", "eval_loss")
+    evaluation_settings: ClassVar[tuple[str, ...]] = ("feature_model", "eval_samples", "eval_loss")
 
     dataset: Literal["mnist", "cifar", "folder"] = setting(
         "mnist",

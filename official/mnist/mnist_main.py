@@ -7,7 +7,6 @@ MNIST.
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import keras
@@ -28,12 +27,13 @@ from official.utils import (
     RunSettings,
     Scope,
     Serving,
+    input_of,
     model,
     setting,
 )
 from official.utils.data import images, mnist, transforms
 from official.utils.files import PathLike
-from official.utils.flags.settings import Path
+from official.utils.flags.fields import Path
 from official.utils.training.classification import classifier_spec
 
 NETWORKS = {
@@ -82,7 +82,7 @@ def serving(params: MnistSettings) -> Serving:
 
 
 @model(networks, optimizers, settings=MnistSettings, serving_fn=serving)
-def mnist_model_fn(
+def model_fn(
     features: tf.Tensor,
     labels: tf.Tensor | None,
     mode: ModeKeys,
@@ -93,37 +93,35 @@ def mnist_model_fn(
     return classifier_spec(mode, logits, labels, network="mnist")
 
 
+def load(data_dir: PathLike | None, params: MnistSettings) -> images.ImageSet:
+    if params.use_synthetic_data:
+        return images.synthetic(mnist.SHAPE, mnist.NUM_CLASSES, mnist.NUM_TRAIN_IMAGES)
+    return mnist.load(data_dir)
+
+
+@input_of(model_fn)
 def input_fn(
     is_training: bool,
     data_dir: PathLike | None,
     batch_size: int,
     num_epochs: int | None = 1,
     context: InputContext | None = None,
+    params: Any = None,
+    data: images.ImageSet | None = None,
 ) -> tf.data.Dataset:
-    return _batches(mnist.load(data_dir), is_training, batch_size, num_epochs, context)
-
-
-def _batches(
-    data: images.ImageSet,
-    is_training: bool,
-    batch_size: int,
-    num_epochs: int | None = 1,
-    context: InputContext | None = None,
-) -> tf.data.Dataset:
+    """Returns batches of images and labels. `data` is what `load` gave, to save reading again."""
     options: dict[str, Any] = {"num_epochs": num_epochs, "context": context, "expand": preprocess}
+    data = data or load(data_dir, params)
     return data.batches(is_training, batch_size, images.unchanged, **options)
 
 
 def plan(settings: MnistSettings) -> Experiment:
-    if settings.use_synthetic_data:
-        data = images.synthetic(mnist.SHAPE, mnist.NUM_CLASSES, mnist.NUM_TRAIN_IMAGES)
-    else:
-        data = mnist.load(settings.data_dir)
-    return Experiment(
-        model_fn=mnist_model_fn,
-        params=settings.replace(num_train_examples=len(data.train)),
-        train_input_fn=partial(_batches, data, True, settings.batch_size, None),
-        eval_input_fn=partial(_batches, data, False, settings.batch_size),
+    data = load(settings.data_dir, settings)
+    return Experiment.of(
+        model_fn,
+        input_fn,
+        settings.replace(num_train_examples=len(data.train)),
+        data,
         dataset_name="MNIST",
         eval_examples=len(data.test),
         **data.identities(settings.data_origin(settings.data_dir)),
@@ -136,9 +134,10 @@ recipe = Recipe(
     MnistSettings,
     plan,
     small={"use_synthetic_data": True, "batch_size": 16},
-    model_fn=mnist_model_fn,
+    model_fn=model_fn,
     choices={"--model": list(NETWORKS)},
 )
+mnist_model_fn = model_fn
 
 if __name__ == "__main__":
     recipe.main()

@@ -17,10 +17,9 @@ from pydantic import (
 )
 
 from official.models.qanet import QANetConfig
-from official.utils import InputError, RunSettings, Scope, setting
-from official.utils.flags.run_settings import Decay, free
-from official.utils.flags.settings import Beta, Path
-from official.utils.run import run_folder
+from official.utils import InputError, RunSettings, Scope, run_record, setting
+from official.utils.flags.fields import Beta, Decay, Path, free
+from official.utils.training.trained_run import TrainedRun
 
 shape = partial(setting, scope=Scope.MODEL)
 Size = Annotated[int, Field(ge=1, le=4096)]
@@ -70,7 +69,7 @@ _CONFIG_KEYS = {
     },
 }
 """Keys of tensorflow/tpu's config that have no flag, each with the setting that it gives."""
-_MOOT = {
+_IGNORED = {
     **dict.fromkeys(("master", "tpu.enable", "enable_tpu"), "--tpu alone chooses a TPU"),
     "dataset.load_tfrecord": "SQuAD's JSON files are always read",
     "dataset.num_repeats": "num_epochs and steps_per_epoch alone set the length of a run",
@@ -138,7 +137,7 @@ class QANetSettings(RunSettings):
     """The settings of qanet_main."""
 
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {"upstream": _UPSTREAM, "small": _SMALL}
-    moot: ClassVar[Mapping[str, str]] = _MOOT
+    ignored: ClassVar[Mapping[str, str]] = _IGNORED
     override_flags: ClassVar[tuple[str, ...]] = ("params_override", "config")
     common_flags: ClassVar[tuple[str, ...]] = (
         *("mode", "data_dir", "vectors_file", "model_dir", "recipe", "num_gpus", "batch_size"),
@@ -147,7 +146,7 @@ class QANetSettings(RunSettings):
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir", "train_file", "predict_file")
     source_paths: ClassVar[tuple[str, ...]] = (*RunSettings.source_paths, "vectors_file")
     main_only: ClassVar[tuple[str, ...]] = (*RunSettings.main_only, "predict_path")
-    remembered: ClassVar[tuple[str, ...]] = ("max_answer_length", "eval_split")
+    evaluation_settings: ClassVar[tuple[str, ...]] = ("max_answer_length", "eval_split")
 
     mode: Literal["train", "eval", "predict", "train_and_eval"] = free(
         "train",
@@ -351,24 +350,24 @@ class QANetSettings(RunSettings):
     def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
         """Weights that exist bring the size of their vocabulary and of their word vectors."""
         folder = self.folder_of_weights(in_model_dir)
-        stored = run_folder.settings_beside(folder) if folder else {}
+        stored = run_record.settings_of(folder) if folder else {}
         names = (
             "vocabulary_size",
             "frozen_words",
             *["word_dim"] * bool(stored.get("frozen_words")),
         )
-        found = {name: stored[name] for name in names if name in stored}
-        # Runs, and whole copies of settings, from before `warmup` existed had the logarithm.
-        resumes_with_log = folder == self.model_dir and stored.get("warmup", "log") == "log"
-        is_old_copy = self.is_copy and "embedding_blocks" not in self.given
-        return found | ({"warmup": "log"} if resumes_with_log or is_old_copy else {})
+        return {name: stored[name] for name in names if name in stored}
+
+    @property
+    def eval_batch(self) -> int:
+        return self.eval_batch_size
 
     def folder_of_weights(self, in_model_dir: bool = True) -> str | None:
         """The run folder that this run resumes or starts from, if there is one."""
-        if in_model_dir and not self.clean and run_folder.RunFolder(self.model_dir).has_trained():
+        if in_model_dir and bool(TrainedRun.resumed_by(self)):
             return self.model_dir
         source = self.pretrained_model_checkpoint_path
-        return run_folder.folder_of(source) if source else None
+        return run_record.folder_of(source) if source else None
 
     def require_fit_to_mode(self) -> None:
         """Refuses resolved settings that `mode` contradicts, or under which they do nothing."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from official.qanet.settings import QANetSettings
 from official.qanet.vocabulary import Vocabulary
-from official.utils import InputError, files
+from official.utils import InputError, files, run_record
 from official.utils.data import squad
 from official.utils.data.squad import Answer, Question
 from official.utils.run import run_folder
@@ -38,16 +38,18 @@ def vocabulary(
 ) -> tuple[Vocabulary, QANetSettings]:
     """Weights that exist keep the vocabulary that they have. The settings are completed to fit."""
     if folder := settings.folder_of_weights():
-        stored = run_folder.settings_beside(folder)
+        stored = run_record.settings_of(folder)
         if "frozen_words" not in stored:
             raise InputError(f"{folder} holds a run of another model; QANet needs one of its own")
         vectors = settings.vectors_file if folder != settings.model_dir else None
-        if vectors and not run_folder.RunFolder(folder).has_source("vectors_file", vectors):
+        if vectors and not run_folder.has_source(
+            run_record.require(folder), "vectors_file", vectors
+        ):
             raise InputError(f"vectors_file would have no effect: {folder} brings its own words")
         words = Vocabulary.read(files.join(folder, VOCABULARY_FILE))
         facts = {"frozen_words": stored["frozen_words"]}
         facts |= {"word_dim": stored["word_dim"]} if stored["frozen_words"] else {}
-        return words, settings.replace(vocabulary_size=len(words.words), **facts)
+        return words, settings.with_derived(vocabulary_size=len(words.words), **facts)
     if not train:
         raise InputError(
             f"--mode {settings.mode} needs a checkpoint, and {settings.model_dir} has none"
@@ -55,17 +57,17 @@ def vocabulary(
     path = settings.vectors_file or files.join(settings.data_dir or "", UPSTREAM_VECTORS)
     if not (settings.vectors_file or (settings.data_dir and files.exists(path))):
         words = Vocabulary.learned(squad.each_text(train))
-        return words, settings.replace(vocabulary_size=len(words.words))
+        return words, settings.with_derived(vocabulary_size=len(words.words))
     dev_path = _path(settings, "predict_file", settings.eval_split)
     if not dev and dev_path and files.exists(dev_path):  # for a later --mode eval
         dev = squad.read_packed(dev_path)
     # The vectors are frozen, so the dev set's words leak no label.
     words = Vocabulary.of_vectors(path, squad.each_text(train, dev))
     rows, size = np.shape(words.vectors)  # type: ignore[arg-type]
-    settings.require_no_rival(
+    settings.require_effect_if_given(
         word_dim=(settings.word_dim == size, f"vectors of that size; {path} has {size}")
     )
-    return words, settings.replace(vocabulary_size=rows, word_dim=size, frozen_words=True)
+    return words, settings.with_derived(vocabulary_size=rows, word_dim=size, frozen_words=True)
 
 
 def require_room_for_answers(path: str) -> None:

@@ -40,7 +40,7 @@ from official.utils import (
 )
 from official.utils.data import cifar10, images, transforms
 from official.utils.flags import command_line
-from official.utils.flags.settings import Path
+from official.utils.flags.fields import Path
 
 HEIGHT, WIDTH, NUM_CHANNELS = cifar10.SHAPE
 DEFAULT_IMAGE_SIZE = HEIGHT
@@ -70,7 +70,7 @@ class Cifar10Settings(fast.FastSettings):
         "image_bytes_as_serving_input": "the export's predict_bytes signature takes image files",
     }
 
-    remembered: ClassVar[tuple[str, ...]] = ("holdout",)
+    evaluation_settings: ClassVar[tuple[str, ...]] = ("holdout",)
 
     shift: Annotated[int, Field(ge=0, le=16)] = setting(
         4, "Move each training image by a random number of pixels, up to this many each way."

@@ -8,7 +8,6 @@ The digits are from the UCI repository, by Alpaydin and Kaynak.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import ClassVar
 
 import keras
@@ -35,7 +34,7 @@ from official.utils import (
 )
 from official.utils.data import transforms
 from official.utils.data.images import ImageSet, Split, numbered_classes, unchanged
-from official.utils.flags.settings import Path
+from official.utils.flags.fields import Path
 from official.utils.training.classification import classifier_spec
 
 SHAPE = (8, 8, 1)
@@ -44,10 +43,9 @@ LABEL_NAMES = numbered_classes(10)
 
 @dataclass(frozen=True, kw_only=True)
 class DigitsSettings(RunSettings):
-    refused: ClassVar[Mapping[str, str]] = {
-        **RunSettings.refused,
-        **dict.fromkeys(["data_dir", "use_synthetic_data"], "the digits come with scikit-learn"),
-    }
+    refused: ClassVar[Mapping[str, str]] = dict.fromkeys(
+        ["data_dir", "use_synthetic_data"], "the digits come with scikit-learn"
+    )
 
     learning_rate: PositiveFloat = setting(
         0.05, "The first learning rate, which then decays as a cosine."
@@ -73,7 +71,7 @@ def serving(params: DigitsSettings) -> Serving:
 
 
 @model(networks, optimizers, settings=DigitsSettings, serving_fn=serving)
-def digits_model_fn(
+def model_fn(
     features: tf.Tensor,
     labels: tf.Tensor | None,
     mode: ModeKeys,
@@ -112,11 +110,10 @@ def input_fn(
 
 def plan(settings: DigitsSettings) -> Experiment:
     data = load()
-    return Experiment(
-        model_fn=digits_model_fn,
-        params=settings.replace(num_train_examples=len(data.train)),
-        train_input_fn=partial(input_fn, True, settings.batch_size, None),
-        eval_input_fn=partial(input_fn, False, settings.batch_size),
+    return Experiment.of(
+        model_fn,
+        input_fn,
+        settings.replace(num_train_examples=len(data.train)),
         dataset_name="digits",
         eval_examples=len(data.test),
         **data.identities("scikit-learn's digits"),
@@ -125,7 +122,8 @@ def plan(settings: DigitsSettings) -> Experiment:
     )
 
 
-recipe = Recipe(DigitsSettings, plan, model_fn=digits_model_fn)
+recipe = Recipe(DigitsSettings, plan, model_fn=model_fn)
+digits_model_fn = model_fn
 
 if __name__ == "__main__":
     recipe.main()

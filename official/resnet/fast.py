@@ -13,7 +13,7 @@ from official.resnet.networks import FAST_DEPTH, FAST_WIDTHS
 from official.resnet.optimization import NETWORK
 from official.utils import InputError, Optimizers, Scope, Subset, setting
 from official.utils.data import transforms
-from official.utils.flags.settings import Listed
+from official.utils.flags.fields import Listed
 from official.utils.training.optimizers import Momentum, Muon
 
 FILTER_RATE = 0.09

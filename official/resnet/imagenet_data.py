@@ -8,10 +8,9 @@ from dataclasses import dataclass, field, replace
 from official.resnet import hub
 from official.resnet.imagenet_settings import ImagenetSettings
 from official.resnet.imagenet_splits import evaluation_split, splits, with_label_sets
-from official.utils import InputError, files, hub_files
+from official.utils import InputError, files, hub_files, run_record
 from official.utils.data import encoded, labels
 from official.utils.data.encoded import EncodedSplit, some_of
-from official.utils.run.run_folder import settings_beside
 from official.utils.training import old_checkpoints
 
 _log = logging.getLogger(__name__)
@@ -32,7 +31,7 @@ class Data:
 def load(settings: ImagenetSettings) -> Data:
     """Training takes its classes from the data. Evaluation alone takes them from the weights."""
     if settings.eval_only:
-        source = settings_beside(settings.pretrained_model_checkpoint_path or "")
+        source = run_record.settings_of(settings.pretrained_model_checkpoint_path or "")
         known = settings.class_ids or tuple(source.get("class_ids", ()))
         validation = with_label_sets(evaluation_split(settings), settings, known)
         classes = _classes_of_head(settings, validation)
@@ -79,7 +78,7 @@ def _classes_of_head(settings: ImagenetSettings, validation: EncodedSplit) -> di
     source, path = settings.pretrained_model_checkpoint_path, settings.labels_file
     stored = settings.as_dict()
     if source and not settings.class_ids and not hub_files.is_hub_model(source):
-        stored = settings_beside(source)
+        stored = run_record.settings_of(source)
     if stored.get("class_ids"):
         classes = dict(zip(stored["class_ids"], stored["label_names"], strict=True))
     elif source and hub_files.is_hub_model(source):

@@ -212,10 +212,12 @@ def _batches(
 def plan(settings: ImagenetSettings) -> Experiment:
     data = imagenet_data.load(settings)
     resnet_run_loop.warn_if_body_is_random(settings)
-    params = settings.replace(class_ids=data.validation.class_ids, label_names=data.label_names)
+    params = settings.with_derived(
+        class_ids=data.validation.class_ids, label_names=data.label_names
+    )
     if data.train:
         counts = data.train.class_counts().tolist() if params.class_balance == "weights" else ()
-        params = params.replace(num_train_examples=len(data.train), class_counts=counts)
+        params = params.with_derived(num_train_examples=len(data.train), class_counts=counts)
     train, validation = data.train or data.validation, data.validation
     first = validation.read(tf.constant(validation.numbers[0]))
     return Experiment(

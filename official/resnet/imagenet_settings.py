@@ -15,9 +15,8 @@ from official.resnet.imagenet_preprocessing import CHANNEL_MEANS, Preprocessing
 from official.resnet.settings import OF_SGD, DecayPoints
 from official.utils import InputError, Scope, setting
 from official.utils.data import labels, sources
-from official.utils.flags.run_settings import Seed, free
-from official.utils.flags.settings import Listed, Path
-from official.utils.run.run_folder import RunFolder
+from official.utils.flags.fields import Listed, Path, Seed, free
+from official.utils.training.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
 
@@ -48,7 +47,7 @@ class ImagenetSettings(CompressionSettings):
         },
     }
     main_only: ClassVar[tuple[str, ...]] = (*CompressionSettings.main_only, "fit_head")
-    moot: ClassVar[Mapping[str, str]] = {
+    ignored: ClassVar[Mapping[str, str]] = {
         "num_cores": "every core of the TPU is used",
         "num_train_images": "the images are counted",
         "num_eval_images": "the images are counted",
@@ -192,10 +191,8 @@ class ImagenetSettings(CompressionSettings):
 
     def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
         """Initial weights bring their architecture, and MLPerf's batch its hyperparameters."""
-        trains_mlperf = self.recipe == "mlperf" and not (self.eval_only or self.is_copy)
+        trains_mlperf = self.recipe == "mlperf" and not self.eval_only
         tuned = mlperf_rules.at_reference_point(self) if trains_mlperf else {}
-        if tuned and in_model_dir:
-            tuned = RunFolder(self.model_dir).as_started(self, tuned)
         found = {**tuned, **origins.implied(self, in_model_dir=in_model_dir)}
         if not self.fit_head and implied_in_main(self).get("fit_head"):
             _log.warning(
@@ -261,7 +258,8 @@ def implied_in_main(settings: ImagenetSettings) -> Mapping[str, Any]:
         return {}
     has_optimizer = settings.given & {*OF_SGD, "optimizer"} or settings.recipe
     is_tuned = has_optimizer or settings.learn_rate or settings.compresses
-    found = RunFolder(settings.model_dir).as_started(settings, {"fit_head": not is_tuned})
+    run = TrainedRun.resumed_by(settings)
+    found = {"fit_head": run.settings["fit_head"] if run else not is_tuned}
     if not (settings.fit_head if "fit_head" in settings.given else found["fit_head"]):
         return {}
     found |= {"across_epochs": True, "crop_area": (0.5, 1.0)}

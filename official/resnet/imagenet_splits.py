@@ -6,12 +6,12 @@ import logging
 import numpy as np
 
 from official.resnet.imagenet_settings import NUM_IMAGES, ImagenetSettings
-from official.utils import InputError
+from official.utils import InputError, run_record
 from official.utils.data import encoded, holdout, labels, sources
 from official.utils.data.encoded import EncodedSplit
 from official.utils.data.image_lists import Columns
 from official.utils.errors import NoSuchData
-from official.utils.run import run_folder
+from official.utils.training.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
 
@@ -111,7 +111,7 @@ def _divided(
         from_every_group=not settings.multi_label,
     )
     for source in _source_runs(settings):
-        theirs = run_folder.settings_beside(source).get("class_ids", ())
+        theirs = run_record.settings_of(source).get("class_ids", ())
         holdout.warn_if_unrecorded(source, theirs, whole.class_ids)
     held = division.is_held_out
     if held.all() or not held.any():
@@ -126,11 +126,11 @@ def _keys(split: EncodedSplit) -> np.ndarray:
 
 
 def _earlier_sides(settings: ImagenetSettings) -> holdout.Sides:
-    is_resumed = not settings.clean and run_folder.RunFolder(settings.model_dir).has_trained()
+    is_resumed = bool(TrainedRun.resumed_by(settings))
     return holdout.recorded(settings.model_dir if is_resumed else None, *_source_runs(settings))
 
 
 def _source_runs(settings: ImagenetSettings) -> list[str]:
     """The run folders that the weights or the teacher come from."""
     paths = (settings.pretrained_model_checkpoint_path, settings.pruned_dir, settings.teacher_dir)
-    return [folder for path in paths if path and (folder := run_folder.folder_of(path))]
+    return [folder for path in paths if path and (folder := run_record.folder_of(path))]

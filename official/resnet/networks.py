@@ -20,7 +20,7 @@ from official.models.vit import vision_transformer
 from official.utils import InputError
 from official.utils.data.input_fn import wanted
 from official.utils.flags.settings import suggestion
-from official.utils.run.recipe import import_given
+from official.utils.run.model_code import import_given
 from official.utils.training.names import layers_of, own_weights
 
 FAST_WIDTHS, FAST_DEPTH = (32, 128, 128), 2

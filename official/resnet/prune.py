@@ -6,6 +6,7 @@ Train RUN_DIR with --gap_train, and fine-tune the result with --gap_ft --pruned_
 """
 
 import argparse
+import dataclasses
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +17,7 @@ from official.resnet.compression import pruning
 from official.resnet.compression.settings import without_techniques
 from official.resnet.compression.trained import TrainedRun
 from official.resnet.optimization import NETWORK
-from official.utils import InputError, files
+from official.utils import InputError, files, run_record
 from official.utils.logs import console
 from official.utils.run import run_folder
 
@@ -43,10 +44,12 @@ def prune(run_dir: str, slim_ratio: float, output_dir: str) -> dict[str, Any]:
 
     weights = {f"networks/{NETWORK}/{each.path}": each.numpy() for each in smaller.weights}
     folder.checkpoints.save(0, weights | {"global_step": np.array(0, np.int64)})
-    folder.write(run_folder.RESULT, {"stop_reason": "completed", "global_step": 0})
+    folder.write(run_record.RESULT, {"stop_reason": "completed", "global_step": 0})
     settings = without_techniques(run.settings)
     settings |= {"model_dir": output_dir, "pruned_filters": smaller.architecture.filters}
-    folder.write_record(settings, run.dataset, {REPORT: files.to_json(report, indent=2) + "\n"})
+    fresh: Any = {"data": {}, "files": [], "outputs": []}
+    dataclasses.replace(run.record, settings=settings, **fresh).write(output_dir)
+    folder.write_files({REPORT: files.to_json(report, indent=2) + "\n"})
     for name, label in (("parameters", "Parameters"), ("flops", "FLOPs for an image")):
         share = 1 - after[name] / before[name]
         _log.info(

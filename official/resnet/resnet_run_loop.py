@@ -22,6 +22,8 @@ from official.utils import (
     ModeKeys,
     Networks,
     Recipe,
+    RunSettings,
+    run_record,
 )
 from official.utils.data import images, transforms
 from official.utils.data.input_fn import (
@@ -32,8 +34,6 @@ from official.utils.data.input_fn import (
     wanted,
 )
 from official.utils.flags import command_line
-from official.utils.flags.run_settings import StepSettings
-from official.utils.run.run_folder import RunFolder
 from official.utils.training.classification import classifier_spec
 from official.utils.training.model_fn import POLICIES, ModelFn
 from official.utils.training.optimizers import Momentum
@@ -93,7 +93,7 @@ def warn_if_body_is_random(settings: ResNetSettings) -> None:
         or getattr(settings, "gap_ft", False)
         or (settings.network_options or {}).get("weights")
         or ":" in settings.network  # whose builder may load some
-        or (RunFolder(settings.model_dir).checkpoints.steps() and not settings.clean)
+        or (run_record.has_checkpoint(settings.model_dir) and not settings.clean)
     )
     if settings.fine_tune and not has_weights:
         _log.warning(
@@ -112,7 +112,7 @@ def mixed(batches: tf.data.Dataset, params: Any, context: InputContext | None) -
 
 def keras_policy(dtype: Any) -> str | None:
     """From tf.float16 or "fp16" to "mixed_float16"."""
-    return None if dtype is None else POLICIES[StepSettings(dtype=dtype).dtype]
+    return None if dtype is None else POLICIES[RunSettings.converted({"dtype": dtype})["dtype"]]
 
 
 def last_evaluation(result: Mapping[str, Any]) -> dict[str, Any]:

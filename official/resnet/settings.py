@@ -9,8 +9,8 @@ from official.models import applications
 from official.models.resnet import Architecture, cifar_architecture
 from official.resnet import networks
 from official.utils import InputError, RunSettings, Scope, setting
+from official.utils.flags.fields import Beta, Fraction, Listed
 from official.utils.flags.overrides import parse_params_override
-from official.utils.flags.settings import Beta, Fraction, Listed
 
 CIFAR_SIZE = 32
 Depth = Annotated[int, Field(gt=0, le=2000)]
@@ -193,7 +193,7 @@ class ResNetSettings(RunSettings):
 
     def require_resnet(self, *names: str) -> None:
         """Refuses these settings if they were given for another network."""
-        self.require_no_rival(
+        self.require_effect_if_given(
             **dict.fromkeys(names, (self.network == "resnet", "--network resnet"))
         )
 

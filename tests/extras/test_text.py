@@ -10,7 +10,7 @@ PROGRAM = """
 import pathlib, sys
 from official.bert import classifier_features, run_classifier, tasks
 from official.utils import predict
-from official.utils.run import exported
+from official.utils.commands import run_exports
 from tests import bert
 import tensorflow as tf
 
@@ -25,7 +25,7 @@ run_classifier.recipe.run({
     "init_checkpoint": bert.write_hugging_face(root / "model"), "do_train": True, "do_eval": True,
     "train_steps": 1, "batch_size": 2,
 })
-model = exported.load(str(root / "run"))
+model = run_exports.load(str(root / "run"))
 first, second = map(tf.constant, zip(*pairs))
 served = model.signatures["predict_text"](text=first, text_pair=second)
 for row, shares in zip(predict(root / "run", pairs), served["probabilities"].numpy()):

@@ -53,7 +53,8 @@ def test_a_stored_run_evaluates_and_resumes(tmp_path, name, no_export):
     loss = pytest.approx(result["metrics"]["loss"], abs=TOLERANCES[settings["dtype"]])
     assert evaluated["metrics"]["loss"] == loss
 
-    resumed = recipe.run(settings | paths | {"train_steps": 4, "max_train_steps": None})
+    longer = paths | {"train_steps": 4, "max_train_steps": None}
+    resumed = recipe.run(recipe.settings.from_run(paths["model_dir"], **longer))
     assert [each["global_step"] for each in resumed["evaluations"]] == [2, 4]
     assert resumed["evaluations"][0] == result["evaluations"][0]
     assert resumed["weights_sha256"] != result["weights_sha256"]
@@ -64,8 +65,9 @@ def test_a_stored_run_evaluates_and_resumes(tmp_path, name, no_export):
     [("compressed", "cifar10_model_fn"), ("dcgan", "dcgan_model_fn"), ("qanet", "qanet_model_fn")],
 )
 def test_an_estimator_with_the_stored_settings_loads_the_whole_state(tmp_path, name, model_fn):
-    folder, settings, result = stored(name)
+    folder, _, result = stored(name)
     main = importlib.import_module(MAINS[name])
+    settings = main.recipe.settings.from_run(folder)
     state = Estimator(getattr(main, model_fn), tmp_path, params=settings).state
     state.load(checkpoints.read(checkpoints.locate(str(folder))), name)
     assert state.weights_sha256() == result["weights_sha256"]

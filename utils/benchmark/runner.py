@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 import official
-from official.utils import files
+from official.utils import files, run_record
 from official.utils.benchmark import metrics, shell
 from official.utils.benchmark.memory import Memory
 from official.utils.benchmark.task_file import Task
@@ -49,7 +49,7 @@ def run_task(task: Task, log_path: files.PathLike, time_limit: float | None = No
             if task.metrics:
                 text = log.read_text(errors="replace")
                 return Measurement(own | {each.name: each.of(text) for each in task.metrics}, {})
-            result = run_folder.RunFolder(folder).read(run_folder.RESULT)
+            result = run_folder.RunFolder(folder).read(run_record.RESULT)
             if not isinstance(result, dict):
                 raise ZooError(f"it has no patterns, and left no result.json in ${FOLDER_VARIABLE}")
             return Measurement(own | metrics.of_result(result, folder), result)

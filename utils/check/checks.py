@@ -1,5 +1,6 @@
 """The checks. Each returns what it measured, or raises Failure with what to do about it."""
 
+import inspect
 import itertools
 import math
 from collections.abc import Callable
@@ -12,12 +13,14 @@ import tensorflow as tf
 
 from official.utils.check import gpu_audit, gpu_kernels
 from official.utils.check.subject import STEPS, Subject
-from official.utils.data.input_fn import InputContext, takes_context, wanted
+from official.utils.data.input_fn import InputContext, InputFn, takes_context, wanted
 from official.utils.errors import first_line
 from official.utils.export import named_tensors
+from official.utils.run.experiment import bound_input
 from official.utils.training import filter_gradients, rows
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Weighted
 from official.utils.training.feed import Batch
+from official.utils.training.model_fn import ModelFn
 from official.utils.training.names import layers_of
 
 _OVERFIT_STEPS = 20
@@ -31,6 +34,39 @@ class Failure(Exception):
 
 class Inapplicable(Exception):
     """The check cannot judge this recipe."""
+
+
+def command_runs_imported_functions(subject: Subject) -> str:
+    """Compares what `plan` returns with what a user gets who imports `model_fn` and `input_fn`."""
+    experiment = subject.experiment
+    model_fn, input_fn = (getattr(subject.module, name, None) for name in ("model_fn", "input_fn"))
+    if not (isinstance(model_fn, ModelFn) and input_fn):
+        raise Inapplicable("the recipe's module has no `model_fn`, or no `input_fn`")
+    if model_fn.parts != experiment.model_fn.parts:
+        raise Failure(
+            "The plan's model has another function, or other networks or optimizers, than the "
+            "module's `model_fn`. Give that one to the Experiment."
+        )
+    for mode in (ModeKeys.TRAIN, ModeKeys.EVAL):
+        is_training = mode == ModeKeys.TRAIN
+        imported = bound_input(input_fn, is_training, experiment.params)
+        try:
+            inspect.signature(imported).bind(**wanted(imported, context=None, mode=None))
+        except TypeError as error:
+            raise Inapplicable(f"only the plan can call `input_fn`: {error}") from None
+        planned = subject.train_input_fn if is_training else subject.eval_input_fn
+        if _first_batches(subject, imported, mode) != _first_batches(subject, planned, mode):
+            raise Failure(
+                f"For {'training' if is_training else 'evaluation'}, the plan's input gives other "
+                "batches than the module's `input_fn`. Let the plan call that function, as "
+                "Experiment.of(model_fn, input_fn, params) does."
+            )
+    return "the same model, and the same batches"
+
+
+def _first_batches(subject: Subject, input_fn: InputFn, mode: ModeKeys) -> list[Any]:
+    batches = list(subject.trained.feed.stacked(input_fn, mode).take(STEPS))
+    return [each.numpy().tolist() for each in tf.nest.flatten(batches, expand_composites=True)]
 
 
 def loss_falls(subject: Subject) -> str:
@@ -256,6 +292,7 @@ def step_stays_on_gpu(subject: Subject) -> str:
 
 
 CHECKS: dict[str, Callable[[Subject], str]] = {
+    "the command runs what you import": command_runs_imported_functions,
     "the loss falls on one batch": loss_falls,
     "every variable gets a gradient": gradients_reach_everything,
     "one replica equals two": replicas_agree,

@@ -1,6 +1,7 @@
 """Verifies a recipe at small size. Flags after MODULE are the recipe's own."""
 
 import argparse
+import inspect
 import logging
 import os
 import tempfile
@@ -35,7 +36,7 @@ def check(recipe: Recipe[Any], overrides: Mapping[str, Any] | None = None) -> It
     strategy.use_logical_cpus(2)
     with tempfile.TemporaryDirectory() as scratch:
         experiment = recipe.plan(recipe.resolve({**overrides, "model_dir": scratch}, small))
-        subject = Subject(experiment, scratch)
+        subject = Subject(experiment, scratch, inspect.getmodule(recipe.plan))
         for name, function in CHECKS.items():
             try:
                 yield Finding(name, "pass", function(subject))

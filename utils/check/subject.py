@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
@@ -19,10 +20,12 @@ STEPS = 4
 
 
 class Subject:
-    def __init__(self, experiment: Experiment, scratch: str) -> None:
+    def __init__(self, experiment: Experiment, scratch: str, module: ModuleType | None) -> None:
         if not (experiment.train_input_fn and experiment.eval_input_fn):
             raise InputError("the checks need both training and evaluation data")
         self.experiment = experiment
+        self.module = module
+        """The module of the recipe's plan."""
         self.train_input_fn: InputFn = experiment.train_input_fn
         self.eval_input_fn: InputFn = experiment.eval_input_fn
         self.scratch = scratch

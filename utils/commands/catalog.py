@@ -3,35 +3,51 @@
 import argparse
 import inspect
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from official.utils import shipped_weights
 from official.utils.errors import InputError
+from official.utils.run.finished import FinishedModel
 from official.utils.run.recipe import Recipe, load_recipe
-from official.utils.run.run_folder import RunFolder
+from official.utils.training.trained_run import TrainedRun
 
 RECIPES = {
-    "official.resnet.imagenet_main": {"image_size", "resnet_size"},
-    "official.resnet.cifar10_main": {"CIFAR-10", "resnet_size"},
-    "official.resnet.digits_main": {"digits"},
-    "official.mnist.mnist_main": {"MNIST", "model"},
-    "official.bert.run_classifier": {"bert_config", "task_name"},
-    "official.bert.run_squad": {"bert_config", "doc_stride"},
-    "official.bert.run_pretraining": {"bert_config", "max_predictions_per_seq"},
-    "official.qanet.qanet_main": {"char_dim", "max_question_length"},
-    "official.gan.dcgan_main": {"noise_dim"},
+    "official.resnet.imagenet_main": "images",
+    "official.resnet.cifar10_main": "images",
+    "official.resnet.digits_main": "images",
+    "official.mnist.mnist_main": "images",
+    "official.bert.run_classifier": "texts",
+    "official.bert.run_squad": "texts",
+    "official.bert.run_pretraining": "texts",
+    "official.qanet.qanet_main": "texts",
+    "official.gan.dcgan_main": "images",
 }
-"""Each of our mains, with the names of settings or of a dataset by which its runs are known."""
+"""The module of each of our mains, with the kind of data that it is for."""
+
+MAIN_HELP = "The module or .py file of the recipe that wrote the run, if that is your own."
 
 
-def recipe_of(run_dir: str) -> Recipe[Any] | None:
-    """The recipe of ours that wrote a run folder. None for a recipe of the user's own."""
-    record = RunFolder(run_dir).record()
-    if record is None:
-        raise InputError(f"{run_dir} is not a run folder")
-    marks = {*record["settings"], record.get("dataset")}
-    return next((load_recipe(name) for name, own in RECIPES.items() if own <= marks), None)
+def recipe_of(run: TrainedRun, main: str | None = None) -> Recipe[Any]:
+    """The recipe that wrote a run. One that is not ours is imported only if `main` names it."""
+    if not (main or run.record.recipe in RECIPES):
+        raise InputError(
+            f"{run.path} was written by {run.record.author}, and its model must be rebuilt. A run "
+            "folder is not trusted to name code, so give that recipe's module or file as --main"
+        )
+    recipe = load_recipe(main or str(run.record.recipe))
+    run.record.require_made_by(recipe.module, run.path)
+    return recipe
+
+
+def finished_model(
+    run: TrainedRun, main: str | None = None, given: Mapping[str, Any] = {}
+) -> FinishedModel:
+    """Rebuilds a run's model. `given` has the settings that name the user's own code."""
+    recipe = recipe_of(run, main)
+    if recipe.model_fn is None:
+        raise InputError(f"the Recipe in {recipe.module} needs a `model_fn` to rebuild {run.path}")
+    return FinishedModel(recipe.model_fn, run, given)
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -13,15 +13,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from official.utils import files, shipped_weights
-from official.utils.commands import catalog
-from official.utils.commands.shipped_exports import with_export
+from official.utils import files
+from official.utils.commands import catalog, run_exports
 from official.utils.errors import InputError, ZooError, first_line
 from official.utils.export import formats, saved_model
 from official.utils.export.named_tensors import INPUT_NAME
 from official.utils.export.saved_model import FEATURE_SIGNATURE
-from official.utils.run import exported
 from official.utils.run.finished import FinishedModel
+from official.utils.training.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
 
@@ -30,35 +29,37 @@ TOLERANCE = 1e-4
 _TRIAL_IMAGES, _TRIAL_SIDE = 4, 300
 
 
-def export(run_dir: str, kind: str, output: str, given: Mapping[str, Any] = {}) -> float | None:
+def export(
+    run_dir: str, kind: str, output: str, given: Mapping[str, Any] = {}, main: str | None = None
+) -> float | None:
     """Returns the largest difference in a probability, or None for a model that takes no images.
 
-    `given` has the settings that name the user's own code.
+    `given` has the settings that name the user's own code, and `main` the user's own recipe.
     """
-    run_dir = shipped_weights.locate(run_dir)
-    source = exported.newest(with_export(run_dir))
-    reference = exported.load(source)
+    source = run_exports.locate(run_dir)
+    reference = run_exports.load(source)
     pixels = _trial_images(reference)
     if kind == SAVED_MODEL:
         if files.list_dir(output) or (files.exists(output) and not files.is_dir(output)):
             raise InputError(f"{output} exists; a SavedModel needs a new or empty folder")
         with files.writing(output):
             saved_model.copy_to(source, output)
-        copy = exported.load(output)
+        copy = run_exports.load(output)
         if pixels is None:
             return None
         found = _predicted(copy, pixels)
     else:
-        recipe = catalog.recipe_of(run_dir)
-        if pixels is None or not (recipe and recipe.model_fn):
-            raise InputError(
-                f"{kind} is for our image classifiers; export {run_dir} as saved_model"
-            )
-        found = _write_file(FinishedModel(recipe.model_fn, run_dir, given), kind, output, pixels)
+        if pixels is None:
+            raise InputError(f"{kind} is for image classifiers; export {run_dir} as saved_model")
+        model = catalog.finished_model(TrainedRun.open(run_dir), main, given)
+        is_multi_label = "present" in reference.signatures[FEATURE_SIGNATURE].structured_outputs
+        found = _write_file(model, kind, output, pixels, is_multi_label)
     return float(np.abs(found - _predicted(reference, pixels)).max())
 
 
-def _write_file(model: FinishedModel, kind: str, output: str, pixels: np.ndarray) -> np.ndarray:
+def _write_file(
+    model: FinishedModel, kind: str, output: str, pixels: np.ndarray, is_multi_label: bool
+) -> np.ndarray:
     """Writes the file and its description, once it has run. Returns its outputs for `pixels`."""
     chosen = formats.FORMATS[kind]
     if not output.endswith(chosen.suffix):
@@ -66,7 +67,6 @@ def _write_file(model: FinishedModel, kind: str, output: str, pixels: np.ndarray
     assert model.model_fn.serving_fn
     serving = model.model_fn.serving_fn(model.params)
     prepared = np.asarray(serving.preprocess(tf.constant(pixels)))
-    is_multi_label = getattr(model.params, "multi_label", False)
     squash = keras.layers.Activation(
         "sigmoid" if is_multi_label else "softmax", name=formats.OUTPUT
     )
@@ -92,9 +92,8 @@ def _write_file(model: FinishedModel, kind: str, output: str, pixels: np.ndarray
 
 def _trial_images(model: Any) -> np.ndarray | None:
     """Random patches of colour, in a shape that the model takes, if it classifies images."""
-    if FEATURE_SIGNATURE not in model.signatures or not exported.takes_pictures(model):
+    if FEATURE_SIGNATURE not in model.signatures or not (spec := run_exports.picture_spec(model)):
         return None
-    spec = model.signatures[FEATURE_SIGNATURE].structured_input_signature[1][INPUT_NAME]
     coarse = np.random.default_rng(0).uniform(0, 255, (_TRIAL_IMAGES, 6, 6, spec.shape[3]))
     sides = [side or _TRIAL_SIDE for side in spec.shape[1:3]]
     return np.asarray(tf.image.resize(coarse, sides)).astype(np.uint8)
@@ -109,11 +108,12 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("run_dir", help="The folder of a finished run, or a zoo: name.")
     parser.add_argument("--format", required=True, choices=[SAVED_MODEL, *formats.FORMATS])
     parser.add_argument("--output", required=True, help="The file, or folder, to write.")
+    parser.add_argument("--main", help=catalog.MAIN_HELP)
     for name in (code := ("network", "teacher_network")):
         parser.add_argument(f"--{name}", help=f"The run's --{name}, if that is MODULE:FUNCTION.")
     options = parser.parse_args(arguments)
     given = {name: getattr(options, name) for name in code if getattr(options, name)}
-    difference = export(options.run_dir, options.format, options.output, given)
+    difference = export(options.run_dir, options.format, options.output, given, options.main)
     if difference is None:
         print(f"Wrote {options.output}, which loads")
         return

@@ -15,14 +15,12 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from official.utils import files
-from official.utils.commands import predictors
+from official.utils.commands import catalog, predictors, run_exports
 from official.utils.commands.predictors import Predictor, Row
-from official.utils.commands.shipped_exports import with_export
 from official.utils.data import tables
 from official.utils.errors import InputError
 from official.utils.export.named_tensors import INPUT_NAME
 from official.utils.export.saved_model import SAMPLE_SIGNATURE
-from official.utils.run import exported
 from official.utils.training.strategy import unusable_gpu_warning
 
 _log = logging.getLogger(__name__)
@@ -33,14 +31,9 @@ _OF_SAMPLES = ("num_samples", "seed", "output_dir")
 _OF_INPUTS = ("json", "output", "top_k", "embeddings", "columns", "pair")
 
 
-def load(run_dir: str) -> Any:
-    """Loads the SavedModel of a run folder or a `zoo:` name. `run_dir` may also be a SavedModel."""
-    return exported.load(with_export(run_dir))
-
-
 def write_samples(run_dir: str, folder: str, seeds: range) -> None:
     """Writes a generated image for each seed, as sample_SEED.png. It depends only on its seed."""
-    model = load(run_dir)
+    model = run_exports.load(run_dir)
     if SAMPLE_SIGNATURE not in model.signatures:
         raise InputError(f"{run_dir} generates no samples; name the files that it is to classify")
     for start in range(0, len(seeds), _SAMPLES_AT_ONCE):
@@ -66,6 +59,7 @@ def main(arguments: Sequence[str]) -> None:
     add("--pair", "--context", help="The second text of a pair, or a question's passage.")
     add("--columns", help="The columns of a table that hold the texts, as A or A,B.")
     add("--json", action="store_true", help="Print every output of the model, as JSON lines.")
+    add("--main", help=catalog.MAIN_HELP)
     add("--num_samples", type=int, help="Generate this many images. Default: 16.")
     add("--seed", type=int, help="The seed of the first image. Default: 0.")
     add("--output_dir", help="Write the images here. Default: RUN_DIR/samples.")
@@ -94,7 +88,7 @@ def _apply(options: argparse.Namespace) -> None:
     if output and os.path.realpath(output) in map(os.path.realpath, options.files):
         raise InputError(f"--output would replace the input {output}")
     logging.getLogger("official").setLevel(logging.WARNING)  # standard output is for the results
-    predictor: Any = predictors.open_predictor(options.run_dir, embeddings=options.embeddings)
+    predictor: Any = predictors.open_predictor(options.run_dir, options.embeddings, options.main)
     if options.pair is not None and isinstance(predictor, Predictor):
         raise InputError("--pair is for a text model")
     given = options.files if options.pair is None else [(x, options.pair) for x in options.files]

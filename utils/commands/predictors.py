@@ -11,8 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils import files
-from official.utils.commands import catalog
-from official.utils.commands.shipped_exports import with_export
+from official.utils.commands import catalog, run_exports
 from official.utils.data import decoding, folders, pictures, tables
 from official.utils.data.packed import chunks
 from official.utils.errors import InputError
@@ -22,9 +21,8 @@ from official.utils.export.saved_model import (
     FILE_FEATURE_SIGNATURE,
     FILE_SIGNATURE,
 )
-from official.utils.run import exported, run_folder
-from official.utils.run.finished import FinishedModel
 from official.utils.run.recipe import TextReader
+from official.utils.training.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
 
@@ -43,6 +41,7 @@ def predict(
     top_k: int = 1,
     embeddings: bool = False,
     columns: Sequence[str] = (),
+    main: str | None = None,
 ) -> list[Row]:
     """Applies a finished run's model. Returns the rows that `python -m official predict` writes.
 
@@ -53,23 +52,26 @@ def predict(
         top_k: how many classes to give, as `label`, `label_2` and so on.
         embeddings: whether each row also gets its `embedding`.
         columns: the columns of a table that hold the texts, if they are not the run's own.
+        main: for a text model of your own, the module or the .py file of its recipe.
 
     An image that cannot be read is logged, and its row has only `input` and `error`.
     """
-    predictor: Any = open_predictor(os.fspath(run_dir), embeddings=embeddings)
+    predictor: Any = open_predictor(os.fspath(run_dir), embeddings, main)
     is_one = isinstance(inputs, str | os.PathLike | tuple)
     listed: Any = [inputs] if is_one else inputs
     results = predictor.results(predictor.expand(listed, columns))
     return [to_row(given, outputs, predictor.label_names, top_k) for given, outputs in results]
 
 
-def open_predictor(run_dir: str, *, embeddings: bool = False) -> "Predictor | TextPredictor":
+def open_predictor(
+    run_dir: str, embeddings: bool = False, main: str | None = None
+) -> "Predictor | TextPredictor":
     """The predictor that suits a run folder or a SavedModel."""
-    own = run_folder.folder_of(run_dir)
-    is_text = own and run_folder.settings_beside(own).keys() & {"bert_config", "char_dim"}
-    recipe = catalog.recipe_of(own) if own and is_text else None  # importing one takes a second
-    if own and recipe and recipe.model_fn and recipe.text_reader:
-        return TextPredictor(recipe.text_reader(FinishedModel(recipe.model_fn, own)), embeddings)
+    run = TrainedRun.find(run_dir)
+    # An export alone takes images, which spares the second that importing a recipe costs.
+    may_read_texts = run and (main or catalog.RECIPES.get(str(run.record.recipe)) == "texts")
+    if run and may_read_texts and (reader := catalog.recipe_of(run, main).text_reader):
+        return TextPredictor(reader(catalog.finished_model(run, main)), embeddings)
     return Predictor(run_dir, embeddings=embeddings)
 
 
@@ -96,17 +98,18 @@ class Predictor:
     """Gives files to a run's exported model. It needs neither the data nor the recipe."""
 
     def __init__(self, run_dir: str, *, embeddings: bool = False) -> None:
-        self._model = exported.load(with_export(run_dir))
+        self._model = run_exports.load(run_dir)
         signatures = self._model.signatures
         if FILE_SIGNATURE not in signatures:
             raise InputError(
                 f"{run_dir} does not take files: its recipe's Serving has no `decode`. For a text "
-                "model, give the run folder and not a copy of its export"
+                "model, give the run folder and not a copy of its export, and --main if the recipe "
+                "is your own"
             )
         if embeddings and FILE_FEATURE_SIGNATURE not in signatures:
             raise InputError(f"the export of {run_dir} gives no embeddings; rerun with --eval_only")
         self._signature = signatures[FILE_FEATURE_SIGNATURE if embeddings else FILE_SIGNATURE]
-        self._takes_pictures = exported.takes_pictures(self._model)
+        self._takes_pictures = bool(run_exports.picture_spec(self._model))
         self.label_names = _plain(np.asarray(getattr(self._model, "label_names", ())))
 
     def __call__(self, path: str) -> Row:

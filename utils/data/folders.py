@@ -12,7 +12,7 @@ from official.utils import files
 from official.utils.data import encoded, labels
 from official.utils.data.encoded import Encoded, EncodedSplit, some_of
 from official.utils.errors import InputError
-from official.utils.stored_records import RUN_RECORD, is_run_folder
+from official.utils.run_record import RUN_RECORD, is_run_folder
 
 _log = logging.getLogger(__name__)
 

@@ -35,7 +35,7 @@ _hidden_params: contextvars.ContextVar[Any] = contextvars.ContextVar("hidden_par
 
 
 @contextmanager
-def hiding_seed(seed: int, params: Any = None) -> Iterator[None]:
+def called_by_estimator(seed: int, params: Any = None) -> Iterator[None]:
     """Inside the block, `default_context` has this seed and `running_params` returns `params`."""
     seed_token, params_token = _hidden_seed.set(seed), _hidden_params.set(params)
     try:

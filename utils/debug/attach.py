@@ -11,7 +11,7 @@ from official.utils.debug.json_config import (
     DEFAULT_CONFIG_PATH,
 )
 from official.utils.errors import InputError
-from official.utils.flags.run_settings import WatchSettings
+from official.utils.flags.run_settings import RunSettings
 
 
 def get_hook(
@@ -38,7 +38,7 @@ def del_hook() -> None:
 
 def hooks_for(params: Any) -> list[EstimatorHook]:
     """Returns the hook that `debug_dir`, or else $SMDEBUG_CONFIG_FILE_PATH, asks for, if any."""
-    if isinstance(params, WatchSettings) and params.debug_dir:
+    if isinstance(params, RunSettings) and params.debug_dir:
         hook = EstimatorHook(
             params.debug_dir,
             save_config=SaveConfig(save_interval=params.debug_save_interval),

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator
 from official.utils import files
 from official.utils.debug.config import ReductionConfig, SaveConfig, modes, unknown
 from official.utils.errors import InputError
-from official.utils.flags.settings import Listed
+from official.utils.flags.fields import Listed
 
 _log = logging.getLogger(__name__)
 

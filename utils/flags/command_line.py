@@ -1,6 +1,5 @@
 """absl flags, generated from a settings class when a main runs."""
 
-import dataclasses
 import re
 import textwrap
 import typing
@@ -28,7 +27,7 @@ class _Verbatim(flags.ArgumentParser[Any]):
 def define_flags(cls: type[Settings], flag_values: flags.FlagValues = flags.FLAGS) -> None:
     """Defines a flag for each setting. An alias that is taken, such as absl's -v, is left out."""
     hints = typing.get_type_hints(cls)
-    defaults = _defaults(cls)
+    defaults = cls.defaults()
     for name, about in cls.describe().items():
         if not about.flag:
             continue
@@ -51,7 +50,7 @@ def overrides_from_flags(cls: type[Settings], flag_values: flags.FlagValues) -> 
     values = {
         name: flag.default
         for name, flag in ours.items()
-        if flag.default != _FIRST_DEFAULTS.get(flag, _defaults(cls)[name])
+        if flag.default != _FIRST_DEFAULTS.get(flag, cls.defaults()[name])
     }
     if path := flag_values.get_flag_value("config_file", None):
         values |= _typed(cls, overrides.config_as_written(path), path)
@@ -81,7 +80,7 @@ def overrides_from_arguments(cls: type[Settings], arguments: Sequence[str]) -> d
         stray = flag_values(["main", *words])[1:]
     except flags.UnrecognizedFlagError as error:
         name = error.flagname
-        if reason := cls.refused.get(name) or cls.moot.get(name):
+        if reason := cls.refused.get(name) or cls.ignored.get(name):
             raise InputError(f"--{name} is not accepted: {reason}") from None
         raise InputError(f"unknown flag --{name}{suggestion(name, flag_values)}") from None
     except flags.Error as error:
@@ -93,7 +92,7 @@ def overrides_from_arguments(cls: type[Settings], arguments: Sequence[str]) -> d
 
 def help_text(cls: type[Settings], *, full: bool = True) -> str:
     """The commonest flags, and then the others by topic or, without `full`, just their topics."""
-    defaults = _defaults(cls)
+    defaults = cls.defaults()
     described = {k: v for k, v in cls.describe().items() if v.flag and k not in cls.refused}
     common = [name for name in cls.common_flags if name in described]
     common = [name for name in common if name != "recipe" or cls.recipes]
@@ -126,13 +125,6 @@ def _sources(cls: type[Settings]) -> dict[str, str]:
     about = "Set several settings, as `a=1,b=2`, YAML or JSON. This overrides --config_file."
     file = {"config_file": "Read settings from this YAML or JSON file. Flags override it."}
     return file | dict.fromkeys(cls.override_flags, about)
-
-
-def _defaults(cls: type[Settings]) -> dict[str, Any]:
-    return {
-        field.name: field.default_factory() if callable(field.default_factory) else field.default
-        for field in dataclasses.fields(cls)
-    }
 
 
 def _typed(cls: type[Settings], written: dict[str, Any], source: str) -> dict[str, Any]:

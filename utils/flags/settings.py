@@ -1,138 +1,117 @@
 """Settings are frozen dataclasses that check and convert their fields on construction."""
 
-import contextlib
 import dataclasses
-import decimal
 import difflib
-import enum
 import functools
+import inspect
+import itertools
 import logging
 import os
-import re
-import typing
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self
+from dataclasses import InitVar, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field
-
-from official.utils import shipped_weights
+from official.utils import files, run_record
 from official.utils.errors import InputError
+from official.utils.flags import conversion
+from official.utils.flags.fields import About, Scope, group
 
 _log = logging.getLogger(__name__)
 
-_EXPONENT = re.compile(r"(?<![^\s,])[-+]?\d{1,20}(\.\d*)?[eE][-+]?\d\d?(?![^\s,])")
-_NAMES_IN_A_COPY = 40
-"""Nobody chooses this many settings one by one, whereas a settings.json lists over 60."""
-
-
-def _to_path(value: Any) -> Any:
-    return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value
-
-
-def _to_items(value: Any) -> Any:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
-
-
-def _to_paths(value: Any) -> Any:
-    """Split at commas only, since a path may hold spaces."""
-    is_text = isinstance(value, str | os.PathLike)
-    return [each for each in os.fspath(value).split(",") if each] if is_text else value
-
-
-Path = Annotated[str, Field(min_length=1), BeforeValidator(_to_path)]
-Weights = Annotated[Path, AfterValidator(shipped_weights.locate)]
-"""The path of trained weights, or the name of weights that the package ships."""
-Paths = Annotated[tuple[Path, ...], BeforeValidator(_to_paths)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Beta = Annotated[float, Field(ge=0, lt=1)]
-Listed = BeforeValidator(_to_items)
-"""Annotates a tuple that may be written as "a,b" or "a b"."""
-
-
-class Scope(enum.Enum):
-    """What a setting decides, and so whether it may change within one run folder."""
-
-    MODEL = enum.auto()  # the networks and their input: never
-    TRAINING = enum.auto()  # the path that the weights take: for evaluation only
-    FREE = enum.auto()  # length, devices, paths, logs: always
+_LISTS = (
+    *("source_paths", "output_paths", "names_of_code", "main_only"),
+    *("evaluation_settings", "input_settings"),
+)
 
 
 @dataclass(frozen=True)
-class About:
-    """What `setting` records about a field."""
-
-    help: str = ""
-    aliases: tuple[str, ...] = ()
-    scope: Scope = Scope.TRAINING
-    flag: bool = True
-    topic: str = ""
-
-
-def setting(
-    default: Any,
-    help: str,
-    *aliases: str,
-    scope: Scope = Scope.TRAINING,
-    flag: bool = True,
-    topic: str = "",
-) -> Any:
-    """Declares a field of a settings class. A subclass may then give it just another default.
-
-    Args:
-        default: its value when nothing sets it.
-        help: what `--help` says of it.
-        aliases: other names that flags and files may use.
-        scope: whether a run folder lets it change.
-        flag: False for a fact that a recipe fills in from its data, which gets no flag.
-        topic: its heading under `--helpfull`. By default that is its class's `help_topic`.
-    """
-    about = About(help, aliases, scope, flag, topic)
-    return dataclasses.field(default=default, metadata={About: about})
-
-
-@dataclass(frozen=True)
-class _Origin:
-    """How a settings object came by its values."""
+class Origin:
+    """Where the values of a settings object came from."""
 
     passed: frozenset[str]
-    """The fields that its constructor got. The named recipe and the defaults fill the others."""
+    """The fields that were set. The named recipe and the defaults fill the others."""
     given: frozenset[str]
-    is_copy: bool = False
+    """Those that the user gave."""
+    fixed: frozenset[str] = frozenset()
+    """Those that the user did not give, and that still are never worked out again."""
     is_resolved: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The base of all settings. Subclasses add fields, and check several at once in `validate`.
+    """The base of all settings. Subclasses add fields and groups, and check them in `validate`.
 
     An object knows which of its values were given, as opposed to defaults or worked out.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_origin")  # so that `vars` gives only the fields
+    __slots__ = ("__dict__", "__weakref__", "origin")  # so that `vars` gives only the fields
 
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Named sets of overrides, chosen with --recipe."""
-    refused: ClassVar[Mapping[str, str]] = {}
-    """Names that users may know from elsewhere, each with the reason why it is not accepted."""
-    moot: ClassVar[Mapping[str, str]] = {}
-    """Keys of others' config files that change no result here. Each gives a warning."""
     override_flags: ClassVar[tuple[str, ...]] = ("params_override",)
     """The flags that take several settings at once, as `a=1,b=2`."""
     help_topic: ClassVar[str] = "The recipe"
     """The heading of this class's own flags under `--helpfull`."""
     common_flags: ClassVar[tuple[str, ...]] = ()
     """The flags that `--help` shows. With none, it shows all."""
+
+    # A subclass or a group adds to each of the following, and need not repeat what it inherits.
+    refused: ClassVar[Mapping[str, str]] = {}
+    """Names that users may know from elsewhere, each with the reason why it is not accepted."""
+    ignored: ClassVar[Mapping[str, str]] = {}
+    """Keys of others' config files that change no result here. Each gives a warning."""
+    source_paths: ClassVar[tuple[str, ...]] = ()
+    """The settings that name weights. A run folder compares what they point to, not their text."""
+    output_paths: ClassVar[tuple[str, ...]] = ()
+    """A recipe's own settings that name a file to write, which a cloud job must keep."""
     names_of_code: ClassVar[tuple[str, ...]] = ()
     """The settings that may be MODULE:FUNCTION. Such a value is never taken from a stored run."""
-    _origin: ClassVar[_Origin]
+    main_only: ClassVar[tuple[str, ...]] = ()
+    """The settings that only a main or `Recipe.run` acts on, and that an Estimator refuses."""
+    evaluation_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings that decide what is scored and how. eval_only takes them from the run folder."""
+    input_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings that the input_fn also takes from the params of a model of the user's own."""
+
+    groups: ClassVar[Mapping[str, group[Any]]] = {}
+    origin: ClassVar[Origin]
+    copied_from: InitVar[Any] = property(lambda self: self)
+    """Through this, `dataclasses.replace` hands the original object to the new one."""
+
+    if TYPE_CHECKING:  # which cannot see the fields that groups add
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def __init_subclass__(cls) -> None:
+        """Turns the fields of each group into fields of the class, before @dataclass reads it."""
+        own = {name: each for name, each in vars(cls).items() if isinstance(each, group)}
+        annotations = inspect.get_annotations(cls)
+        taken, added = {*cls.__dataclass_fields__, *annotations, *own}, {}
+        for name, member in own.items():
+            inherited = cls.groups[name].types if name in cls.groups else {}
+            for key, field in member.fields().items():
+                if key in inherited and key not in member.defaults:
+                    continue
+                if key in annotations or (key in taken and key not in inherited):
+                    raise TypeError(f"{cls.__name__} has two settings named {key!r}")
+                taken.add(key)
+                added[key] = member.types[key]
+                setattr(cls, key, field)
+        cls.__annotations__, cls.groups = added | annotations, {**cls.groups, **own}
+        parts = [*cls.__bases__, *(each.kind for each in own.values()), cls]
+        for name in _LISTS:
+            listed = (each for part in parts for each in getattr(part, name, ()))
+            setattr(cls, name, tuple(dict.fromkeys(listed)))
+        for name in ("refused", "ignored"):
+            setattr(cls, name, {k: v for part in parts for k, v in getattr(part, name, {}).items()})
 
     def __new__(cls, *arguments: Any, **values: Any) -> Self:
         self = super().__new__(cls)
         positional = [field.name for field in dataclasses.fields(cls) if not field.kw_only]
-        passed = frozenset([*positional[: len(arguments)], *values])
-        object.__setattr__(self, "_origin", _Origin(passed, passed))
+        # dataclasses.replace passes the changes first, then `copied_from`, and then the rest.
+        named = itertools.takewhile(lambda name: name != "copied_from", values)
+        given = frozenset([*positional[: len(arguments)], *named])
+        object.__setattr__(self, "origin", Origin(passed=given, given=given))
         return self
 
     def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
@@ -140,95 +119,108 @@ class Settings:
         for name, value in ((state[0] or {}) | state[1]).items():
             object.__setattr__(self, name, value)
 
-    def __post_init__(self) -> None:
-        of_recipe = {k: v for k, v in self._recipe_values.items() if k not in self._origin.passed}
-        for name, value in self.converted(self.as_dict() | of_recipe).items():
-            object.__setattr__(self, name, value)
+    def __post_init__(self, copied_from: Any) -> None:
+        if isinstance(copied_from, Settings):
+            copy = copied_from.replace(**self.values_of(self.given))
+            self.__setstate__((vars(copy), {"origin": copy.origin}))
+            return
+        of_recipe = self.recipe_values(getattr(self, "recipe", None))
+        values = self.as_dict() | of_recipe | self.values_of(self.origin.passed)
+        self.__setstate__((None, self.converted(values)))
         self.validate()
 
     @classmethod
     def assemble(
         cls,
         values: Mapping[str, Any],
-        given: Iterable[str],
+        given: Iterable[str] = (),
+        fixed: Iterable[str] = (),
         *,
-        is_copy: bool = False,
         is_resolved: bool = False,
     ) -> Self:
-        """Like `cls(**values)`, but only the fields in `given` count as given."""
+        """Like `cls(**values)`, but it is told where the values came from. See `Origin`."""
         self = cls.__new__(cls)
-        origin = _Origin(frozenset(values), frozenset(given), is_copy, is_resolved)
-        object.__setattr__(self, "_origin", origin)
+        origin = Origin(frozenset(values), frozenset(given), frozenset(fixed), is_resolved)
+        object.__setattr__(self, "origin", origin)
         cls.__init__(self, **values)
         return self
 
-    @property
-    def given(self) -> frozenset[str]:
-        """The names of the settings that the user gave, even if with their default value."""
-        return self._origin.given
+    @classmethod
+    def from_run(cls, run_dir: files.PathLike, **changes: Any) -> Self:
+        """The settings that a run folder records, to run or to open that run again.
 
-    @property
-    def is_copy(self) -> bool:
-        """Whether the given values are a whole set, as from settings.json or `as_dict`."""
-        return self._origin.is_copy or self.is_whole_set(self.given)
+        Only the folder and `changes` count as given. A setting that names the user's code must be
+        repeated among them.
+        """
+        changes = cls.canonical(changes)
+        stored = cls.stored_in(run_record.require(os.fspath(run_dir)))
+        cls.require_no_code(stored, changes)
+        place = {"model_dir": run_dir, "clean": False} if "model_dir" in stored else {}
+        given = {*changes, *place.keys() & {"model_dir"}}
+        return cls.assemble(stored | place | changes, given, cls.describe(), is_resolved=True)
 
     @classmethod
-    def is_whole_set(cls, names: Collection[str]) -> bool:
-        """Whether these are too many settings to have been chosen one by one."""
-        return len(names) >= min(_NAMES_IN_A_COPY, len(dataclasses.fields(cls)))
+    def stored_in(cls, record: run_record.RunRecord, *scopes: Scope) -> dict[str, Any]:
+        """The values that a run had, for the settings of these scopes or else for all.
 
-    @property
-    def is_resolved(self) -> bool:
-        """Whether `resolution.resolve` has made this object, or the one that it derives from."""
-        return self._origin.is_resolved
-
-    def asks_for(self, name: str) -> bool:
-        """Whether this setting was given so that the user expects it to have an effect.
-
-        That leaves out a default of None, False or 0, and any default that is part of a copy.
+        A setting that is newer than the run has its default, which is the old behaviour.
         """
-        is_idle = self._is_usual(name) and (self.is_copy or not getattr(self, name))
-        return name in self.given and not is_idle
+        values = cls.defaults() | record.settings
+        return {
+            name: values[name]
+            for name, about in cls.describe().items()
+            if about.scope in (scopes or Scope) and name not in cls.refused
+        }
 
-    def _is_usual(self, name: str) -> bool:
-        default = getattr(type(self), name, None)
-        return getattr(self, name) in (default, self._recipe_values.get(name, default))
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {
+            each.name: each.default_factory() if callable(each.default_factory) else each.default
+            for each in dataclasses.fields(cls)
+        }
 
-    @property
-    def _recipe_values(self) -> dict[str, Any]:
-        name = getattr(self, "recipe", None)
-        if name is not None and not (isinstance(name, str) and name in self.recipes):
-            known = ", ".join(self.recipes) or "none"
-            raise InputError(f"unknown recipe {name!r}; known: {known}")
-        return dict(self.recipes[name]) if name else {}
-
-    def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
-        """Defaults that follow from other settings, such as a pretrained model's architecture.
-
-        With `in_model_dir`, a run that is already in `model_dir` may have the say.
-        """
-        return {}
+    @classmethod
+    def recipe_values(cls, name: Any) -> dict[str, Any]:
+        """The defaults that `--recipe NAME` changes."""
+        if name is not None and not (isinstance(name, str) and name in cls.recipes):
+            raise InputError(f"unknown recipe {name!r}; known: {', '.join(cls.recipes) or 'none'}")
+        return dict(cls.recipes[name]) if name else {}
 
     @classmethod
     def converted(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         """Converts each value to its field's type, and checks it by itself."""
-        kind: type = cls
-        result = {}
-        for name, value in values.items():
-            try:
-                result[name] = _validated(_adapters(kind)[name], value)
-            except pydantic.ValidationError as error:
-                fault = error.errors()[0]
-                if isinstance(own := fault.get("ctx", {}).get("error"), InputError):
-                    raise InputError(f"{name}: {own}") from None
-                reason = fault["msg"].removeprefix("Input ")
-                raise InputError(f"{name} {reason}; got {value!r:.80}") from None
-            if isinstance(value, bool) and not isinstance(result[name], bool):
-                raise InputError(f"{name} should not be true or false; got {value!r}")
-        return result
+        return conversion.converted(cls, values)
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The names of the settings that the user gave, even if with their default value."""
+        return self.origin.given
+
+    @property
+    def is_resolved(self) -> bool:
+        """Whether everything that these settings imply has been worked out."""
+        return self.origin.is_resolved
+
+    def asks_for(self, name: str) -> bool:
+        """Whether this setting was given, other than with a default of None, False or 0."""
+        return name in self.given and bool(getattr(self, name) or not self._is_default(name))
+
+    def _is_default(self, name: str) -> bool:
+        default = getattr(type(self), name, None)
+        of_recipe = self.recipe_values(getattr(self, "recipe", None)).get(name, default)
+        return getattr(self, name) in (default, of_recipe)
+
+    def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
+        """Defaults that follow from other settings, such as a pretrained model's architecture.
+
+        With `in_model_dir`, a run will use `model_dir`, and so may resume what is in it.
+        """
+        return {}
 
     def validate(self) -> None:
-        """Raises InputError for values that contradict each other."""
+        """Raises InputError for values that contradict each other. This one asks each group."""
+        for member in self.groups.values():
+            member.__get__(self).validate(self)
 
     @classmethod
     def require_no_code(cls, stored: Mapping[str, Any], given: Collection[str]) -> None:
@@ -249,12 +241,12 @@ class Settings:
 
         Each keyword is a setting's name, with (whether it has an effect, what it needs for one).
         """
-        self.require_no_rival(**{k: v for k, v in needs.items() if not self._is_usual(k)})
+        self.require_effect_if_given(**{k: v for k, v in needs.items() if not self._is_default(k)})
 
-    def require_no_rival(self, **needs: tuple[object, str]) -> None:
-        """Likewise for a setting that another one replaces, even if it was given its default."""
-        for name, (counts, what) in needs.items():
-            if not counts and self.asks_for(name):
+    def require_effect_if_given(self, **needs: tuple[object, str]) -> None:
+        """Like `require_effect`, but also refuses a setting that was given its default value."""
+        for name, (has_effect, what) in needs.items():
+            if not has_effect and self.asks_for(name):
                 raise InputError(f"{name} would have no effect: it needs {what}")
 
     def __getitem__(self, name: str) -> Any:
@@ -262,25 +254,46 @@ class Settings:
         return self.as_dict()[name]
 
     def as_dict(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return self.values_of(field.name for field in dataclasses.fields(self))
+
+    def values_of(self, names: Iterable[str]) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
 
     def replace(self, **overrides: Any) -> Self:
-        """A copy with these values, which count as given. Another `recipe` starts afresh."""
-        changes = self.canonical(overrides)
-        origin = self._origin
-        is_resolved = origin.is_resolved and "recipe" not in changes
-        kept = origin.given if "recipe" in changes else origin.passed
-        values = {k: v for k, v in self.as_dict().items() if is_resolved or k in kept}
+        """A copy with these values, as if they had been given from the start.
+
+        `dataclasses.replace` does the same.
+        """
+        changes, origin, described = self.canonical(overrides), self.origin, self.describe()
+        is_settled = origin.fixed >= described.keys()
+        for name in ("recipe", *self.source_paths) if is_settled else ():
+            if changes.get(name) and self.converted({name: changes[name]})[name] != self[name]:
+                raise InputError(
+                    f"every value of these settings is fixed, so a new {name} could not bring its "
+                    f"own. Give it to {type(self).__name__}(...) instead"
+                )
+        kept = origin.given | origin.fixed if "recipe" in changes else origin.passed
+        implies_nothing = is_settled or not any(described[name].flag for name in changes)
         return self.assemble(
-            values | changes,
+            self.values_of(kept) | changes,
             {*origin.given, *changes},
-            is_copy=origin.is_copy,
-            is_resolved=is_resolved,
+            origin.fixed,
+            is_resolved=origin.is_resolved and implies_nothing,
+        )
+
+    def with_derived(self, **values: Any) -> Self:
+        """A copy with values that a recipe has worked out, as from its data."""
+        origin = self.origin
+        return self.assemble(
+            self.values_of(origin.passed) | values,
+            origin.given,
+            {*origin.fixed, *values},
+            is_resolved=origin.is_resolved,
         )
 
     def settled(self, **values: Any) -> Self:
-        """A final copy with these values. Nothing in it counts as given, so nothing is refused."""
-        return self.assemble(self.as_dict() | values, (), is_resolved=True)
+        """A copy in which every value is fixed. None counts as given, so none is refused."""
+        return self.assemble(self.as_dict() | values, (), self.describe(), is_resolved=True)
 
     @classmethod
     def create(cls, overrides: Mapping[str, Any]) -> Self:
@@ -299,8 +312,8 @@ class Settings:
             name = names.get(key, key)
             if name in cls.refused:
                 raise InputError(f"{name} is not accepted: {cls.refused[name]}")
-            if name in cls.moot:
-                _log.warning("%s has no effect: %s", name, cls.moot[name])
+            if name in cls.ignored:
+                _log.warning("%s has no effect: %s", name, cls.ignored[name])
                 continue
             if name not in names:
                 raise InputError(f"unknown setting {key!r}{suggestion(str(key), names)}")
@@ -335,29 +348,6 @@ class Settings:
         return described
 
 
-def _validated(adapter: pydantic.TypeAdapter[Any], value: Any) -> Any:
-    """Where the type refuses a text such as 1e5, it gets the whole number that this stands for."""
-    try:
-        return adapter.validate_python(value)
-    except pydantic.ValidationError:
-        spelled = _spelled_out(value)
-        is_whole = isinstance(spelled, str) and re.fullmatch(r"-?\d{1,30}", spelled)
-        for each in (spelled, int(spelled)) if is_whole else (spelled,):
-            with contextlib.suppress(pydantic.ValidationError):
-                return adapter.validate_python(each)
-        raise
-
-
-def _spelled_out(value: Any) -> Any:
-    def digits(match: re.Match[str]) -> str:
-        number = decimal.Decimal(match[0])
-        return str(int(number)) if number == int(number) else match[0]
-
-    if isinstance(value, list | tuple):
-        return [_spelled_out(each) for each in value]
-    return _EXPONENT.sub(digits, value) if isinstance(value, str) else value
-
-
 def _flattened(overrides: Mapping[str, Any], names: Iterable[str]) -> Iterator[tuple[str, Any]]:
     sections = {name.partition(".")[0] for name in names if "." in name}
     for key, value in overrides.items():
@@ -370,15 +360,3 @@ def _flattened(overrides: Mapping[str, Any], names: Iterable[str]) -> Iterator[t
 def suggestion(word: str, known: Iterable[str]) -> str:
     matches = difflib.get_close_matches(word, list(known), n=1)
     return f"; did you mean {matches[0]!r}?" if matches else ""
-
-
-@functools.cache
-def _adapters(cls: Any) -> dict[str, pydantic.TypeAdapter[Any]]:
-    hints = typing.get_type_hints(cls, include_extras=True)
-    config = pydantic.ConfigDict(
-        allow_inf_nan=False, arbitrary_types_allowed=True, coerce_numbers_to_str=True
-    )
-    return {
-        field.name: pydantic.TypeAdapter(hints[field.name], config=config)
-        for field in dataclasses.fields(cls)
-    }

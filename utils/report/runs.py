@@ -9,12 +9,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from official.utils import files
-from official.utils.errors import InputError
+from official.utils import files, run_record
 from official.utils.logs import per_class
 from official.utils.run import references
 from official.utils.run.history import Evaluation
-from official.utils.run.run_folder import RESULT, RunFolder
+from official.utils.run.run_folder import RunFolder
 
 Curves = dict[str, dict[int, float]]
 """Maps a metric's name to its value at each step."""
@@ -43,15 +42,12 @@ class Run:
 
 
 def read_run(path: str) -> Run:
-    folder = RunFolder(path)
-    record = folder.record()
-    if record is None:
-        raise InputError(f"{path} is not a run folder: it has no settings.json")
-    result = folder.read(RESULT) or {}
+    folder, record = RunFolder(path), run_record.require(path)
+    result = folder.read(run_record.RESULT) or {}
     evaluation = evaluation_curves(folder.evaluations(math.inf) or result.get("evaluations", []))
-    dataset, reference = record.get("dataset", ""), references.matching(folder)
+    dataset, reference = record.dataset, references.matching(folder)
     curves, classes = _training_curves(path), folder.read(per_class.DETAILS) or {}
-    return Run(path, dataset, record["settings"], result, curves, evaluation, classes, reference)
+    return Run(path, dataset, record.settings, result, curves, evaluation, classes, reference)
 
 
 def evaluation_curves(evaluations: Iterable[Evaluation]) -> Curves:

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 class DataRecord:
     """Compares an experiment's data with the `data` in a folder's settings.json, and updates it.
 
-    Only the chief calls its methods. A folder from before that key existed has no such record.
+    Only the chief calls its methods.
     """
 
     def __init__(self, experiment: Experiment, folder: RunFolder) -> None:
@@ -29,7 +29,7 @@ class DataRecord:
         self.evaluation = experiment.eval_data or DataIdentity.of(
             name, count, count, experiment.raw_examples
         )
-        names = ("max_eval_steps", *settings.remembered)
+        names = ("max_eval_steps", *settings.evaluation_settings)
         scoring = {k: settings[k] for k in names if k not in (*settings.source_paths, "id_column")}
         self.scored = dataclasses.asdict(self.evaluation) | {
             "settings": json.loads(files.to_json(scoring))
@@ -42,10 +42,7 @@ class DataRecord:
     def require_same_training(self) -> None:
         """Refuses to resume on other training data, unless `allow_changed_data` is given."""
         before = self.stored("train")
-        if (
-            not (before and self._folder.checkpoints.steps())
-            or before["digest"] == self.train.digest
-        ):
+        if not (before and self._folder.checkpoints.steps()) or _is_same(before, self.train):
             return
         same_size = before["examples"] == self.train.examples
         how = "as many examples and other content" if same_size else "another size"
@@ -58,11 +55,15 @@ class DataRecord:
             raise InputError(f"{change}. {cure}")
         _log.warning("%s", change)
 
-    def evaluation_changed(self) -> bool | None:
-        """Whether the stored evaluations are of other data. None if the folder does not say."""
+    def evaluation_changed(self) -> bool:
+        """Whether the stored evaluations are of other data, or were scored in another way."""
         before = self.stored("evaluation")
-        keys = ("digest", "settings")
-        return any(before[key] != self.scored[key] for key in keys) if before else None
+        return bool(before) and not (_is_same(before, self.evaluation) and not self._rescored())
+
+    def _rescored(self) -> list[str]:
+        """Describes each setting of the evaluation that differs from the stored one."""
+        before, now = self.stored("evaluation").get("settings", {}), self.scored["settings"]
+        return [f"{name} {value}" for name, value in before.items() if now.get(name) != value]
 
     def set_aside(self, evaluations: list[Evaluation]) -> None:
         """Moves evaluations of other data out of the way. A kill in between loses none."""
@@ -70,7 +71,7 @@ class DataRecord:
         _log.warning(
             "the earlier scores are of %s. This run is evaluated afresh on %s, and its best score "
             "and patience start again",
-            f"{_identity(before)}, under {before['settings']}" if before else "other data",
+            ", with ".join([str(_identity(before)), *self._rescored()]),
             self.evaluation,
         )
         earlier = [*(self.stored("earlier_evaluations") or ())]
@@ -84,7 +85,7 @@ class DataRecord:
     def note_training(self, step: int) -> None:
         """Records the data that training uses from `step` on, and keeps any that it replaces."""
         before, earlier = self.stored("train"), self.stored("earlier_train") or []
-        if step and before and before["digest"] != self.train.digest:
+        if step and before and not _is_same(before, self.train):
             earlier = [*earlier, before | {"until_step": step}]
         self._folder.update_data(
             train=dataclasses.asdict(self.train), earlier_train=earlier if step else []
@@ -98,3 +99,10 @@ class DataRecord:
 
 def _identity(stored: dict[str, Any]) -> DataIdentity:
     return DataIdentity(stored["origin"], stored["examples"], stored["digest"])
+
+
+def _is_same(stored: dict[str, Any], now: DataIdentity) -> bool:
+    """Compares the fingerprints, or whatever the record has in their place."""
+    if stored["digest"]:
+        return bool(stored["digest"] == now.digest)
+    return stored["examples"] in (None, now.examples)

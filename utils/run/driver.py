@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import math
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,7 +12,6 @@ from official.utils.errors import Diverged, FolderInUse, InputError, Preempted, 
 from official.utils.export import saved_model
 from official.utils.flags import resolution
 from official.utils.flags.run_settings import RunSettings
-from official.utils.flags.settings import Scope
 from official.utils.logs import console, hooks_helper, per_class, progress
 from official.utils.logs.logger import logger_for_run
 from official.utils.logs.metric_hook import EvaluationLogHook
@@ -24,12 +22,15 @@ from official.utils.run.data_record import DataRecord
 from official.utils.run.estimator import Estimator
 from official.utils.run.experiment import Experiment, Outcome
 from official.utils.run.history import Evaluation, History
+from official.utils.run.model_code import module_of
+from official.utils.run_record import EXPORT, RESULT
 from official.utils.training import runtime
 from official.utils.training.clock import Clock
 from official.utils.training.contract import ModeKeys
 from official.utils.training.lock import locked_by_chief
 from official.utils.training.loop import TrainLoop
 from official.utils.training.run_config import RunConfig
+from official.utils.training.trained_run import TrainedRun
 from official.utils.tuning import profiler
 
 _log = logging.getLogger(__name__)
@@ -61,7 +62,8 @@ def run(settings: S, plan: Callable[[S], Experiment]) -> Result:
         Preempted, Diverged, RuleFired: after result.json is written.
     """
     clock = Clock(program.started_at())
-    settings = resolution.resolve(type(settings), settings)
+    main = module_of(plan)
+    settings = resolution.resolve(type(settings), settings, main=main)
     config, warning = set_up(settings)
     is_closed = settings.mlperf_log and settings.mlperf_division == "closed"
     is_cache_cleared = bool(is_closed) and mlperf.drop_from_page_cache(settings)
@@ -72,7 +74,7 @@ def run(settings: S, plan: Callable[[S], Experiment]) -> Result:
         timer = (
             _mlperf_hook(experiment, started_ms, is_cache_cleared) if settings.mlperf_log else None
         )
-        driver = _Driver(experiment, config, clock, warning, timer)
+        driver = _Driver(main, experiment, config, clock, warning, timer)
         with console.chief_only(driver.cluster.is_chief):
             return driver.evaluate_only() if settings.eval_only else driver.train_and_evaluate()
 
@@ -86,13 +88,14 @@ def set_up(settings: RunSettings) -> tuple[RunConfig, str | None]:
 class _Driver:
     def __init__(
         self,
+        main: str,
         experiment: Experiment,
         config: RunConfig,
         clock: Clock,
         warning: str | None,
         timer: mlperf.MlperfHook | None,
     ) -> None:
-        self.experiment, self._timer = experiment, timer
+        self._main, self.experiment, self._timer = main, experiment, timer
         self.settings = settings = experiment.params
         self.warning = warning
         replicas = config.train_distribute.num_replicas_in_sync
@@ -157,13 +160,13 @@ class _Driver:
                 evaluated = history.covers(start) or not eval_input_fn
                 if evaluated and (history.stop_reason() or start >= end):
                     _log.info("This run already finished at step %d; nothing to train.", start)
-                    earlier = on_chief(lambda: folder.read(run_folder.RESULT)) or {}
+                    earlier = on_chief(lambda: folder.read(RESULT)) or {}
+                    if earlier and self.estimator.code_changed:  # the old code's export stays
+                        return earlier | {"code_changed": True}
                 else:
-                    earlier = (
-                        on_chief(lambda: start >= end and folder.read(run_folder.RESULT)) or {}
-                    )
+                    earlier = on_chief(lambda: start >= end and folder.read(RESULT)) or {}
                     on_chief(lambda: self._start(start, end))
-                if eval_input_fn:
+                if eval_input_fn and not history.evaluations:
                     on_chief(self.data.note_evaluation)
                 try:
                     self._cycle(loop, history, end)
@@ -171,6 +174,9 @@ class _Driver:
                     stopped = error
             reason = stopped.stop_reason if stopped else history.stop_reason() or "completed"
             result = self._result(reason, history) | _pick(earlier, _SPEED_KEYS)
+            if reason == "patience":  # the run then stands for its best weights
+                self.estimator.restore(folder.best.folder)
+                result |= self._description(history.best or {})
             if loop.step > start:
                 result["examples_per_sec"] = loop.pace().examples_per_sec
                 result["train_seconds"] = loop.pace().seconds
@@ -182,7 +188,7 @@ class _Driver:
                     result["time"] = self.estimator.clock.report()
             if isinstance(stopped, Diverged):
                 result |= {"global_step": stopped.step, "weights_sha256": None}
-            on_chief(lambda: folder.write(run_folder.RESULT, result))  # in case the export fails
+            on_chief(lambda: folder.write(RESULT, result))  # in case the export fails
             if isinstance(stopped, Preempted) and settings.clean:
                 raise Preempted(stopped.step, "it without --clean")
             if stopped:
@@ -193,7 +199,7 @@ class _Driver:
                 self._finish(result, history.evaluations[-1] if history.covers(loop.step) else None)
             if loop.step > start:
                 result["time"] = self.estimator.clock.report()
-            on_chief(lambda: folder.write(run_folder.RESULT, result))
+            on_chief(lambda: folder.write(RESULT, result))
         _log.info("Stopped at step %d: %s. Results are in %s", loop.step, reason, folder.path)
         return result
 
@@ -201,23 +207,10 @@ class _Driver:
         """The stored evaluations up to `step`, or none if they are of other data than today's."""
         on_chief, experiment = self.cluster.on_chief, self.experiment
         evaluations = on_chief(lambda: self.folder.evaluations(step))
-        if evaluations and experiment.eval_input_fn:
-            changed = on_chief(self.data.evaluation_changed)
-            if self._scores_differ(evaluations[-1], step) if changed is None else changed:
-                on_chief(lambda: self.data.set_aside(evaluations))
-                evaluations = []
+        if evaluations and experiment.eval_input_fn and on_chief(self.data.evaluation_changed):
+            on_chief(lambda: self.data.set_aside(evaluations))
+            evaluations = []
         return History(experiment, evaluations)
-
-    def _scores_differ(self, last: Evaluation, step: int) -> bool:
-        """For a folder with no fingerprints: repeats its last evaluation, or compares its size."""
-        if last["global_step"] != step:
-            count = None if self.settings.max_eval_steps else self.experiment.eval_examples
-            return count not in (None, last["eval_examples"])
-        again = self._evaluate() or {}
-        losses = (each.get("loss") or 0.0 for each in (again, last))
-        return again["eval_examples"] != last["eval_examples"] or not math.isclose(
-            *losses, rel_tol=1e-3
-        )
 
     def _cycle(self, loop: TrainLoop, history: History, end: int) -> None:
         while True:
@@ -244,8 +237,9 @@ class _Driver:
             raise InputError(f"eval_only needs a checkpoint, and {folder.path} has none")
         on_chief(lambda: folder.require_same(self.settings, None, training=False))
         self._warn()
-        takes_best = on_chief(folder.stopped_on_patience)
-        checkpoint = folder.best.folder if takes_best else None
+        checkpoint = on_chief(
+            lambda: own.checkpoint if (own := TrainedRun.resumed_by(self.settings)) else None
+        )
         evaluation = self._evaluate(self.hooks, checkpoint)
         if evaluation is None:
             self.estimator.restore(checkpoint)
@@ -253,12 +247,18 @@ class _Driver:
         result = self._result("completed", history)
         result["data"]["metrics"] = self.data.scored if evaluation else None
         result["eval_only"] = _pick(
-            self.settings.as_dict(), _EVALUATION_SETTINGS + self.settings.remembered
+            self.settings.as_dict(), _EVALUATION_SETTINGS + self.settings.evaluation_settings
         )
+        if self.estimator.code_changed:
+            _log.warning(
+                "result.json and the export stay those of the old code. To export with the new, "
+                "give this folder as pretrained_model_checkpoint_path, and another model_dir"
+            )
+            return result
         try:
             with locked_by_chief(folder.path, self.cluster):
-                earlier = on_chief(lambda: folder.read(run_folder.RESULT)) or {}
-                if on_chief(folder.has_trained):
+                earlier = on_chief(lambda: folder.read(RESULT)) or {}
+                if on_chief(lambda: bool(folder.resumed_record())):
                     killed = {"stop_reason": "preempted"}  # what has no result.json did not finish
                     kept = (*_STORY_KEYS, *_SPEED_KEYS, *(() if evaluation else _SCORE_KEYS))
                     result |= _pick(earlier or killed, kept)
@@ -266,17 +266,24 @@ class _Driver:
                         result["data"] = earlier["data"]
                 else:
                     on_chief(self._bind)
+                    on_chief(self._keep_evaluated_weights)
                     result["data"]["evaluations"] = result["data"]["metrics"]
                 if evaluation:
                     self._draw(evaluation, checkpoint)
                 self._finish(result, evaluation, checkpoint)
                 result.setdefault("time", self.estimator.clock.report())
-                on_chief(lambda: folder.write(run_folder.RESULT, result))
+                on_chief(lambda: folder.write(RESULT, result))
         except FolderInUse as error:
             if evaluation is None:  # then the outputs were all that was asked for
                 raise
             _log.warning("%s, so result.json, other outputs and the export are left to it", error)
         return result
+
+    def _keep_evaluated_weights(self) -> None:
+        """Copies others' weights into the folder, so that it can be opened without them."""
+        values = self.estimator.state.snapshot().items()
+        kept = {name: value for name, value in values if not name.startswith("optimizers/")}
+        self.folder.best.save(self.estimator.state.step, kept)
 
     def _require_usable_folders(self) -> None:
         experiment = self.experiment
@@ -303,10 +310,10 @@ class _Driver:
     def _start(self, start: int, end: int) -> None:
         settings, model_fn = self.settings, self.experiment.model_fn
         self._warn()
-        if start:
-            stored = self.folder.stored_settings(type(settings), Scope.FREE)
-            length = {k: stored[k] for k in ("train_epochs", "train_steps") if k in stored}
-            if schedule_report.warn_if_reshaped(model_fn, settings.settled(**length), settings):
+        if start and (record := self.folder.record()):
+            stored = settings.stored_in(record)
+            before = settings.settled(**_pick(stored, ("train_epochs", "train_steps")))
+            if schedule_report.warn_if_reshaped(model_fn, before, settings):
                 self.folder.update_data(schedule_reshaped=True)
         self._bind()
         if start < end:
@@ -319,11 +326,11 @@ class _Driver:
             *(self.cluster.replicas, "s" * (self.cluster.replicas > 1)),
             ", ".join(self.cluster.devices),
         )
-        schedule_report.log_schedule(model_fn, settings)
 
     def _bind(self) -> None:
         settings, dataset = self.settings, self.experiment.dataset_name
-        self.folder.bind(settings, dataset, self.experiment.files)
+        self.folder.bind(self._main, settings, dataset, self.experiment.files)
+        self.estimator.code.write(self.folder.path)
         name = "+".join(self.estimator.networks)
         self.logger.log_run_info(name, dataset, settings.as_dict(), settings.benchmark_test_id)
 
@@ -364,6 +371,7 @@ class _Driver:
         loop.saver.wait()
         if history.best is history.evaluations[-1]:
             self.folder.best.save(loop.step, self.estimator.state.snapshot())
+        self.data.note_evaluation()
         self.folder.write(run_folder.EVALUATIONS, history.evaluations)
         reference = references.matching(self.folder)
         if reference and (theirs := reference.nearest(loop.step)):
@@ -378,12 +386,19 @@ class _Driver:
             "global_step": self.estimator.state.step,
             "replicas": self.cluster.replicas,
             "devices": self.cluster.devices,
-            "metrics": _metrics(last),
-            "eval_examples": last.get("eval_examples", 0),
+            **self._description(last),
             "evaluations": history.evaluations,
             "best": history.best,
             "data": self.cluster.on_chief(self.data.for_result),
             "examples_per_sec": None,
+            **({"code_changed": True} if self.estimator.code_changed else {}),
+        }
+
+    def _description(self, evaluation: Evaluation) -> Result:
+        """The keys of result.json that describe the weights that the Estimator holds now."""
+        return {
+            "metrics": _metrics(evaluation),
+            "eval_examples": evaluation.get("eval_examples", 0),
             "weights_sha256": self.estimator.state.weights_sha256(),
         }
 
@@ -416,10 +431,10 @@ class _Driver:
             for name, copy in self.experiment.copies.items():
                 on_chief(functools.partial(files.write_with_folders, copy, outputs[name]))
             _log.info("Wrote %s in %s", ", ".join(outputs), folder.path)
-        path = estimator.export_saved_model(folder.file(run_folder.EXPORT), None, checkpoint)
+        path = estimator.export_saved_model(folder.file(EXPORT), None, checkpoint)
         on_chief(lambda: folder.keep_only_export(path))
         base = self.settings.export_dir
-        if base and os.path.abspath(base) != os.path.abspath(folder.file(run_folder.EXPORT)):
+        if base and os.path.abspath(base) != os.path.abspath(folder.file(EXPORT)):
             path = on_chief(lambda: saved_model.copy(path, base))
         _log.info("The SavedModel of step %d is in %s", step, path)
         result["export"] = {"path": path, "global_step": step}
@@ -442,7 +457,7 @@ def _mlperf_hook(
         started_ms=started_ms,
         data_ms=mlperf.now_ms() - started_ms,
         eval_examples=experiment.eval_examples,
-        is_resumed=run_folder.RunFolder(settings.model_dir).has_trained() and not settings.clean,
+        is_resumed=bool(TrainedRun.resumed_by(settings)),
         is_cache_cleared=is_cache_cleared,
     )
 

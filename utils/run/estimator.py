@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official.utils import files, shipped_weights
+from official.utils import files, run_record, shipped_weights
 from official.utils.data.input_fn import InputFn, takes_context
 from official.utils.data.serving import Serving
 from official.utils.debug import attach
@@ -20,9 +20,10 @@ from official.utils.export import saved_model
 from official.utils.flags.settings import Settings
 from official.utils.logs.progress import ProgressLines
 from official.utils.logs.summaries import SummaryHook
-from official.utils.run import estimator_settings
+from official.utils.run.estimator_options import EstimatorOptions
+from official.utils.run.model_code import ModelCode
 from official.utils.run.run_folder import RunFolder
-from official.utils.training import checkpoints, runtime, signals
+from official.utils.training import checkpoints, runtime, signals, trained_run
 from official.utils.training.adapted import Adapted
 from official.utils.training.building import build_networks
 from official.utils.training.checkpoints import Values
@@ -74,22 +75,24 @@ class Estimator:
         """
         self.model_fn = require_decorated(model_fn)
         config = config or RunConfig()
-        self.model_dir = _choose_model_dir(model_dir, config, model_fn, params)
+        self._named_dir = _choose_model_dir(model_dir, config, model_fn.given_in(params))
+        self.model_dir = self._named_dir or tempfile.mkdtemp(prefix="official-")
         config = config.replace(model_dir=self.model_dir)
         cls = type(params) if isinstance(params, Settings) else model_fn.settings
         self.params = model_fn.resolve(params, config.overrides_for(cls) if cls else {})
         self.config = config = config.completed_by(self.params)
-        self._asked = estimator_settings.AskedOfEstimator(self.params)
+        self._options = EstimatorOptions(self.params)
         if isinstance(warm_start_from, str | os.PathLike):
             warm_start_from = WarmStart(os.fspath(warm_start_from))
         self.warm_start = warm_start_from or model_fn.initial_weights(self.params)
-        self.cluster = Cluster(self._asked.strategy(config.train_distribute))
-        self.feed = Feed(self.cluster, config, self.params, model_fn.takes_sample_weights)
+        self.cluster = Cluster(self._options.strategy(config.train_distribute))
+        self.feed = Feed(self.cluster, config, model_fn, self.params)
         self._checkpoints = checkpoints.Checkpoints(
-            files.join(self.model_dir, checkpoints.FOLDER), keep=config.keep_checkpoint_max
+            files.join(self.model_dir, run_record.CHECKPOINTS), keep=config.keep_checkpoint_max
         )
         self._loop: TrainLoop | None = None
         self._weights_token = object()
+        self._compared_code: bool | None = None
         self.clock = Clock()
         self._build()
 
@@ -107,6 +110,22 @@ class Estimator:
     def evaluation_records(self) -> dict[str, np.ndarray]:
         """The model_fn's `records` for every example of the last evaluation."""
         return self._inference.records
+
+    @functools.cached_property
+    def code(self) -> ModelCode:
+        """The fingerprint of the model's code, which `model_dir` keeps once it is trained."""
+        return ModelCode.of(self.model_fn, self.params)
+
+    @property
+    def code_changed(self) -> bool:
+        """Whether it has read a checkpoint of `model_dir` that other code had trained."""
+        return bool(self._compared_code)
+
+    def _compare_code(self) -> None:
+        if self._compared_code is None:
+            self._compared_code = self.cluster.on_chief(
+                lambda: bool(self._checkpoints.steps()) and self.code.compare_with(self.model_dir)
+            )
 
     def latest_checkpoint(self) -> str | None:
         """The prefix of the newest whole checkpoint, or None if there is none."""
@@ -134,22 +153,23 @@ class Estimator:
         folder = RunFolder(self.model_dir)  # a main may have bound it to its settings
         if isinstance(self.params, Settings):
             self.cluster.on_chief(lambda: folder.require_same(self.params, None, training=True))
-        hooks = [*self._with_capture(hooks), *self._asked.training_hooks()]
+        hooks = [*self._with_capture(hooks), *self._options.training_hooks()]
         progress = ProgressLines(self.config.log_step_count_steps)
         self.clock = Clock()
         with (
             self.training(input_fn, [progress, *hooks]) as loop,
             runtime.python_seeded(self.config.seed + (loop.step << 31)),
         ):
-            target = self._asked.capped(loop.step + steps if steps else max_steps)
+            target = self._options.capped(loop.step + steps if steps else max_steps)
             if target is None or target > loop.step:
                 self.cluster.on_chief(folder.withdraw_result)
+                self.cluster.on_chief(lambda: self.code.write(self.model_dir))
             if target:
-                self._asked.warn_if_schedule_ends(self.state.updates, target)
+                self._options.warn_if_schedule_ends(self.state.updates, target)
             if not loop.run_until(target) and (steps or max_steps):
                 _log.warning("the input ended at step %d, before step %d", loop.step, target)
             if not target:
-                self._asked.warn_if_schedule_ends(self.state.updates, loop.step)
+                self._options.warn_if_schedule_ends(self.state.updates, loop.step)
         self.clock.report()
         return self
 
@@ -170,6 +190,7 @@ class Estimator:
             runtime.tensor_float_32(config.tf32),
         ):
             self._weights_token = object()
+            self._compare_code()
             found = self._read(lambda: self._checkpoints.load_newest(set_aside=True))
             if found is None:
                 self.initialize()
@@ -220,7 +241,7 @@ class Estimator:
 
         Each example counts once, on any number of replicas. `steps` limits the batches.
         """
-        batches = self.feed.evaluation(input_fn, steps or self._asked.eval_steps)
+        batches = self.feed.evaluation(input_fn, steps or self._options.eval_steps)
         loop = self._loop
         own = hooks if loop else [SummaryHook(self.model_dir, None), *self._with_capture(hooks)]
         listeners = Hooks([*(loop.hooks if loop else ()), *self._of_chief(own)])
@@ -253,7 +274,7 @@ class Estimator:
             self._require_no_path(checkpoint_path)
             holding: Callable[[], Any] = self.state.averaged
         else:
-            self.restore(checkpoint_path)
+            self.restore(checkpoint_path, allow_untrained=False)
             holding = nullcontext
         batches = self.feed.stacked(input_fn, ModeKeys.PREDICT)
         own = Hooks(self._of_chief(hooks if self._loop else self._with_capture(hooks)))
@@ -321,7 +342,7 @@ class Estimator:
             base, step = os.fspath(export_dir_base), self.state.step
             return saved_model.write(base, self.model_fn, params, networks, chosen, step)
 
-        with self._weights_of(checkpoint_path):
+        with self._weights_of(checkpoint_path, allow_untrained=False):
             return self.cluster.on_chief(export)
 
     def export_savedmodel(
@@ -365,7 +386,8 @@ class Estimator:
 
     def _build(self) -> None:
         self.state = TrainState(self.model_fn, self.params, self.config, self.cluster.strategy)
-        self._is_initial, self._is_warm, self._traced_for = True, False, ""
+        self._is_initial, self._traced_for = True, ""
+        self._is_warm = self._is_wholly_warm = False
         self._forget_outdated_steps()
 
     def _forget_outdated_steps(self) -> None:
@@ -382,8 +404,10 @@ class Estimator:
         if not self._is_initial:
             self._build()
         if self.warm_start and not self._is_warm:
-            self.warm_start.apply(self.state)
-            self._is_warm = True
+            source = self.warm_start.source
+            if self._options.only_evaluates and (folder := run_record.folder_of(source)):
+                self.cluster.on_chief(lambda: self.code.compare_with(folder))
+            self._is_warm, self._is_wholly_warm = True, self.warm_start.apply(self.state)
 
     def _require_no_older_run(self) -> None:
         """Starting afresh beside tf.estimator's checkpoints would look like resuming from them."""
@@ -396,11 +420,19 @@ class Estimator:
                 "cannot be resumed. Give another model_dir, and this one as the initial weights"
             )
 
-    def restore(self, checkpoint_path: files.PathLike | None = None) -> None:
-        """Puts a checkpoint's weights into `networks`: by default the newest's, or the initial."""
+    def restore(
+        self, checkpoint_path: files.PathLike | None = None, *, allow_untrained: bool = True
+    ) -> None:
+        """Puts a checkpoint's weights into `networks`: by default the newest's, or the initial.
+
+        `checkpoint_path` may also be a run folder or a `zoo:` name. Without `allow_untrained`, a
+        `model_dir` that has no checkpoint is refused, unless a warm start gives every weight.
+        """
         self._weights_token = object()
+        self._compare_code()
         if checkpoint_path:
-            found = self._read(lambda: checkpoints.load(os.fspath(checkpoint_path)))
+            source = os.fspath(checkpoint_path)
+            found = self._read(lambda: checkpoints.load(trained_run.checkpoint_of(source)))
         else:
             found = self._read(self._checkpoints.load_newest)
         if found:
@@ -408,6 +440,11 @@ class Estimator:
             self._is_initial = False
         else:
             self.initialize()
+            if self._named_dir and not (allow_untrained or self._is_wholly_warm):
+                raise InputError(
+                    f"model_dir {self.model_dir} has no checkpoint, so weights would be untrained. "
+                    "Train first, or correct the path"
+                )
             if not self.warm_start:
                 _log.warning("%s has no checkpoint; using untrained weights", self.model_dir)
         self._forget_outdated_steps()
@@ -429,33 +466,30 @@ class Estimator:
             raise InputError("checkpoint_path would replace the weights in training")
 
     @contextmanager
-    def _weights_of(self, checkpoint_path: files.PathLike | None) -> Iterator[None]:
+    def _weights_of(
+        self, checkpoint_path: files.PathLike | None, *, allow_untrained: bool = True
+    ) -> Iterator[None]:
         if self._loop:
             self._require_no_path(checkpoint_path)
         else:
-            self.restore(checkpoint_path)
+            self.restore(checkpoint_path, allow_untrained=allow_untrained)
         with self.state.averaged(), runtime.tensor_float_32(self.config.tf32):
             yield
 
 
 def _choose_model_dir(
-    argument: files.PathLike | None, config: RunConfig, model_fn: ModelFn, params: Any
-) -> str:
+    argument: files.PathLike | None, config: RunConfig, given: dict[str, Any]
+) -> str | None:
     folders = {os.path.expanduser(each) for each in (argument, config.model_dir) if each}
     if len(folders) > 1:
         raise InputError(f"model_dir is {argument}, but RunConfig has {config.model_dir}")
-    given = model_fn.given_in(params)
     chosen = folders.pop() if folders else given.get("model_dir")
-    cls = type(params) if isinstance(params, Settings) else model_fn.settings
-    is_copied = cls and cls.is_whole_set(given) and not (argument or config.model_dir)
-    if is_copied and chosen == getattr(cls, "model_dir", None):  # which all copies would share
-        chosen = None
     if chosen and shipped_weights.is_shipped(os.fspath(chosen)):
         raise InputError(
             f"model_dir {chosen} is part of the package. Give a folder of your own, and this as "
             "--pretrained_model_checkpoint_path or warm_start_from"
         )
-    return os.path.expanduser(chosen) if chosen else tempfile.mkdtemp(prefix="official-")
+    return os.path.expanduser(chosen) if chosen else None
 
 
 def _selected(

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from official.utils.data.identity import DataIdentity
-from official.utils.data.input_fn import InputFn
+from official.utils.data.input_fn import InputFn, wanted
 from official.utils.flags.run_settings import RunSettings
 from official.utils.logs.per_class import Classes
 from official.utils.mlperf.log import Benchmark
@@ -70,3 +71,50 @@ class Experiment:
     """For a model with `classifier_spec`: the run then writes its results for each class."""
     fitted_weights: Callable[[Networks], Mapping[str, np.ndarray]] | None = None
     """Works weights out from the data and the initial networks, before a new run's first step."""
+
+    @classmethod
+    def of(
+        cls,
+        model_fn: ModelFn,
+        input_fn: InputFn,
+        params: RunSettings,
+        data: Any = None,
+        *,
+        trains: bool = True,
+        evaluates: bool = True,
+        **fields: Any,
+    ) -> "Experiment":
+        """The experiment that calls a main's own `input_fn`, as `bound_input` describes.
+
+        Args:
+            model_fn: the main's model_fn.
+            input_fn: the main's input_fn.
+            params: the settings, completed with what the data says.
+            data: what `plan` has read, so that `input_fn` need not read it again.
+            trains: whether there is training data.
+            evaluates: whether there is evaluation data.
+            fields: the experiment's other fields.
+        """
+        return cls(
+            model_fn=model_fn,
+            params=params,
+            train_input_fn=bound_input(input_fn, True, params, data) if trains else None,
+            eval_input_fn=bound_input(input_fn, False, params, data) if evaluates else None,
+            **fields,
+        )
+
+
+def bound_input(
+    input_fn: InputFn, is_training: bool, params: RunSettings, data: Any = None
+) -> InputFn:
+    """Gives `input_fn` each of the arguments below for which it has a parameter."""
+    arguments = wanted(
+        input_fn,
+        is_training=is_training,
+        data_dir=params.data_dir,
+        batch_size=params.batch_size if is_training else params.eval_batch,
+        num_epochs=None if is_training else 1,
+        params=params,
+        **({} if data is None else {"data": data}),
+    )
+    return partial(input_fn, **arguments)

@@ -1,23 +1,18 @@
 """A recipe as a program: from a command line to the driver."""
 
-import importlib
 import inspect
-import os
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import ModuleType
 from typing import Any, Generic, Protocol
 
 from official.utils.errors import InputError
 from official.utils.flags import resolution, script_mode
 from official.utils.flags.resolution import Source
-from official.utils.flags.settings import Scope
 from official.utils.run import driver, program
 from official.utils.run.driver import Result, S
 from official.utils.run.experiment import Experiment
 from official.utils.run.finished import FinishedModel
-from official.utils.run.run_folder import RunFolder
+from official.utils.run.model_code import import_given, module_of
 from official.utils.training.model_fn import ModelFn
 
 
@@ -56,6 +51,11 @@ class Recipe(Generic[S]):
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """What `python -m official list` shows: by a flag, the values that it is known to work with."""
 
+    @property
+    def module(self) -> str:
+        """The name of the module that has the plan. A run folder records it."""
+        return module_of(self.plan)
+
     def main(self, arguments: Sequence[str] | None = None) -> None:
         """Parses flags, runs, and turns a failure into one line and an exit status."""
         about = inspect.getdoc(inspect.getmodule(self.plan))
@@ -77,38 +77,10 @@ class Recipe(Generic[S]):
         return resolution.resolve(
             self.settings,
             given,
-            implied=self.implied,
+            main=self.module,
+            implied_in_main=self.implied,
             unless_given=unless_given,
-            stored=self._stored,
         )
-
-    def _stored(self, settings: S) -> dict[str, Any]:
-        folder = RunFolder(settings.model_dir)
-        if not (settings.eval_only and folder.checkpoints.steps()):
-            return {}
-        stored = folder.stored_settings(self.settings, Scope.MODEL, Scope.TRAINING)
-        free = folder.stored_settings(self.settings, Scope.FREE)
-        stored |= {name: free[name] for name in settings.remembered if name in free}
-        of_model = folder.stored_settings(self.settings, Scope.MODEL)
-        of_data = {*settings.data_paths, "dataset", "use_synthetic_data"} - of_model.keys()
-        if any(
-            settings[name] for name in of_data & settings.given
-        ):  # then none of the old data's hold
-            return {name: value for name, value in stored.items() if name not in of_data}
-        return stored | {name: free[name] for name in settings.data_paths if free.get(name)}
-
-
-def import_given(module: str) -> ModuleType:
-    """Imports a module that the user has named, by its name or as a .py file."""
-    name = module
-    if module.endswith(".py"):
-        folder, name = os.path.split(os.path.abspath(module.removesuffix(".py")))
-        if sys.path[:1] != [folder]:
-            sys.path.insert(0, folder)
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise InputError(f"{module} cannot be imported: {error}") from None
 
 
 def load_recipe(module: str) -> Recipe[Any]:

@@ -1,12 +1,12 @@
 """The curves of our reference runs, which a run with the same data and settings is shown beside."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from official.utils import files
-from official.utils.flags.settings import Scope, Settings
+from official.utils import files, run_record
+from official.utils.flags.fields import Scope
+from official.utils.flags.settings import Settings
 from official.utils.run.history import Evaluation
 from official.utils.run.run_folder import RunFolder
 
@@ -31,7 +31,7 @@ class Reference:
     @classmethod
     def of_run(cls, name: str, folder: RunFolder, settings_class: type[Settings]) -> "Reference":
         """Takes the evaluations that a run folder has so far."""
-        stored = folder.stored_settings(settings_class, *Scope)
+        stored = settings_class.stored_in(run_record.require(folder.path))
         deciding = {key: stored[key] for key in deciding_settings(settings_class)}
         evaluations = folder.evaluations(float("inf"))
         return cls(name, stored["seed"], stored["dtype"], _data(folder), deciding, evaluations)
@@ -66,8 +66,7 @@ def matching(folder: RunFolder) -> Reference | None:
     """The reference that has a run's data and settings, if any has."""
     if folder.data().get("schedule_reshaped"):
         return None
-    stored: Mapping[str, Any] = (folder.record() or {}).get("settings", {})
-    data = _data(folder)
+    stored, data = run_record.require(folder.path).settings, _data(folder)
     for reference in shipped():
         if reference.data == data and reference.settings.items() <= stored.items():
             return reference

@@ -11,89 +11,61 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official.utils import files, hub_files, shipped_weights, stored_records
+import official
+from official.utils import files, hub_files, run_record, shipped_weights
 from official.utils.data import identity
 from official.utils.errors import InputError
-from official.utils.flags.settings import Scope, Settings
+from official.utils.flags.fields import Scope
+from official.utils.flags.settings import Settings
+from official.utils.run_record import BEST, CHECKPOINTS, EXPORT, RESULT, RUN_RECORD, RunRecord
 from official.utils.training import checkpoints
 
 _log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-SETTINGS = stored_records.RUN_RECORD
 EVALUATIONS = "evaluations.json"
-RESULT = "result.json"
-EXPORT = "export"
 
 _EVENTS = r"events\.out\.tfevents\..*"
 _PICTURES = "eval/pictures"
 _OWN_ENTRIES = {
-    checkpoints.FOLDER: checkpoints.OWN_FILE.pattern,
-    checkpoints.BEST_FOLDER: checkpoints.OWN_FILE.pattern,
+    CHECKPOINTS: checkpoints.OWN_FILE.pattern,
+    BEST: checkpoints.OWN_FILE.pattern,
     EXPORT: r"\d+(\.tmp)?",
     _PICTURES: _EVENTS,
     "eval": _EVENTS,
     "plugins/profile": r"[\d_]+",
     "plugins": "(?!)",
-    "": rf"{_EVENTS}|(metric|benchmark_run)\.log|(evaluations|result)\.json(\.tmp)?",
+    "": rf"{_EVENTS}|(metric|benchmark_run)\.log|(evaluations|result|model_code)\.json(\.tmp)?",
 }
 _SOURCE = "pretrained_model_checkpoint_path"
 _NOT_WORTH_MENTIONING = {"clean", "eval_only", "model_dir", "allow_changed_data", _SOURCE}
-
-
-def folder_of(path: str) -> str | None:
-    """The run folder that a folder or a checkpoint belongs to."""
-    for _ in range(3):
-        if stored_records.is_run_folder(path):
-            return path
-        path = os.path.dirname(path.rstrip("/"))
-    return None
-
-
-def settings_beside(path: str) -> dict[str, Any]:
-    """The settings of that run; none if there is no run."""
-    folder = folder_of(path)
-    record = None if folder is None else RunFolder(folder).record()
-    return dict(record["settings"]) if record else {}
-
-
-def _place(path: str) -> str:
-    return path.rstrip("/") if "://" in path else os.path.realpath(shipped_weights.locate(path))
+_OF_LENGTH = (
+    *("train_epochs", "train_steps", "epochs_between_evals", "steps_per_eval"),
+    *("stop_threshold", "patience"),
+)
+"""These may change when a run resumes, but a later release's defaults must not change them."""
 
 
 class RunFolder:
+    """The folder that a run writes. To read a trained run's weights, use `TrainedRun`."""
+
     def __init__(self, path: str) -> None:
         self.path = path
-        self.checkpoints = checkpoints.Checkpoints(self.file(checkpoints.FOLDER))
-        self.best = checkpoints.Checkpoints(self.file(checkpoints.BEST_FOLDER), keep=1)
+        self.checkpoints = checkpoints.Checkpoints(self.file(CHECKPOINTS))
+        self.best = checkpoints.Checkpoints(self.file(BEST), keep=1)
 
     def file(self, name: str) -> str:
         return files.join(self.path, name)
 
-    def record(self) -> dict[str, Any] | None:
-        """settings.json: `format_version`, `dataset`, `settings`, `data`, `files` and `outputs`."""
-        return stored_records.read_record(
-            self.file(SETTINGS),
-            newest_format=FORMAT_VERSION,
-            writer="a run",
-            fields={"settings": dict},
-        )
+    def record(self) -> RunRecord | None:
+        return run_record.read(self.path)
 
     def data(self) -> dict[str, Any]:
         """What settings.json says of the run's data and pretrained weights, if anything."""
-        return dict((self.record() or {}).get("data", {}))
+        return record.data if (record := self.record()) else {}
 
     def update_data(self, **changes: Any) -> None:
-        if (record := self.record()) and self.data() | changes != self.data():
-            self.write(SETTINGS, record | {"data": self.data() | changes})
-
-    def has_source(self, name: str, path: str) -> bool:
-        """Whether `path` is the place that the run's setting `name` had, or has its content."""
-        before = (self.record() or {}).get("settings", {}).get(name)
-        if not before or _place(before) == _place(path):
-            return bool(before)
-        recorded = self.data().get("sources", {}).get(name)
-        return recorded is not None and recorded == identity.of_source(path)
+        if (record := self.record()) and record.data | changes != record.data:
+            dataclasses.replace(record, data=record.data | changes).write(self.path)
 
     def read(self, name: str) -> Any:
         return files.read_json(self.file(name)) if files.exists(self.file(name)) else None
@@ -108,84 +80,71 @@ class RunFolder:
         except (KeyError, TypeError):
             raise InputError(f"{self.file(EVALUATIONS)} is not a list of evaluations") from None
 
-    def has_trained(self) -> bool:
-        """Whether a main has left a checkpoint here."""
-        return bool(self.record() and self.checkpoints.steps())
-
-    def stopped_on_patience(self) -> bool:
-        return bool(self.record()) and (self.read(RESULT) or {}).get("stop_reason") == "patience"
-
-    def stored_settings(self, cls: type[Settings], *scopes: Scope) -> dict[str, Any]:
-        """The recorded values of those fields of `cls` that have one of these scopes."""
-        record, described = self.record(), cls.describe()
-        return {
-            name: value
-            for name, value in (record["settings"] if record else {}).items()
-            if name in described and described[name].scope in scopes and name not in cls.refused
-        }
-
-    def as_started(self, settings: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
-        """`defaults`, but with the values that a run in this folder has trained with, if any."""
-        stored = (self.record() or {})["settings"] if self.has_trained() else {}
-        if settings.clean or not stored:
-            return dict(defaults)
-        return {name: stored.get(name, getattr(type(settings), name)) for name in defaults}
+    def resumed_record(self) -> RunRecord | None:
+        """The record, if a main has left a checkpoint here."""
+        return self.record() if self.checkpoints.steps() else None
 
     def require_same(self, settings: Settings, dataset: str | None, *, training: bool) -> None:
-        """Refuses settings that would change what the checkpoints mean."""
-        record = self.record()
-        if record is None or not self.checkpoints.steps():
+        """Refuses settings that would change what the checkpoints mean.
+
+        A main gives its `dataset`. It compares the training data itself, and not only its size.
+        """
+        if (record := self.resumed_record()) is None:
             return
         scopes = [Scope.MODEL, Scope.TRAINING] if training else [Scope.MODEL]
-        differences = self._differences(settings, *scopes)
-        # A main compares the training data itself, and says more about it than its size.
-        if dataset and ("train" in self.data() or getattr(settings, "allow_changed_data", False)):
-            differences = [
-                each for each in differences if not each.startswith("num_train_examples ")
-            ]
+        differences = _differences(record, settings, *scopes)
+        if dataset:
+            differences.pop("num_train_examples", None)
         # It may be left out, but new initial weights would be ignored in favour of the checkpoint.
-        source, before = (each.get(_SOURCE) for each in (settings.as_dict(), record["settings"]))
-        if source and not (self._is_newest(source) or self.has_source(_SOURCE, source)):
-            differences.append(f"{_SOURCE} is {source}, was {before}")
-        if dataset not in (None, record.get("dataset")):
-            differences.insert(0, f"the dataset is {dataset}, was {record.get('dataset')}")
+        source = settings.as_dict().get(_SOURCE)
+        if source and not (self._is_newest(source) or has_source(record, _SOURCE, source)):
+            differences[_SOURCE] = f"{_SOURCE} is {source}, was {record.settings.get(_SOURCE)}"
+        if dataset not in (None, record.dataset):
+            differences = {"": f"the dataset is {dataset}, was {record.dataset}"} | differences
         if differences:
             raise InputError(
-                f"{self.path} holds a run with other settings: {'; '.join(differences)}. "
+                f"{self.path} holds a run with other settings: {'; '.join(differences.values())}. "
                 "Use another --model_dir, or --clean to start again"
             )
 
-    def bind(self, settings: Settings, dataset: str, texts: Mapping[str, str] = {}) -> None:
-        """`texts` are the recipe's own files. They are listed, so that a clean finds them."""
-        if changes := self._differences(settings, Scope.FREE):
-            _log.info("Changed since the last start: %s", "; ".join(changes))
-        values, earlier = settings.as_dict(), self.record()
-        paths = {k: values[k] for k in getattr(settings, "source_paths", ()) if values[k]}
+    def bind(self, main: str, settings: Settings, dataset: str, texts: Mapping[str, str]) -> None:
+        """Records that the recipe in the module `main` runs here, and writes its own `texts`."""
+        earlier, values = self.record(), settings.as_dict()
+        if earlier and (changes := _differences(earlier, settings, Scope.FREE)):
+            _log.info("Changed since the last start: %s", "; ".join(changes.values()))
+        paths = {name: values[name] for name in settings.source_paths if values[name]}
         values |= {name: shipped_weights.name_of(path) for name, path in paths.items()}
-        if earlier and self.checkpoints.steps():  # where the weights came from cannot change
-            values[_SOURCE] = earlier["settings"].get(_SOURCE)
-            self.write_record(values, dataset, texts)
+        data: dict[str, Any] = {}
+        if resumed := self.resumed_record():  # where the weights came from cannot change
+            values[_SOURCE], defaults = resumed.settings.get(_SOURCE), resumed.defaults
         else:
-            sources = {name: identity.of_source(path) for name, path in paths.items()}
-            self.write_record(values, dataset, texts)
-            self.update_data(sources=sources)
+            usual = settings.defaults() | settings.recipe_values(settings.recipe)
+            defaults = {name: usual[name] for name in _OF_LENGTH}
+            data = {"sources": {name: identity.of_source(path) for name, path in paths.items()}}
             if commits := hub_files.commits_of(paths.values()):
-                self.update_data(hub_commits=commits)
+                data["hub_commits"] = commits
+        RunRecord(
+            recipe=main,
+            version=official.__version__,
+            dataset=dataset,
+            settings=values,
+            given=sorted(name for name in settings.given if settings.describe()[name].flag),
+            defaults=defaults,
+            data=self.data() | data,
+            files=self._listed("files"),
+            outputs=self._listed("outputs"),
+        ).write(self.path)
+        self.write_files(texts)
 
-    def write_record(
-        self, values: Mapping[str, Any], dataset: str, texts: Mapping[str, str] = {}
-    ) -> None:
-        """Writes settings.json, and then the recipe's own files, which it lists."""
-        record = {"format_version": FORMAT_VERSION, "dataset": dataset, "settings": values}
-        listed = {key: names for key in ("files", "outputs") if (names := self._listed(key))}
-        self.write(SETTINGS, record | listed | ({"data": self.data()} if self.data() else {}))
+    def write_files(self, texts: Mapping[str, str | bytes]) -> None:
+        """Writes a recipe's own files. The record lists them, so that a clean finds them."""
         self._write_listed("files", texts)
 
     def write_outputs(self, texts: Mapping[str, str | bytes]) -> None:
         self._write_listed("outputs", texts)
 
     def write_picture(self, stem: str, step: int, image: np.ndarray) -> None:
-        self._write_listed("files", {f"{stem}_{step:05d}.png": tf.io.encode_png(image).numpy()})
+        self.write_files({f"{stem}_{step:05d}.png": tf.io.encode_png(image).numpy()})
         with files.writing(self.file(_PICTURES)):
             writer = tf.summary.create_file_writer(self.file(_PICTURES))
             with writer.as_default(step):
@@ -232,12 +191,7 @@ class RunFolder:
                     files.remove(path)
             for name in (*self._listed("files"), *self._listed("outputs")):
                 files.remove(self.file(name))
-            files.remove(self.file(SETTINGS))
-
-    def exports(self) -> list[str]:
-        """The finished SavedModels, oldest first."""
-        numbered = (path for path in self._own_entries(EXPORT) if path[-1].isdigit())
-        return [path for path in numbered if files.exists(files.join(path, "saved_model.pb"))]
+            files.remove(self.file(RUN_RECORD))
 
     def keep_only_export(self, kept: str) -> None:
         with files.writing(self.file(EXPORT)):
@@ -246,14 +200,13 @@ class RunFolder:
 
     def _listed(self, key: str) -> list[str]:
         """Plain names only, so that a record cannot have anything removed outside the folder."""
-        names = (self.record() or {}).get(key, [])
+        names = getattr(record, key) if (record := self.record()) else []
         return [name for name in names if re.fullmatch(r"(\w+/)?\w[\w.-]*", name)]
 
     def _write_listed(self, key: str, texts: Mapping[str, str | bytes]) -> None:
-        if texts:
-            self.write(
-                SETTINGS, (self.record() or {}) | {key: sorted({*self._listed(key), *texts})}
-            )
+        if texts and (record := self.record()):
+            listed: Any = {key: sorted({*self._listed(key), *texts})}
+            dataclasses.replace(record, **listed).write(self.path)
         for name, text in texts.items():
             files.write_with_folders(self.file(name), text)
 
@@ -268,25 +221,32 @@ class RunFolder:
         names = (name for name in files.list_dir(path) if re.fullmatch(_OWN_ENTRIES[folder], name))
         return [files.join(path, name) for name in names]
 
-    def _differences(self, settings: Settings, *scopes: Scope) -> list[str]:
-        now = json.loads(files.to_json(settings.as_dict()))
-        cls, record = type(settings), self.record()
-        sources = getattr(cls, "source_paths", ())
-        # A setting that is newer than the run was at its default, which is the old behaviour.
-        newer = {
-            name: json.loads(files.to_json(getattr(cls, name, None)))
-            for name, about in cls.describe().items()
-            if record and about.scope in scopes and about.flag and name not in record["settings"]
-        }
-        stored = self.stored_settings(cls, *scopes)
-        # Likewise for a field of a setting that is a dataclass.
-        nested = {
-            k: v for k, v in stored.items() if v and dataclasses.is_dataclass(getattr(settings, k))
-        }
-        stored |= json.loads(files.to_json(cls.converted(nested)))
-        return [
-            f"{name} is {now[name]!s:.60}, was {before!s:.60}"
-            for name, before in (stored | newer).items()
-            if now[name] != before and name not in _NOT_WORTH_MENTIONING
-            if not (name in sources and now[name] and self.has_source(name, now[name]))
-        ]
+
+def has_source(record: RunRecord, name: str, path: str) -> bool:
+    """Whether `path` is the place that the run's setting `name` had, or has the same content."""
+    before = record.settings.get(name)
+    if not before or _place(before) == _place(path):
+        return bool(before)
+    recorded = record.data.get("sources", {}).get(name)
+    return recorded is not None and recorded == identity.of_source(path)
+
+
+def _place(path: str) -> str:
+    return path.rstrip("/") if "://" in path else os.path.realpath(shipped_weights.locate(path))
+
+
+def _differences(record: RunRecord, settings: Settings, *scopes: Scope) -> dict[str, str]:
+    """By its name, a description of each setting of these scopes that the run had otherwise."""
+    stored, described = settings.stored_in(record, *scopes), settings.describe()
+    # Converting a setting that is a dataclass gives the fields that it has gained their defaults.
+    nested = {k: v for k, v in stored.items() if v and dataclasses.is_dataclass(settings[k])}
+    now, before = json.loads(
+        files.to_json([settings.as_dict(), stored | settings.converted(nested)])
+    )
+    return {
+        name: f"{name} is {now[name]!s:.60}, was {value!s:.60}"
+        for name, value in before.items()
+        if now[name] != value and name not in _NOT_WORTH_MENTIONING
+        if name in record.settings or described[name].flag  # a newer fact has no default to go by
+        if not (name in settings.source_paths and now[name] and has_source(record, name, now[name]))
+    }

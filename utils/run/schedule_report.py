@@ -1,4 +1,4 @@
-"""Describes a run's learning rates by asking its optimizers, whatever their schedules are."""
+"""Warns of a learning-rate schedule that does not fit the run, by asking the optimizers."""
 
 import logging
 from collections.abc import Sequence
@@ -15,17 +15,6 @@ from official.utils.training.contract import each_optimizer
 from official.utils.training.model_fn import ModelFn
 
 _log = logging.getLogger(__name__)
-
-
-def log_schedule(model_fn: ModelFn, settings: RunSettings) -> None:
-    steps = _spread(settings.total_steps, 11)
-    for name, rates in _rates(model_fn, settings, steps):
-        changes = [
-            f"{rate:.3g} at step {step}"
-            for step, rate, before in zip(steps, rates, [None, *rates], strict=False)
-            if rate != before
-        ]
-        _log.info("Learning rate of %s, sampled at each tenth: %s", name, ", ".join(changes))
 
 
 def warn_if_reshaped(model_fn: ModelFn, before: RunSettings, now: RunSettings) -> bool:

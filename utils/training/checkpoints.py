@@ -10,20 +10,18 @@ import re
 import numpy as np
 import tensorflow as tf
 
-from official.utils import files, shipped_weights
+from official.utils import files
 from official.utils.errors import InputError, first_line
+from official.utils.run_record import CHECKPOINT_FILE, CHECKPOINTS
 
 _log = logging.getLogger(__name__)
 
 Values = dict[str, np.ndarray]
 """Tensors by name."""
 
-FOLDER = "checkpoints"
-BEST_FOLDER = "best"
 ADAPTED = "adapted/"
 """The prefix of what layers know besides their weights, such as vocabularies."""
 OWN_FILE = re.compile(r"(damaged-)?ckpt-\d+\..*|checkpoint(\.tmp.*)?")
-_FINISHED_FILE = re.compile(r"ckpt-(\d+)\.(index|data-\d+-of-\d+)")
 
 
 def read(path: str) -> Values:
@@ -53,12 +51,13 @@ def inference_weights(values: Values) -> Values:
 def load(path: str) -> tuple[str, Values]:
     """The prefix and the tensors of the checkpoint that `path` means.
 
-    `path` is a run folder, a folder of checkpoints, a file of one, a prefix, or a `zoo:` name.
+    `path` is a model_dir, a folder of checkpoints, a file of one, or a prefix. To find the weights
+    that a run stands for, which need not be its newest, use `trained_run.checkpoint_of` first.
     """
-    path = shipped_weights.locate(path)
     if not files.is_dir(path):
         return locate(path), read(locate(path))
-    found = Checkpoints(files.join(path, FOLDER)).load_newest() or Checkpoints(path).load_newest()
+    inner = Checkpoints(files.join(path, CHECKPOINTS))
+    found = inner.load_newest() or Checkpoints(path).load_newest()
     if found is None and (old := of_tf_estimator(path)):
         raise InputError(f"{old} was written by tf.estimator, and not by this project")
     if found is None:
@@ -92,7 +91,7 @@ class Checkpoints:
 
     def steps(self) -> list[int]:
         """From the file names. The `checkpoint` file is only written, for TensorFlow's tools."""
-        matches = map(_FINISHED_FILE.fullmatch, files.list_dir(self.folder))
+        matches = map(CHECKPOINT_FILE.fullmatch, files.list_dir(self.folder))
         return sorted({int(match[1]) for match in matches if match})
 
     def newest(self, *, set_aside: bool = False) -> str | None:
@@ -148,7 +147,7 @@ class Checkpoints:
                 [
                     name
                     for name in self._files(None)
-                    if not (match := _FINISHED_FILE.fullmatch(name)) or int(match[1]) not in kept
+                    if not (match := CHECKPOINT_FILE.fullmatch(name)) or int(match[1]) not in kept
                 ]
             )
 

@@ -17,8 +17,8 @@ from official.utils.data.input_fn import (
     Expand,
     InputContext,
     InputFn,
+    called_by_estimator,
     compact_form,
-    hiding_seed,
     in_both_forms,
     takes_context,
     wanted,
@@ -28,6 +28,8 @@ from official.utils.errors import InputError
 from official.utils.training import rows, runtime
 from official.utils.training.cluster import Cluster
 from official.utils.training.contract import ModeKeys
+from official.utils.training.model_fn import ModelFn
+from official.utils.training.model_input import require_same_preprocessing
 from official.utils.training.run_config import RunConfig
 from official.utils.training.runtime import python_seeded
 
@@ -97,10 +99,8 @@ class TrainingInput:
 
 
 class Feed:
-    def __init__(
-        self, cluster: Cluster, config: RunConfig, params: Any, takes_sample_weights: bool = False
-    ) -> None:
-        self._takes_sample_weights, self._is_synthetic = takes_sample_weights, False
+    def __init__(self, cluster: Cluster, config: RunConfig, model_fn: ModelFn, params: Any) -> None:
+        self._model_fn, self._is_synthetic = model_fn, False
         self._cluster = cluster
         self._config = config
         self._params = params
@@ -163,18 +163,19 @@ class Feed:
 
     def _call(self, input_fn: InputFn, mode: ModeKeys, context: InputContext) -> tf.data.Dataset:
         seed = context.seed + (context.start_step << 31)
-        with hiding_seed(seed, self._params), python_seeded(seed):
+        with called_by_estimator(seed, self._params), python_seeded(seed):
             dataset = input_fn(**wanted(input_fn, context=context, mode=mode, params=self._params))
         spec = require_dataset(dataset).element_spec
+        require_same_preprocessing(dataset, self._model_fn, self._params)
         if any(shape.rank == 0 for shape in _shapes_in(spec)):
             raise InputError("an input_fn must return batches; call .batch() on its dataset")
         features = spec[0] if type(spec) is tuple else spec
         self.features_spec = tf.nest.map_structure(rows.of_any_batch_size, features)
         if self._is_synthetic:
-            size = getattr(self._params, "eval_batch_size", None) if mode == ModeKeys.EVAL else None
-            size = max(1, (size or self._params.batch_size) // context.num_shards)
+            size = self._params.eval_batch if mode == ModeKeys.EVAL else self._params.batch_size
+            size = max(1, size // context.num_shards)
             dataset = in_both_forms(dataset, functools.partial(_of_ones, batch_size=size))
-        if self._takes_sample_weights and type(spec) is tuple and len(spec) == 3:
+        if self._model_fn.takes_sample_weights and type(spec) is tuple and len(spec) == 3:
             return dataset.map(lambda features, *rest: (features, WeightedLabels(*rest)))
         return dataset
 

@@ -86,6 +86,11 @@ class ModelFn:
         self._defaults: dict[str, Any] = {}
         self._last_resolved: tuple[Any, Any] = None, None
 
+    @property
+    def parts(self) -> tuple[Callable[..., Any], ...]:
+        """The decorated function, the builder of its networks, and that of its optimizers."""
+        return self._function, self._networks_fn, self._optimizers_fn
+
     def __call__(
         self,
         features: Any,

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from official.utils import files
+from official.utils import files, run_record
 from official.utils.errors import InputError, first_line
 from official.utils.training import checkpoints
 from official.utils.training.checkpoints import Values
@@ -21,7 +21,7 @@ _MANY_UPDATES = 1e6
 def find(source: str) -> str | None:
     """Returns the prefix of the tf.estimator checkpoint at a folder, file or prefix, if any."""
     if files.is_dir(source):
-        folders = (files.join(source, checkpoints.FOLDER), source)
+        folders = (files.join(source, run_record.CHECKPOINTS), source)
         has_ours = any(checkpoints.Checkpoints(each).steps() for each in folders)
         return None if has_ours else checkpoints.of_tf_estimator(source)
     prefix = checkpoints.locate(source)

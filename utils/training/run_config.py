@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from official.utils.errors import InputError
-from official.utils.flags.run_settings import CadenceSettings, Seed, StepSettings
-from official.utils.flags.settings import Path, Settings
+from official.utils.flags.fields import Path, Seed, group
+from official.utils.flags.run_groups import Computation, Saving
+from official.utils.flags.settings import Settings
 
 _log = logging.getLogger(__name__)
 
@@ -15,11 +16,11 @@ DEFAULT_CHECKPOINT_SECS = 600
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunConfig(CadenceSettings, StepSettings):
-    """Says where and how an Estimator runs. A field that is given overrides `params`.
+class RunConfig(Settings):
+    """Says where and how an Estimator runs. A field that is given overrides `params`."""
 
-    Besides those below, it has the fields of `StepSettings` and `CadenceSettings`.
-    """
+    computation = group(Computation)
+    saving = group(Saving)
 
     model_dir: Path | None = None
     train_distribute: Any = None
@@ -80,8 +81,7 @@ class RunConfig(CadenceSettings, StepSettings):
         return {
             name: value
             for name, value in self.as_dict().items()
-            if value != getattr(type(self), name)
-            or (name in self.given and not self.is_copy and value is not None)
+            if value != getattr(type(self), name) or (name in self.given and value is not None)
         }
 
     @property

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 import tensorflow as tf
 
-from official.utils.flags.run_settings import DeviceSettings
+from official.utils.flags.run_settings import RunSettings
 from official.utils.training.strategy import Placement, choose_placement, create_strategy
 
 _log = logging.getLogger(__name__)
@@ -19,14 +19,14 @@ _log = logging.getLogger(__name__)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def set_up_devices(settings: DeviceSettings) -> tuple[tf.distribute.Strategy, str | None]:
+def set_up_devices(settings: RunSettings) -> tuple[tf.distribute.Strategy, str | None]:
     """Prepares this process for the devices. Returns their strategy, and any warning."""
     placement = choose_placement(settings)
     tune(settings, placement)
     return create_strategy(settings, placement), placement.warning
 
 
-def tune(settings: DeviceSettings, placement: Placement) -> None:
+def tune(settings: RunSettings, placement: Placement) -> None:
     inter, intra = settings.inter_op_parallelism_threads, settings.intra_op_parallelism_threads
     if settings.tf_gpu_thread_mode:
         os.environ["TF_GPU_THREAD_MODE"] = settings.tf_gpu_thread_mode

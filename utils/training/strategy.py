@@ -11,7 +11,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from official.utils.errors import InputError, first_line
-from official.utils.flags.run_settings import DeviceSettings
+from official.utils.flags.run_settings import RunSettings
 from official.utils.training.cluster import require_two_equal_groups
 
 Resolver: TypeAlias = tf.distribute.cluster_resolver.ClusterResolver
@@ -28,7 +28,7 @@ class Placement:
     warning: str | None = None
 
 
-def choose_placement(settings: DeviceSettings) -> Placement:
+def choose_placement(settings: RunSettings) -> Placement:
     if settings.tpu:
         placement = Placement("TPU")
     else:
@@ -37,14 +37,14 @@ def choose_placement(settings: DeviceSettings) -> Placement:
     return placement
 
 
-def count_replicas(settings: DeviceSettings) -> int | None:
+def count_replicas(settings: RunSettings) -> int | None:
     """How many replicas these settings will give, without setting any up. A TPU's are unknown."""
     placement = choose_placement(settings)
     jobs = placement.resolver.cluster_spec().as_dict().values() if placement.resolver else [[0]]
     return None if placement.kind == "TPU" else placement.count * sum(map(len, jobs))
 
 
-def create_strategy(settings: DeviceSettings, placement: Placement) -> tf.distribute.Strategy:
+def create_strategy(settings: RunSettings, placement: Placement) -> tf.distribute.Strategy:
     if placement.kind == "TPU":
         return _tpu_strategy(settings)
     if placement.resolver:
@@ -95,7 +95,7 @@ def use_logical_cpus(count: int) -> None:
             ) from None
 
 
-def _local_placement(settings: DeviceSettings, resolver: Resolver | None) -> Placement:
+def _local_placement(settings: RunSettings, resolver: Resolver | None) -> Placement:
     available = len(tf.config.get_visible_devices("GPU"))
     wanted = -1 if settings.multi_gpu else settings.num_gpus
     if wanted == 0:
@@ -121,7 +121,7 @@ def _local_placement(settings: DeviceSettings, resolver: Resolver | None) -> Pla
     return Placement("CPU", count, resolver, warning)
 
 
-def _require_named_strategy(settings: DeviceSettings, placement: Placement) -> None:
+def _require_named_strategy(settings: RunSettings, placement: Placement) -> None:
     name = "off" if settings.turn_off_distribution_strategy else settings.distribution_strategy
     if placement.kind == "TPU":
         fitting, algorithms, found = ["tpu"], [], "a TPU"
@@ -141,7 +141,7 @@ def _require_named_strategy(settings: DeviceSettings, placement: Placement) -> N
         require_two_equal_groups(placement.count)
 
 
-def _cluster_resolver(settings: DeviceSettings) -> Resolver | None:
+def _cluster_resolver(settings: RunSettings) -> Resolver | None:
     """The workers that TF_CONFIG or Slurm names, if there is more than one."""
     resolvers = tf.distribute.cluster_resolver
     source = "TF_CONFIG" if os.environ.get("TF_CONFIG") else "Slurm's environment"
@@ -170,7 +170,7 @@ def _cluster_resolver(settings: DeviceSettings) -> Resolver | None:
     return resolver
 
 
-def _multi_worker_strategy(settings: DeviceSettings, where: Placement) -> tf.distribute.Strategy:
+def _multi_worker_strategy(settings: RunSettings, where: Placement) -> tf.distribute.Strategy:
     assert where.resolver
     gpus = tf.config.get_visible_devices("GPU")[: where.count if where.kind == "GPU" else 0]
     tf.config.set_visible_devices(gpus, "GPU")
@@ -189,7 +189,7 @@ def _multi_worker_strategy(settings: DeviceSettings, where: Placement) -> tf.dis
     return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
 
 
-def _tpu_strategy(settings: DeviceSettings) -> tf.distribute.Strategy:
+def _tpu_strategy(settings: RunSettings) -> tf.distribute.Strategy:
     """Never run on a TPU. Only built on request, since the resolver may call Google Cloud."""
     if settings.tpu == "local" and not importlib.util.find_spec("libtpu"):
         raise InputError(

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from official.utils import files, shipped_weights
+from official.utils import files
 from official.utils.errors import InputError
-from official.utils.training import checkpoints, old_checkpoints
+from official.utils.training import checkpoints, old_checkpoints, trained_run
 from official.utils.training.adapted import Adapted, adapted_in
 from official.utils.training.checkpoints import Values, inference_weights
 from official.utils.training.contract import Networks
@@ -40,9 +40,11 @@ class WarmStart:
     names: Mapping[str, str] | None = None
     """For a checkpoint of tf.estimator: the "network/layer/weight" for each old variable's name."""
 
-    def apply(self, state: Any) -> None:
-        """Loads the weights into an Estimator's `TrainState`, and into its moving averages."""
-        state.assign_weights(self._choose(state.networks, {each.name for each in state.updates}))
+    def apply(self, state: Any) -> bool:
+        """Loads the weights into an Estimator's `TrainState`. Returns whether none was reset."""
+        chosen = self._choose(state.networks, {each.name for each in state.updates})
+        state.assign_weights(chosen)
+        return chosen.keys() >= state.weights.keys()
 
     def load_into(self, networks: Networks) -> None:
         """Loads the weights directly into networks that no Estimator holds."""
@@ -87,7 +89,7 @@ class WarmStart:
         return {name: stored[name] for name in wanted} | adapted_in(stored)
 
     def _read_checkpoint(self, networks: Networks) -> Values:
-        source = shipped_weights.locate(os.fspath(self.source))
+        source = trained_run.checkpoint_of(os.fspath(self.source))
         if not (files.is_dir(source) or files.exists(f"{checkpoints.locate(source)}.index")):
             raise InputError(f"{source} is neither a run folder nor a checkpoint")
         if old := old_checkpoints.find(source):

@@ -14,7 +14,7 @@ import psutil
 import tensorflow as tf
 
 from official import _internals as internals
-from official.utils.data.input_fn import InputContext, InputFn, hiding_seed, wanted
+from official.utils.data.input_fn import InputContext, InputFn, called_by_estimator, wanted
 from official.utils.errors import InputError
 from official.utils.training.contract import ModeKeys
 from official.utils.training.feed import as_fed, require_dataset
@@ -177,7 +177,7 @@ class _InputTimer:
         stop = time.monotonic() + self.seconds_left() / 2
         with internals.op_seeds_kept():
             one = as_fed(input_fn(**self._arguments))
-            with hiding_seed(1):  # as in a later `train` call
+            with called_by_estimator(1):  # as in a later `train` call
                 other = as_fed(input_fn(**self._arguments))
         if one.cardinality() == tf.data.INFINITE_CARDINALITY:
             return False

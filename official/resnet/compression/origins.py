@@ -13,8 +13,8 @@ from official.resnet.compression import quantization, trained
 from official.resnet.compression.settings import CompressionSettings
 from official.resnet.compression.trained import TrainedRun
 from official.resnet.optimization import NETWORK
-from official.utils import InputError, Scope, WarmStart, files, hub_files
-from official.utils.run.run_folder import RunFolder, settings_beside
+from official.utils import InputError, Scope, WarmStart, files, hub_files, run_record
+from official.utils.run.run_folder import RunFolder, has_source
 from official.utils.training import old_checkpoints
 from official.utils.training.checkpoints import Values
 
@@ -36,9 +36,9 @@ def _from_folders(settings: CompressionSettings, in_model_dir: bool) -> Mapping[
     for name in ("teacher_dir", "pruned_dir") if settings.clean else ():
         if os.path.abspath(getattr(settings, name) or "/") == os.path.abspath(folder.path):
             raise InputError(f"clean would remove {name}; use another model_dir")
-    if in_model_dir and not settings.clean and folder.has_trained():  # it needs the others no more
-        stored = (folder.record() or {}).get("settings", {})
-        if settings.pruned_dir and not folder.has_source("pruned_dir", settings.pruned_dir):
+    if in_model_dir and not settings.clean and (record := folder.resumed_record()):
+        stored = record.settings  # it needs the other folders no more
+        if settings.pruned_dir and not has_source(record, "pruned_dir", settings.pruned_dir):
             raise InputError(f"{folder.path} holds another run than pruned_dir's; use a new one")
         facts = {name: stored.get(name) for name in ("pruned_filters", *_OF_TEACHER)}
         return (_shape(settings, stored) if source or settings.gap_ft else {}) | facts
@@ -46,14 +46,12 @@ def _from_folders(settings: CompressionSettings, in_model_dir: bool) -> Mapping[
     if settings.gap_ft:
         if not settings.pruned_filters or files.exists(settings.pruned_dir or ""):
             found = _shape(settings, _pruned_run(settings).settings)
-    elif settings.is_copy:  # it has every setting that the source could bring
-        pass
     elif source and hub_files.is_hub_model(source):
         found = hub.settings_of(source) if "image_size" in settings.describe() else {}
     elif source and (old := old_checkpoints.find(source)):
         found = _shape_of_upstream(settings, old)
     elif source:
-        stored = settings_beside(source)
+        stored = run_record.settings_of(source)
         theirs, ours = (each.get("network", "resnet") for each in (stored, settings.as_dict()))
         is_fixed = "network" in settings.given or "fast" in (theirs, ours)
         if stored and theirs != ours and is_fixed and not settings.eval_only:
@@ -81,7 +79,7 @@ def warm_start(params: Any) -> WarmStart | None:
     takes_hub = "image_size" in params.describe() and not params.compresses
     if source and takes_hub and hub_files.is_hub_model(source):
         return WarmStart(source, not params.eval_only, partial(hub.weights, source))
-    stored = settings_beside(source) if source else {}
+    stored = run_record.settings_of(source) if source else {}
     if not (params.compresses or stored.get("enable_quantize")):
         is_unfrozen = stored.get("fine_tune") and not params.fine_tune
         is_same_task = _task(stored) == _task(params.as_dict())
@@ -121,7 +119,7 @@ def _student(params: CompressionSettings) -> Values:
         if params.enable_quantize and not any(k.startswith(quantization.PREFIX) for k in weights):
             raise InputError("enable_quantize finds its ranges in training; eval_only has none")
         return weights
-    before = settings_beside(source) if source else {}
+    before = run_record.settings_of(source) if source else {}
     is_other_task = trained.classes_of(before) and _task(before) != _task(params.as_dict())
     is_new_task = params.fine_tune or is_other_task
     stale = (quantization.PREFIX, f"{HEAD}/") if is_new_task else quantization.PREFIX

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveI
 from official.models.resnet import Architecture
 from official.resnet.settings import ResNetSettings
 from official.utils import InputError, Scope, setting
-from official.utils.flags.settings import Path, Weights
+from official.utils.flags.fields import Path, Weights
 
 _MODES = {"1": "kl", "2": "maximum", "max": "maximum", "3": "percentile"}
 Mode = Annotated[

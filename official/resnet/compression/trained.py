@@ -12,7 +12,7 @@ from official.resnet.optimization import NETWORK
 from official.resnet.settings import CIFAR_SIZE
 from official.utils import InputError, shipped_weights
 from official.utils.run.run_folder import RunFolder
-from official.utils.training import checkpoints
+from official.utils.training import checkpoints, trained_run
 from official.utils.training.checkpoints import Values, inference_weights
 
 _log = logging.getLogger(__name__)
@@ -26,15 +26,16 @@ class TrainedRun:
         record = self.folder.record()
         if not (record and self.folder.checkpoints.steps()):
             raise InputError(f"{role} {path} is not a run folder with a checkpoint")
-        if "resnet_size" not in record["settings"]:
+        if "resnet_size" not in record.settings:
             raise InputError(f"{role} {path} is no run of cifar10_main or imagenet_main")
-        self.network_name: str = record["settings"].get("network", "resnet")
+        self.network_name: str = record.settings.get("network", "resnet")
         if self.network_name != "resnet" and not any_network:
             raise InputError(
                 f"{role} {path} holds the {self.network_name} network, and this needs a ResNet"
             )
-        self.dataset: str = record["dataset"]
-        self.settings: dict[str, Any] = record["settings"]
+        self.record = record
+        self.dataset: str = record.dataset
+        self.settings: dict[str, Any] = record.settings
 
     @property
     def is_imagenet(self) -> bool:
@@ -59,8 +60,7 @@ class TrainedRun:
         """Those that the run exported, by "layer/weight"."""
         if self.settings.get("q_bits") == 4 and not with_ranges:
             _log.warning("%s learned with 4 bits; without the rounding it may be worse", self.path)
-        folder = self.folder.best.folder if self.folder.stopped_on_patience() else self.path
-        weights = weights_at(folder).items()
+        weights = weights_at(self.path).items()
         return {k: v for k, v in weights if with_ranges or not k.startswith(quantization.PREFIX)}
 
     def network(self, weights: Values | None = None) -> ResNet:
@@ -111,7 +111,7 @@ def classes_of(settings: Mapping[str, Any]) -> list[str]:
 
 def weights_at(source: str) -> Values:
     """The ResNet's, in a run folder or a checkpoint."""
-    return of_network(inference_weights(checkpoints.load(source)[1]))
+    return of_network(inference_weights(checkpoints.load(trained_run.checkpoint_of(source))[1]))
 
 
 def of_network(weights: Values) -> Values:

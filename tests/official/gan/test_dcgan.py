@@ -10,7 +10,7 @@ from PIL import Image
 from official.gan import dcgan_main, inputs, quality
 from official.mnist import mnist_main
 from official.utils import InputError
-from official.utils.commands import predict
+from official.utils.commands import predict, run_exports
 from tests.helpers import write_mnist
 
 
@@ -93,7 +93,7 @@ def test_the_features_are_the_last_layers_input(root):
     features, classes = quality.load_extractor(str(root / "cnn"), 1)(images)
     stored = tf.train.load_checkpoint(str(root / "cnn/checkpoints/ckpt-1"))
     kernel, bias = (stored.get_tensor(f"networks/mnist/cnn/dense/{n}") for n in ("kernel", "bias"))
-    served = predict.load(str(root / "cnn"))
+    served = run_exports.load(str(root / "cnn"))
     expected = served.signatures["predict"](input_tensor=images)
     np.testing.assert_allclose(
         tf.nn.softmax(features @ kernel + bias), expected["probabilities"], rtol=1e-4

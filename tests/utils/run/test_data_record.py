@@ -90,19 +90,18 @@ def test_patience_starts_again_when_less_is_evaluated(tmp_path):
 
 
 @pytest.mark.parametrize("is_changed", [False, True])
-def test_a_folder_without_fingerprints_is_checked_by_evaluating_again(tmp_path, is_changed, log):
+def test_a_folder_without_fingerprints_is_checked_by_its_sizes(tmp_path, is_changed, log):
     folder = shutil.copytree(ROOT / "tests/stored/format_1", tmp_path / "run")
-    stored, loss = (json.loads((folder / f"{n}.json").read_text()) for n in ("settings", "result"))
+    size = toy.EVAL_SIZE - is_changed
 
     def plan(settings):
-        features, labels = toy.examples(toy.EVAL_SIZE)
-        dataset = partial(tf.data.Dataset.from_tensors, (features, (labels + is_changed) % 3))
+        dataset = partial(tf.data.Dataset.from_tensors, toy.examples(size))
+        changes = {"eval_input_fn": lambda: dataset(), "eval_examples": size}
+        return dataclasses.replace(toy.plan(settings), **changes)
 
-        return dataclasses.replace(toy.plan(settings), eval_input_fn=lambda: dataset())
-
-    result = Recipe(toy.ToySettings, plan).run(stored["settings"] | {"model_dir": folder})
-    is_same = result["metrics"]["loss"] == pytest.approx(loss["metrics"]["loss"], rel=1e-3)
-    assert is_same != is_changed and ("evaluated afresh" in log.text) == is_changed
+    result = Recipe(toy.ToySettings, plan).run(toy.ToySettings.from_run(folder))
+    assert result["eval_examples"] == size and ("evaluated afresh" in log.text) == is_changed
+    assert bool(result["data"]["metrics"]["digest"]) == is_changed
 
 
 @pytest.mark.slow

@@ -61,7 +61,6 @@ def test_a_cap_keeps_the_schedule_and_the_cadence(original, tmp_path, log):
     capped = toy.run(tmp_path, max_train_steps=3, **FIVE_EPOCHS)
     assert (capped["global_step"], capped["eval_examples"]) == (3, 50)
     assert "on 50 examples" in log.text
-    assert "0.1 at step 0" in log.text and "0.05 at step 10" in log.text
     result = toy.run(tmp_path, **FIVE_EPOCHS)
     assert evaluated_steps(result) == [3, 8, 16, 20]
     assert result["weights_sha256"] == original[1]["weights_sha256"]

@@ -124,11 +124,14 @@ def test_a_value_that_equals_its_default_counts_as_given():
         cifar10_main.recipe.resolve({"train_steps": 10, "train_epochs": 182})
 
 
-def test_a_whole_set_of_settings_can_be_given_again(log):
-    whole = toy.recipe.resolve({"train_steps": 10, "patience": 2}).as_dict()
-    assert toy.recipe.resolve(whole).as_dict() == whole
-    assert Estimator(toy.model_fn, params=whole).params.total_steps == 10
-    assert "leaves out these settings of a copied run: patience" in log.text
+def test_a_runs_settings_are_reused_by_an_explicit_call(tmp_path):
+    result = toy.run(tmp_path, train_steps=2, patience=2, classes=4)
+    settings = toy.ToySettings.from_run(tmp_path)
+    estimator = Estimator(toy.model_fn, params=settings)
+    assert estimator.evaluate(toy.eval_input)["loss"] == pytest.approx(result["metrics"]["loss"])
+    assert toy.recipe.run(settings.replace(train_steps=3))["global_step"] == 3
+    with pytest.raises(InputError, match=r"pass ToySettings\.from_run\(folder\)"):
+        Estimator(toy.model_fn, params={"patience": 2})
 
 
 @pytest.mark.parametrize("replicas", [1, 2])
@@ -225,7 +228,7 @@ def test_help_shows_the_common_flags_and_helpfull_all_by_topic(capsys):
 def test_copies_of_settings_do_not_share_their_default_folder():
     copied = dataclasses.replace(toy.ToySettings(), learning_rate=0.5)
     folders = {
-        Estimator(toy.model_fn, params=each).model_dir for each in (copied, copied.as_dict())
+        Estimator(toy.model_fn, params=each).model_dir for each in (copied, copied.settled())
     }
     assert len(folders - {copied.model_dir}) == 2
 

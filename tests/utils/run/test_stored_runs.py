@@ -7,7 +7,7 @@ import pytest
 
 from official.utils import InputError
 from official.utils.report import runs
-from official.utils.run.run_folder import FORMAT_VERSION
+from official.utils.run_record import FORMAT_VERSION
 from tests import toy
 from tests.helpers import ROOT
 

@@ -9,7 +9,7 @@ import typing
 import pytest
 
 from official.utils.errors import InputError, ZooError
-from official.utils.flags.settings import Path, Paths
+from official.utils.flags.fields import Path, Paths
 from official.utils.run.recipe import load_recipe
 from official.utils.sagemaker import bundle, command
 from official.utils.sagemaker.launch import with_outputs_kept

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from official.utils.errors import InputError
-from official.utils.flags.run_settings import DeviceSettings, RunSettings
+from official.utils.flags.run_settings import RunSettings
 from official.utils.logs import hooks_helper
 from official.utils.logs.logger import logger_for_run
 from official.utils.run import schedule_report
@@ -17,14 +17,11 @@ from official.utils.tuning import profiler
 
 _log = logging.getLogger(__name__)
 
-_OF_DEVICES = DeviceSettings.describe().keys() - {"datasets_num_private_threads"}
+_OF_DEVICES = RunSettings.groups["devices"].types.keys() - {"datasets_num_private_threads"}
 
 
-class AskedOfEstimator:
-    """Honours each such setting that `params` ask for, or refuses it on construction.
-
-    A copy of a run's whole settings describes that run, so there they only give a warning.
-    """
+class EstimatorOptions:
+    """Honours each such setting that `params` give, or refuses it on construction."""
 
     def __init__(self, params: Any) -> None:
         self._settings = settings = params if isinstance(params, RunSettings) else RunSettings()
@@ -32,20 +29,13 @@ class AskedOfEstimator:
             settings.train_steps or settings.num_train_examples
         )
         self._names = {name for name in settings.given if settings.asks_for(name)}
-        if settings.is_copy:
-            others = {"eval_only", "max_train_steps", "max_eval_steps", "hooks", "profile_steps"}
-            unheeded = self._names & {*settings.main_only, *_OF_DEVICES, *others}
-            if unheeded:
-                _log.warning(
-                    "an Estimator leaves out these settings of a copied run: %s",
-                    ", ".join(sorted(unheeded)),
-                )
-            self._names = set()
-        elif refused := sorted(self._names.intersection(settings.main_only)):
+        if refused := sorted(self._names.intersection(settings.main_only)):
             raise InputError(
                 f"{refused[0]} is acted on by a main or by recipe.run, and not by an Estimator; "
-                "leave it out of params"
+                "leave it out of params. To reuse a run's settings, pass "
+                f"{type(settings).__name__}.from_run(folder)"
             )
+        self.only_evaluates = settings.eval_only
         self.eval_steps = settings.max_eval_steps if "max_eval_steps" in self._names else None
 
     def strategy(self, given: tf.distribute.Strategy | None) -> tf.distribute.Strategy:

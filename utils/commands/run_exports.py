@@ -1,0 +1,57 @@
+"""Finds and loads the SavedModel of a run, for `predict` and `export`."""
+
+import atexit
+import contextlib
+import functools
+import importlib
+import shutil
+import tempfile
+from typing import Any
+
+import tensorflow as tf
+
+from official.utils import files, shipped_weights
+from official.utils.commands import catalog
+from official.utils.errors import InputError, first_line
+from official.utils.export import saved_model
+from official.utils.training import checkpoints
+from official.utils.training.trained_run import TrainedRun, is_saved_model
+
+
+def locate(source: str) -> str:
+    """The path of the SavedModel of a run folder or a `zoo:` name. `source` may also be one."""
+    if is_saved_model(source):
+        return source
+    run = TrainedRun.open(source)
+    return _export_shipped(run.path) if shipped_weights.is_shipped(run.path) else run.saved_model()
+
+
+def load(source: str) -> Any:
+    """Loads the SavedModel that `locate` finds."""
+    path = locate(source)
+    if files.exists(files.join(path, "vocab.txt")):  # then it may have the ops of the extra `text`
+        with contextlib.suppress(ImportError):
+            importlib.import_module("tensorflow_text")
+    try:
+        return tf.saved_model.load(path)
+    except (OSError, ValueError, IndexError, RuntimeError, tf.errors.OpError) as error:
+        raise InputError(f"{path} cannot be loaded: {first_line(error)}") from None
+
+
+def picture_spec(model: Any) -> tf.TensorSpec | None:
+    """The spec of a loaded model's raw input, if that is a batch of 8-bit grey or RGB images."""
+    spec, *others = tf.nest.flatten(model.predict.input_signature)
+    is_image = not others and spec.dtype == tf.uint8 and spec.shape.rank == 4
+    return spec if is_image and spec.shape[3] in (1, 3) else None
+
+
+@functools.cache
+def _export_shipped(run_dir: str) -> str:
+    """No SavedModel is shipped, since one need not load in an older TensorFlow than wrote it."""
+    model = catalog.finished_model(TrainedRun.open(run_dir))
+    assert model.model_fn.serving_fn
+    serving = model.model_fn.serving_fn(model.params)
+    step = checkpoints.Checkpoints(model.run.checkpoint).steps()[-1]
+    folder = tempfile.mkdtemp(prefix="reference-zoo-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return saved_model.write(folder, model.model_fn, model.params, model.networks, serving, step)
