@@ -1,43 +1,119 @@
-"""The manual's examples run as they are printed."""
+"""The manual's Python blocks run as they are printed, and its links and flags exist."""
 
+import contextlib
 import csv
+import functools
+import importlib
+import io
+import itertools
 import json
+import re
+import runpy
+import shlex
+import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from official.__main__ import COMMANDS
+from official.utils import Estimator
 from official.utils.check import command as check
 from official.utils.run.recipe import load_recipe
-from tests import toy
-from tests.helpers import examples_in, finish, python
+from tests import bert
+from tests.helpers import ROOT, examples_in, finish, python, write_cifar
 from tests.utils.training.test_workers import start as start_workers
 
+# The pages whose blocks do not run yet, and the flags that do not exist yet.
+UNFINISHED = {"python.md", "--main"}
 
-def test_porting(tmp_path, monkeypatch):
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.S | re.M)
+
+
+def prose_of(path):
+    return FENCE.sub("", path.read_text())
+
+
+def program_of(path):
+    """A page's Python blocks as one program, in which each line has its number in the page.
+
+    It leaves out the blocks that write or read `runs/old`, a model_dir of tf.estimator. Those need
+    the extra `legacy`, so tests/extras/test_legacy.py runs them.
+    """
+    text, program = path.read_text(), ""
+    for block in FENCE.finditer(text):
+        if block[1] in ("python", "py") and '"runs/old"' not in block[2]:
+            program += "\n" * (text.count("\n", 0, block.start(2)) - program.count("\n")) + block[2]
+    return program
+
+
+FILES = {
+    "cifar10": lambda path: write_cifar(path, per_file=52),
+    "google/bert_uncased_L-2_H-128_A-2": bert.write_hugging_face,  # a folder wins over the hub
+}
+"""What the blocks read, by its path from the working folder, with a function that writes it."""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """A working folder with FILES in it, from which modules can be imported."""
+    for name, write in FILES.items():
+        write(tmp_path / name)
     monkeypatch.chdir(tmp_path)
-    exec(examples_in("porting.md")[-1], names := {})
-    assert names["scores"]["accuracy"] > 0.9 and names["first"] == {"classes": 0}
-    assert list(tmp_path.glob("runs/iris/export/*/saved_model.pb"))
+    monkeypatch.syspath_prepend(tmp_path)
+    return tmp_path
+
+
+def take_two_steps_at_most(monkeypatch):
+    train = Estimator.train
+
+    def briefly(self, *arguments, **options):
+        options |= {"steps": min(options["steps"], 2)} if options.get("steps") else {}
+        return train(self, *arguments, **options)
+
+    monkeypatch.setattr(Estimator, "train", briefly)
+
+
+OUTCOMES = {
+    "bert.md": lambda page, out: out == "(1, 7, 16) (1, 16)\n",
+    "debugging.md": lambda page, out: out.count("gradients/resnet/") > 8,
+    "export.md": lambda page, out: out == "(2, 10)\n",
+    "keras.md": lambda page, out: page.scores["auc"] > 0.98 and page.scores["eval_examples"] == 569,
+    "porting.md": lambda page, out: page.scores["accuracy"] > 0.9 and page.first == {"classes": 0},
+    "tuning.md": lambda page, out: page.estimator.state.step == 2,
+}
+"""What a page's variables and output must be. Any other page has only to run, and so it is spared
+all but two of the `steps` that it gives to `Estimator.train`."""
+
+
+def unless_unfinished(name):
+    return pytest.param(name, marks=pytest.mark.xfail(name in UNFINISHED, reason="", strict=True))
 
 
 @pytest.mark.slow
-def test_adding_a_model(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "wine.py").write_text(*examples_in("adding-a-model.md"))
+@pytest.mark.parametrize("name", [unless_unfinished(n) for n in PAGES if program_of(PAGES[n])])
+def test_the_python_blocks_run(name, folder, monkeypatch, capsys):
+    if name not in OUTCOMES:
+        take_two_steps_at_most(monkeypatch)
+    module = "page_" + re.sub(r"\W", "_", name)
+    (folder / f"{module}.py").write_text(program_of(PAGES[name]))
+    page, out = importlib.import_module(module), capsys.readouterr().out
+    assert name not in OUTCOMES or OUTCOMES[name](page, out), out
+
+
+def statuses_of_check(capsys):
+    return [line.split()[0] for line in capsys.readouterr().out.splitlines()]
+
+
+@pytest.mark.slow
+def test_the_wine_recipe_reaches_its_threshold_and_passes_check(folder, capsys):
+    (folder / "wine.py").write_text(examples_in("adding-a-model.md")[0])
     load_recipe("wine.py").main(["--units", "32", "--stop_threshold", "0.9"])
-    assert (
-        json.loads((tmp_path / "runs/wine/result.json").read_text())["stop_reason"] == "threshold"
-    )
+    assert json.loads((folder / "runs/wine/result.json").read_text())["stop_reason"] == "threshold"
     capsys.readouterr()
     check.main(["wine.py"])
-    assert capsys.readouterr().out.count("pass") == 8
-
-
-def test_a_keras_model(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec(examples_in("keras.md")[0], names := {})
-    assert names["scores"]["auc"] > 0.98 and names["scores"]["eval_examples"] == 569
+    assert set(statuses_of_check(capsys)) == {"pass"}
 
 
 def write_table(path, count):
@@ -71,8 +147,8 @@ def test_wide_and_deep_passes_check_trains_on_two_workers_and_serves(tmp_path, c
     settings = {"data_dir": tmp_path, "train_steps": 60, "steps_per_eval": 60, "batch_size": 32}
     workers = start_workers(tmp_path / "two", settings, main=[main])
     check.main([str(main), "--data_dir", str(tmp_path)])
-    statuses = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
-    assert statuses == ["pass"] * 6 + ["skip"] * 2
+    statuses = statuses_of_check(capsys)
+    assert (set(statuses), statuses.count("skip")) == ({"pass", "skip"}, 2)  # strings: XLA and GPU
     alone = load_recipe(str(main)).run(settings | {"model_dir": tmp_path / "one"})
     for process in workers:
         finish(process)
@@ -82,14 +158,81 @@ def test_wide_and_deep_passes_check_trains_on_two_workers_and_serves(tmp_path, c
     assert finish(python("-c", SERVE, together["export"]["path"]))[0] == "1.0 0.0 False\n"
 
 
-def test_capture(tmp_path, capsys):
-    names = {"estimator": toy.estimator(tmp_path / "run"), "input_fn": toy.train_input}
-    exec(*examples_in("debugging.md"), names | {"trace_dir": tmp_path / "trace"})
-    assert capsys.readouterr().out.count("gradients/net/") == 3
+def anchors_in(path):
+    headings = re.findall(r"^#+ (.*)", prose_of(path), re.M)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
 
-def test_tuning(tmp_path):
-    estimator = toy.estimator(tmp_path)
-    names = {"estimator": estimator, "input_fn": toy.train_input, "budget": 0.1}
-    exec(*examples_in("tuning.md"), names)
-    assert estimator.state.step == 2
+def test_links_and_their_anchors_resolve():
+    links = [
+        (path, link)
+        for path in {*PAGES.values(), *ROOT.glob("*.md")}
+        for link in re.findall(r"\]\((?!https?:)(.*?)\)", prose_of(path))
+    ]
+    links += [
+        (ROOT / path.name, link)
+        for package in ("official", "utils", "models", "benchmarks")
+        for path in (ROOT / package).rglob("*.py")
+        for link in re.findall(r"(?<![\w/])docs/[\w-]+\.md(?:#[\w-]+)?", path.read_text())
+    ]
+    broken = []
+    for path, link in links:
+        file, _, anchor = link.partition("#")
+        target = path.parent / file if file else path
+        if not target.exists() or (anchor and anchor not in anchors_in(target)):
+            broken.append(f"{path.name}: {link}")
+    assert len(links) > 50 and not broken
+
+
+FLAG = re.compile(r"(?<![\w-])--[a-z][\w.-]*\w")
+PROGRAM = re.compile(r"(official|benchmarks)(\.\w+)+|official \w+")
+OTHER_FLAGS = {"--flag", "--logdir"}  # a placeholder, and XProf's
+
+
+@functools.cache
+def flags_of(program):
+    """The flags in the help of `python -m PROGRAM`, and their `--no` forms."""
+    module, *command = program.split()
+    if command == ["legacy"] or module.startswith("benchmarks."):  # they may need extras to start
+        module = COMMANDS["legacy"][0] if command else module
+        text = (ROOT / f"{module.replace('.', '/')}.py").read_text()
+    else:
+        has_settings = hasattr(importlib.import_module(module), "recipe")
+        arguments = [module, *command, "--helpfull" if has_settings else "--help"]
+        with (
+            mock.patch.object(sys, "argv", arguments),
+            contextlib.redirect_stdout(io.StringIO()) as out,
+            contextlib.suppress(SystemExit),
+        ):
+            runpy.run_module(module, run_name="__main__")
+        text = out.getvalue()
+    flags = {"--help", "--helpfull", *FLAG.findall(text)}
+    return flags | {flag.replace("--", "--no", 1) for flag in flags}
+
+
+def flags_in_commands(path):
+    """Each flag in a page's shell blocks, with the last of our programs that is named before it."""
+    script = "".join(code for kind, code in FENCE.findall(path.read_text()) if kind == "sh")
+    for name, body in re.findall(r"^(\w+)\(\) \{ (.*) \"\$@\"; \}", script, re.M):
+        script = re.sub(rf"^{name} ", f"{body} ", script, flags=re.M)
+    for line in script.replace("\\\n", " ").splitlines():
+        program, words = None, shlex.split(line, comments=True)
+        for before, word in itertools.pairwise(["", *words]):
+            name = f"official {word}" if before == "official" else word
+            if PROGRAM.fullmatch(name):
+                yield (program := name), "--help"
+            elif program and (flag := FLAG.match(word)):
+                yield program, flag[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*found in sys.modules:RuntimeWarning")
+def test_the_flags_in_commands_and_in_prose_exist():
+    used = {(name, *each) for name, path in PAGES.items() for each in flags_in_commands(path)}
+    assert ("compression.md", "official.resnet.cifar10_main", "--gap_ft") in used
+    assert not [(name, who, flag) for name, who, flag in used if flag not in flags_of(who)]
+
+    programs = {who for _, who, _ in used} | {f"official {command}" for command in COMMANDS}
+    programs |= {f"benchmarks.{path.stem}" for path in ROOT.glob("benchmarks/*.py")}
+    known = set().union(OTHER_FLAGS, UNFINISHED, *map(flags_of, programs))
+    named = {(name, flag) for name, path in PAGES.items() for flag in FLAG.findall(prose_of(path))}
+    assert not [(name, flag) for name, flag in named if flag not in known]

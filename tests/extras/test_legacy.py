@@ -59,11 +59,27 @@ def test_a_program_for_1_x_resumes_old_model_dirs_and_exports(tmp_path):
 
 @needs_extra
 def test_the_manuals_wide_and_deep_goes_through_the_three_steps(tmp_path):
-    old, new, _ = examples_in("porting.md")
+    old, new = (block for block in examples_in("porting.md") if '"runs/old"' in block)
     (tmp_path / "old.py").write_text(old)
     finish(legacy("old.py", cwd=tmp_path))
     check = "print(np.std(stored['old']) > 0.1, estimator.evaluate(lambda: data)['accuracy'] > 0.8)"
     assert finish(python("-c", new + check, cwd=tmp_path))[0] == "True True\n"
+
+
+TRAIN_ON_IRIS = """
+from sklearn.datasets import load_iris
+x, y = load_iris(return_X_y=True)
+data = lambda: tf.data.Dataset.from_tensors(({"x": x.astype("float32")}, y))
+config = tf.estimator.RunConfig(tf_random_seed=0)
+estimator = tf.estimator.Estimator(model_fn, "run", config, {"units": 32})
+print(estimator.train(lambda: data().repeat(100)).evaluate(data)["accuracy"] > 0.9)
+"""
+
+
+@needs_extra
+def test_the_manuals_model_fn_for_tensorflow_1_learns(tmp_path):
+    (tmp_path / "old.py").write_text(examples_in("porting.md")[2] + TRAIN_ON_IRIS)
+    assert finish(legacy("--v1", "old.py", cwd=tmp_path))[0] == "True\n"
 
 
 @needs_extra

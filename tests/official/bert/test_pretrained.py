@@ -1,5 +1,4 @@
 import json
-import re
 import socket
 
 import keras
@@ -18,7 +17,6 @@ from official.bert.run_squad import squad_model_fn
 from official.models.bert import BertEncoder
 from official.utils import InputError
 from tests import bert
-from tests.helpers import ROOT
 
 FEATURES = bert.features()
 
@@ -235,12 +233,6 @@ def test_the_hubs_tiny_bert_fills_in_a_word():
     features["masked_lm_positions"] = np.array([[8]])
     spec = pretraining_model_fn(features, None, "infer", {"init_checkpoint": name})
     assert tokenizer.id_to_token(int(spec.predictions["masked_lm_ids"][0, 0])) == "states"
-
-
-def test_the_documented_example_runs(pretrained, capsys):
-    manual = (ROOT / "docs/bert.md").read_text()
-    exec(re.search(r"```python\n(import numpy.*?)```", manual, re.S)[1], {"name": pretrained})
-    assert capsys.readouterr().out == "(1, 7, 16) (1, 16)\n"
 
 
 def test_spaces_after_a_vocabulary_are_no_token(tmp_path):
