@@ -88,7 +88,8 @@ all but two of the `steps` that it gives to `Estimator.train`."""
 
 
 def unless_unfinished(name):
-    return pytest.param(name, marks=pytest.mark.xfail(name in UNFINISHED, reason="", strict=True))
+    xfail = pytest.mark.xfail(name in UNFINISHED, reason="is listed in UNFINISHED", strict=True)
+    return pytest.param(name, marks=xfail)
 
 
 @pytest.mark.slow
