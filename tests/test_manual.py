@@ -140,22 +140,37 @@ print(*served["output"].numpy().round().ravel(), "official" in sys.modules)
 """
 
 
-@pytest.mark.slow
-def test_wide_and_deep_passes_check_trains_on_two_workers_and_serves(tmp_path, capsys):
+@pytest.fixture
+def wide_and_deep(tmp_path):
+    """The file of the recipe in keras.md, and settings under which it learns our tables."""
     (main := tmp_path / "wide_deep.py").write_text(examples_in("keras.md")[1])
     write_table(tmp_path / "train.csv", 320)
     write_table(tmp_path / "test.csv", 101)
     settings = {"data_dir": tmp_path, "train_steps": 60, "steps_per_eval": 60, "batch_size": 32}
-    workers = start_workers(tmp_path / "two", settings, main=[main])
-    check.main([str(main), "--data_dir", str(tmp_path)])
+    return str(main), settings
+
+
+@pytest.mark.slow
+def test_wide_and_deep_passes_check_learns_and_serves(wide_and_deep, tmp_path, capsys):
+    main, settings = wide_and_deep
+    check.main([main, "--data_dir", str(tmp_path)])
     statuses = statuses_of_check(capsys)
     assert (set(statuses), statuses.count("skip")) == ({"pass", "skip"}, 2)  # strings: XLA and GPU
-    alone = load_recipe(str(main)).run(settings | {"model_dir": tmp_path / "one"})
+    result = load_recipe(main).run(settings | {"model_dir": tmp_path / "run"})
+    assert (result["eval_examples"], result["metrics"]["accuracy"] > 0.9) == (101, True)
+    assert finish(python("-c", SERVE, result["export"]["path"]))[0] == "1.0 0.0 False\n"
+
+
+@pytest.mark.exhaustive
+def test_wide_and_deep_gives_the_same_on_two_workers(wide_and_deep, tmp_path):
+    main, settings = wide_and_deep
+    workers = start_workers(tmp_path / "two", settings, main=[main])
+    alone = load_recipe(main).run(settings | {"model_dir": tmp_path / "one"})
     for process in workers:
         finish(process)
     together = json.loads((tmp_path / "two/result.json").read_text())
     assert together["metrics"] == pytest.approx(alone["metrics"], abs=1e-4)
-    assert (together["eval_examples"], alone["metrics"]["accuracy"] > 0.9) == (101, True)
+    assert together["eval_examples"] == 101
     assert finish(python("-c", SERVE, together["export"]["path"]))[0] == "1.0 0.0 False\n"
 
 
@@ -187,12 +202,12 @@ def test_links_and_their_anchors_resolve():
 
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w.-]*\w")
 PROGRAM = re.compile(r"(official|benchmarks)(\.\w+)+|official \w+")
-OTHER_FLAGS = {"--flag", "--logdir"}  # a placeholder, and XProf's
+OTHER_FLAGS = {"--flag", "--gpus", "--logdir"}  # a placeholder, a benchmark task's, and XProf's
 
 
 @functools.cache
 def flags_of(program):
-    """The flags in the help of `python -m PROGRAM`, and their `--no` forms."""
+    """The flags that the help of `python -m PROGRAM` lists, and their `--no` forms."""
     module, *command = program.split()
     if command == ["legacy"] or module.startswith("benchmarks."):  # they may need extras to start
         module = COMMANDS["legacy"][0] if command else module
@@ -206,7 +221,7 @@ def flags_of(program):
             contextlib.suppress(SystemExit),
         ):
             runpy.run_module(module, run_name="__main__")
-        text = out.getvalue()
+        text = " ".join(re.findall(r"^  (-.*?)(?:  | \(default|$)", out.getvalue(), re.M))
     flags = {"--help", "--helpfull", *FLAG.findall(text)}
     return flags | {flag.replace("--", "--no", 1) for flag in flags}
 
