@@ -1,6 +1,8 @@
 """File access through tf.io.gfile, so that a path may be a URL that TensorFlow supports."""
 
+import codecs
 import dataclasses
+import io
 import json
 import math
 import os
@@ -16,8 +18,17 @@ join = tf.io.gfile.join
 
 PathLike = str | os.PathLike[str]
 TEMPORARY_SUFFIX = ".tmp"
-MAX_LINE_BYTES = 2**24
+MAX_LINE_LENGTH = 2**24
 _CHUNK_BYTES = 2**17  # as separate short lines, a chunk takes several times its size
+
+
+@contextmanager
+def as_input_error(message: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Turns an error of these kinds into an InputError that gives `message` and then the cause."""
+    try:
+        yield
+    except kinds as error:
+        raise InputError(f"{message}: {first_line(error)}") from None
 
 
 @contextmanager
@@ -42,7 +53,7 @@ def is_dir(path: str) -> bool:
 
 
 def list_dir(folder: str) -> list[str]:
-    """Sorted entry names; none if there is no such folder."""
+    """Returns the sorted names in a folder, or an empty list if there is no such folder."""
     if not is_dir(folder):
         return []
     with _reading(folder):
@@ -50,7 +61,7 @@ def list_dir(folder: str) -> list[str]:
 
 
 def expand(patterns: Iterable[str]) -> list[str]:
-    """The files that each pattern matches, sorted. It must match some."""
+    """Returns the files that each pattern matches, sorted. A pattern with no match is an error."""
     paths = []
     for pattern in patterns:
         with _reading(pattern):
@@ -70,13 +81,10 @@ def remove(path: str) -> None:
 
 
 def read_bytes(path: str, *, limit: int = 2**30) -> bytes:
-    """The whole file, which may hold `limit` bytes at most."""
-    with _reading(path):
-        size = tf.io.gfile.stat(path).length
-        if size > limit:
-            raise InputError(f"{path}: {size:,} bytes is over the limit of {limit:,}")
-        with tf.io.gfile.GFile(path, "rb") as file:
-            return bytes(file.read())
+    """Returns the whole file. A file of more than `limit` bytes is an error."""
+    size_of(path, limit=limit)
+    with _reading(path), tf.io.gfile.GFile(path, "rb") as file:
+        return bytes(file.read())
 
 
 def is_remote(path: str) -> bool:
@@ -84,13 +92,17 @@ def is_remote(path: str) -> bool:
     return "://" in path and not path.startswith("file://")
 
 
-def size_of(path: str) -> int:
+def size_of(path: str, *, limit: float = math.inf) -> int:
+    """Returns the size of a file in bytes. A size over `limit` is an error."""
     with _reading(path):
-        return int(tf.io.gfile.stat(path).length)
+        size = int(tf.io.gfile.stat(path).length)
+    if size > limit:
+        raise InputError(f"{path}: {size:,} bytes is over the limit of {limit:,}")
+    return size
 
 
 def version_of(path: str) -> tuple[int, ...]:
-    """Numbers that change whenever the file is written. A missing file has none."""
+    """Returns a file's size and times, which change when it is written, or () if it is missing."""
     try:
         if is_remote(path):
             remote = tf.io.gfile.stat(path)
@@ -102,46 +114,51 @@ def version_of(path: str) -> tuple[int, ...]:
 
 
 def read_range(path: str, start: int, count: int) -> bytes:
-    """`count` bytes from `start` on, or fewer where the file ends."""
+    """Returns `count` bytes from offset `start`, or fewer if the file ends first."""
     with _reading(path), tf.io.gfile.GFile(path, "rb") as file:
         file.seek(start)
         return bytes(file.read(count))
 
 
+def text_chunks(path: str) -> Iterator[str]:
+    """Yields a UTF-8 file piece by piece, with no byte order mark and every line ending as LF."""
+    utf_8 = codecs.getincrementaldecoder("utf-8-sig")()
+    decoder, line = io.IncrementalNewlineDecoder(utf_8, translate=True), 1
+    with _reading(path), tf.io.gfile.GFile(path, "rb") as file:
+        try:
+            while chunk := file.read(_CHUNK_BYTES):  # GFile.readline would delete each \r
+                text = decoder.decode(chunk)
+                line += text.count("\n")
+                yield text
+            yield decoder.decode(b"", final=True)
+        except UnicodeDecodeError as error:
+            line += len(error.object[: error.start + 1].splitlines()) - 1
+            raise InputError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
+
+
 def read_text(path: str, *, limit: int = 2**30) -> str:
-    """UTF-8, without its byte order mark, and with every line ending turned into a line feed."""
-    return _decode(read_bytes(path, limit=limit), path).replace("\r\n", "\n").replace("\r", "\n")
+    """Returns the whole text of a file, decoded as by `text_chunks`."""
+    size_of(path, limit=limit)
+    return "".join(text_chunks(path))
 
 
 def lines(path: str) -> Iterator[str]:
-    """Those of a UTF-8 file of any size, without their endings."""
-    with _reading(path), tf.io.gfile.GFile(path, "rb") as file:
-        number, rest = 1, b""
-        while chunk := file.read(_CHUNK_BYTES):  # GFile.readline would delete each \r
-            *whole, rest = (rest + chunk).splitlines(keepends=True)
-            for line in whole:
-                yield _decode(line, path, number).rstrip("\r\n")
-                number += 1
-            if len(rest) > MAX_LINE_BYTES:
-                raise InputError(f"{path}, line {number}: longer than {MAX_LINE_BYTES:,} bytes")
-        if rest:
-            yield _decode(rest, path, number).rstrip("\r\n")
-
-
-def _decode(content: bytes, path: str, first_line: int = 1) -> str:
-    try:
-        return content.decode("utf-8-sig" if first_line == 1 else "utf-8")
-    except UnicodeDecodeError as error:
-        line = first_line + error.object.count(b"\n", 0, error.start)
-        raise InputError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
+    """Yields the lines of a UTF-8 file of any size, without their endings."""
+    number, rest = 1, ""
+    for chunk in text_chunks(path):
+        *whole, rest = (rest + chunk).split("\n")
+        yield from whole
+        number += len(whole)
+        if len(rest) > MAX_LINE_LENGTH:
+            raise InputError(f"{path}, line {number}: longer than {MAX_LINE_LENGTH:,} characters")
+    if rest:
+        yield rest
 
 
 def read_json(path: str, *, limit: int = 2**30) -> Any:
     content = read_bytes(path, limit=limit)
-    try:
+    with as_input_error(f"{path}: not valid JSON", ValueError, RecursionError):
         return json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON: {error}") from None
 
 
 @contextmanager
@@ -155,7 +172,7 @@ def writing(path: str) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: str) -> Iterator[str]:
-    """A path to write in its place. Whenever this process dies, `path` is the old or the new."""
+    """Yields a temporary path to write, and then renames it, so `path` is never half written."""
     temporary = path + TEMPORARY_SUFFIX
     with writing(path):
         try:
@@ -187,7 +204,7 @@ def write_json(path: str, value: Any) -> None:
 
 
 def to_json(value: Any, *, indent: int | None = None) -> str:
-    """Strict JSON, in which a number that is not finite becomes null."""
+    """Returns strict JSON, in which a number that is not finite becomes null."""
 
     def strict(item: Any) -> Any:
         if dataclasses.is_dataclass(item):

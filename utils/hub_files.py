@@ -1,4 +1,4 @@
-"""The files of a model in the Hugging Face format, from a folder or from the hub."""
+"""Reads the files of a model in the Hugging Face format, from a folder or from the hub."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from official.utils.errors import InputError, first_line
 WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 MAX_WEIGHTS_BYTES = 2**33
 FUSED = ("query", "key", "value")
-"""The three layers that our attention has as one, named qkv."""
+"""The three projections that our attention layer joins into one, named qkv."""
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16, "I64": "<i8"}
 _CONFIG = "config.json"
 _commits: dict[str, str] = {}
@@ -23,15 +23,15 @@ _commits: dict[str, str] = {}
 
 
 def is_hub_model(source: str) -> bool:
-    """A folder with config.json, or `owner/name[@revision]` where no such file or folder exists."""
+    """Whether `source` is a folder with config.json, or `owner/name[@revision]` and not a path."""
     if files.exists(source) or files.exists(f"{source}.index"):
-        return files.exists(files.join(source, "config.json"))
+        return files.exists(files.join(source, _CONFIG))
     is_name = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@\w[\w./-]*)?", source)
     return is_name is not None and not files.exists(is_name[1])
 
 
 def find(source: str, name: str) -> str | None:
-    """The path of one of the model's files, or None if it has no such file.
+    """Returns the path of one of the model's files, or None if it has no such file.
 
     All files of a model on the hub come from one commit, the one that its config.json came from.
     """
@@ -49,7 +49,7 @@ def find(source: str, name: str) -> str | None:
         if commit and _is_absent(error, model, name, commit):
             return None
         raise InputError(
-            f"{source} is no file or folder, and the Hugging Face hub gave no {name} for it: "
+            f"{source} is not a file or folder, and the Hugging Face hub gave no {name} for it: "
             f"{first_line(error)}"
         ) from None
     _commits.setdefault(source, os.path.basename(os.path.dirname(path)))
@@ -57,12 +57,12 @@ def find(source: str, name: str) -> str | None:
 
 
 def commits_of(sources: Iterable[str]) -> dict[str, str]:
-    """The commit that each of these was read at, if it is on the hub. Its owner may be left out."""
+    """Returns the commit at which each hub model in `sources` was read. Owners may be omitted."""
     return {k: v for given in sources for k, v in _commits.items() if f"/{k}".endswith(f"/{given}")}
 
 
 def _is_absent(error: BaseException, model: str, name: str, commit: str) -> bool:
-    """Whether the hub has said, now or earlier, that there is no such file. An outage has not."""
+    """Whether the hub or its cache says that the file does not exist, as opposed to an outage."""
     import huggingface_hub
 
     responses = (getattr(each, "response", None) for each in (error, error.__cause__))
@@ -72,7 +72,7 @@ def _is_absent(error: BaseException, model: str, name: str, commit: str) -> bool
 
 
 def weight_files(source: str) -> list[str]:
-    """The paths of model.safetensors or of its shards. Empty if the model has neither."""
+    """Returns the paths of model.safetensors or its shards, or [] if the model has neither."""
     if whole := find(source, WEIGHTS):
         return [whole]
     if not find(source, SHARD_INDEX):
@@ -80,7 +80,7 @@ def weight_files(source: str) -> list[str]:
     listed = read_json(source, SHARD_INDEX).get("weight_map")
     names = sorted({*map(str, listed.values())}) if isinstance(listed, dict) else []
     if not names or not all(re.fullmatch(r"\w[\w.-]*", name) for name in names):
-        raise InputError(f"{source}: {SHARD_INDEX} must have a weight_map of files beside it")
+        raise InputError(f"{source}: {SHARD_INDEX} needs a weight_map that names files beside it")
     return [_require(source, name) for name in names]
 
 
@@ -92,23 +92,15 @@ def read_json(source: str, name: str) -> dict[str, Any]:
 
 
 def read_tensors(source: str) -> dict[str, np.ndarray]:
-    """As float32. Only from safetensors, since the other formats can run code."""
-    paths = weight_files(source) or [_require(source, WEIGHTS)]
-    return {name: tensor for path in paths for name, tensor in _read_file(path).items()}
-
-
-def _read_file(path: str) -> dict[str, np.ndarray]:
-    try:
-        return {
-            name: np.frombuffer(view["data"], _DTYPES[view["dtype"]])
-            .reshape(view["shape"])
-            .astype(np.float32, copy=False)
-            for name, view in safetensors.deserialize(
-                files.read_bytes(path, limit=MAX_WEIGHTS_BYTES)
-            )
-        }
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise InputError(f"{path}: cannot be read: {first_line(error)}") from None
+    """Returns the weights as float32. Only safetensors is read: other formats can run code."""
+    tensors = {}
+    for path in weight_files(source) or [_require(source, WEIGHTS)]:
+        with files.as_input_error(f"{path}: cannot be read", safetensors.SafetensorError, KeyError):
+            stored = safetensors.deserialize(files.read_bytes(path, limit=MAX_WEIGHTS_BYTES))
+            for name, view in stored:
+                values = np.frombuffer(view["data"], _DTYPES[view["dtype"]])
+                tensors[name] = values.reshape(view["shape"]).astype(np.float32, copy=False)
+    return tensors
 
 
 def with_fused_attention(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

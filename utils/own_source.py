@@ -1,4 +1,4 @@
-"""This package's own source, for a job that runs elsewhere or for a submission."""
+"""Collects this package's own files, for a SageMaker job or an MLPerf submission."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ import official
 
 
 def package_files() -> dict[str, bytes]:
-    """The content of every source file, by its path from the folder that holds `official`."""
+    """Returns the content of every source file, by its path, which starts with `official/`."""
     root, contents = Path(official.__file__).parent, {}
     for folder, subfolders, names in os.walk(root, followlinks=True):
         subfolders[:] = [each for each in subfolders if Path(folder, each, "__init__.py").exists()]
@@ -18,7 +18,7 @@ def package_files() -> dict[str, bytes]:
 
 
 def shipped_data() -> dict[str, bytes]:
-    """Likewise for the trained weights and the reference curves that the package ships."""
+    """Returns the content of the shipped weights and reference curves, by path."""
     root = Path(official.__file__).parent
     folders = (root / "utils/weights", root / "utils/run/reference_runs")
     paths = (path for folder in folders for path in folder.rglob("*") if path.is_file())

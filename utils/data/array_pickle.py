@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from official.utils.errors import InputError, first_line
+from official.utils import files
 
 
 class _DType:
     """Stands in for numpy.dtype, so that a file cannot build one that holds objects."""
 
     def __init__(self, code: str | bytes, *_: Any) -> None:
-        self.code = code.decode() if isinstance(code, bytes) else code
+        self.code = _text(code)
         if not re.fullmatch(r"[biuf][1248]", self.code):
             raise pickle.UnpicklingError(f"arrays of type {self.code} are not allowed")
 
@@ -38,37 +38,29 @@ def _from_buffer(content: bytes, dtype: _DType, shape: tuple[int, ...], order: A
     return np.frombuffer(content, dtype.code).reshape(shape, order=order)
 
 
-def _latin1(text: str, _: str) -> bytes:
-    """How Python 3 writes bytes under protocol 2."""
-    return text.encode("latin-1")
+_ALLOWED = {
+    ("numpy", "dtype"): _DType,
+    ("numpy", "ndarray"): _Array,
+    ("numpy", "_reconstruct"): _Array,
+    ("numpy", "_frombuffer"): _from_buffer,
+    ("_codecs", "encode"): lambda text, _: text.encode("latin-1"),  # bytes under protocol 2
+}
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        allowed = {
-            ("numpy", "dtype"): _DType,
-            ("numpy", "ndarray"): _Array,
-            ("numpy", "_reconstruct"): _Array,
-            ("numpy", "_frombuffer"): _from_buffer,
-            ("_codecs", "encode"): _latin1,
-        }
-        try:
-            return allowed[module.partition(".")[0], name]
-        except KeyError:
-            raise pickle.UnpicklingError(f"{module}.{name} is not allowed") from None
+        if stand_in := _ALLOWED.get((module.partition(".")[0], name)):
+            return stand_in
+        raise pickle.UnpicklingError(f"{module}.{name} is not allowed")
 
 
 def load_dict(content: bytes, source: str) -> dict[str, Any]:
-    """A pickled dict, from Python 2 or 3, with its keys as text."""
-    try:
+    """Returns a dict that Python 2 or 3 has pickled, with its keys as strings."""
+    # pickle documents no closed set of errors for bad input.
+    with files.as_input_error(f"{source}: not a pickled dict of arrays", Exception):
         loaded = _Unpickler(io.BytesIO(content), encoding="bytes").load()
-        return {
-            text(key): value.value if isinstance(value, _Array) else value
-            for key, value in loaded.items()
-        }
-    except Exception as error:  # pickle documents no closed set of errors for bad input
-        raise InputError(f"{source}: not a pickled dict of arrays: {first_line(error)}") from None
+        return {_text(k): v.value if isinstance(v, _Array) else v for k, v in loaded.items()}
 
 
-def text(value: Any) -> str:
+def _text(value: Any) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)

@@ -1,6 +1,6 @@
-"""The few lengths that batches of sequences are padded to, and windows for longer ones.
+"""Pads batches of sequences to one of a few lengths, and cuts longer sequences into windows.
 
-Few, since XLA compiles a step for each shape, and oneDNN builds a kernel for each.
+The lengths are few because XLA compiles a step for each shape, and oneDNN builds a kernel for each.
 """
 
 import tensorflow as tf
@@ -11,7 +11,7 @@ def bucket_width(maximum: int, buckets: int) -> int:
 
 
 def bucket_length(lengths: tf.Tensor, maximum: int, buckets: int) -> tf.Tensor | int:
-    """The shortest of `buckets` evenly spaced lengths, up to `maximum`, that holds `lengths`."""
+    """Rounds the longest of `lengths` up to one of `buckets` even steps that end at `maximum`."""
     if buckets == 1:
         return maximum  # which keeps the shape static
     step = bucket_width(maximum, buckets)
@@ -19,6 +19,6 @@ def bucket_length(lengths: tf.Tensor, maximum: int, buckets: int) -> tf.Tensor |
 
 
 def starts_of_windows(tokens: int, room: int, stride: int) -> range:
-    """Every token is in some window, even if the stride is longer than one."""
+    """Returns where each window of `room` tokens starts. No token is skipped, at any `stride`."""
     stride = min(stride, room)
     return range(0, max(0, tokens - room) + stride, stride)

@@ -1,4 +1,4 @@
-"""Arrays that are slow to compute from a dataset, kept in $XDG_CACHE_HOME/reference-zoo.
+"""Caches arrays that are slow to compute from a dataset, in $XDG_CACHE_HOME/reference-zoo.
 
 The cache may be deleted at any time, and failing to write it only costs time.
 """
@@ -23,7 +23,7 @@ Arrays = Mapping[str, np.ndarray]
 
 
 def fingerprint(*parts: object) -> str:
-    """A key for what is computed from `parts`, which JSON must be able to hold."""
+    """Returns a cache key for `parts`, which must be serializable as JSON."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
@@ -40,6 +40,7 @@ def array(key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
 
 
 def arrays(key: str, compute: Callable[[], Arrays]) -> Arrays:
+    """Returns the arrays that are cached under `key`, or else computes and caches them."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reference-zoo")
     path = folder / f"{key}.npz"
     faults = (OSError, ValueError, EOFError, zipfile.BadZipFile)

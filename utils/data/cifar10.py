@@ -1,4 +1,4 @@
-"""Reads CIFAR-10 (Krizhevsky, Nair and Hinton) in each form in which people have it."""
+"""Reads CIFAR-10 (Krizhevsky, Nair and Hinton) from its batch files, an archive or TFDS."""
 
 import gzip
 import logging
@@ -13,7 +13,7 @@ import tensorflow as tf
 from official.utils import files
 from official.utils.data import array_pickle, tfds
 from official.utils.data.images import ImageSet, Split, require_labels
-from official.utils.errors import InputError, NoSuchData, first_line
+from official.utils.errors import InputError, first_line
 
 _log = logging.getLogger(__name__)
 
@@ -44,29 +44,23 @@ _FORMS = (
 
 
 def load(data_dir: files.PathLike | None) -> ImageSet:
-    """With no `data_dir`, TensorFlow Datasets downloads it."""
-    if data_dir is None:
-        return _read_tfds(tfds.download("cifar10", f"{_FORMS}; --use_synthetic_data needs none"))
-    path = os.fspath(data_dir)
-    if not files.exists(path):
-        raise InputError(f"data_dir {path} does not exist")
-    if not files.is_dir(path):
-        return _read_archive(path)
-    if found := find_batches(path):
-        folder, suffix = found
-        return _read_batches(
-            folder, suffix, lambda name: files.read_bytes(files.join(folder, name))
-        )
-    for archive in (files.join(path, name) for name in _ARCHIVES):
-        if files.exists(archive):
-            return _read_archive(archive)
-    if prepared := tfds.find(path, "cifar10"):
-        return _read_tfds(prepared)
-    raise NoSuchData(f"no CIFAR-10 in {path}: it has no data_batch_1.bin. {_FORMS}")
+    """Reads CIFAR-10 into memory. Without a `data_dir`, TensorFlow Datasets downloads it."""
+    path = None if data_dir is None else os.fspath(data_dir)
+    if path is not None:
+        if not files.exists(path):
+            raise InputError(f"data_dir {path} does not exist")
+        if not files.is_dir(path):
+            return _read_archive(path)
+        if found := find_batches(path):
+            return _read_batches(*found, files.read_bytes)
+        for archive in (files.join(path, name) for name in _ARCHIVES):
+            if files.exists(archive):
+                return _read_archive(archive)
+    return tfds.load_images("cifar10", path, SHAPE, len(LABEL_NAMES), _FORMS)
 
 
 def find_batches(data_dir: str) -> tuple[str, str] | None:
-    """The folder of the batch files, and their suffix: ".bin", or "" for the Python version."""
+    """Returns the batch files' folder and their suffix: ".bin", or "" for the Python version."""
     for subfolder in _SUBFOLDERS:
         folder = files.join(data_dir, subfolder) if subfolder else data_dir
         names = set(files.list_dir(folder))
@@ -77,18 +71,14 @@ def find_batches(data_dir: str) -> tuple[str, str] | None:
 
 
 def to_records(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """A batch as records of the binary version."""
+    """Encodes a batch as the records of CIFAR-10's binary version."""
     planes = tf.reshape(tf.transpose(images, [0, 3, 1, 2]), [-1, RECORD_BYTES - 1])
     codes = tf.concat([labels[:, None], tf.cast(planes, tf.int32)], axis=1)
     return tf.strings.reduce_join(tf.gather([bytes([n]) for n in range(256)], codes), axis=1)
 
 
-def _read_tfds(path: str) -> ImageSet:
-    return tfds.read_images(path, SHAPE, len(LABEL_NAMES))
-
-
 def _read_archive(path: str) -> ImageSet:
-    """Reads the members into memory. Nothing is extracted."""
+    """Reads the batch files from a .tar.gz, without extracting anything to disk."""
     members: dict[str, bytes] = {}
     total = 0
     try:
@@ -103,8 +93,8 @@ def _read_archive(path: str) -> ImageSet:
     except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error, tf.errors.OpError) as error:
         raise InputError(f"{path}: not a whole .tar.gz ({first_line(error)}). {_FORMS}") from None
 
-    def read(name: str) -> bytes:
-        if name not in members:
+    def read(source: str) -> bytes:
+        if (name := os.path.basename(source)) not in members:
             raise InputError(f"{path}: the archive has no {name}")
         return members[name]
 
@@ -118,7 +108,7 @@ def _read_batches(origin: str, suffix: str, read: Callable[[str], bytes]) -> Ima
         parts = []
         for name in names:
             source = files.join(origin, name + suffix)
-            planes, labels = parse(read(name + suffix), source)
+            planes, labels = parse(read(source), source)
             require_labels(labels, len(LABEL_NAMES), source)
             by_colour = planes.reshape(-1, 3, 32, 32).swapaxes(0, 1)
             parts.append((np.stack(list(by_colour), axis=-1), labels))  # faster than a transpose
@@ -144,7 +134,7 @@ def _parse_binary(content: bytes, source: str) -> tuple[np.ndarray, np.ndarray]:
     if len(content) % RECORD_BYTES:
         raise InputError(
             f"{source}: truncated, or not CIFAR-10's binary format: {len(content):,} bytes "
-            f"is no whole number of {RECORD_BYTES}-byte records"
+            f"is not a whole number of {RECORD_BYTES}-byte records"
         )
     records = np.frombuffer(content, np.uint8).reshape(-1, RECORD_BYTES)
     return records[:, 1:], records[:, 0]
@@ -158,4 +148,6 @@ def _parse_pickle(content: bytes, source: str) -> tuple[np.ndarray, np.ndarray]:
             return planes, labels
     except (KeyError, AttributeError, TypeError, ValueError, OverflowError):
         pass
-    raise InputError(f"{source}: not a CIFAR-10 batch, with `labels` and uint8 `data` to match")
+    raise InputError(
+        f"{source}: not a CIFAR-10 batch, which has `labels` and matching uint8 `data`"
+    )

@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 def convert(
     source: str, target: str, *, images_per_shard: int = 1250, skip_unreadable: bool = False
 ) -> None:
-    """The images' bytes are copied as they are. Training images are shuffled across the shards."""
+    """Copies each image's bytes into a shard. Training images are shuffled across the shards."""
     if images_per_shard < 1:
         raise InputError(f"images_per_shard must be positive; got {images_per_shard}")
     if files.list_dir(target):
@@ -36,22 +36,19 @@ def convert(
         raise InputError(f"{source} has no train, val or validation folder")
     first = next(iter(splits.values()))
     splits = {k: labels.with_classes(v, first.class_ids, first.origin) for k, v in splits.items()}
-    listing = _listing(first)
-    with files.writing(target):
-        tf.io.gfile.makedirs(target)
-        files.write_atomically(files.join(target, sources.SHARD_CLASSES_FILE), listing)
-        for name, split in splits.items():
-            numbers = split.numbers
-            if name == "train":
-                numbers = np.random.default_rng(0).permutation(numbers)
-            count = math.ceil(len(split) / images_per_shard)
-            for index, part in enumerate(np.array_split(numbers, count)):
-                _write_shard(files.join(target, f"{name}-{index:05d}-of-{count:05d}"), split, part)
-            _log.info("Wrote %d %s images to %d shards in %s", len(split), name, count, target)
+    files.write_with_folders(files.join(target, sources.SHARD_CLASSES_FILE), _classes_file(first))
+    for name, split in splits.items():
+        numbers = split.numbers
+        if name == "train":
+            numbers = np.random.default_rng(0).permutation(numbers)
+        count = math.ceil(len(split) / images_per_shard)
+        for index, part in enumerate(np.array_split(numbers, count)):
+            _write_shard(files.join(target, f"{name}-{index:05d}-of-{count:05d}"), split, part)
+        _log.info("Wrote %d %s images to %d shards in %s", len(split), name, count, target)
 
 
-def _listing(split: EncodedSplit) -> str:
-    """The text of the shards' list of classes."""
+def _classes_file(split: EncodedSplit) -> str:
+    """Returns the text of the file that lists the shards' classes."""
     for class_id in split.class_ids:
         if class_id != class_id.strip(labels.BLANKS) or {*class_id} & {*"\t\r\n"}:
             raise InputError(
@@ -78,8 +75,9 @@ def _write_shard(path: str, split: EncodedSplit, numbers: np.ndarray) -> None:
 
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m official convert", description=__doc__)
-    parser.add_argument("source", help="holds train/, and val/ or validation/")
-    parser.add_argument("target", help="a new or empty folder")
-    parser.add_argument("--images_per_shard", type=int, default=1250, help="default: 1250")
-    parser.add_argument("--skip_unreadable_images", action="store_true", dest="skip_unreadable")
+    add = parser.add_argument
+    add("source", help="A folder that holds train/, and val/ or validation/.")
+    add("target", help="A new or empty folder for the shards.")
+    add("--images_per_shard", type=int, default=1250, help="Default: 1250.")
+    add("--skip_unreadable_images", action="store_true", dest="skip_unreadable")
     convert(**vars(parser.parse_args(arguments)))

@@ -17,6 +17,7 @@ from official.utils.errors import InputError
 _log = logging.getLogger(__name__)
 
 _UNREADABLE = np.iinfo(np.int64).min
+_THREADS = 2 * (os.cpu_count() or 1)  # more than the cores, since some wait for the disk
 
 
 class Encoded(NamedTuple):
@@ -38,29 +39,29 @@ class EncodedSplit:
     numbers: np.ndarray
     """Which of the source's images the split holds."""
     read: Callable[[tf.Tensor], Encoded]
-    """One image, by number. It runs inside the input pipeline."""
+    """Reads one image, by number. It runs inside the input pipeline."""
     describe: Callable[[int], str]
-    """Where an image is, for messages."""
+    """Says where an image is, for messages."""
     class_ids: tuple[str, ...]
-    """What each label stands for."""
+    """The id of the class that each label stands for."""
     fingerprint: str | None
-    """Changes with the files. None for a source that needs no checking."""
+    """A cache key that changes with the files. It is None for a source that needs no checking."""
     background_is_empty: bool = False
     """Whether label 0 is a placeholder that no image has."""
     blocks: np.ndarray | None = None
     """For remote shards, the block that each of the source's images is fetched with."""
     digest: str | None = None
-    """A hash of the images and their labels, in any order. `checked` works it out."""
+    """A hash of the images and their labels, in any order. `checked` computes it."""
     labels: np.ndarray | None = None
     """The label of each image of the split. `checked` finds them."""
     hashes: np.ndarray | None = None
-    """Likewise, a hash of each image's file."""
+    """A hash of each image's file. `checked` computes them."""
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def identify(self) -> identity.DataIdentity:
-        """What a run records of this split, once it is checked."""
+        """Returns the fingerprint that a run records of this split. Call `checked` first."""
         return identity.DataIdentity.of(self.origin, len(self), self.digest or len(self))
 
     def checked(self, *, skip_unreadable: bool) -> Self:
@@ -71,11 +72,10 @@ class EncodedSplit:
         if self.fingerprint is None:
             return self
         rules = pictures.readable_formats(), pictures.LIMITS
-        found = cache.array(
-            f"checked-{cache.fingerprint(self.fingerprint, rules)}", self._check_all
-        )
+        key = cache.fingerprint(self.fingerprint, rules)
+        found = cache.array(f"checked-{key}", self._check_all)
         labels, hashes, is_dim = found
-        # A failure may have been the disk's or a permission's, so it is never taken on trust.
+        # Images that failed are tried again, since the cause may have been a disk or a permission.
         if (failed := labels == _UNREADABLE).any():
             found[:, failed] = self._examine(self.numbers[failed])
         unreadable = self.numbers[labels == _UNREADABLE]
@@ -112,7 +112,7 @@ class EncodedSplit:
         return replace(self, labels=labels, hashes=hashes).part(readable)
 
     def part(self, chosen: np.ndarray, origin: str | None = None) -> Self:
-        """The images of a checked split for which `chosen` is true."""
+        """Returns the images of a checked split for which `chosen` is true."""
         assert self.labels is not None and self.hashes is not None
         labels, hashes = self.labels[chosen], self.hashes[chosen]
         of_classes = np.array([holdout.key_of(name) for name in self.class_ids])
@@ -126,7 +126,7 @@ class EncodedSplit:
         )
 
     def relabelled(self, class_ids: tuple[str, ...], new_labels: Iterable[Any]) -> Self:
-        """`new_labels[label]` replaces each label. It may be a row of 0 and 1, for several."""
+        """Replaces each label by `new_labels[label]`, which may be a multi-hot row."""
         table = np.array(list(new_labels), np.int64)
         tensor = tf.constant(table)
 
@@ -140,7 +140,7 @@ class EncodedSplit:
         )
 
     def class_counts(self) -> np.ndarray:
-        """How many images each class has. It is all ones for a source that was not checked."""
+        """Returns the number of images in each class, or all ones if the split was not checked."""
         if self.labels is None:
             return np.ones(len(self.class_ids), int)
         if self.labels.ndim == 2:
@@ -148,7 +148,7 @@ class EncodedSplit:
         return np.bincount(self.labels, minlength=len(self.class_ids))
 
     def picture(self, index: int) -> tuple[str, np.ndarray]:
-        """Where the split's image at `index` is, and its pixels as a viewer shows them."""
+        """Returns where the image at `index` is, and its pixels as a viewer shows them."""
         number = int(self.numbers[index])
         content = self.read(tf.constant(number, tf.int64)).content
         return self.describe(number), decoding.as_viewed(content).numpy()
@@ -165,7 +165,7 @@ class EncodedSplit:
         across_epochs: bool = False,
         balanced: bool = False,
     ) -> tf.data.Dataset:
-        """(features, int32 labels). `preprocess` gets a seed in training only.
+        """Returns batches of (features, int32 labels). `preprocess` gets a seed in training only.
 
         If `balanced`, training draws each example at random, with every class equally likely.
         """
@@ -191,7 +191,7 @@ class EncodedSplit:
             blocks=None if self.blocks is None else self.blocks[self.numbers],
         )
         length = batch_size // (context.num_shards if context else 1)
-        examples = order.unbatch().map(load, num_parallel_calls=parallel_calls or _threads())
+        examples = order.unbatch().map(load, num_parallel_calls=parallel_calls or _THREADS)
         batches = examples.batch(length, drop_remainder=is_training)
         if not is_training:
             return batches
@@ -202,7 +202,7 @@ class EncodedSplit:
         return self._examine(self.numbers)
 
     def _examine(self, chosen: np.ndarray) -> np.ndarray:
-        """Three rows: each image's label or _UNREADABLE, a hash of its file, and 1 if it is dim."""
+        """Returns three rows: each image's label or _UNREADABLE, its hash, and 1 if it is dim."""
         numbers = tf.constant(chosen, tf.int64)
 
         def decode(index: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -212,7 +212,7 @@ class EncodedSplit:
             return index, example.label, hashed, is_dim, tf.size(pixels)
 
         found = np.full((3, len(chosen)), _UNREADABLE)
-        decoded = tf.data.Dataset.range(len(chosen)).map(decode, num_parallel_calls=_threads())
+        decoded = tf.data.Dataset.range(len(chosen)).map(decode, num_parallel_calls=_THREADS)
         for indices, *rows, _ in without_autotuner(decoded.ignore_errors().batch(1024)):
             found[:, indices.numpy()] = [row.numpy() for row in rows]
         return found
@@ -221,26 +221,21 @@ class EncodedSplit:
         try:
             return pictures.fault_of(self.read(tf.constant(number, tf.int64)).content.numpy())
         except tf.errors.NotFoundError:
-            return "no such file, or a link that leads nowhere. Restore it"
+            return "the file is missing, or is a broken link. Restore it"
         except tf.errors.PermissionDeniedError:
-            return "there is no permission to read it. Grant that"
+            return "permission to read it is denied. Make it readable"
         except (tf.errors.OpError, InputError):
             return "not a whole file or record. Fetch or write it again"
 
 
 def some_of(names: Sequence[str]) -> str:
-    """The first ten, quoted, for a message."""
+    """Lists the first ten names, quoted, for a message."""
     rest = f" and {len(names) - 10} more" if len(names) > 10 else ""
     return ", ".join(map(repr, names[:10])) + rest
 
 
-def fingerprint(paths: Iterable[str]) -> str:
-    """A digest of the files' names, sizes and times."""
-    return identity.files_key(paths)
-
-
 def synthetic(size: int, class_ids: tuple[str, ...]) -> EncodedSplit:
-    """One image of noise, under every label in turn."""
+    """Returns a split that repeats one image of noise, with each label in turn."""
     noise = np.random.default_rng(0).integers(256, size=(256, 256, 3), dtype=np.uint8)
     content = tf.io.encode_jpeg(noise, quality=50)
     return EncodedSplit(
@@ -251,7 +246,3 @@ def synthetic(size: int, class_ids: tuple[str, ...]) -> EncodedSplit:
         class_ids,
         None,
     )
-
-
-def _threads() -> int:
-    return 2 * (os.cpu_count() or 1)  # more than the cores, since some wait for the disk

@@ -1,4 +1,4 @@
-"""Images in folders: one for each class, or unlabelled."""
+"""Finds images in folders: a folder for each class, or one folder of unlabelled images."""
 
 import logging
 import os
@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils import files
-from official.utils.data import encoded, labels
+from official.utils.data import encoded, identity, labels
 from official.utils.data.encoded import Encoded, EncodedSplit, some_of
 from official.utils.errors import InputError
 from official.utils.run_record import RUN_RECORD, is_run_folder
@@ -21,11 +21,11 @@ _EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"),
     *(".heic", ".heif", ".avif", ".jp2", ".jxl", ".ppm", ".pgm"),
 )
-_OF_TOOLS = ("__MACOSX", "@eaDir", ".ipynb_checkpoints", ".git", ".Trash", ".thumbnails")
+_TOOL_FOLDERS = ("__MACOSX", "@eaDir", ".ipynb_checkpoints", ".git", ".Trash", ".thumbnails")
 
 
 def find_split(data_dir: str, is_training: bool) -> str | None:
-    """`train`; or `val` or `validation`, or else `valid`, or a labelled `test`, in any case."""
+    """Finds `train`, or else `val`, `validation`, `valid` or a labelled `test`, ignoring case."""
     entries = files.list_dir(data_dir)
     for names in [("train",)] if is_training else [("val", "validation"), ("valid",), ("test",)]:
         paths = [files.join(data_dir, each) for each in entries if each.lower() in names]
@@ -38,7 +38,7 @@ def find_split(data_dir: str, is_training: bool) -> str | None:
 
 
 def images_in(folder: str) -> list[str]:
-    """The images in the folder, at any depth, sorted."""
+    """Returns the sorted paths of the images in a folder, at any depth."""
     return sorted(path for _, _, paths in _walk(folder) for path in paths if _is_image(path))
 
 
@@ -50,25 +50,25 @@ def is_flat(folder: str) -> bool:
 
 
 def images_by_class(folder: str) -> dict[str, list[str]]:
-    """The classes are the subfolders that hold images, at any depth. Both come sorted."""
+    """Returns the images at any depth of each subfolder, by its name. Both are sorted."""
     by_class: dict[str, list[str]] = {}
     stray, owners = [], dict[str, str]()
     for name in files.list_dir(folder):
         path = files.join(folder, name)
         if not _is_visible(name):
-            if not name.startswith(_OF_TOOLS) and any(map(_is_image, files.list_dir(path))):
-                _log.warning("%s has images but is hidden, so it is no class; rename it", path)
+            if not name.startswith(_TOOL_FOLDERS) and any(map(_is_image, files.list_dir(path))):
+                _log.warning("%s has images but is hidden, so it is left out; rename it", path)
             continue
         if not files.is_dir(path):
             if _is_image(name):
-                raise InputError(f"{path}: is in no class's folder")
+                raise InputError(f"{path}: this image is not in a class's folder")
             if os.path.islink(path) and not os.path.exists(path):
-                _log.warning("%s is a link that leads nowhere, so it is no class", path)
+                _log.warning("%s is a broken link, so it is left out", path)
             stray.append(path)
             continue
         # macOS writes an accent as a character of its own, and other systems do not.
         class_id, found = unicodedata.normalize("NFC", name), []
-        for real, inner, paths in _walk(path, (_real(folder),)):
+        for real, inner, paths in _walk(path, (_real_path(folder),)):
             owner = owners.setdefault(real, inner)
             if not f"{owner}/".startswith(f"{path}/"):
                 raise InputError(
@@ -87,7 +87,7 @@ def images_by_class(folder: str) -> dict[str, list[str]]:
         else:
             _log.warning("Class %r is left out: %s is empty", class_id, path)
     if stray:
-        _log.info("Passing over %d files that are no images, such as %s", len(stray), stray[0])
+        _log.info("Passing over %d files that are not images, such as %s", len(stray), stray[0])
     return {class_id: sorted(by_class[class_id]) for class_id in sorted(by_class)}
 
 
@@ -97,7 +97,7 @@ def read_split(folder: str) -> EncodedSplit:
         raise InputError(f"{folder}: holds no folders of images")
     for alike in labels.lookalikes(by_class):
         _log.warning(
-            "%s: the folders %s are different classes, though their names are spellings of one. "
+            "%s: the folders %s are separate classes, though their names look alike. "
             "Merge them unless that is meant",
             *(folder, some_of(alike)),
         )
@@ -111,9 +111,9 @@ def read_split(folder: str) -> EncodedSplit:
 
 
 def read_unlabelled(folder: str) -> EncodedSplit | None:
-    """All images in the folder, at any depth, as one class. None if there are none.
+    """Returns all images in a folder, at any depth, as one class, or None if there are none.
 
-    Those that runs have written into their own folders are left out.
+    Images inside run folders, such as a GAN's samples, are left out.
     """
     found = [path for _, _, paths in _walk(folder) for path in paths]
     folders = {os.path.dirname(path) for path in found if path.endswith(RUN_RECORD)}
@@ -123,7 +123,7 @@ def read_unlabelled(folder: str) -> EncodedSplit | None:
 
 
 def split_of(folder: str, by_class: dict[str, list[str]]) -> EncodedSplit:
-    """The split with these paths for each class, which messages call `folder`."""
+    """Returns the split that has these paths for each class. Messages call it `folder`."""
     class_ids, sizes = tuple(by_class), [len(paths) for paths in by_class.values()]
     paths = [path for own in by_class.values() for path in own]
     path_table = tf.constant(paths)
@@ -139,7 +139,7 @@ def split_of(folder: str, by_class: dict[str, list[str]]) -> EncodedSplit:
         read,
         paths.__getitem__,
         class_ids,
-        f"{encoded.fingerprint(paths)}{sizes}",  # the same paths may have other labels in a table
+        f"{identity.files_key(paths)}{sizes}",  # the same paths may have other labels in a table
     )
 
 
@@ -148,13 +148,13 @@ def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, str, 
 
     `above` are the real paths of the folders that led here.
     """
-    real = _real(folder)
+    real = _real_path(folder)
     if any(each.startswith(real) for each in above):
         raise InputError(f"{folder}: this link leads back to {real}, in a loop; remove it")
     found = []
     for name in filter(_is_visible, files.list_dir(folder)):
         path = files.join(folder, name)
-        # Only a name that is no image's is asked about, since there may be millions of images.
+        # The name is tested first, since is_dir would be slow on millions of images.
         if not _is_image(name) and files.is_dir(path):
             yield from _walk(path, (*above, real))
         else:
@@ -162,8 +162,8 @@ def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, str, 
     yield real, folder, found
 
 
-def _real(folder: str) -> str:
-    """Without links, and with a slash at the end."""
+def _real_path(folder: str) -> str:
+    """Returns the path with its links resolved, and with a slash at the end."""
     real = folder if files.is_remote(folder) else os.path.realpath(folder.removeprefix("file://"))
     return real.rstrip("/") + "/"
 

@@ -1,4 +1,4 @@
-"""Images whose labels stand in a file: a table of paths, or a list beside a flat folder."""
+"""Reads images whose labels are in a file: a table of paths, or a list for a flat folder."""
 
 import csv
 import itertools
@@ -26,33 +26,34 @@ _USUAL_NAMES = {
 
 @dataclass(frozen=True)
 class Columns:
-    """How a table of images is read. A column that is not named goes by its usual names."""
+    """Says how to read a table of images. A column that is None is found by its usual names."""
 
     path_column: str | None = None
     label_column: str | None = None
     multi_label: bool = False
-    """Whether an image may have several labels. Each set of them is then one class, in JSON."""
+    """Whether an image may have several labels. Its class id is then a JSON list of them."""
     label_delimiter: str | None = None
 
 
 def read_table(path: str, columns: Columns) -> EncodedSplit:
-    """Paths start at the table's folder, or at the one beside it with its name or `images`."""
+    """Reads a table of paths and labels. For train.csv, paths start at ./, train/ or images/."""
     rows = tables.stream(path)
     header = next(rows)
-    at_path, at_label = (_find(path, header, name, getattr(columns, name)) for name in _USUAL_NAMES)
-    labels, pattern = text_labels.Labels(), None
+    at_path = _column_index(path, header, "path_column", columns.path_column)
+    at_label = _column_index(path, header, "label_column", columns.label_column)
+    labels, affixes = text_labels.Labels(), None
     found: dict[str, set[str]] = {}
     for line, cells in rows:
         place, name = f"{path}, line {line}", cells[at_path].strip().replace("\\", "/")
-        pattern = pattern or _pattern(path, name, place)
-        image = name if os.path.isabs(name) or "://" in name else pattern[0] + name + pattern[1]
+        affixes = affixes or _prefix_and_suffix(path, name, place)
+        image = name if os.path.isabs(name) or "://" in name else affixes[0] + name + affixes[1]
         own = found.setdefault(image, set())
         if columns.multi_label:
             own |= labels.add_several(cells[at_label], columns.label_delimiter, place)
         else:
             own.add(labels.add(cells[at_label], place))
         if len(own) > 1 and not columns.multi_label:
-            raise InputError(f"{place}: {name} already has another label; for that, --multi_label")
+            raise InputError(f"{place}: {name} already has another label; give --multi_label")
     if not found:
         raise InputError(f"{path}: holds a header and no rows")
     if (listed := labels.first_list()) and not columns.multi_label:
@@ -75,10 +76,10 @@ def read_flat(folder: str, path: str) -> EncodedSplit:
         if len(lines) != len(images):
             raise InputError(f"{path} has {len(lines)} labels, and {folder} {len(images)} images")
         if len(lines) == 50_000 and texts[0][1].isdecimal():
-            raise InputError(f"{path} has the devkit's numbers; give {' or '.join(FLAT_LISTS)}")
-        if images != sorted(
-            images, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name)
-        ):
+            lists = " or ".join(FLAT_LISTS)
+            raise InputError(f"{path} has the class numbers of ImageNet's devkit; give {lists}")
+        padded = [re.sub(r"\d+", lambda number: number[0].zfill(20), name) for name in images]
+        if padded != sorted(padded):
             raise InputError(
                 f"{path} has no file names, and those in {folder} sort otherwise as numbers than "
                 "as text. Put each image's name before its class"
@@ -92,7 +93,9 @@ def read_flat(folder: str, path: str) -> EncodedSplit:
             elif number != lines[0][0]:  # which may be a header
                 raise InputError(f"{path}, line {number}: needs an image of {folder} and its class")
         if unlisted := [image for image in images if image not in classes]:
-            raise InputError(f"{path} has no line for {len(unlisted)} images, as for {unlisted[0]}")
+            raise InputError(
+                f"{path} has no line for {len(unlisted)} images, such as {unlisted[0]}"
+            )
     by_class: dict[str, list[str]] = {name: [] for name in sorted({*classes.values()})}
     for image in images:
         by_class[classes[image]].append(image)
@@ -110,7 +113,7 @@ def _stem(name: str) -> str:
     return os.path.splitext(os.path.basename(name))[0]
 
 
-def _find(path: str, header: tables.Row, setting: str, given: str | None) -> int:
+def _column_index(path: str, header: tables.Row, setting: str, given: str | None) -> int:
     def plain(name: str) -> str:
         return re.sub(r"[\s_-]", "", name).lower()
 
@@ -119,13 +122,13 @@ def _find(path: str, header: tables.Row, setting: str, given: str | None) -> int
         if names.count(wanted) == 1:
             return names.index(wanted)
     raise InputError(
-        f"{path}, line {header.line}: needs one column named {given or _USUAL_NAMES[setting][0]!r},"
-        f" and has {header.cells!s:.200}; name the one to use with --{setting}"
+        f"{path}, line {header.line}: needs one column named {given or _USUAL_NAMES[setting][0]!r}."
+        f" The columns are: {', '.join(header.cells):.200}. Name the one to use with --{setting}"
     )
 
 
-def _pattern(table: str, name: str, place: str) -> tuple[str, str]:
-    """What goes before and after the table's first name to make it a file that exists."""
+def _prefix_and_suffix(table: str, name: str, place: str) -> tuple[str, str]:
+    """Returns the folder and the extension that turn a name in the table into an existing path."""
     if os.path.isabs(name) or "://" in name:
         return os.path.join(os.path.dirname(table), ""), ""
     starts = [os.path.join(os.path.dirname(table), at, "") for at in ("", _stem(table), "images")]

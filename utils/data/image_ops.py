@@ -5,14 +5,14 @@ import tensorflow as tf
 from official.utils.data import pictures
 
 JPEG_METHOD = "INTEGER_ACCURATE"
-"""What Pillow uses. TensorFlow's default is less exact, and hardly faster."""
+"""The DCT method that Pillow uses. TensorFlow's default is less exact, and hardly faster."""
 
 _ORIENTATION_TAG, _LONG_TYPE = 0x112, 4
 _MAX_EXIF_BYTES = 2**16
 
 
 def decode(content: tf.Tensor) -> tf.Tensor:
-    """A JPEG, PNG, GIF, BMP or WebP file as uint8 RGB, upright and over white."""
+    """Decodes JPEG, PNG, GIF, BMP or WebP to upright uint8 RGB, with transparency over white."""
 
     def jpeg() -> tuple[tf.Tensor, tf.Tensor]:
         return decode_jpeg(content), _jpeg_exif(content)
@@ -22,25 +22,25 @@ def decode(content: tf.Tensor) -> tf.Tensor:
 
 
 def jpeg_shape(content: tf.Tensor) -> tf.Tensor:
-    """The stored height, width and channels, from the header. It fails past the limits."""
+    """Returns the height, width and channels in the header. It fails if the image is too large."""
     shape = tf.image.extract_jpeg_shape(content)
     with tf.control_dependencies([_require_limits(shape[:2])]):
         return tf.identity(shape)
 
 
 def decode_jpeg(content: tf.Tensor) -> tf.Tensor:
-    """uint8 RGB, not yet turned."""
+    """Decodes to uint8 RGB, without applying the EXIF orientation."""
     with tf.control_dependencies([jpeg_shape(content)]):
         return tf.io.decode_jpeg(content, channels=3, dct_method=JPEG_METHOD)
 
 
 def jpeg_orientation(content: tf.Tensor) -> tf.Tensor:
-    """EXIF's number, from 1 to 8, for how a viewer turns the pixels."""
+    """Returns the EXIF orientation, from 1 to 8."""
     return _orientation_in(_jpeg_exif(content))
 
 
 def upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    """Turns and mirrors an RGB image as its EXIF orientation says."""
+    """Rotates and mirrors an RGB image as its EXIF orientation says."""
 
     def turned() -> tf.Tensor:
         mirrored_axes = tf.gather([[0, 0], [0, 1], [1, 1], [1, 0]], (orientation - 1) % 4)
@@ -53,22 +53,23 @@ def upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
 def _require_limits(sides: tf.Tensor) -> tf.Operation:
     sides = tf.cast(sides, tf.float64)
     is_small = tf.reduce_prod(sides) <= pictures.MAX_PIXELS
-    is_stout = tf.reduce_max(sides) <= pictures.MAX_ASPECT_RATIO * tf.reduce_min(sides)
-    return tf.debugging.Assert(is_small & is_stout, [pictures.LIMITS])
+    is_not_thin = tf.reduce_max(sides) <= pictures.MAX_ASPECT_RATIO * tf.reduce_min(sides)
+    return tf.debugging.Assert(is_small & is_not_thin, [pictures.LIMITS])
 
 
 def _decode_other(content: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The pixels over white, and the EXIF data or else some other bytes."""
+    """Returns the pixels, and bytes that start with the EXIF data if the file has any."""
     header = _bytes_of(content, 32)
 
-    def little(*places: int) -> tf.Tensor:
+    def uint(*places: int) -> tf.Tensor:
+        """Reads these bytes of the header as one number, least significant first."""
         return tf.reduce_sum(tf.gather(header, places) * [256**n for n in range(len(places))])
 
     def after(pattern: str) -> tf.Tensor:
         return tf.strings.regex_replace(content, rf"\A\C*?{pattern}(?:Exif\x00\x00)?", "")
 
     def png() -> tuple[tf.Tensor, tf.Tensor]:
-        sides = tf.stack([little(19, 18, 17, 16), little(23, 22, 21, 20)])
+        sides = tf.stack([uint(19, 18, 17, 16), uint(23, 22, 21, 20)])
         with tf.control_dependencies([_require_limits(sides)]):
             rgba = tf.io.decode_png(content, channels=4)
         # The alpha that TensorFlow adds to a file of under 8 bits is not 255.
@@ -78,10 +79,10 @@ def _decode_other(content: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return pixels, after("eXIf")
 
     def webp() -> tuple[tf.Tensor, tf.Tensor]:
-        kind, bits = header[15], little(21, 22, 23, 24)
+        kind, bits = header[15], uint(21, 22, 23, 24)
         lossless = tf.stack([bits, bits // 2**14]) % 2**14 + 1
-        extended = tf.stack([little(24, 25, 26), little(27, 28, 29)]) + 1
-        lossy = tf.stack([little(26, 27), little(28, 29)]) % 2**14
+        extended = tf.stack([uint(24, 25, 26), uint(27, 28, 29)]) + 1
+        lossy = tf.stack([uint(26, 27), uint(28, 29)]) % 2**14
         sides = tf.where(kind == ord("L"), lossless, tf.where(kind == ord("X"), extended, lossy))
         with tf.control_dependencies([_require_limits(sides)]):
             pixels = tf.io.decode_image(content, expand_animations=False)
@@ -91,15 +92,15 @@ def _decode_other(content: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
     def gif_or_bmp() -> tuple[tf.Tensor, tf.Tensor]:
         is_bmp = header[0] == ord("B")
-        signed = tf.cast(tf.stack([little(18, 19, 20, 21), little(22, 23, 24, 25)]), tf.int32)
-        of_gif = tf.cast(tf.stack([little(6, 7), little(8, 9)]), tf.int32)
+        signed = tf.cast(tf.stack([uint(18, 19, 20, 21), uint(22, 23, 24, 25)]), tf.int32)
+        of_gif = tf.cast(tf.stack([uint(6, 7), uint(8, 9)]), tf.int32)
         sides = tf.where(is_bmp | (header[0] == ord("G")), tf.where(is_bmp, signed, of_gif), 1)
         with tf.control_dependencies([_require_limits(tf.abs(sides))]):
             pixels = tf.io.decode_image(content, channels=3, expand_animations=False)
 
         def coloured() -> tf.Tensor:
-            """TensorFlow gives the numbers of a palette's colours."""
-            table = _bytes_of(tf.strings.substr(content, 14 + little(14, 15), 1024), 1024)
+            """Looks the colours up, since TensorFlow returns a BMP's palette indices."""
+            table = _bytes_of(tf.strings.substr(content, 14 + uint(14, 15), 1024), 1024)
             palette = tf.cast(tf.reshape(table, [256, 4])[:, 2::-1], tf.uint8)
             return tf.gather(palette, tf.cast(pixels[..., 0], tf.int32))
 
@@ -114,12 +115,12 @@ def _over_white(rgba: tf.Tensor) -> tf.Tensor:
 
 
 def _bytes_of(content: tf.Tensor, count: int) -> tf.Tensor:
-    """The first `count` bytes as int64, with zeros past the end."""
+    """Returns the first `count` bytes as int64, with zeros past the end."""
     return tf.cast(tf.io.decode_raw(content, tf.uint8, fixed_length=count), tf.int64)
 
 
 def _jpeg_exif(content: tf.Tensor) -> tf.Tensor:
-    """The EXIF data among the segments of metadata that start a JPEG file, or else no bytes."""
+    """Returns the EXIF data from the metadata segments at the start of a JPEG file, if any."""
     size = tf.strings.length(content)
 
     def start_of(at: tf.Tensor) -> tf.Tensor:
@@ -145,7 +146,7 @@ def _jpeg_exif(content: tf.Tensor) -> tf.Tensor:
 
 
 def _orientation_in(exif: tf.Tensor) -> tf.Tensor:
-    """That of the first directory, since the second describes the thumbnail. It defaults to 1."""
+    """Returns the orientation in EXIF's first directory, or 1. The second is the thumbnail's."""
     order = tf.strings.substr(exif, 0, 4)
     is_big_endian = order == b"MM\0*"
 

@@ -14,7 +14,7 @@ from official.utils.data.order import index_batches
 from official.utils.errors import InputError
 
 Preprocess = Callable[[tf.Tensor, tf.Tensor | None], tf.Tensor]
-"""From a batch of uint8 images to features. It gets a seed for each image in training only."""
+"""Turns a batch of uint8 images into features. In training it also gets a seed for each image."""
 
 _SYNTHETIC_POOL = 256
 _SYNTHETIC_TEST = 100
@@ -26,18 +26,18 @@ class Split:
     """uint8, [count, height, width, channels]."""
     labels: np.ndarray
     repeated_to: int | None = None
-    """Synthetic data goes round a few images to make an epoch of this size."""
+    """The size of an epoch of synthetic data, which repeats a few images."""
 
     def __len__(self) -> int:
         return self.repeated_to or len(self.labels)
 
     def identify(self, origin: str) -> DataIdentity:
-        """What a run records of this split, which messages call `origin`."""
+        """Returns the fingerprint that a run records of this split. Messages call it `origin`."""
         return DataIdentity.of(origin, len(self), self.images, self.labels.astype(np.int64))
 
     @functools.cached_property
     def tensors(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """One copy serves every pipeline over it."""
+        """The images and labels as tensors, which every pipeline over this split shares."""
         with tf.init_scope(), tf.device("CPU:0"):
             return tf.constant(self.images), tf.constant(self.labels, tf.int32)
 
@@ -60,13 +60,13 @@ class ImageSet:
         alternate: bool = False,
         expand: Expand | None = None,
     ) -> tf.data.Dataset:
-        """(features, int32 labels). Each batch is gathered and preprocessed whole.
+        """Returns batches of (features, int32 labels). Each batch is gathered and preprocessed whole.
 
         With `expand`, `preprocess` leaves the images in uint8 and `expand` turns them into
         features. Training then sends the uint8 images to the devices, and expands them there.
 
         With `alternate`, an image's second seed rises by one in each epoch. So it is mirrored in
-        every other, which teaches more than a toss of a coin (Jordan, arXiv:2404.00498).
+        every other epoch, which trains better than random flips (Jordan, arXiv:2404.00498).
         """
         context = context or default_context()
         split = self.train if is_training else self.test
@@ -93,15 +93,15 @@ class ImageSet:
         return sent_compactly(batches, expand) if expand else batches
 
     def identities(self, origin: str) -> dict[str, Any]:
-        """The `train_data` and `eval_data` of an Experiment, for a set that is at `origin`."""
+        """Returns the `train_data` and `eval_data` of an Experiment, for a set at `origin`."""
         return {"train_data": self.train.identify(origin), "eval_data": self.test.identify(origin)}
 
     def test_picture(self, index: int) -> tuple[str, np.ndarray]:
-        """A name for an image of the test set, and its pixels."""
+        """Returns a name for an image of the test set, and its pixels."""
         return f"image {index + 1}", self.test.images[index]
 
     def holding_out(self, count: int) -> "ImageSet":
-        """The last `count` training images take the place of the test set."""
+        """Returns a set whose test split is the last `count` training images."""
         images, labels = self.train.images, self.train.labels
         if not 0 < count < len(labels):
             raise InputError(f"cannot hold out {count} of {len(labels)} training images")
@@ -115,7 +115,7 @@ def unchanged(images: tf.Tensor, seeds: tf.Tensor | None) -> tf.Tensor:
 
 
 def synthetic(shape: tuple[int, int, int], num_classes: int, train_size: int) -> ImageSet:
-    """Random images with random labels, the same each time."""
+    """Returns random images with random labels, the same each time."""
     random = np.random.default_rng(0)
     images = random.integers(256, size=(_SYNTHETIC_POOL, *shape), dtype=np.uint8)
     labels = random.integers(num_classes, size=_SYNTHETIC_POOL)

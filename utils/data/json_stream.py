@@ -1,26 +1,23 @@
 """Walks through a JSON or JSON Lines file, holding only a small part of it at a time."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-import tensorflow as tf
-
+from official.utils import files
 from official.utils.errors import InputError, first_line
 
-_CHUNK_BYTES = 2**18
 _MARGIN = 8  # A number that ends closer than this to the buffer's end may be cut short.
 _SPACE = re.compile(r"[ \t\r\n]*")
 _DECODER = json.JSONDecoder()
 
 
 class JsonStream:
-    """A cursor in a UTF-8 file. `value` takes what follows whole; `items` and `keys` enter it."""
+    """A cursor in a JSON file. `value` parses the next value; `items` and `keys` step into it."""
 
     def __init__(self, path: str) -> None:
-        self._path, self._chunks = path, _decoded(path)
+        self._path, self._chunks = path, files.text_chunks(path)
         self._text, self._at, self._dropped = "", 0, 0
         self._line, self._counted = 1, 0
 
@@ -31,7 +28,7 @@ class JsonStream:
         return self._line
 
     def peek(self) -> str:
-        """The first character of what follows, or an empty text at the end of the file."""
+        """Returns the next character that is not a space, or "" at the end of the file."""
         while True:
             self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
             if self._at < len(self._text) or not self._read_more():
@@ -54,11 +51,11 @@ class JsonStream:
                     return value
 
     def items(self) -> Iterator[int]:
-        """Stops before each item of a list, which the caller must then take."""
+        """Yields the index of each item of a list. The caller must then read that item."""
         return self._members("[", "]")
 
     def keys(self) -> Iterator[str]:
-        """Stops before each value of an object, which the caller must then take."""
+        """Yields each key of an object. The caller must then read its value."""
         for _ in self._members("{", "}"):
             if self.peek() != '"':
                 self._refuse("Expecting property name enclosed in double quotes")
@@ -99,17 +96,3 @@ class JsonStream:
             f"{self._path}: not valid JSON: {reason} at line {self.line} "
             f"(character {self._dropped + self._at + 1:,} of the file)"
         ) from None
-
-
-def _decoded(path: str) -> Iterator[str]:
-    line = 1
-    try:
-        with tf.io.gfile.GFile(path, "rb") as file:
-            for text in codecs.iterdecode(iter(lambda: file.read(_CHUNK_BYTES), b""), "utf-8-sig"):
-                line += text.count("\n")
-                yield text
-    except UnicodeDecodeError as error:
-        line += error.object.count(b"\n", 0, error.start)
-        raise InputError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
-    except tf.errors.OpError as error:
-        raise InputError(f"{path}: cannot be read: {first_line(error)}") from None

@@ -12,7 +12,7 @@ import numpy as np
 from official.utils import files
 from official.utils.data import tfds
 from official.utils.data.images import ImageSet, Split, numbered_classes, require_labels
-from official.utils.errors import InputError, NoSuchData
+from official.utils.errors import InputError
 
 SHAPE = (28, 28, 1)
 NUM_CLASSES = 10
@@ -24,27 +24,21 @@ _FORMS = "--data_dir takes a folder with the four IDX files, plain or gzipped, o
 
 
 def load(data_dir: files.PathLike | None) -> ImageSet:
-    """With no `data_dir`, TensorFlow Datasets downloads it."""
-    if data_dir is None:
-        prepared = tfds.download("mnist", f"{_FORMS}; --use_synthetic_data needs none")
-        return tfds.read_images(prepared, SHAPE, NUM_CLASSES)
-    path = os.fspath(data_dir)
-    if not files.is_dir(path):
-        raise InputError(f"data_dir {path} is not a folder. {_FORMS}")
-    for folder in (files.join(path, name) for name in _SUBFOLDERS):
-        if any("-ubyte" in name for name in files.list_dir(folder)):
-            train, test = _read_split(folder, "train"), _read_split(folder, "t10k")
-            return ImageSet(train, test, numbered_classes(NUM_CLASSES))
-    if found := tfds.find(path, "mnist"):
-        return tfds.read_images(found, SHAPE, NUM_CLASSES)
-    raise NoSuchData(f"no MNIST in {path}: it has no train-images-idx3-ubyte. {_FORMS}")
+    """Reads MNIST into memory. Without a `data_dir`, TensorFlow Datasets downloads it."""
+    path = None if data_dir is None else os.fspath(data_dir)
+    if path is not None:
+        if not files.is_dir(path):
+            raise InputError(f"data_dir {path} is not a folder. {_FORMS}")
+        for folder in (files.join(path, name) for name in _SUBFOLDERS):
+            if any("-ubyte" in name for name in files.list_dir(folder)):
+                train, test = _read_split(folder, "train"), _read_split(folder, "t10k")
+                return ImageSet(train, test, numbered_classes(NUM_CLASSES))
+    return tfds.load_images("mnist", path, SHAPE, NUM_CLASSES, _FORMS)
 
 
 def _read_split(folder: str, prefix: str) -> Split:
-    images_path, labels_path = (
-        _find(folder, prefix, "images", 3),
-        _find(folder, prefix, "labels", 1),
-    )
+    images_path = _find(folder, f"{prefix}-images", 3)
+    labels_path = _find(folder, f"{prefix}-labels", 1)
     images, labels = _read_idx(images_path, 3), _read_idx(labels_path, 1)
     if images.shape[1:] != SHAPE[:2]:
         raise InputError(f"{images_path}: its images are {images.shape[1:]}, not {SHAPE[:2]}")
@@ -56,9 +50,9 @@ def _read_split(folder: str, prefix: str) -> Split:
     return Split(images[..., None], labels)
 
 
-def _find(folder: str, prefix: str, kind: str, rank: int) -> str:
+def _find(folder: str, stem: str, rank: int) -> str:
     """Some unpackers name the file after the gzip header, which has a dot before `idx`."""
-    names = [f"{prefix}-{kind}{dash}idx{rank}-ubyte{gz}" for gz in ("", ".gz") for dash in "-."]
+    names = [f"{stem}{dash}idx{rank}-ubyte{gz}" for gz in ("", ".gz") for dash in "-."]
     for path in (files.join(folder, name) for name in names):
         if files.exists(path) and not files.is_dir(path):
             return path
@@ -68,10 +62,8 @@ def _find(folder: str, prefix: str, kind: str, rank: int) -> str:
 def _read_idx(path: str, rank: int) -> np.ndarray:
     content = files.read_bytes(path, limit=MAX_FILE_BYTES)
     if content.startswith(b"\x1f\x8b"):  # not by name: browsers unpack a .gz and keep its name
-        try:
+        with files.as_input_error(f"{path}: truncated or damaged", EOFError, OSError, zlib.error):
             content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_FILE_BYTES + 1)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{path}: truncated or damaged: {error}") from None
         if len(content) > MAX_FILE_BYTES:
             raise InputError(f"{path}: unpacks to over {MAX_FILE_BYTES:,} bytes")
     header = 4 + 4 * rank

@@ -15,14 +15,14 @@ _BLOCK = 512
 
 
 def chunks(items: Iterable[T], size: int = _BLOCK) -> Iterator[list[T]]:
-    """Lists of `size` items. The last may be shorter."""
+    """Yields lists of `size` items. The last may be shorter."""
     rest = iter(items)
     while chunk := list(itertools.islice(rest, size)):
         yield chunk
 
 
 class Packed(Sequence[T]):
-    """A read-only list that is kept compressed. It is fast in order, and slow at random places.
+    """A read-only list that is kept compressed. Reading in order is fast; random access is slow.
 
     Each item is stored as a tuple of plain values, and `make(*values)` builds it when it is read.
     """
@@ -81,5 +81,5 @@ class Numbers:
         return self._values[start:stop]
 
     def finished(self) -> np.ndarray:
-        """The numbers, without a copy. No more can be added."""
+        """Returns the numbers without copying them. No more can be added afterwards."""
         return np.asarray(self._values)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import io
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, features
@@ -45,23 +45,25 @@ _PNG_DEPTH_AT = 24
 
 
 class Picture(NamedTuple):
-    pixels: np.ndarray
-    """uint8 RGB over white, not yet turned."""
-    orientation: int
-    """EXIF's number, from 1 to 8, for how a viewer turns the pixels."""
-    is_dim: bool
+    """A decoded image, in NumPy values or in tensors."""
+
+    pixels: Any
+    """uint8 RGB with any transparency shown over white, not yet rotated."""
+    orientation: Any
+    """The EXIF orientation, from 1 to 8, which says how to rotate and mirror the pixels."""
+    is_dim: Any
     """Whether the file has 16 bits and uses only the lowest quarter of their range."""
 
 
 def format_of(content: bytes) -> str | None:
-    """The name of the format that a file's first bytes show, whether or not it can be read."""
+    """Returns the format that a file's first bytes show, whether or not it can be read."""
     start = content[:512]
     return next((name for name, mark in _SIGNATURES.items() if re.match(mark, start, re.S)), None)
 
 
 @functools.cache
 def readable_formats() -> tuple[str, ...]:
-    """Those that this installation reads."""
+    """Returns the formats that this installation can decode."""
     lacking = set() if features.check("avif") else {"AVIF"}
     try:
         import pillow_heif
@@ -73,7 +75,7 @@ def readable_formats() -> tuple[str, ...]:
 
 
 def read(content: bytes) -> Picture:
-    """Decodes the first frame. The InputError gives the fault and the cure, but no file's name."""
+    """Decodes the first frame. An InputError says what is wrong, without the file's name."""
     name = _readable_format(content)
     try:
         with Image.open(io.BytesIO(content), formats=[name.replace("HEIC", "HEIF")]) as image:
@@ -82,7 +84,7 @@ def read(content: bytes) -> Picture:
             ):
                 raise InputError(f"a {name} image of {image.width}x{image.height}. {LIMITS}")
             image.load()
-            bits = _bits(image, content)
+            bits = _bits_per_channel(image, content)
             pixels = _over_white(_in_8_bits(image, bits))
             return Picture(pixels, _orientation(image), bits == 16 and bool(pixels.max() < 64))
     except InputError:
@@ -120,8 +122,8 @@ def _readable_format(content: bytes) -> str:
     raise InputError(f"in the {name} format, which cannot be read here. Save it as JPEG or PNG")
 
 
-def _bits(image: Image.Image, content: bytes) -> int:
-    """Of each channel in the file. Pillow's mode does not tell for colour."""
+def _bits_per_channel(image: Image.Image, content: bytes) -> int:
+    """Reads the depth from the file, since Pillow's mode does not show it for colour images."""
     if image.format == "TIFF":
         return int(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 1)))
     if image.format == "PNG":
@@ -130,7 +132,7 @@ def _bits(image: Image.Image, content: bytes) -> int:
 
 
 def _in_8_bits(image: Image.Image, bits: int) -> Image.Image:
-    """Scales deep grey, which Pillow's own conversion would clip to white."""
+    """Scales greyscale of over 8 bits down. Pillow's own conversion would clip it to white."""
     if not image.mode.startswith(("I", "F")):
         return image
     if image.mode == "F" or (image.mode, image.format) == ("I", "TIFF"):
@@ -150,13 +152,13 @@ def _in_8_bits(image: Image.Image, bits: int) -> Image.Image:
 def _over_white(image: Image.Image) -> np.ndarray:
     if not image.has_transparency_data:
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    ground, figure = Image.new("RGB", image.size, "white"), image.convert("RGBA")
-    ground.paste(figure, mask=figure)
-    return np.asarray(ground)
+    white, rgba = Image.new("RGB", image.size, "white"), image.convert("RGBA")
+    white.paste(rgba, mask=rgba)
+    return np.asarray(white)
 
 
 def _orientation(image: Image.Image) -> int:
-    if image.format != "TIFF":  # which Pillow has turned already
+    if image.format != "TIFF":  # which Pillow has rotated already
         with contextlib.suppress(Exception):  # a viewer shows a picture whose EXIF is damaged
             if (found := image.getexif().get(ExifTags.Base.Orientation, 1)) in range(1, 9):
                 return int(found)

@@ -39,12 +39,12 @@ def open_split(
     columns: Columns | None = None,
     flat_labels: str | None = None,
 ) -> EncodedSplit:
-    """Only the split that is asked for has to exist. Data that has no splits is all for training.
+    """Opens the training or the validation split. Data without splits is all for training.
 
     `flat_labels` is the file with the classes of a validation folder that has no class folders.
 
     Raises:
-        NoSuchData: if there is no such split.
+        NoSuchData: if there is no such split. The other split need not exist.
     """
     if dataset:
         return _from_tfds(dataset.removeprefix(TFDS_PREFIX), data_dir, is_training)
@@ -67,24 +67,24 @@ def open_split(
     if is_training and _holds_classes(data_dir):
         return folders.read_split(data_dir)
     if folder:
-        return folders.read_split(folder)  # which names an image that is in no class's folder
+        return folders.read_split(folder)  # which raises, and names an image that has no class
     raise NoSuchData(f"{data_dir} has no {split} data: {_FORMS}")
 
 
 def training_classes(data_dir: str) -> tuple[str, ...]:
-    """Those of train/, if there is one, which a validation folder may lack some of."""
+    """Returns the classes of train/, if there is one. A validation folder may lack some of them."""
     folder = training_folder(data_dir)
     return tuple(folders.images_by_class(folder)) if folder else ()
 
 
 def training_folder(data_dir: str) -> str | None:
-    """`train/`, if there is one that does not hold images alone."""
+    """Returns train/, unless it is missing or holds only images and no folders."""
     folder = folders.find_split(data_dir, is_training=True)
     return None if folder is None or folders.is_flat(folder) else folder
 
 
 def has_splits(data_dir: str) -> bool:
-    """Whether it holds shards or a split's folder, and no table."""
+    """Whether `data_dir` holds shards or a split's folder, rather than a table of all images."""
     shards = (records.find_shards(data_dir, split) for split in ("train", "validation"))
     found = training_folder(data_dir) or folders.find_split(data_dir, False) or any(shards)
     return bool(found) and bool(training_folder(data_dir) or not _find_table(data_dir, True))
@@ -95,7 +95,7 @@ def _is_table(path: str) -> bool:
 
 
 def _find_table(data_dir: str, is_training: bool) -> str | None:
-    """A `test` table is passed over, since it usually has no labels."""
+    """Returns the split's table, if any. A `test` table is ignored: it usually has no labels."""
     if not files.is_dir(data_dir):
         return data_dir if is_training else None
     stems = ("train", "labels") if is_training else ("val", "validation", "valid")
@@ -109,13 +109,13 @@ def _flat_labels(data_dir: str, folder: str) -> str:
         if files.exists(path):
             return path
     raise InputError(
-        f"{folder}: its images are in no class's folder. Give --validation_labels, a file with "
+        f"{folder}: its images are not in class folders. Give --validation_labels, a file with "
         "each image's name and class"
     )
 
 
 def _holds_classes(data_dir: str) -> bool:
-    """Whether its folders are classes, and not splits. One of them may be named `train`."""
+    """Whether the subfolders are classes rather than splits. A class may be named `train`."""
     names = [name for name in files.list_dir(data_dir) if files.is_dir(files.join(data_dir, name))]
     splits = [list(filter(each.fullmatch, names)) for each in (_LIKE_TRAINING, _LIKE_EVALUATION)]
     if all(splits) and not folders.find_split(data_dir, is_training=True):
@@ -128,7 +128,7 @@ def _holds_classes(data_dir: str) -> bool:
 
 
 def _classes_of_shards(data_dir: str, shard: str) -> tuple[str, ...]:
-    """Their labels start at 1. Shards without a list of classes are ImageNet's."""
+    """Returns the class ids, with label 0 as background. Without classes.tsv they are ImageNet's."""
     path = files.join(data_dir, SHARD_CLASSES_FILE)
     if not files.exists(path):
         return labels.UNNAMED_IMAGENET
@@ -146,7 +146,7 @@ def _classes_of_shards(data_dir: str, shard: str) -> tuple[str, ...]:
 
 
 def _classes_in(shard: str) -> dict[int, str]:
-    """The class ids by label in the first records of a shard, if `convert` wrote it."""
+    """Returns the class ids by label in the first records of a shard, if `convert` wrote it."""
     found: dict[int, str] = {}
     first = without_autotuner(tf.data.TFRecordDataset(shard).take(_RECORDS_COMPARED))
     # Damage is reported later, with the record that has it.
@@ -161,7 +161,7 @@ def _classes_in(shard: str) -> dict[int, str]:
 
 
 def _from_tfds(name: str, data_dir: str | None, is_training: bool) -> EncodedSplit:
-    """A set with only a training split gives up a tenth of it, always the same, for evaluation."""
+    """Opens a TFDS split. If there is only a training split, its first tenth is held out."""
     splits, image, label, class_ids = tfds.record_files(tfds.locate(name, data_dir))
     held_out = next((each for each in ("validation", "val", "test") if each in splits), None)
     chosen = "train" if is_training or not held_out else held_out

@@ -29,7 +29,7 @@ _KINDS = {list: "a list", str: "text", int: "a whole number", bool: "true or fal
 class Answer(NamedTuple):
     text: str
     start: int
-    """In characters of the passage."""
+    """The offset of the answer in the passage, in characters."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Question:
         return bool(self.answers or self.is_impossible)
 
     def answer_tokens(self, offsets: np.ndarray) -> tuple[int, int] | None:
-        """The first answer's first and last token, given each token's range of characters."""
+        """Returns the first answer's first and last token, given each token's character range."""
         if not self.answers:
             return None
         text, start = self.answers[0]
@@ -55,11 +55,11 @@ class Question:
 
 
 def read(path: files.PathLike, *, verbose: bool = False) -> list[Question]:
-    """Every question, in order, with each answer's `start` pointing at its text.
+    """Returns every question, in order, with each answer's `start` pointing at its text.
 
     The file may be nested, as published, or have a row for each question, as the `datasets`
-    library saves it. An answer that stands elsewhere in its passage is moved to the nearest such
-    place, with a warning: one for the file, or with `verbose` one for each.
+    library saves it. A wrong `answer_start` is moved to the nearest place where the passage has the
+    answer. There is one warning for the file, or with `verbose` one for each such question.
     """
     return list(read_packed(path, verbose=verbose))
 
@@ -89,7 +89,7 @@ def each_text(*parts: Iterable[Question]) -> Iterator[str]:
 
 
 def text_key(text: str) -> bytes:
-    """Stands for a text in a set or a dict, which so need not hold the text."""
+    """Returns a short hash of a text, to use as a key that takes less memory than the text."""
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=14).digest()
 
 
@@ -101,9 +101,9 @@ def require_labels(questions: Sequence[Question], path: str) -> None:
 def score(
     dataset_path: files.PathLike, predictions: Mapping[str, str] | files.PathLike
 ) -> dict[str, float]:
-    """`exact_match` and `f1`, as fractions. `predictions` is, or holds, a text for each id.
+    """Returns `exact_match` and `f1`, as fractions. A question without a prediction is wrong.
 
-    A question without a prediction counts as wrong.
+    `predictions` maps each question's id to its answer, or is the path of a JSON file that does.
     """
     questions = _Parser(os.fspath(dataset_path), locate=False).questions()
     require_labels(questions, os.fspath(dataset_path))
@@ -151,8 +151,7 @@ class _Parser:
         self._has_answers = self._has_empty_lists = False
 
     def questions(self) -> Sequence[Question]:
-        if (size := files.size_of(self.path)) > MAX_BYTES:
-            raise InputError(f"{self.path}: {size:,} bytes is over the limit of {MAX_BYTES:,}")
+        files.size_of(self.path, limit=MAX_BYTES)
         questions = Packed(self._rows(JsonStream(self.path)), self._question)
         if not questions:
             raise InputError(f"{self.path}: holds no questions")
@@ -184,7 +183,7 @@ class _Parser:
     def _object(
         self, stream: JsonStream, place: str, *, is_top: bool = False
     ) -> Iterator[tuple[Any, ...]]:
-        """The questions in the whole dataset, in an article, or in one flat row."""
+        """Yields the questions in the whole dataset, in an article, or in one flat row."""
         if stream.peek() != "{":
             stream.value()
             raise InputError(f"{self.path}: {place} must be a JSON object")
@@ -227,8 +226,8 @@ class _Parser:
         impossible = self._field(item, "is_impossible", bool, place, required=False)
         answers = [] if impossible else answers
         if self._locate:
-            stored, answers = answers, [self._located(*each, place) for each in answers]
-            self.moved += [name] if stored != answers else []
+            given, answers = answers, [self._relocated(*each, place) for each in answers]
+            self.moved += [name] if given != answers else []
         self._hashes.append(hash(name))
         self._has_answers |= bool(answers)
         self._has_empty_lists |= has_lists and not answers
@@ -246,7 +245,7 @@ class _Parser:
             )
         return [{"text": a, "answer_start": b} for a, b in zip(texts, starts, strict=True)]
 
-    def _located(self, text: str, start: int, place: str) -> tuple[str, int]:
+    def _relocated(self, text: str, start: int, place: str) -> tuple[str, int]:
         before = self._passage.rfind(text, 0, max(0, start) + len(text))
         after = self._passage.find(text, max(0, start))
         if not text.strip() or before == after == -1:

@@ -1,4 +1,4 @@
-"""Rows of text from .tsv, .csv and .jsonl files, and for .tsv and .csv files."""
+"""Reads rows of text from .tsv, .csv and .jsonl files, and writes them as .tsv or .csv."""
 
 import csv
 import io
@@ -29,7 +29,7 @@ class Row(NamedTuple):
 
 
 class _Absent(str):
-    """Empty, but told from an empty text by its identity."""
+    """An empty string that `is` can tell apart from other empty strings."""
 
 
 ABSENT = _Absent()
@@ -37,18 +37,17 @@ ABSENT = _Absent()
 
 
 def read(path: str, *, keep_empty: bool = False) -> list[Row]:
-    """Every row, the header included. All have the same number of cells.
+    """Returns every row, the header included. All have the same number of cells.
 
-    Empty rows count only with `keep_empty`, and even then not those that a spreadsheet leaves
-    around a table. A .jsonl file's keys make its header.
+    Empty rows are dropped. With `keep_empty`, only those before and after the table are dropped.
+    The keys of a .jsonl file make its header.
     """
     return list(stream(path, keep_empty=keep_empty))
 
 
 def stream(path: str, *, keep_empty: bool = False) -> Iterator[Row]:
-    """The rows of `read`, one at a time, so that the file is never in memory."""
-    if (size := files.size_of(path)) > MAX_BYTES:
-        raise InputError(f"{path}: {size:,} bytes is over the limit of {MAX_BYTES:,}")
+    """Yields the rows of `read` one at a time, so that the file is never in memory."""
+    files.size_of(path, limit=MAX_BYTES)
     parse = {"csv": _csv_rows, "jsonl": _json_rows}.get(path.lower().rpartition(".")[2], _tsv_rows)
     parsed, leading = parse(path), []
     for first in parsed:
@@ -74,7 +73,7 @@ def to_csv(rows: Iterable[Iterable[Any]]) -> str:
 
 
 def to_tsv(rows: Iterable[Iterable[Any]], delimiter: str = "\t") -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it.
+    """Returns the rows as text, with an apostrophe before a cell that would run as a formula.
 
     A signed number or word, such as -1 or @name, runs nothing and stays as it is.
     """
@@ -99,7 +98,7 @@ def _plain_rows(path: str) -> Iterator[Row]:
 
 
 def _is_quoted(path: str) -> bool:
-    """GLUE's files quote nothing and have lone quotes; spreadsheets and pandas quote as in CSV."""
+    """Whether a .tsv file quotes as in CSV. Spreadsheets and pandas do; GLUE has lone quotes."""
     has_quotes = has_doubled = is_open = False
     all_have_quotes, first_open = True, 0
     for number, line in enumerate(files.lines(path), 1):
@@ -136,7 +135,7 @@ def _csv_rows(path: str) -> Iterator[Row]:
 
 
 def _quoted_rows(path: str, delimiter: str) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), files.MAX_LINE_BYTES))
+    csv.field_size_limit(max(csv.field_size_limit(), files.MAX_LINE_LENGTH))
     lines = (line + "\n" for line in files.lines(path))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True)
     line = 1
@@ -158,7 +157,7 @@ def _json_rows(path: str) -> Iterator[Row]:
 
 
 def json_objects(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object of a .jsonl file, with its line."""
+    """Yields each object of a .jsonl file, after its line number."""
     for number, line in enumerate(files.lines(path), 1):
         if line.strip():
             try:
@@ -180,7 +179,7 @@ def _cell(value: Any) -> str:
 
 
 def _as_wide_as(first: Row, rest: Iterable[Row], path: str) -> Iterator[Row]:
-    """An empty row of another width is left out, and any other is an error."""
+    """Yields the rows. One of another width than `first` is an error, unless it is empty."""
     yield first
     for row in rest:
         if len(row.cells) == len(first.cells):

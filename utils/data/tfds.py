@@ -1,4 +1,4 @@
-"""TensorFlow Datasets. It is imported on use, and reaches the network only in `download`."""
+"""Reads TensorFlow Datasets. TFDS is imported on first use; only `download` needs a network."""
 
 import contextlib
 import fnmatch
@@ -17,33 +17,33 @@ import tensorflow as tf
 
 from official.utils import files
 from official.utils.data.images import ImageSet, Split, require_labels
-from official.utils.errors import InputError, first_line
+from official.utils.errors import InputError, NoSuchData
 
 _log = logging.getLogger(__name__)
 
 _INFO_FILE = "dataset_info.json"
 _STAND_INS = {"mnist": ("fashion_mnist", "kmnist", "emnist", "mnist_corrupted")}
-"""Datasets that were made to take another's place, and may if their own folder is given."""
+"""Drop-in replacements for a dataset. One is read in its place if data_dir holds it."""
 _CONNECT_SECONDS, _READ_SECONDS = 4, 60
+_NOT_IMAGES = "not a TFDS set of labelled images"
+_TFDS_ERRORS = Exception  # JSON, protobuf, requests and TFDS each have errors of their own
 
 
 def find(data_dir: str, name: str) -> str | None:
-    """The newest prepared version of `name`, given TFDS's folder, the dataset's or a version's.
+    """Returns the folder of the newest prepared version of `dataset[/config][:version]`, or None.
 
-    `name` is `dataset[/config][:version]`. It is an error if the folder holds only something else.
+    `data_dir` may be TFDS's folder, the dataset's or a version's. Another dataset's is an error.
     """
     parts, others = re.split("[/:]", name), []
     wanted = "/".join(parts)
-    for folder in (
-        *(files.join(data_dir, "/".join(parts[n:])) for n in range(len(parts))),
-        data_dir,
-    ):
+    subfolders = [files.join(data_dir, "/".join(parts[n:])) for n in range(len(parts))]
+    for folder in (*subfolders, data_dir):
         versions = [each for each in files.list_dir(folder) if each.replace(".", "").isdecimal()]
         versions.sort(key=lambda version: [int(part or 0) for part in version.split(".")])
         for path in (*(files.join(folder, each) for each in reversed(versions)), folder):
             if not files.exists(files.join(path, _INFO_FILE)):
                 continue
-            dataset, config, version = _identity(path)
+            dataset, config, version = _name_config_and_version(path)
             full = "/".join(filter(None, (dataset, config, version)))
             forms = (dataset, config, f"{dataset}/{config}", f"{dataset}/{version}", full)
             if fnmatch.filter(forms, wanted):
@@ -57,8 +57,7 @@ def find(data_dir: str, name: str) -> str | None:
     return None
 
 
-def _identity(path: str) -> list[str]:
-    """The name, the config and the version that a prepared dataset records. Any may be empty."""
+def _name_config_and_version(path: str) -> list[str]:
     info = files.read_json(files.join(path, _INFO_FILE))
     if not isinstance(info, dict):
         raise InputError(f"{path}: its {_INFO_FILE} does not describe a TFDS dataset")
@@ -66,7 +65,7 @@ def _identity(path: str) -> list[str]:
 
 
 def locate(name: str, data_dir: str | None) -> str:
-    """The prepared dataset `name[/config][:version]`. Only with no `data_dir` is it downloaded."""
+    """Returns the folder of `name[/config][:version]`. It downloads only without a `data_dir`."""
     if not re.fullmatch(r"\w+(/[\w.-]+)?(:[\d.*]+)?", name):  # namespaces fetch and run code
         raise InputError(f"dataset tfds:{name} is not a plain TFDS name")
     if data_dir is None:
@@ -80,19 +79,15 @@ def locate(name: str, data_dir: str | None) -> str:
 
 
 def record_files(path: str) -> tuple[dict[str, list[str]], str, str, tuple[str, ...]]:
-    """Each split's shards, the keys of the image and the label, and the classes."""
+    """Returns each split's shards, the feature keys of image and label, and the class names."""
     tfds = _tfds()
-    try:
+    with files.as_input_error(f"{path}: {_NOT_IMAGES}", _TFDS_ERRORS):
         info = tfds.builder_from_directory(path).info
         image, label = info.supervised_keys or ("image", "label")
         is_image = isinstance(info.features[image], tfds.features.Image)
         classes = tuple(info.features[label].names)
-    except Exception as error:  # JSON, protobuf and TFDS each have errors of their own
-        raise InputError(
-            f"{path}: not a TFDS set of labelled images: {first_line(error)}"
-        ) from None
     if not is_image or info.file_format not in (None, tfds.core.FileFormat.TFRECORD):
-        raise InputError(f"{path}: not a TFDS set of labelled images in the TFRecord format")
+        raise InputError(f"{path}: {_NOT_IMAGES} in the TFRecord format")
     shards = {
         name: [files.join(path, each) for each in split.filenames]
         for name, split in info.splits.items()
@@ -114,56 +109,51 @@ def download(name: str, alternatives: str) -> str:
     # TFDS has no option for either: it would retry for minutes, and wait for ever on each try.
     downloader = importlib.import_module("tensorflow_datasets.core.download.downloader")
     timed = functools.partial(downloader._open_url, timeout=(_CONNECT_SECONDS, _READ_SECONDS))
-    try:
-        with (
-            mock.patch.multiple(downloader, MAX_RETRIES=1, _open_url=timed),
-            contextlib.redirect_stdout(io.StringIO()),
-        ):
-            if not sys.stderr.isatty():
-                tfds.disable_progress_bar()
-            config = tfds.download.DownloadConfig(try_download_gcs=False)
-            builder.download_and_prepare(download_config=config)
-    except Exception as error:  # requests, checksums and archives each have errors of their own
-        raise InputError(
-            f"{name} could not be downloaded. {alternatives}. The cause: {first_line(error)}"
-        ) from None
+    failure = f"{name} could not be downloaded. {alternatives}. The cause"
+    with (
+        files.as_input_error(failure, _TFDS_ERRORS),
+        mock.patch.multiple(downloader, MAX_RETRIES=1, _open_url=timed),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        if not sys.stderr.isatty():
+            tfds.disable_progress_bar()
+        config = tfds.download.DownloadConfig(try_download_gcs=False)
+        builder.download_and_prepare(download_config=config)
     return os.fspath(builder.data_dir)
 
 
-def read_images(path: str, shape: tuple[int, int, int], num_classes: int) -> ImageSet:
-    """The train and test splits of the dataset that is prepared in `path`, whole."""
-    tfds = _tfds()
-    try:
-        builder = tfds.builder_from_directory(path)
-        found = (tuple(builder.info.features["image"].shape), builder.info.features["label"].names)
-    except Exception as error:  # JSON, protobuf and TFDS each have errors of their own
+def load_images(
+    name: str, data_dir: str | None, shape: tuple[int, int, int], num_classes: int, hint: str
+) -> ImageSet:
+    """Reads a dataset's train and test splits into memory. Without `data_dir`, it downloads them.
+
+    `hint` is for errors, and says in which other forms the user can give this dataset.
+    """
+    if data_dir is None:
+        path = download(name, f"{hint}; --use_synthetic_data needs none")
+    elif not (path := find(data_dir, name) or ""):
+        raise NoSuchData(f"there is no {name} data in {data_dir}. {hint}")
+    with files.as_input_error(f"{path}: {_NOT_IMAGES}", _TFDS_ERRORS):
+        builder = _tfds().builder_from_directory(path)
+        found = tuple(builder.info.features["image"].shape)
+        classes = tuple(builder.info.features["label"].names)
+    if found != shape or len(classes) != num_classes:
         raise InputError(
-            f"{path}: not a TFDS set of labelled images: {first_line(error)}"
-        ) from None
-    if found[0] != shape or len(found[1]) != num_classes:
-        raise InputError(
-            f"{path}: holds {builder.name}, with {len(found[1])} classes of {found[0]} images; "
+            f"{path}: holds {builder.name}, with {len(classes)} classes of {found} images; "
             f"expected {num_classes} classes of {shape}"
         )
 
     def read(split: str) -> Split:
-        try:
-            dataset = builder.as_dataset(
-                split, read_config=tfds.ReadConfig(try_autocache=False), batch_size=1000
-            )
-            batches = [(each["image"].numpy(), each["label"].numpy()) for each in dataset]
-        except (tf.errors.OpError, ValueError) as error:
-            raise InputError(f"{path}: split {split} is unreadable: {first_line(error)}") from None
-        images, labels = (np.concatenate(column) for column in zip(*batches, strict=True))
+        batches = _read_split(path, split, batch_size=1000)
+        images, labels = (np.concatenate([b[key] for b in batches]) for key in ("image", "label"))
         require_labels(labels, num_classes, f"{path}, split {split}")
         return Split(images, labels)
 
-    return ImageSet(read("train"), read("test"), tuple(found[1]))
+    return ImageSet(read("train"), read("test"), classes)
 
 
 def read_rows(path: str, name: str, split: str) -> list[dict[str, Any]]:
-    """A split of the dataset `name`, with text as text and labels by name. No label is None."""
-    tfds = _tfds()
+    """Returns a split's examples as Python values. A label is a class's name, or None if absent."""
 
     def plain(value: Any) -> Any:
         value = value.tolist() if hasattr(value, "tolist") else value
@@ -171,23 +161,27 @@ def read_rows(path: str, name: str, split: str) -> list[dict[str, Any]]:
             return [plain(each) for each in value]
         return value.decode() if isinstance(value, bytes) else value
 
-    try:
-        builder = tfds.builder_from_directory(path)
-        dataset = builder.as_dataset(split, read_config=tfds.ReadConfig(try_autocache=False))
-        rows = [tf.nest.map_structure(plain, each) for each in dataset.as_numpy_iterator()]
-        labels = builder.info.features["label"].names
-    except Exception as error:  # JSON, protobuf and TFDS each have errors of their own
-        raise InputError(f"{path}: split {split} is unreadable: {first_line(error)}") from None
-    if not builder.info.full_name.startswith(f"{name}/"):
-        raise InputError(f"{path}: holds {builder.info.full_name}, not {name}")
+    with files.as_input_error(f"{path}: not a TFDS set with labels", _TFDS_ERRORS):
+        info = _tfds().builder_from_directory(path).info
+        labels = info.features["label"].names
+    if not info.full_name.startswith(f"{name}/"):
+        raise InputError(f"{path}: holds {info.full_name}, not {name}")
+    rows = (tf.nest.map_structure(plain, each) for each in _read_split(path, split))
     return [row | {"label": labels[row["label"]] if row["label"] >= 0 else None} for row in rows]
 
 
+def _read_split(path: str, split: str, batch_size: int | None = None) -> list[dict[str, Any]]:
+    tfds = _tfds()
+    with files.as_input_error(f"{path}: split {split} is unreadable", _TFDS_ERRORS):
+        dataset = tfds.builder_from_directory(path).as_dataset(
+            split, read_config=tfds.ReadConfig(try_autocache=False), batch_size=batch_size
+        )
+        return list(dataset.as_numpy_iterator())
+
+
 def _builder(name: str, data_dir: str | None) -> Any:
-    try:
+    with files.as_input_error(f"TFDS cannot load {name}", ValueError, AssertionError):
         return _tfds().builder(name, data_dir=data_dir, try_gcs=False)
-    except (ValueError, AssertionError) as error:
-        raise InputError(f"TFDS cannot give {name}: {first_line(error)}") from None
 
 
 def _tfds() -> Any:

@@ -13,7 +13,7 @@ from official.utils.data.serving import Serving
 def shift_and_flip(
     images: tf.Tensor, seeds: tf.Tensor, *, pad: int, flip: bool, reflect: bool = False
 ) -> tf.Tensor:
-    """Pads each image, crops it back to size at random, and mirrors those of an odd second seed.
+    """Pads each image, crops it back to size at random, and mirrors it if its second seed is odd.
 
     The padding is zeros, or a reflection. Every op here copies whole rows of pixels, which is
     three times as fast as gathering single pixels. So the images that move sideways by the same
@@ -25,7 +25,7 @@ def shift_and_flip(
     rows = tf.reshape(images, [-1, width * channels])
     row_numbers = top - pad + tf.range(height)
     if reflect:
-        row_numbers = _reflected(row_numbers, height)
+        row_numbers = height - 1 - tf.abs(height - 1 - tf.abs(row_numbers))
     is_inside = (row_numbers >= 0) & (row_numbers < height)
     row_numbers += height * tf.range(count)[:, None]
     if flip:
@@ -53,27 +53,22 @@ def _padded_rows(rows: tf.Tensor, pad: int, channels: int, reflect: bool) -> tf.
     return tf.concat([*pixels[:pad], rows, *pixels[pad:]], axis=1)
 
 
-def _reflected(places: tf.Tensor, size: int) -> tf.Tensor:
-    return size - 1 - tf.abs(size - 1 - tf.abs(places))
-
-
 def standardize(images: tf.Tensor) -> tf.Tensor:
     """Gives each image mean 0 and variance 1."""
     return tf.image.per_image_standardization(tf.cast(images, tf.float32))
 
 
 def decode_image(content: tf.Tensor, channels: int) -> tf.Tensor:
-    """A JPEG, PNG, GIF, BMP or WebP file, whatever its name says, as uint8 grey or RGB.
+    """Decodes JPEG, PNG, GIF, BMP or WebP to upright uint8 grey or RGB, over a white background.
 
-    It is upright and over white. This takes only TensorFlow's ops, as an export must;
-    `decoding.as_viewed` reads more formats.
+    It uses only TensorFlow's ops, as an export must. `decoding.as_viewed` reads more formats.
     """
     image = image_ops.decode(content)
     return tf.image.rgb_to_grayscale(image) if channels == 1 else image
 
 
 def resize(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
-    """From uint8 to uint8."""
+    """Resizes uint8 images with antialiasing, and returns uint8."""
     return tf.saturate_cast(tf.round(tf.image.resize(images, size, antialias=True)), tf.uint8)
 
 
@@ -83,7 +78,7 @@ def fixed_size_serving(
     names: Sequence[str],
     scaling: Mapping[str, Any] | None = None,
 ) -> Serving:
-    """Takes uint8 images of this shape, or files, which it resizes to it.
+    """Describes an export that takes uint8 images of this shape, or files, which it resizes.
 
     `scaling` describes a `preprocess` other than `standardize`, as `subtract` and `divide_by`.
     """
@@ -102,14 +97,14 @@ def mixup(
 ) -> tf.data.Dataset:
     """Blends each example with another of its batch (Zhang et al., arXiv:1710.09412).
 
-    Each has its own share, from Beta(0.2, 0.2). The labels become distributions. The partners are
-    the batch shuffled, or reversed.
+    Each example gets its own mixing weight, from Beta(0.2, 0.2), and its label becomes a
+    distribution. Its partner comes from the shuffled batch, or with `reverse` the reversed one.
     """
 
     def mix(step: tf.Tensor, batch: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         images, labels = batch
-        is_row = labels.shape.rank == 2  # of 0 and 1, for several labels
-        targets = tf.cast(labels, tf.float32) if is_row else tf.one_hot(labels, num_classes)
+        multi_hot = labels.shape.rank == 2
+        targets = tf.cast(labels, tf.float32) if multi_hot else tf.one_hot(labels, num_classes)
         size = images.shape[0] or tf.shape(images)[0]
         key = tf.stack(
             [tf.constant(context.seed + 2**32 * (1 + context.shard_index), tf.int64), step]

@@ -69,7 +69,7 @@ def test_a_cifar10_file_that_is_cut_between_records_is_named(tmp_path):
 
 
 def test_a_wrong_place_for_cifar10_is_named(tmp_path):
-    with pytest.raises(InputError, match="no CIFAR-10 in"):
+    with pytest.raises(InputError, match="there is no cifar10 data in"):
         cifar10.load(tmp_path)
     with pytest.raises(InputError, match="absent does not exist"):
         cifar10.load(tmp_path / "absent")

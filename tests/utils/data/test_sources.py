@@ -107,7 +107,7 @@ def test_a_name_that_is_not_utf_8_is_shown(folder):
 
 def test_unclear_folders_are_named(folder):
     picture("red").save(folder / "train/loose.jpg")
-    with pytest.raises(InputError, match="loose.jpg: is in no class's folder"):
+    with pytest.raises(InputError, match="loose.jpg: this image is not in a class's folder"):
         split(folder)
     shutil.copytree(folder / "val", folder / "Validation")
     with pytest.raises(InputError, match="both .* exist"):

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from official.utils import InputError
-from official.utils.data import json_stream, squad
+from official.utils import InputError, files
+from official.utils.data import squad
 from tests.helpers import write_squad
 
 PASSAGE = "The red fox met a red hen."
@@ -100,6 +100,6 @@ def test_a_value_that_spans_the_readers_chunks_is_whole(tmp_path, monkeypatch):
     questions = [question(f"é{number}", "red hen") for number in range(600)]
     path = write_squad(tmp_path / "a.json", {PASSAGE: questions})
     whole = squad.read(path)
-    monkeypatch.setattr(json_stream, "_CHUNK_BYTES", 7)
+    monkeypatch.setattr(files, "_CHUNK_BYTES", 7)
     packed = squad.read_packed(path)
     assert (list(packed), packed[-1], packed[510:514]) == (whole, whole[-1], whole[510:514])

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from official.bert.records import Records, serialize
 from official.utils import InputContext
-from official.utils.data import blocks, identity, order, records
-from official.utils.data.records import RecordIndex
+from official.utils.data import identity, order, record_index
+from official.utils.data.record_index import RecordIndex
 
 SHARDS, PER_SHARD, BATCH = 40, 24, 16
 SIZE = SHARDS * PER_SHARD
@@ -49,7 +49,7 @@ def fetched(monkeypatch):
             return super().read(count)
 
     monkeypatch.setattr(tf.io.gfile, "GFile", Counting)
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1024)
+    monkeypatch.setattr(record_index, "BLOCK_BYTES", 1024)
     return counts
 
 
@@ -104,7 +104,7 @@ def test_a_damaged_remote_record_is_named():
 def test_indexing_local_shards_reads_twelve_bytes_a_record(tmp_path, shards):
     paths = write_shards(str(tmp_path))
     with mock.patch.object(os, "pread", wraps=os.pread) as pread:
-        index = records.RecordIndex(paths)
+        index = RecordIndex(paths)
     assert sum(call.args[1] for call in pread.call_args_list) == 12 * SIZE
     assert index.digest == RecordIndex(shards).digest
     assert index.digest != RecordIndex(write_shards(str(tmp_path / "other"), 63)).digest
