@@ -1,20 +1,14 @@
-"""A main whose model costs nothing, so that its speed is that of the driver and the input.
-
-It uses only what 074dba2 has, since `benchmarks.host` runs it on that commit too.
-"""
+"""A main whose model costs nothing, so that its speed is that of the driver and the input."""
 
 import dataclasses
-import os
 from dataclasses import dataclass
 from typing import Any, Literal
-from unittest import mock
 
 import keras
 import tensorflow as tf
 
 from official.resnet import cifar10_main
 from official.utils import EstimatorSpec, Experiment, ModeKeys, Networks, Recipe, model, setting
-from official.utils.training.cluster import Cluster
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,15 +50,5 @@ def plan(settings: FreeSettings) -> Experiment:
 
 recipe = Recipe(FreeSettings, plan)
 
-
-def main(as_on_gpus: bool) -> None:
-    """`as_on_gpus` gives 074dba2's CPU replicas the all-reduce and the iterator of its GPUs."""
-    mirrored = tf.distribute.MirroredStrategy
-    if as_on_gpus:
-        mock.patch.object(Cluster, "on_cpu", False).start()
-        mock.patch.object(tf.distribute, "MirroredStrategy", lambda on, **_: mirrored(on)).start()
-    recipe.main()
-
-
 if __name__ == "__main__":
-    main(as_on_gpus="AS_ON_GPUS" in os.environ)
+    recipe.main()

@@ -30,7 +30,7 @@ from official.models.bert import BertConfig
 from official.qanet import qanet_main
 from official.utils import Recipe
 from official.utils.data.input_fn import without_autotuner
-from official.utils.data.records import RecordIndex
+from official.utils.data.record_index import RecordIndex
 from official.utils.training import runtime
 
 _WORDS, _KNOWN_WORDS = 100_000, 30_000

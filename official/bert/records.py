@@ -11,7 +11,7 @@ import tensorflow as tf
 from official.utils import InputContext, InputError, files
 from official.utils.data import order
 from official.utils.data.input_fn import default_context
-from official.utils.data.records import RecordIndex
+from official.utils.data.record_index import RecordIndex
 from official.utils.errors import first_line
 
 Values = Mapping[str, Sequence[float]]

@@ -24,4 +24,4 @@ if "tensorflow" in sys.modules and os.environ.get("TF_USE_LEGACY_KERAS") != "1":
         "In a notebook, restart the kernel first"
     )
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
-importlib.import_module("official.legacy._removed").put_back()
+importlib.import_module("official.legacy._removed").restore()

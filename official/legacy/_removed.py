@@ -1,4 +1,4 @@
-"""The names that TensorFlow has removed, and that tensorflow-estimator and tf-slim still use."""
+"""Restores the names that TensorFlow has removed, but tensorflow-estimator and tf-slim use."""
 
 import importlib
 import sys
@@ -25,7 +25,7 @@ def add_module(name: str, module: Any = None, **members: Any) -> Any:
     return module
 
 
-def put_back() -> None:
+def restore() -> None:
     """Supplies what the two libraries import, and then `tf.estimator` itself."""
     tf_export.ESTIMATOR_API_NAME = "estimator"
     for table, end in ((tf_export.API_ATTRS, ""), (tf_export.API_ATTRS_V1, "_v1")):

@@ -29,9 +29,9 @@ def main(argv: Sequence[str]) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("--v1", action="store_true", help="the program is for TensorFlow 1.x")
-    parser.add_argument("-m", action="store_true", help="the program is a module, not a file")
-    parser.add_argument("program", help="what follows it are its own arguments")
+    parser.add_argument("--v1", action="store_true", help="The program is for TensorFlow 1.x.")
+    parser.add_argument("-m", action="store_true", help="The program is a module, not a file.")
+    parser.add_argument("program", help="The program to run. Its own arguments follow it.")
     end = next((n for n, word in enumerate(argv, 1) if not word.startswith("-")), len(argv))
     options = parser.parse_args(argv[:end])
     if not (options.m or os.path.exists(options.program)):
@@ -46,8 +46,8 @@ def main(argv: Sequence[str]) -> None:
         else:
             runpy.run_path(options.program, run_name="__main__")
     except (AttributeError, ImportError) as error:
-        is_of_v1 = hasattr(tf.compat.v1, error.name or "") and getattr(error, "obj", None) is tf
-        if not options.v1 and (is_of_v1 or "contrib" in str(error)):
+        is_v1_name = hasattr(tf.compat.v1, error.name or "") and getattr(error, "obj", None) is tf
+        if not options.v1 and (is_v1_name or "contrib" in str(error)):
             error.add_note("This looks like a program for TensorFlow 1.x. Give --v1 before it.")
         raise
 
@@ -57,10 +57,10 @@ def _set_import_path(file: Path | None) -> None:
     given = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
     folders = [str(file.parent if file else Path.cwd()), *given]
     sys.path[: 0 if sys.flags.safe_path else 1] = folders  # in place of our own working folder
-    around = [
+    enclosing = [
         str(each.parent) for each in (file.parents if file else ()) if each.name == _OURS.name
     ]
-    for folder in (*folders, *around):
+    for folder in (*folders, *enclosing):
         spec = importlib.machinery.PathFinder.find_spec(_OURS.name, [folder])
         if spec and spec.loader and Path(folder, _OURS.name).resolve() != _OURS:
             for name in [name for name in sys.modules if name.partition(".")[0] == _OURS.name]:

@@ -45,7 +45,7 @@ _SUCCESSORS = {
 _ELSEWHERE = "what github.com/tensorflow/community lists in rfcs/20180907-contrib-sunset.md"
 
 
-def _is_gone(name: str) -> str:
+def _removal_message(name: str) -> str:
     """Says what replaces a name under `tensorflow.contrib`."""
     path = name.removeprefix(f"{_CONTRIB}.").split(".")
     places = {"tf_slim": tf_slim} if path[0] in ("layers", "framework") else {}
@@ -60,16 +60,16 @@ def _is_gone(name: str) -> str:
 
 
 def _no_attribute(module: str, name: str) -> NoReturn:
-    raise AttributeError(_is_gone(f"{module}.{name}"))
+    raise AttributeError(_removal_message(f"{module}.{name}"))
 
 
-class _NoModule(importlib.abc.MetaPathFinder):
+class _RemovedContribFinder(importlib.abc.MetaPathFinder):
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         if name.startswith(f"{_CONTRIB}."):
-            raise ImportError(_is_gone(name), name=name)
+            raise ImportError(_removal_message(name), name=name)
 
 
-def _taken_from(module: Any, names: str) -> dict[str, Any]:
+def _members(module: Any, names: str) -> dict[str, Any]:
     return {name: getattr(module, name) for name in names.split()}
 
 
@@ -79,22 +79,21 @@ def _add_contrib() -> None:
     modules = {
         "": {},
         ".cluster_resolver": {},
-        ".data": _taken_from(v1.data.experimental, "AUTOTUNE map_and_batch parallel_interleave"),
+        ".data": _members(v1.data.experimental, "AUTOTUNE map_and_batch parallel_interleave"),
         ".data.python": {},
         ".data.python.ops": {},
         ".data.python.ops.threadpool": {},  # ResNet imports it, and uses it only if a flag asks
-        ".distribute": _taken_from(v1.distribute, "OneDeviceStrategy")
+        ".distribute": _members(v1.distribute, "OneDeviceStrategy")
         | {"MirroredStrategy": _mirrored_strategy, "AllReduceCrossDeviceOps": _all_reduce}
         | {"AllReduceCrossTowerOps": _all_reduce},
-        ".layers": _taken_from(tf_slim, "layer_norm"),
-        ".tpu": _taken_from(v1.estimator.tpu, for_tpus)
-        | _taken_from(v1.tpu, "CrossShardOptimizer"),
+        ".layers": _members(tf_slim, "layer_norm"),
+        ".tpu": _members(v1.estimator.tpu, for_tpus) | _members(v1.tpu, "CrossShardOptimizer"),
     }
     for end, members in modules.items():
         name = _CONTRIB + end
         add_module(name, __path__=[], __getattr__=partial(_no_attribute, name), **members)
     v1.contrib = sys.modules[_CONTRIB]
-    sys.meta_path.insert(0, _NoModule())
+    sys.meta_path.insert(0, _RemovedContribFinder())
 
 
 def _mirrored_strategy(
@@ -103,14 +102,14 @@ def _mirrored_strategy(
     cross_device_ops: Any = None,
     cross_tower_ops: Any = None,
 ) -> Any:
-    """`tf.contrib.distribute.MirroredStrategy`, which could be given a count of GPUs."""
+    """Stands in for `tf.contrib.distribute.MirroredStrategy`, which took a number of GPUs."""
     if num_gpus is not None:
         devices = [f"/device:GPU:{number}" for number in range(num_gpus)] or ["/device:CPU:0"]
     return v1.distribute.MirroredStrategy(devices, cross_device_ops or cross_tower_ops)
 
 
 def _all_reduce(all_reduce_alg: str = "nccl", num_packs: int = 1) -> Any:
-    """`tf.contrib.distribute.AllReduceCrossDeviceOps`, which is now a class for each algorithm."""
+    """Stands in for contrib's `AllReduceCrossDeviceOps`, which is now one class per algorithm."""
     classes = {"nccl": "NcclAllReduce", "hierarchical_copy": "HierarchicalCopyAllReduce"}
     return getattr(v1.distribute, classes[all_reduce_alg])(num_packs)
 

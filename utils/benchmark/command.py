@@ -31,9 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--time-limit", type=float, help="Fail a run that takes more than this many seconds.")
     add("--baseline", help="Compare with this earlier result file; exit with 1 on a regression.")
     add("--tolerance", type=float, help="Let any metric be worse by this fraction of its baseline.")
-    add(
-        "--output", default="dlbenchmark_result.json", help="Write the result here, logs beside it."
-    )
+    add("--output", default="dlbenchmark_result.json", help="The result file. Logs go beside it.")
     add("flags", nargs="*", help=argparse.SUPPRESS)
     return parser
 
@@ -44,12 +42,12 @@ def _number(text: str) -> float:
 
 def main(arguments: Sequence[str]) -> None:
     options = _parser().parse_args(arguments)
-    _require_sense(options)
-    task, output = _task(options), options.output
-    keys = summary.Keys(task.name, options.framework, options.metrics_suffix)
+    _check_options(options)
+    task, output = _chosen_task(options), options.output
+    keys = summary.ResultKeys(task.name, options.framework, options.metrics_suffix)
     baseline = options.baseline and summary.read_baseline(options.baseline, keys)
     with files.writing(output):
-        files.remove(output)  # if the task fails, nothing may pass for its result
+        files.remove(output)  # so that an old result cannot be mistaken for a failed task's
     stem = os.path.join(os.path.dirname(output), re.sub(r"[^\w.+-]", "_", task.name))
     runs = []
     for number in range(1, options.repeat + 1):
@@ -57,22 +55,20 @@ def main(arguments: Sequence[str]) -> None:
         log = f"{stem}.log" if number == 1 else f"{stem}.{number}.log"
         runs.append(run_task(task, log, options.time_limit).metrics)
     numbers = summary.summarise(runs)
-    content = {keys.of(name): value for name, value in numbers.items()}
+    content = {keys.key_for(name): value for name, value in numbers.items()}
     files.write_json(output, content)
     print(*(f"{key}: {value:.6g}" for key, value in content.items()), f"Wrote {output}", sep="\n")
     if baseline:
-        verdicts = list(
-            summary.compare(numbers, baseline, task.higher_is_better, options.tolerance)
-        )
-        for each in verdicts:
-            print(f"{each.outcome}  {each.metric} {each.detail}")
-        if failed := [each.metric for each in verdicts if each.outcome == "FAIL"]:
-            raise ZooError(
-                f"task {task.name}: worse than {options.baseline} in {', '.join(failed)}"
-            )
+        verdicts = summary.compare(numbers, baseline, task.higher_is_better, options.tolerance)
+        failed = []
+        for outcome, metric, detail in verdicts:
+            print(f"{outcome}  {metric} {detail}")
+            failed += [metric] if outcome == "FAIL" else []
+        if names := ", ".join(failed):
+            raise ZooError(f"task {task.name}: worse than {options.baseline} in {names}")
 
 
-def _require_sense(options: argparse.Namespace) -> None:
+def _check_options(options: argparse.Namespace) -> None:
     for name, least in (("repeat", 1), ("num_gpus", 0), ("tolerance", 0), ("time_limit", 0.001)):
         if (value := getattr(options, name)) is not None and not value >= least:
             raise InputError(f"--{name.replace('_', '-')} must be {least} or more; got {value}")
@@ -85,13 +81,11 @@ def _require_sense(options: argparse.Namespace) -> None:
             raise InputError(f"the result would replace {given}; copy it, or give another --output")
 
 
-def _task(options: argparse.Namespace) -> task_file.Task:
+def _chosen_task(options: argparse.Namespace) -> task_file.Task:
     spec = {key: getattr(options, key) for key in ("num_gpus", "epochs", "dtype", "kvstore")}
     task = task_file.read_task(options.task_file, options.task_name, **spec)
     data = ["--data_dir", options.data_dir, "--nouse_synthetic_data"] if options.data_dir else []
-    try:
-        if (data or options.flags) and not shell.runs_our_main(task.command):
-            raise InputError("--data-dir and flags after -- are for a main of ours; it runs none")
+    with files.as_input_error(f"task {task.name}", InputError):
+        if (data or options.flags) and not shell.runs_official_main(task.command):
+            raise InputError("--data-dir and flags after -- need a task with an `official` main")
         return replace(task, command=shell.with_arguments(task.command, data + options.flags))
-    except InputError as error:
-        raise InputError(f"task {task.name}: {error}") from None

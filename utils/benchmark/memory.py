@@ -14,7 +14,9 @@ _SECONDS_BETWEEN_GPU_SAMPLES = 1.0
 _GPU_QUERY = ("nvidia-smi", "--query-gpu=index,uuid,memory.used", "--format=csv,noheader,nounits")
 
 
-class Memory:
+class MemoryMonitor:
+    """Watches a process with its children, and the first `num_gpus` visible GPUs."""
+
     def __init__(self, pid: int, num_gpus: int) -> None:
         self._root = psutil.Process(pid)
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(num_gpus))))
@@ -36,10 +38,14 @@ class Memory:
     def metrics(self) -> dict[str, float]:
         """Returns peak CPU memory, and GPU memory's statistics over time, averaged over GPUs."""
         found = {"cpu_memory_usage": self._peak / 2**20}
-        for name, figure in (("mean", statistics.fmean), ("std", statistics.pstdev), ("max", max)):
+        for name, statistic in (
+            ("mean", statistics.fmean),
+            ("std", statistics.pstdev),
+            ("max", max),
+        ):
             if self._by_gpu:
-                figures = [figure(each) for each in self._by_gpu.values()]
-                found[f"gpu_memory_usage_{name}"] = statistics.fmean(figures)
+                per_gpu = [statistic(each) for each in self._by_gpu.values()]
+                found[f"gpu_memory_usage_{name}"] = statistics.fmean(per_gpu)
         return found
 
     def _sample_gpus(self) -> None:

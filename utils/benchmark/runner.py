@@ -18,7 +18,7 @@ import psutil
 import official
 from official.utils import files, run_record
 from official.utils.benchmark import metrics, shell
-from official.utils.benchmark.memory import Memory
+from official.utils.benchmark.memory import MemoryMonitor
 from official.utils.benchmark.task_file import Task
 from official.utils.errors import ZooError
 from official.utils.run import run_folder
@@ -26,7 +26,7 @@ from official.utils.training import signals
 
 FOLDER_VARIABLE = "BENCHMARK_DIR"
 _SECONDS_BETWEEN_SAMPLES = 0.1
-_SECONDS_TO_WIND_UP = 5.0
+_SECONDS_BEFORE_KILL = 5.0
 
 
 @dataclass(frozen=True)
@@ -45,20 +45,22 @@ def run_task(task: Task, log_path: files.PathLike, time_limit: float | None = No
     log = Path(log_path)
     with tempfile.TemporaryDirectory(prefix="benchmark-") as folder:
         try:
-            own = _execute(task, folder, log, time_limit or math.inf)
+            usage = _execute(task, folder, log, time_limit or math.inf)
             if task.metrics:
                 text = log.read_text(errors="replace")
-                return Measurement(own | {each.name: each.of(text) for each in task.metrics}, {})
+                found = {each.name: each.value_in(text) for each in task.metrics}
+                return Measurement(usage | found, {})
             result = run_folder.RunFolder(folder).read(run_record.RESULT)
             if not isinstance(result, dict):
                 raise ZooError(f"it has no patterns, and left no result.json in ${FOLDER_VARIABLE}")
-            return Measurement(own | metrics.of_result(result, folder), result)
+            return Measurement(usage | metrics.from_result(result, folder), result)
         except ZooError as error:
             raise ZooError(f"task {task.name}: {error}; see {log}") from None
 
 
 def _execute(task: Task, folder: str, log: Path, time_limit: float) -> dict[str, float]:
-    fresh = ["--model_dir", folder]  # or it would resume
+    """Runs the task's command, and returns the time and the memory that it took."""
+    fresh = ["--model_dir", folder]  # so that it does not resume an earlier run
     command = shell.with_arguments(task.command, fresh, unless=["model_dir", "output_dir", "md"])
     with files.writing(str(log)):
         log.parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +77,7 @@ def _execute(task: Task, folder: str, log: Path, time_limit: float) -> dict[str,
             start_new_session=True,
         )
         try:
-            memory = Memory(process.pid, task.num_gpus)
+            memory = MemoryMonitor(process.pid, task.num_gpus)
             while process.returncode is None:
                 memory.sample()
                 if stop.is_set():
@@ -86,7 +88,7 @@ def _execute(task: Task, folder: str, log: Path, time_limit: float) -> dict[str,
                     process.wait(_SECONDS_BETWEEN_SAMPLES)
             seconds = time.monotonic() - start
         finally:
-            _end_group(process)
+            _end_process_group(process)
     if process.returncode:
         last = log.read_text(errors="replace").strip().rpartition("\n")[2]
         raise ZooError(f"its command exited with {process.returncode}: {last:.300}")
@@ -95,7 +97,7 @@ def _execute(task: Task, folder: str, log: Path, time_limit: float) -> dict[str,
 
 
 def _environment(programs: str) -> dict[str, str]:
-    """The user's, without this package's defaults, and with `python` as this interpreter."""
+    """Returns the user's environment without our defaults, where `python` is this interpreter."""
     variables = {k: v for k, v in os.environ.items() if k not in official._DEFAULTED_VARIABLES}
     python = Path(programs, "python")
     python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
@@ -103,9 +105,9 @@ def _environment(programs: str) -> dict[str, str]:
     return variables | {"PATH": os.pathsep.join([programs, *os.get_exec_path()])}
 
 
-def _end_group(process: subprocess.Popen[bytes]) -> None:
-    """Also after a success: what the task left running would slow the next one."""
-    deadline = time.monotonic() + _SECONDS_TO_WIND_UP
+def _end_process_group(process: subprocess.Popen[bytes]) -> None:
+    """Ends all that the task started, even after a success, since it would slow the next task."""
+    deadline = time.monotonic() + _SECONDS_BEFORE_KILL
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGTERM)
         while time.monotonic() < deadline:

@@ -9,11 +9,11 @@ from official.utils.errors import InputError
 _BARE = r"""(?:\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`|[^\s;&|<>()'"\\])"""
 _QUOTED = r"""(?:'[^']*'|"(?:[^"\\]|\\.)*")"""
 _BLANKS = r"(?:[ \t]|\\\n)+"
-_OUR_MAIN = re.compile(rf"(?<!\S)-m{_BLANKS}official\.\w+\.(?:\w+_main|run_\w+)\b")
+_OFFICIAL_MAIN = re.compile(rf"(?<!\S)-m{_BLANKS}official\.\w+\.(?:\w+_main|run_\w+)\b")
 
 
-def runs_our_main(command: str) -> bool:
-    return bool(_OUR_MAIN.search(command))
+def runs_official_main(command: str) -> bool:
+    return bool(_OFFICIAL_MAIN.search(command))
 
 
 def has_flag(command: str, names: Iterable[str]) -> bool:
@@ -31,7 +31,7 @@ def with_flag(command: str, names: Iterable[str], value: object | None) -> str:
 
 def with_arguments(command: str, words: Sequence[str], unless: Sequence[str] = ()) -> str:
     """Appends `words` to each `official` main in the command that has no flag named in `unless`."""
-    for main in reversed(list(_OUR_MAIN.finditer(command)) if words else []):
+    for main in reversed(list(_OFFICIAL_MAIN.finditer(command)) if words else []):
         piece = _BARE if _is_in_quotes(command[: main.end()]) else rf"{_BARE}|\\[^\n]|{_QUOTED}"
         flags = re.match(rf"(?:{_BLANKS}(?!#|\d+[<>])(?:{piece})++)*", command[main.end() :])
         assert flags
@@ -47,7 +47,7 @@ def _flag(names: Iterable[str]) -> re.Pattern[str]:
 
 
 def _quoted(words: Sequence[str], before: str) -> str:
-    """Inside the command's own quotes, as of `sh -c "..."`, no quoting of ours would hold."""
+    """Quotes words that follow `before`. Quoting would not work inside `sh -c "..."`."""
     text = shlex.join(words)
     if text != " ".join(words) and _is_in_quotes(before):
         raise InputError(f"{text} cannot be put safely inside the command's quotes")

@@ -11,7 +11,7 @@ from official.utils.benchmark.task_file import MAX_BYTES
 from official.utils.errors import InputError
 
 SPREAD = "_spread"
-_UNJUDGED = ("uptime_in_seconds", "gpu_memory_usage_std")
+_NOT_COMPARED = ("uptime_in_seconds", "gpu_memory_usage_std")
 _KINDS = (  # words in a metric's name, whether higher is better, and the default tolerance
     (r"speed|throughput|(examples|samples|images|tokens|words)_?per|fps|[a-z]+_per_sec", True, 0.1),
     (r"time|seconds|latency|duration|memory", False, 0.1),
@@ -22,18 +22,18 @@ _OTHER_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True)
-class Keys:
+class ResultKeys:
     """Builds the keys of a result file, which have the form [framework.]task.metric[.suffix]."""
 
     task: str
     framework: str | None = None
     suffix: str | None = None
 
-    def of(self, metric: str) -> str:
+    def key_for(self, metric: str) -> str:
         return ".".join(filter(None, [self.framework, self.task, metric, self.suffix]))
 
     def metrics_in(self, content: Mapping[str, float]) -> dict[str, float]:
-        pattern = re.compile(re.escape(self.of("\0")).replace("\0", "(.+)"))
+        pattern = re.compile(re.escape(self.key_for("\0")).replace("\0", "(.+)"))
         return {m[1]: value for key, value in content.items() if (m := pattern.fullmatch(key))}
 
 
@@ -48,23 +48,17 @@ def summarise(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return summary
 
 
-def read_baseline(path: str, keys: Keys) -> dict[str, float]:
+def read_baseline(path: str, keys: ResultKeys) -> dict[str, float]:
     content = files.read_json(path, limit=MAX_BYTES)
     found = keys.metrics_in(content) if isinstance(content, dict) else {}
-    if not found.keys() - set(_UNJUDGED):
-        raise InputError(f"{path} has no key like {keys.of('METRIC')} to compare with")
+    if not found.keys() - set(_NOT_COMPARED):
+        raise InputError(f"{path} has no key like {keys.key_for('METRIC')} to compare with")
     for name, value in found.items():
         if not (isinstance(value, int | float) and math.isfinite(value)):
-            raise InputError(f"{path}: {keys.of(name)} is {value!r:.40}, which is no number")
+            raise InputError(
+                f"{path}: {keys.key_for(name)} is {value!r:.40}, which is not a number"
+            )
     return found
-
-
-@dataclass(frozen=True)
-class Verdict:
-    metric: str
-    outcome: str
-    """One of "pass", "FAIL" and "skip"."""
-    detail: str
 
 
 def compare(
@@ -72,28 +66,28 @@ def compare(
     old: Mapping[str, float],
     higher_is_better: Mapping[str, bool],
     tolerance: float | None = None,
-) -> Iterator[Verdict]:
-    """Yields a verdict for each metric in the baseline `old`.
+) -> Iterator[tuple[str, str, str]]:
+    """Yields "pass", "FAIL" or "skip", the name and a reason, for each metric of the baseline.
 
     A metric fails if it is worse by more than both the tolerance and the baseline's spread.
     """
     for name, before in old.items():
-        if name in _UNJUDGED or (name.endswith(SPREAD) and name.removesuffix(SPREAD) in old):
+        if name in _NOT_COMPARED or (name.endswith(SPREAD) and name.removesuffix(SPREAD) in old):
             continue
-        guess, share = _kind(name)
+        guess, share = _direction_and_tolerance(name)
         if name not in new:
-            yield Verdict(name, "FAIL", "is in the baseline, and was not measured")
+            yield "FAIL", name, "is in the baseline, but was not measured"
         elif (higher := higher_is_better.get(name, guess)) is None:
-            yield Verdict(name, "skip", "is in neither higher_is_better nor lower_is_better")
+            yield "skip", name, "is in neither higher_is_better nor lower_is_better"
         else:
             floor = abs(before) * (share if tolerance is None else tolerance)
             noise = max(floor, old.get(name + SPREAD, 0))
-            loss = before - new[name] if higher else new[name] - before
+            worse_by = before - new[name] if higher else new[name] - before
             detail = f"is {new[name]:.6g}, was {before:.6g}; the noise is {noise:.3g}"
-            yield Verdict(name, "FAIL" if loss > noise else "pass", detail)
+            yield "FAIL" if worse_by > noise else "pass", name, detail
 
 
-def _kind(name: str) -> tuple[bool | None, float]:
+def _direction_and_tolerance(name: str) -> tuple[bool | None, float]:
     for words, higher, share in _KINDS:
         if re.search(rf"(?<![a-z])({words})(?![a-z])", name.lower()):
             return higher, share

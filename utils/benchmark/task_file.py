@@ -6,22 +6,21 @@ import io
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from official.utils import files
 from official.utils.benchmark import shell
 from official.utils.benchmark.metrics import METHODS, Metric
-from official.utils.errors import InputError, first_line
+from official.utils.errors import InputError
 from official.utils.flags.settings import suggestion
 
 BUILT_IN = os.path.join(os.path.dirname(__file__), "tasks.cfg")
 MAX_BYTES = 2**20
 COMMAND = "command_to_execute"
 _LISTS = ("patterns", "metrics", "compute_method")
-_FLAG_NAMES = {  # the first is that of our mains
+_FLAG_NAMES = {  # the first name of each is the one that `official` mains use
     "num_gpus": ("num_gpus", "ng", "gpus"),
     "epochs": ("train_epochs", "num_train_epochs", "te", "epochs"),
     "dtype": ("dtype", "dt", "precision"),
@@ -46,9 +45,8 @@ class Task:
 
 def read_task(path: files.PathLike, task_name: str, **infra_spec: Any) -> Task:
     """Reads a task from a task file, and rewrites its flags as `generate_cfg` does."""
-    section = _section(os.fspath(path), task_name)
-    with _blaming(path, task_name):
-        section = _rewritten(section, infra_spec)
+    section = _read_section(os.fspath(path), task_name, infra_spec)
+    with files.as_input_error(f"{path}, task {task_name}", InputError):
         if not (gpus := section.get("num_gpus", "0")).isdecimal():
             raise InputError(f"num_gpus must be a whole number; got {gpus!r}")
         directions = dict.fromkeys(_strings(section, "lower_is_better"), False)
@@ -63,9 +61,7 @@ def generate_cfg(cfg_template: files.PathLike, cfg_path: files.PathLike, **infra
     """
     if not (name := infra_spec.get("task_name")):
         raise InputError("generate_cfg needs a task_name")
-    section = _section(os.fspath(cfg_template), name)
-    with _blaming(cfg_template, name):
-        section = _rewritten(section, infra_spec)
+    section = _read_section(os.fspath(cfg_template), name, infra_spec)
     parser, text = configparser.ConfigParser(), io.StringIO()
     parser[name] = {key: value.replace("%", "%%") for key, value in section.items()}
     parser.write(text)
@@ -85,26 +81,24 @@ def _parsed(path: str) -> configparser.ConfigParser:
     return parser
 
 
-def _section(path: str, name: str) -> Section:
+def _read_section(path: str, name: str, infra_spec: Mapping[str, Any]) -> Section:
     parser = _parsed(path)
     if name not in (known := parser.sections()):
         hint = suggestion(name, known) or f"; it has {', '.join(known) or 'none'}"
         raise InputError(f"{path} has no task {name!r}{hint}")
     section = {}
-    with _blaming(path, name):
+    with files.as_input_error(f"{path}, task {name}", InputError, configparser.Error):
         for key in parser.options(name):
             try:
                 section[key] = parser.get(name, key)
             except configparser.InterpolationSyntaxError:  # Python 2 took a lone % as it is
                 section[key] = parser.get(name, key, raw=True)
-            except configparser.Error as error:
-                raise InputError(first_line(error)) from None
         if not section.get(COMMAND):
             raise InputError(f"{COMMAND} is missing")
-    return section
+        return _with_new_flags(section, infra_spec)
 
 
-def _rewritten(section: Section, infra_spec: Mapping[str, Any]) -> Section:
+def _with_new_flags(section: Section, infra_spec: Mapping[str, Any]) -> Section:
     command, changes = section[COMMAND], {}
     for key, names in _FLAG_NAMES.items():
         if (value := infra_spec.get(key)) is None or (key == "epochs" and float(value) <= 0):
@@ -114,9 +108,9 @@ def _rewritten(section: Section, infra_spec: Mapping[str, Any]) -> Section:
             command = command if int(value) else shell.with_flag(command, ["gpus"], None)
         if shell.has_flag(command, names):
             command = shell.with_flag(command, names, value)
-        elif shell.runs_our_main(command) and key != "kvstore":
+        elif shell.runs_official_main(command) and key != "kvstore":
             command = shell.with_arguments(command, [f"--{names[0]}", str(value)])
-        if key == "epochs" and shell.runs_our_main(command):
+        if key == "epochs" and shell.runs_official_main(command):
             command = shell.with_arguments(command, ["--train_steps", "None"])
     return section | changes | {COMMAND: command}
 
@@ -129,12 +123,12 @@ def _metrics(section: Section) -> list[Metric]:
     found: dict[str, Metric] = {}
     for pattern, name, method in zip(*lists, strict=True):
         if method not in METHODS:
-            raise InputError(f"compute_method {method!r} is none of {', '.join(METHODS)}")
-        METHODS[method]([0.0])  # refuses a missing count of workers before the task runs
+            raise InputError(f"compute_method {method!r} is not one of {', '.join(METHODS)}")
+        METHODS[method]([0.0])  # raises now, before the task runs, if the worker count is not set
         try:
             compiled = re.compile(pattern)
         except re.error as error:
-            raise InputError(f"{pattern!r} is no regular expression: {error}") from None
+            raise InputError(f"{pattern!r} is not a regular expression: {error}") from None
         if compiled.groups > 1:
             raise InputError(f"{pattern!r} has several groups; write the others as (?:...)")
         if name in found:
@@ -152,11 +146,3 @@ def _strings(section: Section, key: str) -> list[str]:
     if not (isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)):
         raise InputError(f"{key} must be a list of quoted strings, as in ['a', 'b']")
     return list(value)
-
-
-@contextmanager
-def _blaming(path: files.PathLike, name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}, task {name}: {error}") from None

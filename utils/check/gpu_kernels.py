@@ -1,4 +1,4 @@
-"""Which kernel a GPU would run for an op. TensorFlow lists them on a machine without one, too."""
+"""Finds the kernel that a GPU would run for an op. TensorFlow lists them even without a GPU."""
 
 import functools
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ class Kernel(NamedTuple):
 
 
 def are_listed() -> bool:
-    """They are not in a TensorFlow that was built without GPU support."""
+    """Whether TensorFlow lists GPU kernels. A build without GPU support does not."""
     return any(each.device_type == "GPU" for each in _candidates("MatMul"))
 
 
@@ -30,7 +30,7 @@ def kernel_for(op: tf.Operation) -> Kernel | None:
 
 @functools.cache
 def _candidates(op_type: str) -> list[Any]:
-    """In TensorFlow's order of preference. A DEFAULT kernel serves any device that has no other."""
+    """Returns an op's kernels, preferred first. A DEFAULT one serves a device that has no other."""
     kernels = internals.registered_kernels(op_type)
     usable = [each for each in kernels if each.device_type in ("GPU", "DEFAULT") and not each.label]
     return sorted(usable, key=lambda each: (each.device_type != "GPU", -each.priority))
@@ -43,7 +43,7 @@ def _is_met(constraint: Any, op: tf.Operation) -> bool:
 
 
 def _on_host(op: tf.Operation, arguments: Any, host_names: Any) -> list[bool]:
-    """One argument can stand for a list of tensors."""
+    """Returns whether each tensor is in the host's memory. One argument can be several tensors."""
     places = []
     for argument in arguments:
         count = op.get_attr(argument.number_attr) if argument.number_attr else 1

@@ -26,30 +26,26 @@ from official.utils.tuning import contest
 
 Changes = Mapping[str, Any]
 _HEADER = "# Written by `python -m official tune`"
+_TRIAL = "official.utils.commands.tune_trial"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m official tune",
+        description=__doc__,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--output", default="tuned.yaml", help="Write the settings to this file.")
+    add("--budget", type=float, default=900, help="Search for about this many seconds.")
+    add("--trial_seconds", type=float, default=5, help="Time each trial for this many seconds.")
+    add("module", help="A module with a `recipe`, by name or as a .py file.")
+    add("flags", nargs=argparse.REMAINDER, help="Flags to pass to the module.")
+    return parser
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="python -m official tune", description=__doc__)
-    parser.add_argument(
-        "--output",
-        default="tuned.yaml",
-        help="Write the settings to this file. Default: tuned.yaml.",
-    )
-    parser.add_argument(
-        "--budget",
-        type=float,
-        default=900,
-        help="Search for about this many seconds. Default: 900.",
-    )
-    parser.add_argument(
-        "--trial_seconds",
-        type=float,
-        default=5,
-        help="Time each trial for this many seconds. Default: 5.",
-    )
-    parser.add_argument("module", help="A module with a `recipe`, by name or as a .py file.")
-    parser.add_argument("flags", nargs=argparse.REMAINDER, help="Flags to pass to the module.")
-    options = parser.parse_args(arguments)
+    options = _parser().parse_args(arguments)
     if min(options.budget, options.trial_seconds) <= 0:
         raise InputError("budget and trial_seconds must be positive")
     output = options.output
@@ -78,8 +74,8 @@ def search(trials: "Trials", settings: RunSettings, given: Changes, deadline: fl
     """Returns the fastest settings found, trying one change at a time on top of the best so far."""
     best: Changes = {}
     trials.run(best)
-    for change in _changes(settings, given):
-        if time.monotonic() + 2 * contest.ROUNDS * trials.usual_seconds > deadline:
+    for change in _changes_to_try(settings, given):
+        if time.monotonic() + 2 * contest.ROUNDS * trials.baseline_seconds > deadline:
             print(f"The budget ended before {_shown(change)} was tried")
             break
         candidate = {**best, **change}
@@ -91,7 +87,7 @@ def search(trials: "Trials", settings: RunSettings, given: Changes, deadline: fl
     return best
 
 
-def _changes(settings: RunSettings, given: Changes) -> Iterator[Changes]:
+def _changes_to_try(settings: RunSettings, given: Changes) -> Iterator[Changes]:
     cores, values = os.cpu_count() or 1, settings.as_dict()
     for name, value in (
         ("xla", not settings.xla),
@@ -110,10 +106,12 @@ def _changes(settings: RunSettings, given: Changes) -> Iterator[Changes]:
 
 
 class Trials:
+    """Times a main with changed settings, each time in a new process, and keeps the rates."""
+
     def __init__(self, module: str, flags: Sequence[str], seconds: float) -> None:
         self._module, self._flags, self._seconds = module, flags, seconds
         self._rates: dict[str, list[float]] = defaultdict(list)
-        self.usual_seconds = 0.0
+        self.baseline_seconds = 0.0
         """The seconds that a trial with unchanged settings takes."""
 
     def median(self, changes: Changes) -> float:
@@ -130,7 +128,7 @@ class Trials:
                 raise
             rate, outcome = 0.0, str(error) if isinstance(error, ZooError) else "too slow"
         if not changes:
-            self.usual_seconds = time.monotonic() - start
+            self.baseline_seconds = time.monotonic() - start
         self._rates[_shown(changes)].append(rate)
         print(f"{_shown(changes)}: {outcome}", flush=True)
         return rate
@@ -138,20 +136,14 @@ class Trials:
     def _measure(self, changes: Changes) -> float:
         with tempfile.TemporaryDirectory() as folder:
             result = os.path.join(folder, "rate.json")
-            command = [
-                "-m",
-                "official.utils.commands.tune_trial",
-                self._module,
-                str(self._seconds),
-                result,
-            ]
+            command = [sys.executable, "-m", _TRIAL, self._module, str(self._seconds), result]
             flags = [*self._flags, *(f"--{name}={value}" for name, value in changes.items())]
             process = subprocess.run(
-                [sys.executable, *command, *flags],
+                [*command, *flags],
                 capture_output=True,
                 text=True,
                 errors="replace",
-                timeout=5 * self.usual_seconds if changes else None,
+                timeout=5 * self.baseline_seconds if changes else None,
             )
             if process.returncode:
                 reason = process.stderr.strip().rpartition("\n")[2].removeprefix("error: ")

@@ -39,7 +39,7 @@ def warmed_up(estimator: Estimator, input_fn: InputFn) -> Callable[[float], floa
     iterator = None
 
     def train(count: int) -> int:
-        """Returns the examples so far."""
+        """Takes `count` steps, and returns the number of examples so far."""
         nonlocal iterator
         is_fresh = iterator is None
         iterator = iterator or estimator.feed.training(input_fn, 0)

@@ -52,7 +52,7 @@ def _classes_file(split: EncodedSplit) -> str:
     for class_id in split.class_ids:
         if class_id != class_id.strip(labels.BLANKS) or {*class_id} & {*"\t\r\n"}:
             raise InputError(
-                f"{split.origin}: the folder {class_id!r} has a blank at one end, a tab or a line "
+                f"{split.origin}: the folder {class_id!r} has a space at one end, a tab or a line "
                 f"break, which {sources.SHARD_CLASSES_FILE} cannot hold; rename it"
             )
     text = io.StringIO()
@@ -78,6 +78,6 @@ def main(arguments: Sequence[str]) -> None:
     add = parser.add_argument
     add("source", help="A folder that holds train/, and val/ or validation/.")
     add("target", help="A new or empty folder for the shards.")
-    add("--images_per_shard", type=int, default=1250, help="Default: 1250.")
+    add("--images_per_shard", type=int, default=1250, help="The shard size. Default: 1250.")
     add("--skip_unreadable_images", action="store_true", dest="skip_unreadable")
     convert(**vars(parser.parse_args(arguments)))

@@ -14,7 +14,6 @@ from official.utils.data import image_ops, pictures
 from official.utils.data.pictures import Picture
 from official.utils.errors import InputError
 
-
 Window = Callable[[tf.Tensor], tf.Tensor]
 """Maps an image's stored shape to the top, left, height and width of the crop to decode."""
 

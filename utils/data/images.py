@@ -60,7 +60,7 @@ class ImageSet:
         alternate: bool = False,
         expand: Expand | None = None,
     ) -> tf.data.Dataset:
-        """Returns batches of (features, int32 labels). Each batch is gathered and preprocessed whole.
+        """Returns batches of (features, int32 labels). A whole batch is preprocessed at once.
 
         With `expand`, `preprocess` leaves the images in uint8 and `expand` turns them into
         features. Training then sends the uint8 images to the devices, and expands them there.

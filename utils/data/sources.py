@@ -128,7 +128,7 @@ def _holds_classes(data_dir: str) -> bool:
 
 
 def _classes_of_shards(data_dir: str, shard: str) -> tuple[str, ...]:
-    """Returns the class ids, with label 0 as background. Without classes.tsv they are ImageNet's."""
+    """Returns the class ids in classes.tsv, or else ImageNet's. Label 0 is the background."""
     path = files.join(data_dir, SHARD_CLASSES_FILE)
     if not files.exists(path):
         return labels.UNNAMED_IMAGENET

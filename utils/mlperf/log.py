@@ -22,7 +22,7 @@ from official.utils.training.hooks import Hook, RunInfo, StepReport
 
 _log = logging.getLogger(__name__)
 
-_MOST_INIT_MINUTES = 30
+_MAX_INIT_MINUTES = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class Benchmark:
     eval_examples: int | None = None
     hyperparameters: Callable[[int], Mapping[str, Any]] = lambda replicas: {}
     """Returns the optimizer's entries for the log, given the number of replicas."""
-    deviations: Sequence[str] = ("this recipe is no MLPerf benchmark",)
+    deviations: Sequence[str] = ("this recipe is not an MLPerf benchmark",)
     """The reasons why this run does not qualify for the closed division."""
     counts_examples: bool = False
     """Whether the log counts examples as its epochs, as for BERT, which converges in one pass."""
@@ -45,7 +45,7 @@ def now_ms() -> int:
 
 
 def drop_from_page_cache(settings: RunSettings) -> bool:
-    """Makes the system forget the local data that it has read. Returns whether it could."""
+    """Evicts the run's local data from the system's page cache. Returns whether it could."""
     given = tf.nest.flatten([settings[name] for name in settings.data_paths])
     patterns = [each for each in given if each]
     if not (patterns and hasattr(os, "posix_fadvise")) or any(map(files.is_remote, patterns)):
@@ -63,8 +63,8 @@ def drop_from_page_cache(settings: RunSettings) -> bool:
 class MlperfHook(Hook):
     """Writes the MLPerf log. A run that is known to break the closed division's rules is refused.
 
-    Initialisation lasts from `started_ms` to the first step, but for the `data_ms` that were spent
-    on opening the data, which count as part of the run. Without `data_ms`, all of it counts.
+    The timed run includes the `data_ms` that were spent on opening the data. The rest of the time
+    from `started_ms` to the first step is logged as initialisation, which MLPerf does not score.
     """
 
     every_n_steps = None
@@ -78,10 +78,10 @@ class MlperfHook(Hook):
         metric: str,
         higher_is_better: bool,
         started_ms: int,
-        data_ms: int | None = None,
-        eval_examples: int | None = None,
-        is_resumed: bool = False,
-        is_cache_cleared: bool = False,
+        data_ms: int,
+        eval_examples: int | None,
+        is_resumed: bool,
+        is_cache_cleared: bool,
     ) -> None:
         self._settings = settings
         self._path = settings.mlperf_log or ""
@@ -91,44 +91,38 @@ class MlperfHook(Hook):
         self._sign = 1 if higher_is_better else -1
         self._started_ms, self._data_ms = started_ms, data_ms
         self._closed = settings.mlperf_division == "closed"
-        self._target = settings.stop_threshold
-        if self._closed and benchmark.target is not None:
-            self._target = benchmark.target
+        self._target = threshold = settings.stop_threshold
         self._deviations = list(benchmark.deviations) if self._closed else []
         if settings.use_synthetic_data:
             self._deviations.append("the data is synthetic")
         if self._closed and eval_examples is not None:
             self._compare_eval_examples(eval_examples)
-        threshold = settings.stop_threshold
-        if self._closed and threshold is not None and threshold < (benchmark.target or 0):
-            self._deviations.append(f"stop_threshold is under the target of {benchmark.target}")
+        if self._closed and benchmark.target is not None:
+            self._target = benchmark.target
+            if threshold is not None and threshold < benchmark.target:
+                self._deviations.append(f"stop_threshold is under the target of {benchmark.target}")
         self._is_cache_cleared = is_cache_cleared or settings.mlperf_cache_cleared
         if self._closed and self._deviations and not is_resumed:
             raise InputError(
                 f"this run breaks the closed division's rules: {'; '.join(self._deviations)}. To "
-                "run it all the same, give --mlperf_division open"
+                "run it anyway, give --mlperf_division open"
             )
         self.summary: dict[str, Any] | None = None
-        """The figures of the log, once it has ended."""
+        """The entry for result.json. It is None until the log has ended."""
         self._run_start_ms, self._last_epoch = started_ms, 0.0
         self._logger: MLLogger | None = None
-        self._block_start = self._unlogged_block_ms = 0
-        self._counted = False
+        self._block_start = self._pending_block_ms = 0
+        self._has_logged_eval_samples = False
 
     def begin(self, run: RunInfo) -> None:
         if run.start_step:
-            _log.warning(
-                "a resumed run has no valid MLPerf time, so %s is left as it is", self._path
-            )
+            _log.warning("a resumed run has no valid MLPerf time, so %s is not written", self._path)
             return
         settings = self._settings
-        if self._data_ms is not None:
-            self._run_start_ms = now_ms() - self._data_ms
-        if self._closed and self._run_start_ms - self._started_ms >= _MOST_INIT_MINUTES * 60_000:
-            self._deviations.append(f"initialisation took over {_MOST_INIT_MINUTES} minutes")
-        with files.writing(self._path):
-            tf.io.gfile.makedirs(os.path.dirname(self._path) or ".")
-        files.write_atomically(self._path, "")
+        self._run_start_ms = now_ms() - self._data_ms
+        if self._closed and self._run_start_ms - self._started_ms >= _MAX_INIT_MINUTES * 60_000:
+            self._deviations.append(f"initialisation took over {_MAX_INIT_MINUTES} minutes")
+        files.write_with_folders(self._path, "")
         sink = logging.Logger("mlperf")
         sink.addHandler(_Appender(self._path))
         self._logger = logger = MLLogger(sink, root_dir=os.path.dirname(__file__))
@@ -166,8 +160,8 @@ class MlperfHook(Hook):
         if not self._logger:
             return
         step, score = int(results["global_step"]), results[self._metric]
-        if not self._counted:
-            self._counted = True
+        if not self._has_logged_eval_samples:
+            self._has_logged_eval_samples = True
             self._logger.event("eval_samples", results["eval_examples"])
         if self._closed:
             self._compare_eval_examples(int(results["eval_examples"]))
@@ -184,12 +178,12 @@ class MlperfHook(Hook):
 
     def after_step(self, report: StepReport) -> None:
         """Logs a block's start at its first step, since only then is the block sure to happen."""
-        if self._logger and self._unlogged_block_ms:
+        if self._logger and self._pending_block_ms:
             start, settings = self._block_start, self._settings
             count = self._epochs(min(settings.next_evaluation(start), settings.last_step) - start)
             metadata = {"first_epoch_num": self._epochs(start) + 1, "epoch_count": count}
-            self._logger.start("block_start", metadata=metadata, time_ms=self._unlogged_block_ms)
-            self._unlogged_block_ms = 0
+            self._logger.start("block_start", metadata=metadata, time_ms=self._pending_block_ms)
+            self._pending_block_ms = 0
 
     def end(self, report: StepReport | None) -> None:
         self._stop("aborted")
@@ -200,7 +194,7 @@ class MlperfHook(Hook):
             self._deviations.append(fault)
 
     def _start_block(self, step: int) -> None:
-        self._block_start, self._unlogged_block_ms = step, now_ms()
+        self._block_start, self._pending_block_ms = step, now_ms()
 
     def _stop(self, status: str) -> None:
         if self._logger:
@@ -208,7 +202,7 @@ class MlperfHook(Hook):
             stop_ms, name = now_ms(), self._benchmark.name
             self._logger.end("run_stop", metadata={"status": status} | reasons, time_ms=stop_ms)
             self._logger = None
-            # The reference's figure is about its own model, data and target.
+            # Only a closed run has the reference's model, data and target to compare with.
             points = rules.reference_points(name) if self._closed else {}
             point = points.get(self._settings.batch_size)
             self.summary = {
@@ -230,7 +224,7 @@ class MlperfHook(Hook):
 
 
 class _Appender(logging.Handler):
-    """Unlike logging's own handlers, it takes URLs, and does not hide a failed write."""
+    """Appends to a file. Unlike logging's handlers, it takes a URL and raises if a write fails."""
 
     def __init__(self, path: str) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""What mlperf-logging's own files say about a benchmark: its checks and its convergence points."""
+"""Reads a benchmark's rules and reference convergence points from mlperf-logging."""
 
 import json
 import logging
@@ -25,11 +25,11 @@ class ReferencePoint(NamedTuple):
 
     hyperparameters: Mapping[str, Any]
     epochs: float
-    """The mean of its runs but the fastest and the slowest. For BERT it counts examples."""
+    """The mean over its runs, without the fastest and the slowest. For BERT it counts examples."""
 
 
 def reference_points(benchmark: str) -> dict[int, ReferencePoint]:
-    """By batch size, in rising order. What is no MLPerf benchmark has none."""
+    """Returns the points by batch size, in rising order, or none if MLPerf lacks the benchmark."""
     if benchmark not in RULESETS:
         return {}
     name = f"training_{RULESETS[benchmark]}/rcps_{benchmark}.json"
@@ -43,12 +43,12 @@ def reference_points(benchmark: str) -> dict[int, ReferencePoint]:
 
 
 def reference_hyperparameters(benchmark: str, batch_size: int) -> Mapping[str, Any]:
-    """Those of the point at this batch size. If there is none, it warns and gives none."""
+    """Returns the reference's hyperparameters at this batch size, or warns and returns none."""
     points = reference_points(benchmark)
     if batch_size not in points:
         _log.warning(
             "MLPerf has no reference convergence point for %s at a batch of %d, so the recipe's "
-            "hyperparameters are only a start. It has one for the batch sizes %s",
+            "hyperparameters are only a starting point. MLPerf has points for batches of %s",
             *(benchmark, batch_size, ", ".join(map(str, points))),
         )
         return {}
@@ -62,7 +62,7 @@ def required_runs(benchmark: str) -> int:
 def closed_division_faults(
     benchmark: str, batch_size: int, hyperparameters: Mapping[str, Any]
 ) -> list[str]:
-    """What the compliance and convergence checkers would reject in a log with these entries."""
+    """Returns what MLPerf's checkers would reject in a log with these entries."""
     entries, ruleset = {"global_batch_size": batch_size, **hyperparameters}, RULESETS[benchmark]
     lines = [LogLine(key, 0, key, {"value": v, "metadata": {}}, 0) for key, v in entries.items()]
     checker = mlp_compliance.make_checker("training", ruleset, quiet=True, werror=False)

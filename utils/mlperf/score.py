@@ -25,7 +25,7 @@ from official.utils.mlperf.submission import REPORTS, Submission, Verdict
 _log = logging.getLogger(__name__)
 
 _SOURCE = "mlperf_source.json"
-_OWN_FLAGS = ("seed", "model_dir", "output_dir", "md", "mlperf_log", "clean")
+_PER_RUN_FLAGS = ("seed", "model_dir", "output_dir", "md", "mlperf_log", "clean")
 
 
 def minutes_to_train(path: str) -> float | None:
@@ -39,7 +39,7 @@ def minutes_to_train(path: str) -> float | None:
 
 
 def _last_events(path: str) -> dict[str, Any]:
-    """The last event of each key in a log."""
+    """Returns the last event of each key in a log."""
     events = {}
     for number, line in enumerate(files.lines(path), 1):
         if rules.MARK in line:
@@ -58,54 +58,46 @@ def score(minutes: Sequence[float]) -> float | None:
     return mean if math.isfinite(mean) else None
 
 
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m official mlperf",
+        description=__doc__,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--runs", type=int, default=5, help="Run this many seeds. ResNet needs 5, and BERT 10.")
+    add("--first_seed", type=int, default=1, help="Seeds count up from this.")
+    add("--output_dir", default="runs/mlperf", help="Write the runs, submission and score here.")
+    add("--system_file", help="A YAML or JSON file that describes the system, such as its cooling.")
+    add("module", help="The main to run, such as official.resnet.imagenet_main.")
+    add("flags", nargs=argparse.REMAINDER, help="Flags to pass to the module.")
+    return parser
+
+
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="python -m official mlperf", description=__doc__)
-    parser.add_argument(
-        "--runs",
-        type=int,
-        default=5,
-        help="Run this many seeds. Default: 5, as a submission of ResNet needs; BERT needs 10.",
-    )
-    parser.add_argument("--first_seed", type=int, default=1, help="Seeds count up from this.")
-    parser.add_argument(
-        "--output_dir",
-        default="runs/mlperf",
-        help="Write the runs, the submission and the score here. Default: runs/mlperf.",
-    )
-    parser.add_argument(
-        "--system_file",
-        help="A YAML or JSON file with fields of the system's description, such as cooling.",
-    )
-    parser.add_argument("module", help="The main to run, such as official.resnet.imagenet_main.")
-    parser.add_argument("flags", nargs=argparse.REMAINDER, help="Flags to pass to the module.")
-    options = parser.parse_args(arguments)
+    options = _parser().parse_args(arguments)
     if options.runs < 3:
         raise InputError("runs must be 3 or more, since two are dropped")
     for flag in options.flags:
-        if flag.startswith("-") and flag.lstrip("-").partition("=")[0] in _OWN_FLAGS:
+        if flag.startswith("-") and flag.lstrip("-").partition("=")[0] in _PER_RUN_FLAGS:
             raise InputError(f"{flag} is set for each run; see --output_dir and --first_seed")
         if flag.startswith("--mlperf_cache_cleared"):
             raise InputError(f"{flag} would be untrue: only the closed division clears the cache")
     fields = system.read_fields(options.system_file) if options.system_file else {}
-    command, folder, first = (
-        [options.module, *options.flags],
-        options.output_dir,
-        options.first_seed,
-    )
+    command = [options.module, *options.flags]
+    folder, first = options.output_dir, options.first_seed
     seeds = range(first, first + options.runs)
     minutes = [_run(command, folder, seed) for seed in seeds]
     logged = {k: event["value"] for k, event in _last_events(_log_of(folder, first)).items()}
     benchmark = logged["submission_benchmark"]
     for seed, each in zip(seeds, minutes, strict=True):
-        print(
-            f"seed {seed}: " + (f"{each:.3f} minutes" if each < math.inf else "missed the target")
-        )
+        print(f"seed {seed}:", f"{each:.3f} minutes" if each < math.inf else "missed the target")
     result, scaling, verdicts = score(minutes), 1.0, list[Verdict]()
     if benchmark not in rules.RULESETS:
-        print(f"No submission folder: {benchmark} is no MLPerf benchmark")
+        print(f"No submission folder: {benchmark} is not an MLPerf benchmark")
     elif len(seeds) != (needed := rules.required_runs(benchmark)):
         print(f"No submission folder: {benchmark} needs --runs {needed}")
-    elif not all(_has_todays_source(folder, seed) for seed in seeds):
+    elif not all(_ran_current_source(folder, seed) for seed in seeds):
         print("No submission folder: other code made some of these runs; use another --output_dir")
     elif result is not None:
         run = files.read_json(files.join(folder, f"seed_{first}", "result.json"))
@@ -113,10 +105,8 @@ def main(arguments: Sequence[str]) -> None:
         scaling, verdicts = _submit(folder, benchmark, described, command, seeds, result)
         result *= scaling
     summary = {"command": command, "seeds": list(seeds), "minutes": minutes, "score": result}
-    checks = {each.tool: each.status for each in verdicts}
-    files.write_json(
-        files.join(folder, "score.json"), {**summary, "scaling": scaling, "checks": checks}
-    )
+    summary |= {"scaling": scaling, "checks": {each.tool: each.status for each in verdicts}}
+    files.write_json(files.join(folder, "score.json"), summary)
     if result is None:
         raise ZooError("no score: more than one run missed the target")
     scaled = f", times {scaling:.4f} for converging faster than the reference" * (scaling != 1)
@@ -133,20 +123,20 @@ def _submit(
     seeds: range,
     minutes: float,
 ) -> tuple[float, list[Verdict]]:
-    """Returns the factor on the score, and the verdicts. The tools need a local folder."""
-    with tempfile.TemporaryDirectory() as scratch:
+    """Writes and checks a submission. Returns the factor for the score, and the verdicts."""
+    with tempfile.TemporaryDirectory() as scratch:  # since the checkers need a local folder
         submission = Submission(Path(scratch), benchmark, described)
         logs = [files.read_bytes(_log_of(output_dir, seed)) for seed in seeds]
         submission.write(logs, command, seeds)
         verdicts = submission.check(minutes)
-        _replace_earlier(output_dir, Path(scratch))
+        _replace_submission(output_dir, Path(scratch))
         print(f"The submission is in {files.join(output_dir, submission.name)}")
         for each in verdicts:
             print(f"{each.status}  {each.tool:11}  {each.detail}")
         return submission.scaling, verdicts
 
 
-def _replace_earlier(output_dir: str, source: Path) -> None:
+def _replace_submission(output_dir: str, source: Path) -> None:
     """Copies `source` in, and removes only those files that an earlier call has written."""
     listing = files.join(output_dir, "submitted_files.json")
     names = [each.relative_to(source).as_posix() for each in source.rglob("*") if each.is_file()]
@@ -158,11 +148,13 @@ def _replace_earlier(output_dir: str, source: Path) -> None:
     files.write_json(listing, sorted(names))
 
 
-def _has_todays_source(output_dir: str, seed: int) -> bool:
+def _source_digest() -> str:
+    return identity.digest(own_source.package_files())
+
+
+def _ran_current_source(output_dir: str, seed: int) -> bool:
     path = files.join(output_dir, f"seed_{seed}", _SOURCE)
-    return files.exists(path) and files.read_json(path) == identity.digest(
-        own_source.package_files()
-    )
+    return files.exists(path) and files.read_json(path) == _source_digest()
 
 
 def _log_of(output_dir: str, seed: int) -> str:
@@ -170,15 +162,15 @@ def _log_of(output_dir: str, seed: int) -> str:
 
 
 def _run(command: list[str], output_dir: str, seed: int) -> float:
-    """A run that this command has already finished here is not repeated. Any other starts anew."""
+    """Returns one seed's minutes to train. It trains from scratch unless that seed has finished."""
     folder, log = files.join(output_dir, f"seed_{seed}"), _log_of(output_dir, seed)
     done = files.join(folder, "mlperf_command.json")
     if not files.exists(done):
         flags = [f"--seed={seed}", f"--model_dir={folder}", f"--mlperf_log={log}", "--clean"]
         status = subprocess.run([sys.executable, "-m", *command, *flags], check=False).returncode
         if status not in (0, Diverged.exit_status):
-            raise SystemExit(status if status > 0 else 1)  # it has said why
-        files.write_json(files.join(folder, _SOURCE), identity.digest(own_source.package_files()))
+            raise SystemExit(status if status > 0 else 1)  # the run has printed its own error
+        files.write_json(files.join(folder, _SOURCE), _source_digest())
         files.write_json(done, command)
     if files.read_json(done) != command:
         raise InputError(f"{folder} holds a run of another command; use another --output_dir")

@@ -1,4 +1,4 @@
-"""Lays out a submission's folder, and has mlperf-logging's own tools judge it."""
+"""Writes a submission's folder, and runs mlperf-logging's checkers on it."""
 
 import csv
 import importlib.metadata
@@ -38,7 +38,7 @@ class Submission:
         self._logs: list[str] = []
 
     def write(self, logs: Sequence[bytes], command: Sequence[str], seeds: Sequence[int]) -> None:
-        """`command` is the main's module and its flags."""
+        """Writes the logs, the system's description and the code. `command` is module and flags."""
         self._logs = [f"{self._results}/result_{number}.txt" for number in range(len(logs))]
         contents: dict[str, str | bytes] = dict(zip(self._logs, logs, strict=True))
         contents[self._description] = files.to_json(self._system, indent=2) + "\n"
@@ -49,12 +49,13 @@ class Submission:
 
     @property
     def scaling(self) -> float:
-        """The factor on the time of runs that converged faster than the reference did."""
+        """The factor by which MLPerf raises the time of runs that converge before the reference."""
         path = self.root / self._results / "scaling.json"  # which the package checker writes
         return float(files.read_json(str(path))["scaling_factor"]) if path.exists() else 1.0
 
     def check(self, minutes: float) -> list[Verdict]:
-        """`minutes` is our score before scaling. Most tools exit with 0 whatever they find."""
+        """Runs every checker. `minutes` is our score before scaling."""
+        # The verdicts come from the output, since most tools exit with 0 whatever they find.
         package = self._tool("package_checker", self.name, "training", self._ruleset)
         system = self._tool("system_desc_checker", self._description, "training", self._ruleset)
         return [
@@ -98,7 +99,7 @@ class Submission:
         output = subprocess.run(
             command, cwd=self.root, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         ).stdout
-        (self.root / f"{name}.log").unlink(missing_ok=True)  # its own copy of the same
+        (self.root / f"{name}.log").unlink(missing_ok=True)  # a second copy of the output
         (self.root / REPORTS).mkdir(exist_ok=True)
         files.append(str(self.root / REPORTS / f"{name}.txt"), output)
         return output
@@ -112,13 +113,13 @@ def _verdict(tool: str, has_passed: bool, output: str, if_passed: str) -> Verdic
 
 
 def _file_name(text: str) -> str:
-    """The tools take a folder's name for a pattern, so it has only plain characters."""
+    """Keeps only plain characters, since the checkers use a folder's name as a pattern."""
     name = re.sub(r"[^\w.-]+", "_", text, flags=re.ASCII).strip("._-") or "unnamed"
     return f"{name}_org" if re.fullmatch(rf"{REPORTS}|seed_\d+", name) else name
 
 
 def _implementation(command: Sequence[str], seeds: Sequence[int]) -> dict[str, str | bytes]:
-    """The code that ran, the versions that it ran on, and how to run it again."""
+    """Returns the files of the code that ran, its pinned requirements, and a script to rerun it."""
     contents: dict[str, str | bytes] = dict(own_source.package_files())
     module = importlib.util.find_spec(command[0])
     if module and module.origin and not command[0].startswith("official."):
@@ -126,15 +127,8 @@ def _implementation(command: Sequence[str], seeds: Sequence[int]) -> dict[str, s
     installed = {each.name: each.version for each in importlib.metadata.distributions()}
     pins = (f"{name}=={installed[name]}\n" for name in installed.keys() - {"reference-zoo"})
     contents["requirements.txt"] = "".join(sorted(pins, key=str.lower))
-    words = [
-        "python",
-        "-m",
-        "official",
-        "mlperf",
-        f"--runs={len(seeds)}",
-        f"--first_seed={seeds[0]}",
-    ]
-    script = f"#!/bin/sh\n{shlex.join([*words, *command])}\n"
+    options = f"--runs={len(seeds)} --first_seed={seeds[0]}"
+    script = f"#!/bin/sh\npython -m official mlperf {options} {shlex.join(command)}\n"
     return contents | {
         "run_and_time.sh": script,
         "README.md": "# Reference Zoo\n\nThis is the code that made the results. To repeat them, "

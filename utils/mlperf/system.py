@@ -40,26 +40,26 @@ FIELDS = (
 
 
 def read_fields(path: str) -> dict[str, str]:
-    """The fields that a person gives in a YAML or JSON file, each as the text that was written."""
+    """Returns the fields in a YAML or JSON file, each as the text that was written."""
     given = overrides.as_text(overrides.config_as_written(path))
     for name, value in given.items():
         if name in _FROM_THE_LOG:
             raise InputError(f"{path}: {name} comes from the logs; give {_FROM_THE_LOG[name]}")
         if name not in FIELDS:
             known = ", ".join(each for each in FIELDS if each not in _FROM_THE_LOG)
-            raise InputError(f"{path}: {name!r} is no field of a system; the fields are {known}")
+            raise InputError(f"{path}: {name!r} is not a field; the fields are {known}")
         if not isinstance(value, str | None) or (name in _COUNTS and not str(value).isdecimal()):
-            kind = "a whole number" if name in _COUNTS else "one text"
+            kind = "a whole number" if name in _COUNTS else "a single string"
             raise InputError(f"{path}: {name} must be {kind}; got {value!r:.60}")
     return {name: value or "" for name, value in given.items()}
 
 
 def describe(logged: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, str]:
-    """From a run's log entries, its result.json and this machine. What none tells stays empty."""
+    """Fills the fields from a run's log, its result.json and this machine. The rest stay empty."""
     devices = result["devices"]
     accelerators = [each for each in devices if not each.startswith("CPU")]
-    models, sockets = _processors("model name"), len(_processors("physical id")) or 1
-    frequency = psutil.cpu_freq()
+    models, sockets = _cpuinfo("model name"), len(_cpuinfo("physical id")) or 1
+    clock = psutil.cpu_freq()
     found = {
         "submitter": logged["submission_org"],
         "division": logged["submission_division"],
@@ -70,13 +70,11 @@ def describe(logged: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, 
         "host_processor_model_name": ", ".join(models) or platform.machine(),
         "host_processor_core_count": (psutil.cpu_count(logical=False) or 0) // sockets or "",
         "host_processor_vcpu_count": psutil.cpu_count() or "",
-        "host_processor_frequency": f"{frequency.max or frequency.current:.0f} MHz"
-        if frequency
-        else "",
-        "host_processor_caches": ", ".join(_processors("cache size")),
+        "host_processor_frequency": f"{clock.max or clock.current:.0f} MHz" if clock else "",
+        "host_processor_caches": ", ".join(_cpuinfo("cache size")),
         "host_memory_capacity": f"{psutil.virtual_memory().total / 2**30:.0f} GiB",
         "accelerators_per_node": len(accelerators),
-        "accelerator_model_name": _name_of(accelerators[0]) if accelerators else "N/A",
+        "accelerator_model_name": _device_model(accelerators[0]) if accelerators else "N/A",
         "framework": f"TensorFlow {tf.__version__}",
         "other_software_stack": f"Keras {importlib.metadata.version('keras')}, "
         f"Python {platform.python_version()}",
@@ -85,14 +83,14 @@ def describe(logged: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, 
     return {name: str(found.get(name, "")) for name in FIELDS}
 
 
-def _processors(key: str) -> list[str]:
-    """The different values that Linux gives for its processors under this key."""
+def _cpuinfo(key: str) -> list[str]:
+    """Returns the different values that Linux lists for its processors under this key."""
     listing = Path("/proc/cpuinfo")
     text = listing.read_text() if listing.exists() else ""
     return sorted(set(re.findall(rf"^{key}\s*: (.+)", text, re.MULTILINE)))
 
 
-def _name_of(device: str) -> str:
+def _device_model(device: str) -> str:
     kind = device.partition(":")[0]
     present = tf.config.list_physical_devices(kind)
     details = tf.config.experimental.get_device_details(present[0]) if present else {}

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from official.utils.report.runs import Curves, Run, evaluation_curves
 
-_MOST_CLASSES = 30
+_MAX_CLASSES = 30
 _DASHES = ("solid", "dashed", "dotted")
 _PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
 
@@ -22,16 +22,16 @@ def render(runs: Sequence[Run]) -> str:
     source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True).from_string(source)
     names = sorted({name for run in runs for name in run.settings} - {"model_dir"})
-    rows = {name: [_shown(run.settings.get(name)) for run in runs] for name in names}
+    rows = {name: [_as_text(run.settings.get(name)) for run in runs] for name in names}
     references = {str(run.reference): run.reference for run in runs if run.reference}
-    theirs = [evaluation_curves(each.evaluations) for each in references.values()]
+    reference_curves = [evaluation_curves(each.evaluations) for each in references.values()]
     return template.render(
         runs=runs,
         references=list(references),
         styles=[_style(index) for index in range(len(runs) + len(references))],
         metrics=sorted({name for run in runs for name in run.result.get("metrics", {})}),
         sections={
-            "Evaluation": _charts([*(run.evaluation for run in runs), *theirs]),
+            "Evaluation": _charts([*(run.evaluation for run in runs), *reference_curves]),
             "Training": _charts([run.training for run in runs]),
         },
         class_tables=[_class_table(run.per_class) for run in runs],
@@ -41,10 +41,10 @@ def render(runs: Sequence[Run]) -> str:
 
 
 def _class_table(details: dict[str, Any]) -> dict[str, Any]:
-    """The classes to show, and how often each was taken for each. Of many, the worst are shown."""
+    """Returns each class's scores and its row of the confusion matrix, for the 30 worst at most."""
     rows = details.get("classes", [])
     seen = [number for number, row in enumerate(rows) if row["f1"] is not None]
-    shown = sorted(sorted(seen, key=lambda number: rows[number]["f1"])[:_MOST_CLASSES])
+    shown = sorted(sorted(seen, key=lambda number: rows[number]["f1"])[:_MAX_CLASSES])
     pairs = {(label, guess): count for label, guess, count in details.get("confusion", ())}
     return {
         "left_out": len(seen) - len(shown),
@@ -61,10 +61,10 @@ def _style(index: int) -> dict[str, str]:
     return {"color": _PALETTE[place], "linestyle": _DASHES[lap % len(_DASHES)]}
 
 
-def _shown(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if isinstance(value, list):
         more = f", … ({len(value)} in all)" if len(value) > 20 else ""
-        return ", ".join(map(_shown, value[:20])) + more
+        return ", ".join(map(_as_text, value[:20])) + more
     return "unset" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
@@ -74,7 +74,7 @@ def _charts(curves: Sequence[Curves]) -> dict[str, str]:
 
 
 def _chart(lines: Sequence[dict[int, float]]) -> str:
-    """An SVG image, as a data URL."""
+    """Draws the lines, and returns the chart as an SVG data URL."""
     with matplotlib.rc_context({"font.size": 9, "svg.fonttype": "none"}):
         figure = Figure(figsize=(4.4, 2.6), layout="constrained")
         axes = figure.subplots()

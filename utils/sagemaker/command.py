@@ -17,10 +17,13 @@ from typing import Any
 from official.utils.errors import InputError, ZooError
 from official.utils.flags import command_line
 from official.utils.run.recipe import load_recipe
+from official.utils.sagemaker import bundle
+from official.utils.sagemaker.launch import Launch, warn_of_local_data, with_outputs_kept
 
 _log = logging.getLogger(__name__)
 
 _UNKNOWN_ACCOUNT = "0" * 12
+_DEFAULT_IMAGE = "{account}.dkr.ecr.{region}.{domain}/reference-zoo:2.22-{device}-{py_version}"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -30,26 +33,13 @@ def _parser() -> argparse.ArgumentParser:
         description=__doc__,
     )
     add = parser.add_argument
-    add(
-        "-t",
-        "--instance-types",
-        nargs="+",
-        required=True,
-        help="Start a job on each of these types, such as ml.g5.xlarge.",
-    )
+    add("-t", "--instance-types", nargs="+", required=True, help="For example, ml.g5.xlarge.")
     add("--py-versions", nargs="+", default=["py311"], help="Start a job for each. Default: py311.")
     add("-r", "--role", required=True, help="The name or the ARN of the jobs' IAM role.")
     add("--region", required=True, help="The AWS region to run in, such as us-east-1.")
     add("--checkpoint-path", required=True, help="An s3:// path in which each job gets a folder.")
-    add(
-        "--resume",
-        metavar="JOB",
-        help="Go on from the checkpoints of this job, which has ended. Repeat its flags.",
-    )
-    add(
-        "--image",
-        help="The image. Default: reference-zoo:2.22-{device}-{py_version} in the role's ECR.",
-    )
+    add("--resume", metavar="JOB", help="Resume this job, which has ended. Repeat its flags.")
+    add("--image", help=f"The container image. Default: {_DEFAULT_IMAGE}")
     add(
         "--channel",
         action="append",
@@ -61,21 +51,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--volume-size", type=int, default=50, help="Each machine's disk size in GB. Default: 50.")
     add("--max-run", type=int, default=86400, help="A job's time limit in seconds. Default: a day.")
     add("--spot", action="store_true", help="Use spot instances, and resume when interrupted.")
-    add(
-        "--max-wait",
-        type=int,
-        help="Limit a spot job to this many seconds, waiting included. Default: twice --max-run.",
-    )
+    add("--max-wait", type=int, help="A spot job's limit with waiting. Default: twice --max-run.")
     add("-w", "--wait", action="store_true", help="Wait for the jobs to end, and fail if one does.")
-    add(
-        "--poll-seconds", type=float, default=30, help="Seconds between status checks. Default: 30."
-    )
+    add("--poll-seconds", type=float, default=30, help="How often --wait checks. Default: 30.")
     add("--dry-run", action="store_true", help="Print the requests without contacting AWS.")
     return parser
 
 
 def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, str, Sequence[str]]:
-    """argparse alone would take MODULE for one more instance type or Python version."""
+    """Splits at MODULE, which argparse would take for one more instance type or Python version."""
     parser = _parser()
     for at, word in enumerate(arguments):
         if re.fullmatch(r"official\.[\w.]+|[^-:][^:]*\.py", word):
@@ -84,18 +68,8 @@ def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, str, Sequence[
     raise InputError("give a MODULE: a main such as official.resnet.cifar10_main, or a .py file")
 
 
-def main(arguments: Sequence[str]) -> None:
-    options, module, flags = _parse(arguments)
-    if not importlib.util.find_spec("boto3"):
-        raise InputError("this command needs boto3: install the extra, as in '.[sagemaker]'")
-    from official.utils.sagemaker import bundle, service
-    from official.utils.sagemaker.launch import (
-        DEFAULT_IMAGE,
-        Launch,
-        warn_of_local_data,
-        with_outputs_kept,
-    )
-
+def _launch_of(options: argparse.Namespace, module: str, flags: Sequence[str]) -> Launch:
+    """Checks the command line, and returns its jobs. It does not contact AWS."""
     if not options.poll_seconds > 0:
         raise InputError("--poll-seconds must be positive")
     cls = load_recipe(module).settings
@@ -107,27 +81,35 @@ def main(arguments: Sequence[str]) -> None:
     if len(channels) < len(options.channel) or not all(channels.values()):
         raise InputError("each --channel is NAME=s3://..., with a name of its own")
     given: dict[str, Any] = dict(vars(options), module=module, settings=settings, channels=channels)
-    given["image"] = options.image or DEFAULT_IMAGE
-    if is_name := bool(re.fullmatch(r"[\w+=,.@-]{1,64}", options.role)):
+    given["image"] = options.image or _DEFAULT_IMAGE
+    if re.fullmatch(r"[\w+=,.@-]{1,64}", options.role):  # a name, which AWS will turn into an ARN
         given["role"] = f"arn:aws:iam::{_UNKNOWN_ACCOUNT}:role/{options.role}"
     if options.resume is not None:
         if not re.fullmatch(r"[a-zA-Z0-9][a-zA-Z0-9-]{0,62}", options.resume):
             raise InputError(f"--resume takes the name of a job; got {options.resume!r}")
         given["resume_uri"] = f"{options.checkpoint_path.rstrip('/')}/{options.resume}"
-    launch = Launch(
-        **{f.name: given[f.name] for f in dataclasses.fields(Launch) if f.name in given}
-    )
-    requests, source = launch.requests(), bundle.pack(module)
-    if not options.dry_run:  # the requests are valid, so AWS may now replace what was assumed
+    return Launch(**{f.name: given[f.name] for f in dataclasses.fields(Launch) if f.name in given})
+
+
+def main(arguments: Sequence[str]) -> None:
+    options, module, flags = _parse(arguments)
+    if not importlib.util.find_spec("boto3"):
+        raise InputError("this command needs boto3: install the extra, as in '.[sagemaker]'")
+    from official.utils.sagemaker import limits, service
+
+    launch = _launch_of(options, module, flags)
+    requests, source = limits.checked(launch.requests()), bundle.pack(module)
+    role_is_a_name = launch.role != options.role
+    if not options.dry_run:  # the requests are valid, so now ask AWS for what was assumed
         aws = service.Service(launch.region)
         launch = dataclasses.replace(
             launch,
-            role=aws.role_arn(options.role) if is_name else launch.role,
+            role=aws.role_arn(options.role) if role_is_a_name else launch.role,
             resume_uri=options.resume and aws.run_folder_of(options.resume),
             is_folder=aws.which_are_folders(launch.inputs.values()),
         )
-        requests = launch.requests()
-    elif is_name:
+        requests = limits.checked(launch.requests())
+    elif role_is_a_name:
         _log.warning("a dry run does not look the role up, and shows account %s", _UNKNOWN_ACCOUNT)
     if not options.image:
         images = {each["AlgorithmSpecification"]["TrainingImage"] for each in requests}
@@ -148,7 +130,7 @@ def main(arguments: Sequence[str]) -> None:
     try:
         aws.wait(started if options.wait else [], options.poll_seconds)
     except KeyboardInterrupt:
-        _log.warning("the jobs go on; stop them with `aws sagemaker stop-training-job`")
+        _log.warning("the jobs keep running; stop them with `aws sagemaker stop-training-job`")
         raise
     if aws.faults:
         raise ZooError(f"{len(aws.faults)} of {len(requests)} jobs failed: {', '.join(aws.faults)}")

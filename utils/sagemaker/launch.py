@@ -1,4 +1,4 @@
-"""What to run on SageMaker, and the CreateTrainingJob requests for it."""
+"""Builds the CreateTrainingJob requests for the jobs that a user asks for."""
 
 import json
 import logging
@@ -13,7 +13,7 @@ from typing import Any
 
 from official.utils.errors import InputError
 from official.utils.flags.run_settings import RunSettings
-from official.utils.sagemaker import bundle, limits
+from official.utils.sagemaker import bundle
 
 _log = logging.getLogger(__name__)
 
@@ -22,7 +22,6 @@ Request = dict[str, Any]
 RUN_FOLDER = "/opt/ml/checkpoints"
 """A job's model_dir. SageMaker copies it to S3 as it changes, and back when a spot job restarts."""
 DEFAULT_HYPERPARAMETERS = {"save_checkpoints_secs": 300, "keep_checkpoint_max": 2}
-DEFAULT_IMAGE = "{account}.dkr.ecr.{region}.{domain}/reference-zoo:2.22-{device}-{py_version}"
 _OUTPUTS = ("export_dir", "debug_dir", "benchmark_log_dir", "mlperf_log", "predict_path")
 _MODEL_FOLDER = "/opt/ml/model"
 _KEPT_FOLDERS = (RUN_FOLDER, _MODEL_FOLDER, "/opt/ml/output/data")
@@ -55,35 +54,33 @@ class Launch:
     max_wait: int | None
     stamp: str = field(default_factory=_stamp)
     resume_uri: str | None = None
-    """The run folder of an earlier job, which the one job of this launch goes on with."""
+    """The run folder of an earlier job, which the single job of this launch resumes."""
     is_folder: Mapping[str, bool] = field(default_factory=dict)
-    """What S3 says of the inputs' URIs. An input that is missing here is judged by its name."""
+    """Whether S3 lists each input as a folder. For an input that is missing, its name decides."""
 
     def __post_init__(self) -> None:
         if not _ROLE.fullmatch(self.role):
-            raise InputError(f"{self.role} is no role's ARN, as arn:aws:iam::ACCOUNT:role/NAME is")
+            raise InputError(f"{self.role} is not an ARN like arn:aws:iam::ACCOUNT:role/NAME")
         for path in (self.checkpoint_path, *self.channels.values()):
             if not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/.*)?", path):
-                raise InputError(f"{path!r} must be as s3://BUCKET/PREFIX")
+                raise InputError(f"{path!r} must have the form s3://BUCKET/PREFIX")
         for version in self.py_versions:
             if not re.fullmatch(r"py3(1[1-9]|[2-9]\d)?", version):
-                raise InputError(f"--py-versions are py3, or py311 and later; got {version}")
+                raise InputError(f"--py-versions takes py3, or py311 and later; got {version}")
         if self.max_wait is not None and not (self.spot and self.max_wait >= self.max_run):
             raise InputError("--max-wait needs --spot, and must be --max-run or more")
         if "model_dir" in self.settings:
             raise InputError(
-                "each job has a model_dir of its own, under --checkpoint-path. To go on with an "
-                "earlier job's, give --resume JOB"
+                "each job has a model_dir of its own, under --checkpoint-path. To resume an "
+                "earlier job, give --resume JOB"
             )
         for name, uri in self._settings_in_s3().items():
-            if name in _OUTPUTS:
-                raise InputError(f"{name} cannot be in S3; put it under {RUN_FOLDER}")
             if re.search(r"[*?,]", uri):
                 raise InputError(f"{name} must be one S3 prefix, with no pattern; got {uri}")
         if self.spot and self.settings.get("clean") is True:
             raise InputError("with --clean, a spot job would lose its work at each interruption")
         if self.resume_uri and self.settings.get("clean") is True:
-            raise InputError("--clean would remove the checkpoints that --resume is to go on from")
+            raise InputError("--clean would remove the checkpoints that --resume needs")
         if self.resume_uri and len({*self.instance_types}) * len({*self.py_versions}) > 1:
             raise InputError("--resume starts one job: give one instance type and Python version")
 
@@ -100,18 +97,14 @@ class Launch:
         return f"{self.checkpoint_path.rstrip('/')}/{name}"
 
     def requests(self) -> list[Request]:
-        """Returns each job's CreateTrainingJob request. Raises InputError if any is invalid."""
-        requests = [
+        return [
             self._request(instance_type, version)
             for instance_type in dict.fromkeys(self.instance_types)
             for version in dict.fromkeys(self.py_versions)
         ]
-        for request in requests:
-            limits.require_valid(request)
-        return requests
 
     def _request(self, instance_type: str, version: str) -> Request:
-        name = self._name(instance_type, version)
+        name = self._job_name(instance_type, version)
         stopping = {"MaxRuntimeInSeconds": self.max_run}
         stopping |= {"MaxWaitTimeInSeconds": self.max_wait or 2 * self.max_run} if self.spot else {}
         inputs = [_channel(key, self._prefix(key, uri)) for key, uri in self.inputs.items()]
@@ -143,12 +136,12 @@ class Launch:
         }
 
     def _prefix(self, channel: str, uri: str) -> str:
-        """SageMaker takes every key that starts so: without its slash, cifar brings cifar100."""
+        """Ends a folder with a slash. Otherwise the prefix cifar would also fetch cifar100."""
         looks_like_file = channel.endswith("_file") or re.search(r"//.*/.*\.[a-zA-Z][^/]*$", uri)
         return f"{uri.rstrip('/')}/" if self.is_folder.get(uri, not looks_like_file) else uri
 
-    def _name(self, instance_type: str, version: str) -> str:
-        """What makes it unique comes last, and is never cut."""
+    def _job_name(self, instance_type: str, version: str) -> str:
+        """Returns a unique job name. If it is too long, only the main's name is shortened."""
         main = os.path.basename(self.module).removesuffix(".py").rpartition(".")[2]
         tail = f"{instance_type.removeprefix('ml.')}-{version}-{self.stamp}"
         name = f"{main[: max(0, _MAX_NAME - len(tail) - 1)]}-{tail}"
@@ -168,15 +161,17 @@ class Launch:
         return re.sub(r"\{(.*?)\}", lambda match: parts[match[1]], self.image)
 
     def _settings_in_s3(self) -> dict[str, str]:
-        """Each becomes a channel of its name, from which the job takes the setting."""
+        """Returns the settings that are S3 paths. Each reaches the job as a channel of its name."""
         return {k: v for k, v in self.settings.items() if isinstance(v, str) and v[:5] == "s3://"}
 
     def _hyperparameters(self, name: str) -> dict[str, str]:
-        """The container decodes each as JSON, and passes it as `--key value`."""
+        """Returns the settings as JSON, which the container decodes and passes as flags."""
         values = {**DEFAULT_HYPERPARAMETERS, **self.settings, "model_dir": RUN_FOLDER}
-        if self.settings.get("save_checkpoints_steps"):  # which excludes the default
+        if self.settings.get("save_checkpoints_steps"):  # which rules out the default in seconds
             values["save_checkpoints_secs"] = self.settings.get("save_checkpoints_secs")
-        flags = {k: _as_word(k, v) for k, v in values.items() if k not in self._settings_in_s3()}
+        flags = {
+            k: _as_flag_value(k, v) for k, v in values.items() if k not in self._settings_in_s3()
+        }
         flags |= {
             "sagemaker_program": bundle.ENTRY,
             "sagemaker_submit_directory": self.bundle_uri,
@@ -219,7 +214,7 @@ def warn_of_local_data(cls: type[RunSettings], settings: Mapping[str, Any]) -> N
             _log.warning("%s is not uploaded, and must be in the image; or give s3://...", path)
 
 
-def _as_word(name: str, value: Any) -> Any:
+def _as_flag_value(name: str, value: Any) -> Any:
     if isinstance(value, Mapping):
         raise InputError(f"{name} holds several values, and cannot be a hyperparameter")
     if isinstance(value, list | tuple):

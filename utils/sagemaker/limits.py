@@ -4,7 +4,7 @@ botocore itself checks types and lower bounds, and leaves the rest for AWS to re
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import botocore.session
@@ -12,15 +12,19 @@ from botocore.validate import ParamValidator
 
 from official.utils.errors import InputError
 from official.utils.flags.settings import suggestion
+from official.utils.sagemaker.launch import Request
 
 
-def require_valid(request: Mapping[str, Any]) -> None:
+def checked(requests: list[Request]) -> list[Request]:
+    """Returns the requests, or raises an InputError for the first fault in any of them."""
     model = botocore.session.get_session().get_service_model("sagemaker")
     shape = model.operation_model("CreateTrainingJob").input_shape
-    report = ParamValidator().validate(request, shape)
-    faults = [report.generate_report()] if report.has_errors() else _faults(request, shape, "")
-    for fault in faults:
-        raise InputError(f"SageMaker would refuse the job: {fault.lstrip('.')}")
+    for request in requests:
+        report = ParamValidator().validate(request, shape)
+        faults = [report.generate_report()] if report.has_errors() else _faults(request, shape, "")
+        for fault in faults:
+            raise InputError(f"SageMaker would refuse the job: {fault.lstrip('.')}")
+    return requests
 
 
 def _faults(value: Any, shape: Any, where: str) -> Iterator[str]:

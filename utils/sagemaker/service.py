@@ -9,13 +9,14 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from official.utils import files
 from official.utils.errors import InputError, ZooError, first_line
 from official.utils.sagemaker.launch import Request
 
 _log = logging.getLogger(__name__)
 
 ATTEMPTS = 8
-"""The most tries of a throttled or disconnected call, with botocore's exponential back-off."""
+"""How often botocore tries a throttled or disconnected call, with exponential back-off."""
 _LOST_AFTER_POLLS = 5
 _ENDED = ("Completed", "Failed", "Stopped")
 _AWS_ERRORS = (BotoCoreError, ClientError)
@@ -36,19 +37,14 @@ class Service:
 
     def role_arn(self, name: str) -> str:
         """Looks a role up, since its ARN may hold a path, such as service-role/."""
-        try:
+        failure = f"the role {name} cannot be looked up, so give its ARN"
+        with files.as_input_error(failure, *_AWS_ERRORS):
             return str(self._iam.get_role(RoleName=name)["Role"]["Arn"])
-        except _AWS_ERRORS as error:
-            raise InputError(
-                f"the role {name} cannot be looked up, so give its ARN: {first_line(error)}"
-            ) from None
 
     def run_folder_of(self, name: str) -> str:
         """Returns the S3 URI of the checkpoints of a job that has ended."""
-        try:
+        with files.as_input_error(f"the job {name} cannot be resumed", *_AWS_ERRORS):
             job = self._jobs.describe_training_job(TrainingJobName=name)
-        except _AWS_ERRORS as error:
-            raise InputError(f"the job {name} cannot be resumed: {first_line(error)}") from None
         if job["TrainingJobStatus"] not in _ENDED:
             raise InputError(f"the job {name} has not ended, and two jobs cannot share a folder")
         if "CheckpointConfig" not in job:

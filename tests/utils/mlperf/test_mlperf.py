@@ -91,7 +91,7 @@ def test_success_needs_the_target_and_the_rules(tmp_path):
     assert (status(reached), values(reached, "eval_samples")) == ("success", [32])
     assert 0 < score.minutes_to_train(str(reached)) < 5
     assert status(run("missed", stop_threshold=1.1)) == "aborted"
-    with pytest.raises(InputError, match="this recipe is no MLPerf benchmark"):
+    with pytest.raises(InputError, match="this recipe is not an MLPerf benchmark"):
         run("closed", stop_threshold=0.1, mlperf_division="closed")
     with pytest.raises(Diverged):
         run("diverged", poison_step=1)
@@ -156,4 +156,4 @@ def test_the_command_runs_each_seed_once(tmp_path, capsys):
     assert summary["score"] == sorted(summary["minutes"])[1]
     out = capsys.readouterr().out
     assert f"Score: {summary['score']:.3f} minutes" in out
-    assert "No submission folder: toy is no MLPerf benchmark" in out
+    assert "No submission folder: toy is not an MLPerf benchmark" in out

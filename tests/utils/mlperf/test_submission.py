@@ -227,7 +227,7 @@ def test_bert_evaluates_by_its_batch_and_may_start_part_way_up_its_warm_up():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("colling: air", "'colling' is no field"),
+        ("colling: air", "'colling' is not a field"),
         ("division: closed", "give --mlperf_division"),
         ("number_of_nodes: two", "must be a whole number"),
     ],

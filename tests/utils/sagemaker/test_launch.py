@@ -100,7 +100,7 @@ def test_a_recipe_of_your_own_goes_into_the_bundle(aws, tmp_path, capsys):
         (["--channel", "my data=s3://data"], [], "ChannelName is 'my data', and must match"),
         (["--channel", "s3://data"], [], "each --channel is NAME="),
         (["--volume-size", "-1"], [], "VolumeSizeInGB"),
-        (["--role", "arn:train"], [], "is no role's ARN"),
+        (["--role", "arn:train"], [], "is not an ARN"),
         (["--role", "nobody"], [], "role nobody cannot be looked up, so give its ARN.*NoSuch"),
         (["--resume", "old"], [], "--resume starts one job"),
         (["--resume", "s3://bucket/runs/old"], [], "takes the name of a job"),
