@@ -16,7 +16,7 @@ from official.utils.run_record import RUN_RECORD, is_run_folder
 
 _log = logging.getLogger(__name__)
 
-# Some cannot be read. They are listed so that they are reported, not passed over as stray files.
+# Some cannot be read. They are listed so that they are reported, not ignored as stray files.
 _EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"),
     *(".heic", ".heif", ".avif", ".jp2", ".jxl", ".ppm", ".pgm"),
@@ -87,7 +87,7 @@ def images_by_class(folder: str) -> dict[str, list[str]]:
         else:
             _log.warning("Class %r is left out: %s is empty", class_id, path)
     if stray:
-        _log.info("Passing over %d files that are not images, such as %s", len(stray), stray[0])
+        _log.info("Ignoring %d files that are not images, such as %s", len(stray), stray[0])
     return {class_id: sorted(by_class[class_id]) for class_id in sorted(by_class)}
 
 

@@ -67,7 +67,7 @@ def read_table(path: str, columns: Columns) -> EncodedSplit:
 
 
 def read_flat(folder: str, path: str) -> EncodedSplit:
-    """Each line of `path` is a file's name and its class, or a class alone for the next file."""
+    """Each line of `path` is a file's name and its class, or only the class of the next file."""
     images = folders.images_in(folder)
     by_stem = {_stem(image): image for image in images}
     texts = [(n, text.strip()) for n, text in enumerate(files.lines(path), 1) if text.strip()]
@@ -81,8 +81,8 @@ def read_flat(folder: str, path: str) -> EncodedSplit:
         padded = [re.sub(r"\d+", lambda number: number[0].zfill(20), name) for name in images]
         if padded != sorted(padded):
             raise InputError(
-                f"{path} has no file names, and those in {folder} sort otherwise as numbers than "
-                "as text. Put each image's name before its class"
+                f"{path} has no file names, and the order of the images in {folder} is unclear: "
+                "2 comes before 10 as a number, but not as text. Start each line with a file's name"
             )
         classes = {image: text for image, (_, text) in zip(images, texts, strict=True)}
     else:
@@ -103,7 +103,7 @@ def read_flat(folder: str, path: str) -> EncodedSplit:
 
 
 def _name_and_class(line: str) -> list[str]:
-    """A class may have spaces, but in Kaggle's file a box's four numbers follow it."""
+    """Splits a line into cells, and drops the boxes that follow the class in Kaggle's file."""
     delimiter = next((each for each in "\t,;" if each in line), None)
     cells = next(csv.reader([line], delimiter=delimiter)) if delimiter else line.split(maxsplit=1)
     return [re.sub(r"^(\S+)( \d+){4}( .*)?$", r"\1", cell.strip()) for cell in cells]
@@ -117,13 +117,14 @@ def _column_index(path: str, header: tables.Row, setting: str, given: str | None
     def plain(name: str) -> str:
         return re.sub(r"[\s_-]", "", name).lower()
 
-    names = list(map(plain, header.cells))
-    for wanted in [plain(given)] if given else _USUAL_NAMES[setting]:
-        if names.count(wanted) == 1:
-            return names.index(wanted)
+    names, wanted = list(map(plain, header.cells)), [given] if given else _USUAL_NAMES[setting]
+    for name in map(plain, wanted):
+        if names.count(name) == 1:
+            return names.index(name)
+    how_many = "more than one" if plain(wanted[0]) in names else "no"
     raise InputError(
-        f"{path}, line {header.line}: needs one column named {given or _USUAL_NAMES[setting][0]!r}."
-        f" The columns are: {', '.join(header.cells):.200}. Name the one to use with --{setting}"
+        f"{path}, line {header.line}: there is {how_many} column {wanted[0]!r}. The columns are: "
+        f"{', '.join(header.cells):.200}. Name the one to use with --{setting}"
     )
 
 

@@ -1,4 +1,4 @@
-"""Containers for millions of rows or numbers, which as Python objects would take ten times more."""
+"""Holds millions of rows or numbers in a tenth of the memory that Python objects would take."""
 
 import array
 import itertools

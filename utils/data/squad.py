@@ -70,7 +70,7 @@ def read_packed(path: files.PathLike, *, verbose: bool = False) -> Sequence[Ques
     questions = parser.questions()
     for name in parser.moved if verbose else parser.moved[:1]:
         _log.warning(
-            "%s: answer_start misses the answer in %d questions, such as %s; its nearest place in "
+            "%s: answer_start is wrong in %d questions, such as %s; the answer's nearest place in "
             "the passage is used",
             *(parser.path, len(parser.moved), name),
         )

@@ -105,8 +105,9 @@ def main(arguments: Sequence[str]) -> None:
         scaling, verdicts = _submit(folder, benchmark, described, command, seeds, result)
         result *= scaling
     summary = {"command": command, "seeds": list(seeds), "minutes": minutes, "score": result}
-    summary |= {"scaling": scaling, "checks": {each.tool: each.status for each in verdicts}}
-    files.write_json(files.join(folder, "score.json"), summary)
+    checks = {each.tool: each.status for each in verdicts}
+    score_file = files.join(folder, "score.json")
+    files.write_json(score_file, {**summary, "scaling": scaling, "checks": checks})
     if result is None:
         raise ZooError("no score: more than one run missed the target")
     scaled = f", times {scaling:.4f} for converging faster than the reference" * (scaling != 1)

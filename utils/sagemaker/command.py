@@ -51,7 +51,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--volume-size", type=int, default=50, help="Each machine's disk size in GB. Default: 50.")
     add("--max-run", type=int, default=86400, help="A job's time limit in seconds. Default: a day.")
     add("--spot", action="store_true", help="Use spot instances, and resume when interrupted.")
-    add("--max-wait", type=int, help="A spot job's limit with waiting. Default: twice --max-run.")
+    add(
+        "--max-wait",
+        type=int,
+        help="Limit a spot job to this many seconds, waiting included. Default: twice --max-run.",
+    )
     add("-w", "--wait", action="store_true", help="Wait for the jobs to end, and fail if one does.")
     add("--poll-seconds", type=float, default=30, help="How often --wait checks. Default: 30.")
     add("--dry-run", action="store_true", help="Print the requests without contacting AWS.")

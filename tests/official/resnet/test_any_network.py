@@ -139,7 +139,7 @@ def test_valid_may_be_a_class_and_a_flat_folders_classes_may_have_spaces(tmp_pat
         "n01234567",
         "red fox",
     )
-    with pytest.raises(InputError, match="sort otherwise as numbers"):
+    with pytest.raises(InputError, match="2 comes before 10 as a number"):
         classes("a\nb\nc\n")
 
 

@@ -109,7 +109,7 @@ def test_a_table_equals_its_folders_and_may_give_several_labels(photos, tmp_path
     rows = [f"{c}\\{n}.jpg;{c}" for c, count in SIZES.items() for n in range(count)]
     (table := tmp_path / "labels.csv").write_text("\ufeffFile Name;Class\r\n" + "\r\n".join(rows))
     assert load(table).train.digest == load(tmp_path).train.digest == load(photos).train.digest
-    with pytest.raises(InputError, match="needs one column named 'kind'"):
+    with pytest.raises(InputError, match="there is no column 'kind'. The columns are: "):
         load(table, label_column="kind")
     table.write_text("\n".join(["path;label", *rows[1:], "blue/0.jpg;red|blue"]))
     with pytest.raises(InputError, match="is a list of labels; give --multi_label"):

@@ -53,7 +53,7 @@ def test_folders_as_people_have_them(folder, log):
     found = split(folder)
 
     assert (found.class_ids, len(found)) == (tuple(COLOURS), 27)
-    assert "Passing over 2 files" in log.text
+    assert "Ignoring 2 files" in log.text
     for is_training in (False, True):
         images, classes = everything(found, is_training)
         assert images.shape == (27, 32, 32, 3)

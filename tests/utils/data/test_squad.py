@@ -49,7 +49,7 @@ def test_a_start_that_is_off_moves_to_the_nearest_place(tmp_path, log, verbose):
     off = [question(n, answers=[{"text": "red", "answer_start": n}]) for n in (-1, 4, 17, 99)]
     found = squad.read(write_squad(tmp_path / "a.json", {PASSAGE: off}), verbose=verbose)
     assert [each.answers[0].start for each in found] == [4, 4, 18, 18]
-    assert log.text.count("misses the answer in 3 questions") == (3 if verbose else 1)
+    assert log.text.count("is wrong in 3 questions") == (3 if verbose else 1)
 
 
 @pytest.mark.parametrize(

@@ -209,7 +209,7 @@ def test_a_run_that_has_started_keeps_its_hyperparameters(tmp_path):
 
 def test_a_batch_without_a_reference_point_gets_the_list(log):
     params = scripted.settings_of("resnet", batch_size=512)
-    assert "at a batch of 512" in log.text and "batch sizes 1632, 3264, 4096" in log.text
+    assert "at a batch of 512" in log.text and "batches of 1632, 3264, 4096" in log.text
     assert not params.enable_lars and mlperf_rules.benchmark(params).deviations == []
 
 
