@@ -18,7 +18,6 @@ from official.utils import Estimator
 # Tests compile many small programs, and run each only a few times. Those that start a process of
 # their own get the usual optimisations there. Idle threads would spin on the other worker's core.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
 use_logical_cpus(4)
 tf.config.set_soft_device_placement(True)  # the default, unless the first op is in a tf.function

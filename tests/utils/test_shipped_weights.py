@@ -14,7 +14,7 @@ from official.utils.commands import catalog, export, predictors
 from official.utils.data import cifar10, identity
 from official.utils.logs import console
 from official.utils.run import references
-from official.utils.run.run_folder import RunFolder
+from official.utils.run.run_folder import RunFolder, has_source
 from official.utils.training import checkpoints
 from official.utils.training.names import named_weights
 from tests import toy
@@ -88,7 +88,7 @@ def test_a_name_scores_an_untrained_gan(monkeypatch, capsys):
 def test_a_name_is_a_warm_start_in_python():
     networks = cifar10_main.cifar10_model_fn.networks_fn({"recipe": "fast"})
     WarmStart(FAST, reset_head=False).load_into(networks)
-    stored = checkpoints.load(FAST)[1]
+    stored = checkpoints.load(shipped_weights.locate(FAST))[1]
     for name, variable in named_weights(networks).items():
         np.testing.assert_array_equal(variable, stored[f"networks/{name}"])
 
@@ -141,18 +141,19 @@ def test_an_unknown_name_is_refused(given, message):
 @pytest.mark.parametrize("spelled", [str, shipped_weights.locate])
 def test_no_run_writes_in_the_package(spelled, action):
     with pytest.raises(InputError, match="is part of the package"):
-        toy.run(spelled(FAST), **{action: True})
+        cifar10_main.recipe.run({"model_dir": spelled(FAST), "synth": True, action: True})
 
 
 def test_a_run_records_the_name_and_still_opens_once_the_package_has_moved(tmp_path, monkeypatch):
     folder = RunFolder(str(tmp_path))
     given = {"model_dir": folder.path, "feature_model": FAST}
-    folder.bind(dcgan_main.recipe.resolve(given), "MNIST")
-    assert folder.record()["settings"]["feature_model"] == FAST
+    folder.bind(dcgan_main.recipe.module, dcgan_main.recipe.resolve(given), "MNIST", {})
+    assert folder.record().settings["feature_model"] == FAST
     moved = shutil.copytree(shipped_weights.FOLDER, tmp_path / "weights")
     monkeypatch.setattr(shipped_weights, "FOLDER", moved)
-    again = dcgan_main.recipe.resolve(folder.record()["settings"]).feature_model
-    assert again == str(moved / "fast-cifar10") and folder.has_source("feature_model", again)
+    again = dcgan_main.recipe.settings.from_run(tmp_path).feature_model
+    assert again == str(moved / "fast-cifar10")
+    assert has_source(folder.record(), "feature_model", again)
 
 
 def test_a_folder_whose_name_starts_with_zoo_is_still_a_folder(tmp_path, monkeypatch):

@@ -11,22 +11,40 @@ import tensorflow as tf
 from official.utils import EstimatorSpec, InputError, Serving, model
 from official.utils.check import checks, command
 from official.utils.check.subject import Subject
+from official.utils.commands import catalog
 from tests import toy
 from tests.helpers import ROOT, sampled
 
-MAINS = sorted(
-    ".".join(path.relative_to(ROOT).with_suffix("").parts)
-    for path in ROOT.glob("official/*/*.py")
-    if "\nrecipe = Recipe(" in path.read_text()
-)
-
 
 @pytest.mark.slow
-@pytest.mark.parametrize("module", sampled(MAINS, "cifar10"))
+@pytest.mark.parametrize("module", catalog.RECIPES)
 def test_our_recipes_pass(module, one_block):
     findings = list(command.check(importlib.import_module(module).recipe))
     assert [each for each in findings if each.status != "pass"] == []
-    assert len(findings) == 8
+    assert len(findings) == 9
+
+
+def test_the_catalog_lists_every_main():
+    paths = (path for path in ROOT.glob("official/*/*.py") if "= Recipe(" in path.read_text())
+    assert {f"official.{path.parent.name}.{path.stem}" for path in paths} == {*catalog.RECIPES}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model_fn": toy.model_fn.with_networks(lambda p: toy.networks(p))}, "other networks"),
+        ({"eval_input_fn": lambda: toy.eval_input().skip(1)}, "For evaluation, the plan's input"),
+        ({"train_input_fn": partial(toy.train_input, 16, 2)}, "For training, the plan's input"),
+    ],
+    ids=["model", "evaluation", "training"],
+)
+def test_a_command_that_differs_from_its_imported_functions_is_caught(tmp_path, change, message):
+    subject = Subject(toy.plan(toy.ToySettings()), str(tmp_path), toy)
+    assert checks.command_runs_imported_functions(subject)
+    changed = Subject(dataclasses.replace(subject.experiment, **change), str(tmp_path), toy)
+    changed.trained = subject.trained
+    with pytest.raises(checks.Failure, match=message):
+        checks.command_runs_imported_functions(changed)
 
 
 @pytest.mark.parametrize(
@@ -185,7 +203,7 @@ def test_the_command_prints_a_table_explains_and_fails(capsys):
     with pytest.raises(SystemExit, match="1"):
         command.main(["tests.toy", "--learning_rate=0", "--dropout=0.2", "--batch_norm"])
     table, explanation = capsys.readouterr().out.split("\n\n")
-    assert [line[:4] for line in table.splitlines()] == ["FAIL"] + ["pass"] * 7
+    assert [line[:4] for line in table.splitlines()] == ["pass", "FAIL"] + ["pass"] * 7
     assert "Look at the learning rate" in " ".join(explanation.split())
 
 

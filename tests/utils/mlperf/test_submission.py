@@ -1,11 +1,13 @@
 """The closed division from the recipe to the checkers' verdicts."""
 
+import dataclasses
 import json
 import re
 from unittest import mock
 
 import pytest
 
+from official.utils import run_record
 from official.bert import optimization as bert_optimization
 from official.resnet import mlperf_rules
 from official.utils import InputError
@@ -202,7 +204,10 @@ def test_given_values_and_the_replicas_count_beside_a_reference_point():
 
 def test_a_run_that_has_started_keeps_its_hyperparameters(tmp_path):
     own = {"model_dir": tmp_path, "batch_size": 3264}
-    scripted.run("resnet", None, **own, learn_rate=5, max_train_steps=1)
+    scripted.run("resnet", None, **own, max_train_steps=1)
+    record = run_record.read(str(tmp_path))  # as if an earlier release had had another table
+    earlier = {"recipe": "official.resnet.imagenet_main", "settings": record.settings | {"learn_rate": 5}}
+    dataclasses.replace(record, **earlier).write(str(tmp_path))
     assert scripted.settings_of("resnet", **own).learn_rate == 5
     assert scripted.settings_of("resnet", **own, clean=True).learn_rate == 10.5
 
