@@ -77,7 +77,6 @@ setup(
             BOTO3,
             HEIF,
             *ONNX,
-            "build",
             "hypothesis",
             "mypy",
             "pytest",

@@ -24,9 +24,6 @@ from tests import bert
 from tests.helpers import ROOT, examples_in, finish, python, write_cifar
 from tests.utils.training.test_workers import start as start_workers
 
-# The pages whose blocks do not run yet, and the flags that do not exist yet.
-UNFINISHED = {"python.md", "--main"}
-
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.S | re.M)
 
@@ -87,13 +84,8 @@ OUTCOMES = {
 all but two of the `steps` that it gives to `Estimator.train`."""
 
 
-def unless_unfinished(name):
-    xfail = pytest.mark.xfail(name in UNFINISHED, reason="is listed in UNFINISHED", strict=True)
-    return pytest.param(name, marks=xfail)
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [unless_unfinished(n) for n in PAGES if program_of(PAGES[n])])
+@pytest.mark.parametrize("name", [name for name in PAGES if program_of(PAGES[name])])
 def test_the_python_blocks_run(name, folder, monkeypatch, capsys):
     if name not in OUTCOMES:
         take_two_steps_at_most(monkeypatch)
@@ -249,6 +241,6 @@ def test_the_flags_in_commands_and_in_prose_exist():
 
     programs = {who for _, who, _ in used} | {f"official {command}" for command in COMMANDS}
     programs |= {f"benchmarks.{path.stem}" for path in ROOT.glob("benchmarks/*.py")}
-    known = set().union(OTHER_FLAGS, UNFINISHED, *map(flags_of, programs))
+    known = set().union(OTHER_FLAGS, *map(flags_of, programs))
     named = {(name, flag) for name, path in PAGES.items() for flag in FLAG.findall(prose_of(path))}
     assert not [(name, flag) for name, flag in named if flag not in known]

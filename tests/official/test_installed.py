@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from official.utils import own_source
 from tests.helpers import ROOT, examples_in, finish, python, write_cifar, write_mnist
 
 PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
@@ -48,9 +49,9 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def site(source, tmp_path_factory):
+    """Installs from a git URL. `.ci/wheel` tests the wheel."""
     folder = tmp_path_factory.mktemp("site")
-    finish(python("-m", "build", "--wheel", "--no-isolation", "-o", source / "dist", source))
-    finish(python(*PIP, "install", *OFFLINE, "--target", folder, *source.glob("dist/*.whl")))
+    finish(python(*PIP, "install", *OFFLINE, "--target", folder, f"git+{source.as_uri()}"))
     return folder
 
 
@@ -63,14 +64,9 @@ def user(site, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_git_url_installs_what_the_wheel_does(source, site, tmp_path):
-    finish(python(*PIP, "install", *OFFLINE, "--target", tmp_path, f"git+{source.as_uri()}"))
-
-    def contents(root):
-        paths = (path for path in (root / "official").rglob("*.*") if path.suffix != ".pyc")
-        return {path.relative_to(root): path.read_bytes() for path in paths}
-
-    assert contents(tmp_path) == contents(site)
+def test_every_source_and_data_file_is_installed_in_one_package(site):
+    for name, content in (own_source.package_files() | own_source.shipped_data()).items():
+        assert (site / name).read_bytes() == content
     assert [path.name for path in site.iterdir() if "dist-info" not in path.name] == ["official"]
 
 
@@ -97,12 +93,10 @@ def test_bad_data_is_one_line_and_exit_2(user, tmp_path):
 
 @pytest.mark.slow
 def test_imports_have_no_side_effects_and_the_documented_example_runs(user, tmp_path):
-    example = examples_in("python.md")[0].replace("128", "8").replace("steps=100", "steps=2")
-    example = example.replace('"resnet_size": 20', '"resnet_size": 8')
-    names = f"data_dir, model_dir, export_dir = {str(write_cifar(tmp_path))!r}, 'run', 'served'\n"
-    out, _ = user("-c", IMPORTS + names + example)
+    write_cifar(tmp_path / "cifar10", per_file=52)
+    out, _ = user("-c", IMPORTS + examples_in("python.md")[0].replace("steps=10", "steps=2"))
     assert "'global_step': 2" in out
-    assert list(tmp_path.glob("served/*/saved_model.pb"))
+    assert list(tmp_path.glob("runs/mine/export/*/saved_model.pb"))
 
 
 @pytest.mark.slow
@@ -110,7 +104,7 @@ def test_upstreams_way_of_writing_a_main_hands_its_flags_to_the_driver(user, tmp
     program = (
         "from absl import app, flags\n"
         "from official.resnet import cifar10_main\n"
-        "from official.utils.training import driver\n"
+        "from official.utils.run import driver\n"
         "driver.run = lambda s, plan: dict(metrics={}, global_step=s.last_step, eval_examples=0)\n"
         "cifar10_main.define_cifar_flags()\n"
         "app.run(lambda _: print(cifar10_main.run_cifar(flags.FLAGS)))\n"

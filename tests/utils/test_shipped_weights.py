@@ -17,7 +17,6 @@ from official.utils.run import references
 from official.utils.run.run_folder import RunFolder, has_source
 from official.utils.training import checkpoints
 from official.utils.training.names import named_weights
-from tests import toy
 from tests.helpers import fingerprint
 
 FAST, RESNET = "zoo:fast-cifar10", "zoo:resnet20-cifar10"

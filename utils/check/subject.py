@@ -20,7 +20,9 @@ STEPS = 4
 
 
 class Subject:
-    def __init__(self, experiment: Experiment, scratch: str, module: ModuleType | None = None) -> None:
+    def __init__(
+        self, experiment: Experiment, scratch: str, module: ModuleType | None = None
+    ) -> None:
         if not (experiment.train_input_fn and experiment.eval_input_fn):
             raise InputError("the checks need both training and evaluation data")
         self.experiment = experiment

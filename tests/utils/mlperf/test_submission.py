@@ -7,10 +7,9 @@ from unittest import mock
 
 import pytest
 
-from official.utils import run_record
 from official.bert import optimization as bert_optimization
 from official.resnet import mlperf_rules
-from official.utils import InputError
+from official.utils import InputError, run_record
 from official.utils.errors import ZooError
 from official.utils.mlperf import rules, score, system
 from official.utils.mlperf.submission import Submission, Verdict
@@ -206,7 +205,10 @@ def test_a_run_that_has_started_keeps_its_hyperparameters(tmp_path):
     own = {"model_dir": tmp_path, "batch_size": 3264}
     scripted.run("resnet", None, **own, max_train_steps=1)
     record = run_record.read(str(tmp_path))  # as if an earlier release had had another table
-    earlier = {"recipe": "official.resnet.imagenet_main", "settings": record.settings | {"learn_rate": 5}}
+    earlier = {
+        "recipe": "official.resnet.imagenet_main",
+        "settings": record.settings | {"learn_rate": 5},
+    }
     dataclasses.replace(record, **earlier).write(str(tmp_path))
     assert scripted.settings_of("resnet", **own).learn_rate == 5
     assert scripted.settings_of("resnet", **own, clean=True).learn_rate == 10.5
