@@ -147,7 +147,8 @@ def test_wide_and_deep_passes_check_learns_and_serves(wide_and_deep, tmp_path, c
     main, settings = wide_and_deep
     check.main([main, "--data_dir", str(tmp_path)])
     statuses = statuses_of_check(capsys)
-    assert (set(statuses), statuses.count("skip")) == ({"pass", "skip"}, 2)  # strings: XLA and GPU
+    # Its model_fn needs the data and so cannot be imported. Its strings rule out XLA and a GPU.
+    assert statuses == ["skip"] + ["pass"] * 6 + ["skip"] * 2
     result = load_recipe(main).run(settings | {"model_dir": tmp_path / "run"})
     assert (result["eval_examples"], result["metrics"]["accuracy"] > 0.9) == (101, True)
     assert finish(python("-c", SERVE, result["export"]["path"]))[0] == "1.0 0.0 False\n"
