@@ -16,7 +16,6 @@ from pathlib import Path
 import numpy as np
 
 from official.bert import create_pretraining_data, pretrained, run_pretraining, tokenization
-from official.bert.pretraining_data import load
 from official.utils.logs import console
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -32,8 +31,8 @@ def write_text(squad_file: Path, path: Path) -> None:
 def hidden_and_shown(path: Path, params: run_pretraining.PretrainingSettings) -> np.ndarray:
     """For each masked place, the token that was there and the one that the model sees."""
     pairs = []
-    data = load([str(path)], pretrained.config_of(params), params)
-    for batch in data.batches(False, 1024).as_numpy_iterator():
+    batches = run_pretraining.input_fn(False, 1024, params.replace(eval_file=path))
+    for batch in batches.as_numpy_iterator():
         shown = np.take_along_axis(batch["input_ids"], batch["masked_lm_positions"], 1)
         pairs.append(np.stack([batch["masked_lm_ids"], shown])[:, batch["masked_lm_weights"] > 0])
     return np.concatenate(pairs, 1)
@@ -47,7 +46,7 @@ def main() -> None:
     options = parser.parse_args()
     folder: Path = options.output_dir
     folder.mkdir(parents=True, exist_ok=True)
-    basis = pretrained.Basis.of(
+    basis = pretrained.ConfigAndTokenizer.of(
         run_pretraining.PretrainingSettings.create({"init_checkpoint": TINY})
     )
     for name, text in basis.to_files().items():

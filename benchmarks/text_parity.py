@@ -55,7 +55,7 @@ def encoders(data_dir: Path) -> None:
     pairs = [each.text_a for each in examples], [each.text_b for each in examples]
     for name in variants.TESTED[1:]:
         params = classifier_model_fn.resolve({"init_checkpoint": name.partition("/")[2]})
-        own = pretrained.Basis.of(params).require_tokenizer()
+        own = pretrained.ConfigAndTokenizer.of(params).require_tokenizer()
         ids = classifier_features.tokenize(examples, own, 512)[0].ids.tolist()
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         batch = tokenizer(pairs[0][:8], pairs[1][:8], padding=True, return_tensors="pt")
@@ -128,7 +128,9 @@ def losses(data_dir: Path) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(TINY)
     features = _features(tokenizer([each.text_a for each in examples], padding=True))
     ids, mask = features["input_ids"], features["input_mask"]
-    config = pretrained.Basis.of(classifier_model_fn.resolve({"init_checkpoint": TINY})).config
+    config = pretrained.ConfigAndTokenizer.of(
+        classifier_model_fn.resolve({"init_checkpoint": TINY})
+    ).config
     config = dataclasses.replace(config, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
     targets = {
         "regression": (mask.sum(1) / 20).astype(np.float32),

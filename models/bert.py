@@ -4,10 +4,13 @@ Every network takes a dict of `input_ids`, `input_mask` and `segment_ids`, each 
 """
 
 import dataclasses
+import difflib
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import keras
@@ -31,6 +34,14 @@ DISTILBERT_KEYS = {
     "classifier_dropout": "seq_classif_dropout",
 }
 """What DistilBERT's config.json calls the fields of a BertConfig."""
+_FIXED_KEYS: dict[str, Any] = {"position_embedding_type": "absolute", "is_decoder": False}
+_OPTIONAL_KEYS = ("layer_norm_eps", "approximate_gelu", "variant", "classifier_dropout")
+_UNRELATED_KEYS = re.compile(
+    r"_.*|(pooler|output|use|tie|num_labels|id2|label2|task|torch|transformers|return).*|dtype"
+    r"|.*_token_ids?|architectures|directionality|finetuning_task|gradient_checkpointing"
+    r"|problem_type|pruned_heads|qa_dropout|sinusoidal_pos_embds|classifier_dropout_prob"
+)
+"""The usual keys of google-research/bert and of transformers that change nothing in our model."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +75,7 @@ class BertConfig:
                 raise ValueError(f"{field.name} must be a count up to {2**22:,}; got {value!r}")
             if field.type is float and not (type(value) in (int, float) and 0 <= value < 1):
                 raise ValueError(f"{field.name} must be from 0 to under 1; got {value!r}")
-        if self.variant not in VARIANTS:
-            raise ValueError(f"model_type is {self.variant!r}, and none of {', '.join(VARIANTS)}")
+        _require_variant(self.variant)
         if self.hidden_act not in ("gelu", "relu", "tanh", "linear"):
             raise ValueError(f"hidden_act {self.hidden_act!r} is not gelu, relu, tanh or linear")
         if self.hidden_size % self.num_attention_heads:
@@ -73,16 +83,19 @@ class BertConfig:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        """Builds a config from a parsed JSON file, ignoring keys unrelated to the architecture."""
-        if not isinstance(values, Mapping) or "vocab_size" not in values:
-            raise ValueError("a BERT config is a JSON object with a vocab_size")
-        plain: dict[str, Any] = {"position_embedding_type": "absolute", "is_decoder": False}
-        variant = values.get("model_type", values.get("variant", "bert"))
+        """Builds a config from a parsed JSON file. A key that looks misspelt is a ValueError."""
+        if not isinstance(values, Mapping):
+            raise ValueError("a BERT config is a JSON object")
+        variant, fixed = values.get("model_type", values.get("variant", "bert")), dict(_FIXED_KEYS)
+        _require_variant(variant)
+        _require_known_keys(values, DISTILBERT_KEYS if variant == "distilbert" else {})
+        if "vocab_size" not in values:
+            raise ValueError("a BERT config needs a vocab_size")
         if variant == "distilbert":
             values = {**values, **{k: values[v] for k, v in DISTILBERT_KEYS.items() if v in values}}
         elif variant in ("roberta", "xlm-roberta"):
-            plain["pad_token_id"] = 1  # from which RoBERTa's positions count
-        for key, expected in plain.items():
+            fixed["pad_token_id"] = 1  # from which RoBERTa's positions count
+        for key, expected in fixed.items():
             if values.get(key, expected) != expected:
                 raise ValueError(f"{key} is {values[key]!r}; only {expected!r} is supported")
         own: dict[str, Any] = {
@@ -119,6 +132,33 @@ class BertConfig:
 
     def to_json_string(self) -> str:
         return json.dumps(self.to_dict(), indent=2) + "\n"
+
+
+def _require_variant(name: Any) -> None:
+    if name not in VARIANTS:
+        raise ValueError(f"model_type is {name!r}, and none of {', '.join(VARIANTS)}")
+
+
+def _require_known_keys(values: Mapping[str, Any], synonyms: Mapping[str, str]) -> None:
+    """Refuses a key that may have been meant for a field, which would then keep another value.
+
+    Published configs have extra keys of all kinds, but they also state every size. So an unknown
+    key is accepted only beside all of those, and only if it does not resemble a key that is read.
+    """
+    fields = [each.name for each in dataclasses.fields(BertConfig)]
+    read = [*fields, *synonyms.values(), *_FIXED_KEYS, "model_type"]
+    optional = (*_OPTIONAL_KEYS, *(["type_vocab_size"] if synonyms else []))  # DistilBERT has none
+    absent = [key for key in read if key not in values]
+    unstated = [key for key in fields if key not in optional]
+    unstated = [key for key in unstated if {key, synonyms.get(key)}.isdisjoint(values)]
+    for key in map(str, values):
+        if key in read or _UNRELATED_KEYS.fullmatch(key):
+            continue
+        similar = partial(difflib.get_close_matches, key.lower(), n=1)
+        if meant := similar(absent, cutoff=0.8) or similar(read, cutoff=0.9):
+            raise ValueError(f"unknown key {key!r}; did you mean {meant[0]!r}?")
+        if unstated:
+            raise ValueError(f"unknown key {key!r}; remove it, or give {', '.join(unstated)}")
 
 
 @keras.saving.register_keras_serializable(package="official")

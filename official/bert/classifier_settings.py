@@ -6,10 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
-from official.bert import pretrained
-from official.bert.settings import FineTuningSettings, implied
+from official.bert.settings import BertSettings, Prediction, implied
 from official.utils import InputError, Scope, run_record, setting
-from official.utils.flags.fields import Path, Seed, free
+from official.utils.flags.fields import Path, Seed, free, group
 
 _COLUMNS = ("text_column", "text_pair_column", "label_column", "id_column")
 _OF_CUSTOM = (*_COLUMNS, "label_delimiter", "validation_fraction", "split_seed")
@@ -25,11 +24,14 @@ TaskName = Annotated[
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifierSettings(FineTuningSettings):
+class ClassifierSettings(BertSettings):
     """The settings of run_classifier."""
 
     help_topic: ClassVar[str] = "The task"
+    actions: ClassVar[tuple[str, ...]] = (*BertSettings.actions, "do_predict")
     evaluation_settings: ClassVar[tuple[str, ...]] = ("id_column",)
+
+    prediction = group(Prediction)
 
     task_name: TaskName | None = setting(
         None, "The task: cola, mrpc, mnli, xnli, sst2 or stsb, or custom for files of your own."
@@ -97,9 +99,9 @@ class ClassifierSettings(FineTuningSettings):
             positive_label=(self.problem_type == "classification", "one class for each text"),
         )
 
-    def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
-        """The architecture comes from the model that the run starts from."""
-        return pretrained.implied(self, in_model_dir=in_model_dir)
+    @property
+    def classifier_head(self) -> tuple[str, tuple[str, ...]]:
+        return self.problem_type, self.label_names
 
     @property
     def positive_class(self) -> int | None:

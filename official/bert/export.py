@@ -1,4 +1,4 @@
-"""An export's folder is both a SavedModel and a model that transformers loads."""
+"""Describes BERT's export, whose folder is both a SavedModel and a model for transformers."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -6,7 +6,7 @@ import safetensors.numpy
 import tensorflow as tf
 
 from official.bert import tokenization, variants, weight_names
-from official.bert.pretrained import Basis
+from official.bert.pretrained import ConfigAndTokenizer
 from official.utils import Networks, Serving, files, hub_files
 from official.utils.data.serving import OtherInput
 from official.utils.training.names import named_weights
@@ -15,7 +15,7 @@ TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
 
 
 def serving(
-    basis: Basis,
+    bert: ConfigAndTokenizer,
     architecture: str,
     label_names: Sequence[str] = (),
     inputs: Sequence[str] = TOKEN_INPUTS,
@@ -25,7 +25,7 @@ def serving(
     other_inputs: Callable[[], Mapping[str, OtherInput]] = dict,
 ) -> Serving:
     """`architecture` is the name of BERT's class in transformers. A variant gets its own."""
-    config, head = basis.config, architecture.removeprefix("Bert")
+    config, head = bert.config, architecture.removeprefix("Bert")
 
     def extra_files(networks: Networks) -> dict[str, str | bytes]:
         weights = {name: each.numpy() for name, each in named_weights(networks).items()}
@@ -38,7 +38,7 @@ def serving(
         return {
             hub_files.WEIGHTS: safetensors.numpy.save(tensors, {"format": "pt"}),
             "config.json": files.to_json(values, indent=2) + "\n",
-            **(tokenization.to_files(basis.tokenizer, options) if basis.tokenizer else {}),
+            **(tokenization.to_files(bert.tokenizer, options) if bert.tokenizer else {}),
         }
 
     specs = {name: tf.TensorSpec([None, None], tf.int32) for name in inputs}

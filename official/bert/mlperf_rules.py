@@ -29,8 +29,6 @@ _LARGE = {
     "hidden_dropout_prob": 0.1,
     "attention_probs_dropout_prob": 0.1,
 }
-
-
 _LOGGED_AS = {
     "learning_rate": "opt_base_learning_rate",
     "epsilon": "opt_epsilon",
@@ -86,17 +84,8 @@ def benchmark(params: BertSettings) -> Benchmark:
 
 
 def _hyperparameters(params: BertSettings) -> dict[str, Any]:
-    moments = {
-        "epsilon": params.epsilon,
-        "beta_1": params.beta_1,
-        "beta_2": params.beta_2,
-        "weight_decay_rate": params.weight_decay,
-    }
-    return {
-        "opt_name": params.optimizer,
-        "opt_base_learning_rate": params.learning_rate,
-        "opt_learning_rate_training_steps": params.total_steps,
-        "opt_learning_rate_warmup_steps": params.warmup_steps,
-        "num_warmup_steps": params.warmup_steps,
-        "start_warmup_step": params.warmup_start,
-    } | {f"opt_{params.optimizer}_{name}": value for name, value in moments.items()}
+    lengths = {"train_steps": params.total_steps, "num_warmup_steps": params.warmup_steps}
+    values, keys = params.as_dict() | lengths, _LOGGED_AS | {"epsilon": "opt_lamb_epsilon"}
+    logged = {key.replace("lamb", params.optimizer): values[name] for name, key in keys.items()}
+    warmup = {"opt_learning_rate_warmup_steps": params.warmup_steps}
+    return {"opt_name": params.optimizer} | logged | warmup

@@ -1,64 +1,80 @@
-"""Batches of pretraining records."""
+"""Opens the records that run_pretraining reads, or makes synthetic ones."""
 
-from collections.abc import Sequence
+import logging
 from dataclasses import dataclass
+from typing import ClassVar
 
-import numpy as np
 import tensorflow as tf
+from pydantic import PositiveInt
 
-from official.bert import synthetic
+from official.bert import pretrained, synthetic
 from official.bert.export import TOKEN_INPUTS
 from official.bert.pretraining_examples import ExampleMaker, ExampleSettings
-from official.bert.pretraining_settings import PretrainingSettings
 from official.bert.records import Records, Spec, serialize
-from official.models.bert import BertConfig, Features
-from official.utils import InputContext, files
+from official.bert.settings import BertSettings
+from official.models.bert import Features
+from official.utils import DataIdentity, InputError, files, setting
 from official.utils.data.buckets import bucket_length
+from official.utils.flags.fields import Group, Paths, free
 
-INPUTS = (*TOKEN_INPUTS, "masked_lm_positions")
-
-
-@dataclass(frozen=True)
-class PretrainingData:
-    records: Records
-    params: PretrainingSettings
-
-    def batches(
-        self, is_training: bool, batch_size: int, context: InputContext | None = None
-    ) -> tf.data.Dataset:
-        return self.records.batches(is_training, batch_size, context).map(self._trimmed)
-
-    def first(self, count: int) -> dict[str, np.ndarray]:
-        return {name: each.numpy() for name, each in next(iter(self.batches(False, count))).items()}
-
-    def _trimmed(self, features: Features) -> Features:
-        longest = self.params.max_seq_length
-        ends = features["input_mask"] * tf.range(1, longest + 1)
-        length = bucket_length(ends, longest, self.params.length_buckets)
-        return {**features, **{name: features[name][:, :length] for name in TOKEN_INPUTS}}
+_log = logging.getLogger(__name__)
 
 
-def load(
-    patterns: Sequence[str], config: BertConfig, params: PretrainingSettings
-) -> PretrainingData:
-    records = Records.open(files.expand(patterns), _spec(params), config.vocab_size)
-    return PretrainingData(records, params)
+@dataclass(frozen=True, kw_only=True)
+class RecordFiles(Group):
+    """The files that the records come from."""
+
+    help_topic: ClassVar[str] = "Pretraining records"
+    refused: ClassVar[dict[str, str]] = {"data_dir": "give input_file"}
+
+    input_file: Paths = free((), "Train on these record files or patterns, separated by commas.")
+    eval_file: Paths = free(
+        (), "Evaluate on these held-out record files. Unset: 100 batches of input_file."
+    )
+    max_predictions_per_seq: PositiveInt = setting(
+        20, "The most masked tokens in a sequence. Give the number that wrote the records."
+    )
+
+    def patterns(self, is_training: bool) -> tuple[str, ...]:
+        return self.input_file if is_training else self.eval_file or self.input_file
 
 
-def make_synthetic(config: BertConfig, params: PretrainingSettings, count: int) -> PretrainingData:
-    tokenizer, length = synthetic.tokenizer(config.vocab_size), params.max_seq_length
-    lengths = {"max_seq_length": length, "max_predictions_per_seq": params.max_predictions_per_seq}
+def load(is_training: bool, params: BertSettings) -> Records:
+    vocab_size = pretrained.config_of(params).vocab_size
+    if params.use_synthetic_data:
+        return _synthetic(vocab_size, params, num_documents=256 if is_training else 8)
+    if not (patterns := params.record_files.patterns(is_training)):
+        raise InputError("give input_file")
+    records = Records.open(files.expand(patterns), _spec(params), vocab_size)
+    _log.info("%s: %d records", ", ".join(patterns), records.size)
+    return records
+
+
+def identify(records: Records, is_training: bool, params: BertSettings) -> DataIdentity:
+    origin = params.data_origin(", ".join(params.record_files.patterns(is_training)))
+    return DataIdentity.of(origin, records.size, records.digest)
+
+
+def trimmed(features: Features, params: BertSettings) -> Features:
+    """Cuts a batch's padding down to the shortest bucket that holds its sequences."""
+    ends = features["input_mask"] * tf.range(1, params.max_seq_length + 1)
+    length = bucket_length(ends, params.max_seq_length, params.length_buckets)
+    return {**features, **{name: features[name][:, :length] for name in TOKEN_INPUTS}}
+
+
+def _synthetic(vocab_size: int, params: BertSettings, num_documents: int) -> Records:
+    tokenizer, length = synthetic.tokenizer(vocab_size), params.max_seq_length
+    lengths = params.values_of(("max_seq_length", "max_predictions_per_seq"))
     maker = ExampleMaker(tokenizer, ExampleSettings.create(lengths))
-    texts = synthetic.texts(tokenizer, 4 * count, 1, length // 2, seed=count)
+    texts = synthetic.texts(tokenizer, 4 * num_documents, 1, length // 2, seed=num_documents)
     sentences = [each.ids for each in tokenizer.encode_batch(texts, add_special_tokens=False)]
     documents = [sentences[start : start + 4] for start in range(0, len(sentences), 4)]
-    made = tf.constant(
-        [serialize(e) for each in documents for e in maker.examples(each, documents)]
-    )
-    return PretrainingData(Records(len(made), lambda n: tf.gather(made, n), _spec(params)), params)
+    examples = (example for each in documents for example in maker.examples(each, documents))
+    made = tf.constant(list(map(serialize, examples)))
+    return Records(len(made), lambda number: tf.gather(made, number), _spec(params))
 
 
-def _spec(params: PretrainingSettings) -> Spec:
+def _spec(params: BertSettings) -> Spec:
     spec = dict.fromkeys(TOKEN_INPUTS, tf.io.FixedLenFeature([params.max_seq_length], tf.int64))
     masked = [params.max_predictions_per_seq]
     return spec | {

@@ -78,7 +78,7 @@ class ExampleMaker:
         return _joined(other[start : _end_of_run(other, start, target)])
 
     def _cropped(self, ids: list[int], length: int) -> list[int]:
-        """Each token too many goes from either end, by the toss of a coin."""
+        """Shortens `ids` to `length`, taking each token from the front or the back at random."""
         self.truncated_tokens += len(ids) - length
         start = self.random.getrandbits(len(ids) - length).bit_count()
         return ids[start : start + length]

@@ -10,7 +10,7 @@ from tokenizers import Regex, pre_tokenizers
 
 from official.bert import classifier_features, squad_answers, squad_windows, tagging
 from official.bert.export import TOKEN_INPUTS
-from official.bert.pretrained import Basis
+from official.bert.pretrained import ConfigAndTokenizer
 from official.bert.sequences import Sequences
 from official.bert.tasks import InputExample
 from official.utils.data.squad import Question
@@ -33,7 +33,7 @@ class _Reader:
 
     def __init__(self, model: FinishedModel) -> None:
         self._model, self._params = model, model.params
-        self._tokenizer = Basis.of(model.params, resuming=True).require_tokenizer()
+        self._tokenizer = ConfigAndTokenizer.of_run(model.run).require_tokenizer()
         specs = dict.fromkeys(TOKEN_INPUTS, tf.TensorSpec([None, None], tf.int32))
         self._embed = tf.function(self._mean_tokens, input_signature=[specs], autograph=False)
 

@@ -37,7 +37,7 @@ def serialize(values: Values) -> bytes:
 
 @contextmanager
 def writer(path: str) -> Iterator[Callable[[Values | bytes], None]]:
-    """The file appears only when it is whole."""
+    """Gives a function that writes one record. The file appears only once it is complete."""
     with files.replacing(path) as temporary:
         tf.io.gfile.makedirs(os.path.dirname(path) or ".")
         with tf.io.TFRecordWriter(temporary) as file:
@@ -48,7 +48,7 @@ def writer(path: str) -> Iterator[Callable[[Values | bytes], None]]:
 class Records:
     size: int
     read: Callable[[tf.Tensor], tf.Tensor]
-    """From a number to that record's bytes."""
+    """Returns the bytes of the record with this number."""
     spec: Spec
     digest: str = ""
     """A hash of the records' content."""
@@ -108,7 +108,7 @@ class Records:
         return serialized.batch(length, drop_remainder=is_training).map(self._parse)
 
     def _parse(self, batch: tf.Tensor) -> dict[str, tf.Tensor]:
-        """TPUs have no int64."""
+        """Parses records, and makes their integers int32, since TPUs have no int64."""
         return {
             name: tf.cast(tensor, tf.int32) if tensor.dtype.is_integer else tensor
             for name, tensor in tf.io.parse_example(batch, self.spec).items()

@@ -37,7 +37,7 @@ from official.bert.classifier_heads import HEADS
 from official.bert.classifier_settings import ClassifierSettings, implied_for_classifier
 from official.bert.custom_task import CustomProcessor
 from official.bert.optimization import optimizers
-from official.bert.pretrained import Basis
+from official.bert.pretrained import ConfigAndTokenizer
 from official.bert.raw_text import ClassifierReader
 from official.bert.settings import SMALL
 from official.bert.tasks import (
@@ -102,10 +102,10 @@ def networks(params: ClassifierSettings) -> Networks:
 
 
 def serving(
-    params: ClassifierSettings, basis: Basis | None = None, texts: Sequence[str] = ()
+    params: ClassifierSettings, basis: ConfigAndTokenizer | None = None, texts: Sequence[str] = ()
 ) -> Serving:
     """`texts` are those on which a signature for strings is compared with the tokenizer."""
-    basis, problem_type = basis or Basis.of(params), params.problem_type
+    basis, problem_type = basis or ConfigAndTokenizer.of(params), params.problem_type
     strings = partial(text_signature.signatures, basis.tokenizer, params, params.takes_pairs, texts)
     return export.serving(
         basis,
@@ -227,7 +227,7 @@ def _identify(
 
 
 def plan(settings: ClassifierSettings) -> Experiment:
-    basis = Basis.of(settings, resuming=True)
+    basis = ConfigAndTokenizer.of(settings, resuming=True)
     data = classifier_data.load(settings, basis.require_tokenizer())
     train, dev, processor = data.train, data.dev, data.processor
     params = settings.with_derived(

@@ -8,45 +8,81 @@ create_pretraining_data writes the records. With --init_checkpoint, it goes on f
 """
 
 import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
+from typing import Any, ClassVar
 
 import tensorflow as tf
+from pydantic import NonPositiveInt, PositiveInt
 
-from official.bert import export, mlperf_rules, pretrained, pretraining_data, reports, sources
-from official.bert.optimization import optimizers
-from official.bert.pretrained import Basis
-from official.bert.pretraining_data import INPUTS, PretrainingData
-from official.bert.pretraining_settings import PretrainingSettings, implied_for_pretraining
-from official.bert.settings import SMALL
+from official.bert import export, mlperf_rules, pretrained, pretraining_data, reports, upstream
+from official.bert.optimization import Optimization
+from official.bert.pretrained import ConfigAndTokenizer
+from official.bert.records import Records
+from official.bert.settings import SMALL, BertSettings, implied
 from official.bert.weight_names import NETWORK
-from official.models.bert import BertConfig, BertPretrainer, Features
+from official.models.bert import BertPretrainer, Features
 from official.utils import (
-    DataIdentity,
     EstimatorSpec,
     Experiment,
-    InputError,
+    InputContext,
     ModeKeys,
     Networks,
+    Optimizers,
     Recipe,
     Serving,
     Weighted,
-    files,
+    input_of,
     model,
+    setting,
 )
-from official.utils.training.model_fn import ModelFn
-from official.utils.training.trained_run import TrainedRun
+from official.utils.flags.fields import Path, group
 
 _log = logging.getLogger("official.bert.run_pretraining")
 
-_TRAINING_BATCHES_EVALUATED = 100
+INPUTS = (*export.TOKEN_INPUTS, "masked_lm_positions")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainingSettings(BertSettings):
+    help_topic: ClassVar[str] = Optimization.help_topic
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {"mlperf": mlperf_rules.RECIPE}
+    data_paths: ClassVar[tuple[str, ...]] = ("input_file", "eval_file")
+
+    record_files = group(pretraining_data.RecordFiles, max_predictions_per_seq=20)
+    optimization = group(Optimization, learning_rate=5e-5, warmup_proportion=0.1, weight_decay=0.01)
+    start_warmup_step: NonPositiveInt = setting(
+        0, "Count the warm-up from this step, so that a negative one starts training part-way up."
+    )
+    batch_size: PositiveInt = 32
+    train_steps: PositiveInt | None = 100_000
+    model_dir: Path = "runs/bert_pretraining"
+
+    def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
+        """Under MLPerf's recipe, the batch size brings the reference's hyperparameters."""
+        trains_mlperf = self.recipe == "mlperf" and not self.eval_only
+        tuned = mlperf_rules.at_reference_point(self) if trains_mlperf else {}
+        return {**tuned, **super().implied(in_model_dir=in_model_dir)}
+
+    @property
+    def steps_between_evals(self) -> int:
+        """At least 1,000 by default, so that a small text's epochs do not each cost a save."""
+        is_asked = self.steps_per_eval or self.epochs_between_evals != 1
+        return max(super().steps_between_evals, 1 if is_asked else 1000)
 
 
 def networks(params: PretrainingSettings) -> Networks:
     return {NETWORK: BertPretrainer(pretrained.config_of(params))}
 
 
-def serving(params: PretrainingSettings, basis: Basis | None = None) -> Serving:
-    return export.serving(basis or Basis.of(params), "BertForPreTraining", inputs=INPUTS)
+def optimizers(params: PretrainingSettings) -> Optimizers:
+    return {NETWORK: params.optimization.build(params.total_steps, params.start_warmup_step)}
+
+
+def serving(params: PretrainingSettings, bert: ConfigAndTokenizer | None = None) -> Serving:
+    bert = bert or ConfigAndTokenizer.of(params)
+    return export.serving(bert, "BertForPreTraining", inputs=INPUTS)
 
 
 @model(
@@ -56,12 +92,8 @@ def serving(params: PretrainingSettings, basis: Basis | None = None) -> Serving:
     serving_fn=serving,
     warm_start_fn=pretrained.warm_start,
 )
-def pretraining_model_fn(
-    features: Features,
-    labels: None,
-    mode: ModeKeys,
-    params: PretrainingSettings,
-    networks: Networks,
+def model_fn(
+    features: Features, labels: None, mode: ModeKeys, params: BertSettings, networks: Networks
 ) -> EstimatorSpec:
     """Predicts masked tokens and whether two segments follow. The labels are among the features."""
     inputs = {name: features[name] for name in INPUTS}
@@ -75,95 +107,79 @@ def pretraining_model_fn(
         return EstimatorSpec(mode, predictions)
 
     cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
-    hidden_words, weights = (
-        tf.cast(features["masked_lm_ids"], tf.int64),
-        features["masked_lm_weights"],
-    )
+    true_words = tf.cast(features["masked_lm_ids"], tf.int64)
+    weights = features["masked_lm_weights"]
     is_random = tf.reshape(tf.cast(features["next_sentence_labels"], tf.int64), [-1])
     losses = {
-        "masked_lm_loss": Weighted(cross_entropy(hidden_words, word_logits), weights),
+        "masked_lm_loss": Weighted(cross_entropy(true_words, word_logits), weights),
         "next_sentence_loss": cross_entropy(is_random, pair_logits),
     }
     accuracies = {
-        "masked_lm_accuracy": Weighted(words == hidden_words, weights),
+        "masked_lm_accuracy": Weighted(words == true_words, weights),
         "next_sentence_accuracy": tf.argmax(pair_logits, -1) == is_random,
     }
     return EstimatorSpec(mode, predictions, {NETWORK: list(losses.values())}, losses | accuracies)
 
 
-def model_fn_builder(
-    bert_config: BertConfig,
-    init_checkpoint: files.PathLike | None,
-    learning_rate: float,
-    num_train_steps: int | None,
-    num_warmup_steps: int | None,
-    use_tpu: bool = False,
-    use_one_hot_embeddings: bool = False,
-) -> ModelFn:
-    """Returns a model_fn, from google-research/bert's arguments. The last two change nothing."""
-    return pretraining_model_fn.with_defaults(
-        **pretrained.builder_defaults(
-            bert_config, init_checkpoint, learning_rate, num_train_steps, num_warmup_steps
-        )
-    )
+@input_of(model_fn)
+def input_fn(
+    is_training: bool,
+    batch_size: int,
+    params: Any = None,
+    context: InputContext | None = None,
+    data: Mapping[bool, Records] | None = None,
+) -> tf.data.Dataset:
+    """Batches the records of input_file without end, or those of eval_file once.
+
+    `data` has records that are already open, by `is_training`.
+    """
+    records = data[is_training] if data else pretraining_data.load(is_training, params)
+    batches = records.batches(is_training, batch_size, context)
+    return batches.map(lambda features: pretraining_data.trimmed(features, params))
 
 
-def _require_plain_bert(basis: Basis, settings: PretrainingSettings) -> None:
-    if (variant := basis.config.variant) != "bert":
-        raise InputError(f"pretraining has BERT's objective and records, and not {variant}'s")
-    if settings.init_checkpoint and not TrainedRun.resumed_by(settings):
-        source = sources.locate(settings.init_checkpoint)
-        path = source.find(source.config_name)
-        if path and files.read_json(path).get("tie_word_embeddings") is False:
-            raise InputError(f"{path}: tie_word_embeddings is false, and pretraining ties them")
-
-
-def plan(settings: PretrainingSettings) -> Experiment:
-    params, basis = settings, Basis.of(settings, resuming=True)
-    _require_plain_bert(basis, settings)
-
-    def load(patterns: tuple[str, ...], synthetic_documents: int) -> PretrainingData:
-        if params.use_synthetic_data:
-            return pretraining_data.make_synthetic(basis.config, params, synthetic_documents)
-        if not patterns:
-            raise InputError("give input_file")
-        data = pretraining_data.load(patterns, basis.config, params)
-        _log.info("%s: %d records", ", ".join(patterns), data.records.size)
-        return data
-
-    def identify(data: PretrainingData | None, patterns: tuple[str, ...]) -> DataIdentity | None:
-        origin = params.data_origin(", ".join(patterns))
-        return DataIdentity.of(origin, data.records.size, data.records.digest) if data else None
-
-    train = None if params.eval_only else load(params.input_file, 256)
-    dev = load(params.eval_file or params.input_file, 8) if params.do_eval else None
+def plan(params: PretrainingSettings) -> Experiment:
+    bert = ConfigAndTokenizer.of(params, resuming=True)
+    pretrained.require_pretrainable(params)
+    train = None if params.eval_only else pretraining_data.load(True, params)
+    dev = pretraining_data.load(False, params) if params.do_eval else None
     if dev and params.input_file and not params.eval_file:
         _log.warning("evaluating on input_file; give eval_file for a held-out score")
-        steps = params.max_eval_steps or _TRAINING_BATCHES_EVALUATED
-        params = params.with_derived(max_eval_steps=steps)
+        params = params.with_derived(max_eval_steps=params.max_eval_steps or 100)
     if train:
-        params = params.replace(num_train_examples=train.records.size)
-    return Experiment(
-        model_fn=pretraining_model_fn.with_data(serving_fn=partial(serving, basis=basis)),
-        params=params,
-        train_input_fn=partial(train.batches, True, params.batch_size) if train else None,
-        eval_input_fn=partial(dev.batches, False, params.eval_batch_size) if dev else None,
+        params = params.with_derived(num_train_examples=train.size)
+    data: Any = {True: train, False: dev}
+    first = next(iter(input_fn(False, 3, params, data=data))) if dev else None
+    return Experiment.of(
+        model_fn.with_data(serving_fn=partial(serving, bert=bert)),
+        input_fn,
+        params,
+        data,
+        trains=bool(train),
+        evaluates=bool(dev),
         dataset_name="pretraining records",
         metric="masked_lm_accuracy",
-        eval_examples=dev.records.size if dev else None,
-        train_data=identify(train, params.input_file),
-        eval_data=identify(dev, params.eval_file or params.input_file),
-        raw_examples={k: v for k, v in dev.first(3).items() if k in INPUTS} if dev else None,
+        eval_examples=dev.size if dev else None,
+        train_data=pretraining_data.identify(train, True, params) if train else None,
+        eval_data=pretraining_data.identify(dev, False, params) if dev else None,
+        raw_examples={name: first[name].numpy() for name in INPUTS} if first else None,
         mlperf=mlperf_rules.benchmark(params),
-        files=basis.to_files(),
-        outputs=lambda end: (
-            reports.eval_results(end.evaluation, end.data) if end.evaluation else {}
-        ),
+        files=bert.to_files(),
+        outputs=reports.of_outcome,
         output_names=[reports.EVAL_RESULTS],
     )
 
 
-recipe = Recipe(PretrainingSettings, plan, small=SMALL, implied=implied_for_pretraining)
+def implied_in_main(params: PretrainingSettings) -> Mapping[str, Any]:
+    """A named recipe trains, unless it is only asked to evaluate. eval_file implies do_eval."""
+    do_train = params.do_train or bool(params.recipe and not (params.do_eval or params.eval_only))
+    values = {**implied(params.replace(do_train=do_train)), "do_train": do_train}
+    return values | ({"do_eval": True} if params.eval_file else {})
+
+
+recipe = Recipe(PretrainingSettings, plan, SMALL, implied_in_main, model_fn)
+pretraining_model_fn = model_fn
+model_fn_builder = upstream.builder_of(model_fn)
 
 if __name__ == "__main__":
     recipe.main()

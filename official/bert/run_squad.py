@@ -7,52 +7,55 @@
 If predict_file has answers, the run reports exact match and F1.
 """
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn
+from typing import Annotated, Any, ClassVar
 
-import numpy as np
 import tensorflow as tf
-from tokenizers import Tokenizer
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from official.bert import (
-    export,
-    pretrained,
-    reports,
-    squad_answers,
-    squad_windows,
-    synthetic,
-    text_signature,
-    variants,
-)
-from official.bert.optimization import optimizers
-from official.bert.pretrained import Basis
+from official.bert import export, pretrained, squad_answers, squad_data, text_signature, upstream
+from official.bert.optimization import Optimization, optimizers
+from official.bert.pretrained import ConfigAndTokenizer, warm_start
 from official.bert.raw_text import SquadReader
-from official.bert.settings import SMALL, implied
-from official.bert.squad_answers import Verdict
-from official.bert.squad_settings import SquadSettings
-from official.bert.squad_windows import Windows
+from official.bert.reports import EVAL_RESULTS
+from official.bert.settings import SMALL, BertSettings, Prediction, implied
+from official.bert.squad_windows import Windowing, Windows
+from official.bert.variants import TESTED
 from official.bert.weight_names import NETWORK
-from official.models.bert import BertConfig, BertSpanLabeler, Features
+from official.models.bert import BertSpanLabeler, Features
 from official.models.transformer import MASKED
 from official.utils import (
-    DataIdentity,
     EstimatorSpec,
     Experiment,
-    InputError,
+    InputContext,
     ModeKeys,
     Networks,
-    Outcome,
     Recipe,
     Serving,
-    files,
+    input_of,
     model,
 )
-from official.utils.data import squad
-from official.utils.training.model_fn import ModelFn
+from official.utils.flags.fields import Path, free, group
 
-_log = logging.getLogger("official.bert.run_squad")
+
+@dataclass(frozen=True, kw_only=True)
+class SquadSettings(BertSettings):
+    actions: ClassVar[tuple[str, ...]] = (*BertSettings.actions, "do_predict")
+    data_paths: ClassVar[tuple[str, ...]] = ("data_dir", "train_file", "predict_file")
+
+    question_files = group(squad_data.QuestionFiles)
+    windowing = group(Windowing, doc_stride=128, max_query_length=64)
+    answering = group(squad_answers.Answering, n_best_size=20, max_answer_length=30)
+    optimization = group(Optimization, learning_rate=5e-5, warmup_proportion=0.1, weight_decay=0.01)
+    prediction = group(Prediction)
+    max_seq_length: Annotated[int, Field(ge=5)] = 384
+    batch_size: PositiveInt = 32
+    train_epochs: PositiveInt | PositiveFloat = 3
+    num_train_examples: PositiveInt | None = 87_599
+    data_dir: Path | None = free(None, "A folder with SQuAD's train and dev files.")
+    model_dir: Path = "runs/bert_squad"
 
 
 def networks(params: SquadSettings) -> Networks:
@@ -60,30 +63,20 @@ def networks(params: SquadSettings) -> Networks:
 
 
 def serving(
-    params: SquadSettings, basis: Basis | None = None, texts: Sequence[str] = ()
+    params: SquadSettings, bert: ConfigAndTokenizer | None = None, texts: Sequence[str] = ()
 ) -> Serving:
-    """`texts` are those on which a signature for strings is compared with the tokenizer."""
-    basis = basis or Basis.of(params)
-    strings = partial(text_signature.signatures, basis.tokenizer, params, True, texts)
-    return export.serving(
-        basis, "BertForQuestionAnswering", max_length=params.max_seq_length, other_inputs=strings
-    )
+    """The export's signature for strings is compared with the tokenizer on `texts`."""
+    bert = bert or ConfigAndTokenizer.of(params)
+    strings = partial(text_signature.signatures, bert.tokenizer, params, True, texts)
+    length = params.max_seq_length
+    return export.serving(bert, "BertForQuestionAnswering", max_length=length, other_inputs=strings)
 
 
-@model(
-    networks,
-    optimizers,
-    settings=SquadSettings,
-    serving_fn=serving,
-    warm_start_fn=pretrained.warm_start,
-)
-def squad_model_fn(
+@model(networks, optimizers, settings=SquadSettings, serving_fn=serving, warm_start_fn=warm_start)
+def model_fn(
     features: Features, labels: None, mode: ModeKeys, params: SquadSettings, networks: Networks
 ) -> EstimatorSpec:
-    """Scores each token as an answer's start and end.
-
-    The labels are the features `start_positions` and `end_positions`.
-    """
+    """Scores each token as the answer's start and as its end. The labels are among the features."""
     tokens = {name: features[name] for name in export.TOKEN_INPUTS}
     starts, ends = networks[NETWORK](tokens, training=mode == ModeKeys.TRAIN)
     padding = [[0, 0], [0, tf.maximum(0, params.max_seq_length - tf.shape(starts)[1])]]
@@ -100,142 +93,57 @@ def squad_model_fn(
     return EstimatorSpec(mode, predictions, {NETWORK: (start_loss + end_loss) / 2})
 
 
-def model_fn_builder(
-    bert_config: BertConfig,
-    init_checkpoint: files.PathLike | None,
-    learning_rate: float,
-    num_train_steps: int | None,
-    num_warmup_steps: int | None,
-    use_tpu: bool = False,
-    use_one_hot_embeddings: bool = False,
-) -> ModelFn:
-    """Returns a model_fn, from google-research/bert's arguments. The last two change nothing."""
-    return squad_model_fn.with_defaults(
-        **pretrained.builder_defaults(
-            bert_config, init_checkpoint, learning_rate, num_train_steps, num_warmup_steps
-        )
-    )
+@input_of(model_fn)
+def input_fn(
+    is_training: bool,
+    batch_size: int,
+    params: Any = None,
+    context: InputContext | None = None,
+    data: Mapping[bool, Windows] | None = None,
+) -> tf.data.Dataset:
+    """Batches the windows of train_file without end, or those of predict_file once.
+
+    `data` has windows that are already read, by `is_training`.
+    """
+    if data:
+        return data[is_training].batches(is_training, batch_size, params, context)
+    tokenizer = ConfigAndTokenizer.of(params).require_tokenizer()
+    windows = squad_data.load(is_training, tokenizer, params)
+    return windows.batches(is_training, batch_size, params, context)
 
 
-def convert_examples_to_features(*arguments: Any, **options: Any) -> NoReturn:
-    """Refuses, since our windows have character offsets in place of the original's token maps."""
-    raise InputError(
-        "convert_examples_to_features is replaced: use official.bert.squad_windows.cut("
-        "official.utils.data.squad.read(path), tokenizer, params), whose result has an input_fn"
-    )
-
-
-def _logits_by_window(rows: Mapping[str, np.ndarray]) -> squad_answers.Logits:
-    both = zip(rows["start_logits"], rows["end_logits"], strict=True)
-    return dict(zip(rows["window"], both, strict=True))
-
-
-def scores(
-    dev: Windows, rows: dict[str, np.ndarray], labels: Any, params: SquadSettings
-) -> dict[str, float]:
-    verdicts = squad_answers.verdicts(dev, _logits_by_window(rows), params)
-    answered = [each for each in dev.questions if each.id in verdicts]
-    if not answered:
-        raise InputError("max_eval_steps ends before the last window of the first question")
-    texts = {name: verdict.text for name, verdict in verdicts.items()}
-    return squad.score_questions(answered, texts) | {"eval_examples": len(answered)}
-
-
-def prediction_files(params: SquadSettings) -> dict[str, Callable[[Verdict], Any]]:
-    """What each file says of a question."""
-    contents: dict[str, Callable[[Verdict], Any]] = {
-        "predictions.json": lambda verdict: verdict.text,
-        "nbest_predictions.json": Verdict.n_best,
-    }
-    if params.version_2_with_negative:
-        contents["null_odds.json"] = lambda verdict: verdict.null_odds
-    return contents if params.do_predict else {}
-
-
-def outputs(dev: Windows | None, params: SquadSettings, outcome: Outcome) -> dict[str, str]:
-    texts = reports.eval_results(outcome.evaluation, outcome.data) if outcome.evaluation else {}
-    if dev and prediction_files(params):
-        logits = _logits_by_window(outcome.predictions) if outcome.predictions else {}
-        if len(logits) < len(dev.sequences):  # no evaluation has just gone over every window
-            rows = outcome.predict(dev.input_fn(False, params.predict_batch_size, params))
-            logits = {n: (row["start_logits"], row["end_logits"]) for n, row in enumerate(rows)}
-        verdicts = squad_answers.verdicts(dev, logits, params).items()
-        for name, content in prediction_files(params).items():
-            texts[name] = files.to_json({q: content(each) for q, each in verdicts}, indent=2) + "\n"
-    return texts
-
-
-def load(setting: str, tokenizer: Tokenizer, params: SquadSettings) -> Windows:
-    """The windows of `train_file` or of `predict_file`."""
-    is_train, path = setting == "train_file", getattr(params, setting)
-    questions: Sequence[squad.Question]
-    if params.use_synthetic_data:
-        path, questions = (
-            "synthetic text",
-            synthetic.questions(tokenizer, 256 if is_train else 10, params.max_seq_length),
-        )
-    elif path or params.data_dir:
-        name = f"{'train' if is_train else 'dev'}-v{2.0 if params.version_2_with_negative else 1.1}"
-        path = path or files.join(params.data_dir, f"{name}.json")
-        questions = squad.read_packed(path, verbose=params.verbose_logging)
-    else:
-        raise InputError(f"give {setting}")
-    if is_train or params.do_eval or any(each.is_labelled for each in questions):
-        squad.require_labels(questions, path)
-    impossible = next((each for each in questions if each.is_impossible), None)
-    if impossible and not params.version_2_with_negative:
-        raise InputError(
-            f"{path}, question {impossible.id}: has no answer; give version_2_with_negative"
-        )
-    windows = squad_windows.cut(questions, tokenizer, params)
-    _log.info(
-        "%s: %d questions read, %d truncated to %d tokens, in %d windows",
-        *(path, len(questions), windows.truncated.sum(), params.max_query_length),
-        len(windows.sequences),
-    )
-    if lost := windows.unreachable():
-        _log.warning(
-            "%s: %d answers, such as that of %s, are whole in no window; a shorter doc_stride or "
-            "a longer max_seq_length would help",
-            *(path, len(lost), lost[0].id),
-        )
-    windows.sequences.warn_of_unknowns(tokenizer, path)
-    return windows
-
-
-def plan(settings: SquadSettings) -> Experiment:
-    basis = Basis.of(settings, resuming=True)
-    params, tokenizer = settings, basis.require_tokenizer()
+def plan(params: SquadSettings) -> Experiment:
+    bert = ConfigAndTokenizer.of(params, resuming=True)
     has_dev = params.do_eval or params.do_predict or params.predict_file
-    train = None if params.eval_only else load("train_file", tokenizer, params)
-    dev = load("predict_file", tokenizer, params) if has_dev else None
+    train = None if params.eval_only else squad_data.load(True, bert.require_tokenizer(), params)
+    dev = squad_data.load(False, bert.require_tokenizer(), params) if has_dev else None
     scored = dev if dev and dev.questions[0].is_labelled else None
     if train:  # the original counts an epoch in questions, and so ends before its last windows
-        params = params.replace(num_train_examples=len(train.sequences))
-
-    def identify(windows: Windows | None, path: str | None) -> DataIdentity | None:
-        origin = params.data_origin(path or params.data_dir)
-        return DataIdentity.of_questions(origin, windows.questions if windows else ())
-
+        params = params.with_derived(num_train_examples=len(train.sequences))
+    data: Any = {True: train, False: dev}
+    predict_input_fn = partial(input_fn, False, params.predict_batch_size, params=params, data=data)
     some = dev.questions[: text_signature.TEXTS_COMPARED] if dev else ()
-    texts = {text for each in some for text in (each.text, each.passage)}
-    return Experiment(
-        model_fn=squad_model_fn.with_data(
-            serving_fn=partial(serving, basis=basis, texts=sorted(texts)),
-            score_fn=partial(scores, scored) if scored else None,
-        ),
-        params=params,
-        train_input_fn=train.input_fn(True, params.batch_size, params) if train else None,
-        eval_input_fn=scored.input_fn(False, params.eval_batch_size, params) if scored else None,
+    texts = sorted({text for each in some for text in (each.text, each.passage)})
+    with_scores = model_fn.with_data(
+        serving_fn=partial(serving, bert=bert, texts=texts),
+        score_fn=partial(squad_answers.scores, scored) if scored else None,
+    )
+    return Experiment.of(
+        with_scores,
+        input_fn,
+        params,
+        data,
+        trains=bool(train),
+        evaluates=bool(scored),
         dataset_name="SQuAD",
         metric="f1",
         eval_examples=len(scored.questions) if scored else None,
-        train_data=identify(train, params.train_file),
-        eval_data=identify(scored, params.predict_file),
+        train_data=squad_data.identify(train, params.train_file, params),
+        eval_data=squad_data.identify(scored, params.predict_file, params),
         raw_examples=scored.sequences.first(3, params) if scored else None,
-        files=basis.to_files(),
-        outputs=partial(outputs, dev, params),
-        output_names=[reports.EVAL_RESULTS, *prediction_files(params)],
+        files=bert.to_files(),
+        outputs=partial(squad_answers.outputs, dev, predict_input_fn, params),
+        output_names=[EVAL_RESULTS, *squad_answers.prediction_files(params)],
     )
 
 
@@ -244,10 +152,13 @@ recipe = Recipe(
     plan,
     small=SMALL | {"max_query_length": 8, "doc_stride": 8},
     implied=implied,
-    model_fn=squad_model_fn,
+    model_fn=model_fn,
     text_reader=SquadReader,
-    choices={"--init_checkpoint": variants.TESTED},
+    choices={"--init_checkpoint": TESTED},
 )
+squad_model_fn = model_fn
+model_fn_builder = upstream.builder_of(model_fn)
+convert_examples_to_features = upstream.convert_squad_examples
 
 if __name__ == "__main__":
     recipe.main()

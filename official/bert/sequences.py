@@ -33,7 +33,7 @@ class Sequences:
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, pairs: Iterable[tuple[list[int], list[int]]]) -> "Sequences":
-        """[CLS] first [SEP] second [SEP], in the tokenizer's own marks. The second may be empty."""
+        """Joins each pair as [CLS] first [SEP] second [SEP]. The second may be empty."""
         start, between, end = tokenization.marks(tokenizer)
         ids, lengths, first_lengths = Numbers(), array.array("i"), array.array("i")
         for first, second in pairs:
@@ -67,16 +67,13 @@ class Sequences:
         columns: Mapping[str, np.ndarray],
         context: InputContext | None = None,
     ) -> tf.data.Dataset:
-        """Features, among them `columns`, which hold a value for each sequence or for each token.
+        """Batches of the model's three inputs, and of `columns`. For training they never end.
 
-        The latter are padded with -1.
-
+        A column has a value for each sequence, or one for each token, which is padded with -1.
         Buckets decide only the padding: a batch has the same examples with or without them.
         """
-        ids, (lengths, first_lengths) = (
-            self._id_tensor,
-            map(tf.constant, (self.lengths, self.first_lengths)),
-        )
+        ids = self._id_tensor
+        lengths, first_lengths = tf.constant(self.lengths), tf.constant(self.first_lengths)
         starts = tf.cumsum(tf.cast(lengths, tf.int64), exclusive=True)
         values = {name: tf.constant(column) for name, column in columns.items()}
         of_tokens = {name: values.pop(name) for name in columns if len(columns[name]) > len(self)}
@@ -127,7 +124,7 @@ def warn_of_unknowns(share: float, name: str) -> None:
 def encode(
     tokenizer: Tokenizer, texts: Sequence[str], *, offsets: bool = True
 ) -> Iterator[Encoding]:
-    """Without [CLS] and [SEP], on all cores. It is faster without the tokens' `offsets`."""
+    """Tokenizes on all cores, and adds no special tokens. It is faster without `offsets`."""
     encode_batch = tokenizer.encode_batch if offsets else tokenizer.encode_batch_fast
     start = size = 0
     for end, text in enumerate(texts, 1):

@@ -5,50 +5,71 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
+import tensorflow as tf
+from pydantic import PositiveInt
 from tokenizers import Tokenizer
 
 from official.bert import sequences, tokenization
 from official.bert.sequences import Sequences
-from official.bert.squad_settings import SquadSettings
+from official.bert.settings import BertSettings
+from official.utils import InputContext, InputError, setting
 from official.utils.data import cache
 from official.utils.data.buckets import starts_of_windows
-from official.utils.data.input_fn import InputFn
 from official.utils.data.packed import Numbers, chunks
 from official.utils.data.squad import Question, text_key
+from official.utils.flags.fields import Group
 
 _FORMAT = 2  # of the cached arrays
 
 
+@dataclass(frozen=True, kw_only=True)
+class Windowing(Group):
+    """How a question and its passage are cut to fit max_seq_length."""
+
+    help_topic: ClassVar[str] = "Questions and answers"
+
+    doc_stride: PositiveInt = setting(
+        128, "Start each window of a long passage this many tokens after the one before."
+    )
+    max_query_length: PositiveInt = setting(64, "Cut questions off after this many tokens.")
+
+
 @dataclass(frozen=True)
 class Windows:
-    """The arrays have a row for each window, in the order of the questions, unless they say."""
+    """The windows of some questions, in order. An array has a row for each, unless it says so."""
 
     questions: Sequence[Question]
     sequences: Sequences
     question: np.ndarray
+    """The number of the window's question."""
     first_token: np.ndarray
     """The row in `offsets` of the window's first passage token."""
     targets: np.ndarray
-    """The places of the answer's first and last token; of [CLS] if it is not in the window."""
+    """The places of the answer's first and last token, or 0 if the window lacks the answer."""
     offsets: np.ndarray
     """For each token of each passage, its first character and the one after its last."""
     truncated: np.ndarray
-    """For each question, whether it was."""
+    """For each question, whether it was cut off at max_query_length."""
 
-    def input_fn(self, is_training: bool, batch_size: int, params: SquadSettings) -> InputFn:
+    def batches(
+        self,
+        is_training: bool,
+        batch_size: int,
+        params: BertSettings,
+        context: InputContext | None = None,
+    ) -> tf.data.Dataset:
         columns = {
             "start_positions": self.targets[:, 0],
             "end_positions": self.targets[:, 1],
             "window": np.arange(len(self.question), dtype=np.int32),
         }
-        return partial(
-            self.sequences.batches, is_training, batch_size, params=params, columns=columns
-        )
+        return self.sequences.batches(is_training, batch_size, params, columns, context)
 
     def unreachable(self) -> list[Question]:
-        """Those whose answer is whole in none of their windows."""
+        """The questions whose answer is whole in none of their windows."""
         missed = np.ones(len(self.questions), bool)
         missed[self.question[self.targets[:, 0] > 0]] = False
         return [
@@ -70,11 +91,17 @@ class Windows:
 def cut(
     questions: Sequence[Question],
     tokenizer: Tokenizer,
-    params: SquadSettings,
+    params: BertSettings,
     *,
     cached: bool = True,
 ) -> Windows:
-    params.require_room_for_passage()
+    """Tokenizes the questions and cuts their passages. `params` are run_squad's settings."""
+    marks = 2 + len(tokenization.marks(tokenizer)[1])
+    if params.max_seq_length <= params.max_query_length + marks:
+        raise InputError(
+            f"max_seq_length {params.max_seq_length} leaves no room for a passage beside "
+            f"max_query_length {params.max_query_length} and {marks} special tokens"
+        )
     key = cache.fingerprint(
         *(_FORMAT, cached and tokenization.digest(tokenizer)),
         *(params.max_seq_length, params.max_query_length, params.doc_stride),
@@ -93,7 +120,7 @@ def _contents(questions: Sequence[Question]) -> Iterator[object]:
 
 
 class _Passages:
-    """The tokens of all passages, in which each passage stands once."""
+    """The tokens of all passages. A passage that several questions share is stored once."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.ids, self.offsets, self._tokenizer = Numbers(), Numbers(), tokenizer
@@ -110,11 +137,9 @@ class _Passages:
         return [self._places[keys[text]] for text in texts]
 
 
-def _cut(
-    questions: Sequence[Question], tokenizer: Tokenizer, params: SquadSettings
-) -> cache.Arrays:
+def _cut(questions: Sequence[Question], tokenizer: Tokenizer, params: BertSettings) -> cache.Arrays:
     passages, table, truncated = _Passages(tokenizer), array.array("i"), array.array("b")
-    leading = 1 + len(tokenization.marks(tokenizer)[1])  # the marks before the passage
+    leading = 1 + len(tokenization.marks(tokenizer)[1])  # the special tokens before the passage
 
     def windows(question: Question, asked: list[int], own: range) -> Iterator[list[int]]:
         offsets = np.asarray(passages.offsets.part(2 * own.start, 2 * own.stop)).reshape(-1, 2)

@@ -15,7 +15,7 @@ def tokenizer(vocab_size: int) -> Tokenizer:
 
 
 def texts(tokenizer: Tokenizer, count: int, shortest: int, longest: int, seed: int) -> list[str]:
-    """Of so many words each, and as many tokens."""
+    """Texts of `shortest` to `longest` words, each of which is one token."""
     words = [
         each for each in tokenization.tokens_of(tokenizer) if each.isascii() and each.isalnum()
     ]

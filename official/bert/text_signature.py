@@ -10,7 +10,7 @@ import tensorflow as tf
 from tokenizers import Tokenizer
 
 from official.bert import tokenization
-from official.bert.settings import FineTuningSettings
+from official.bert.settings import BertSettings
 from official.utils.data.serving import OtherInput
 
 _log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _CHINESE = (
 
 
 def signatures(
-    tokenizer: Tokenizer | None, params: FineTuningSettings, is_pair: bool, texts: Sequence[str]
+    tokenizer: Tokenizer | None, params: BertSettings, is_pair: bool, texts: Sequence[str]
 ) -> dict[str, OtherInput]:
     """The signature, if there can be one. It warns if the tokenizer reads `texts` otherwise."""
     if not (tokenizer and params.text_signature and importlib.util.find_spec("tensorflow_text")):

@@ -15,7 +15,7 @@ HEADS = (
     *(CLASSIFIER, POOLER, TAGGER),
     *(f"{NETWORK}/{each}/" for each in ("span", "masked_lm", "next_sentence")),
 )
-"""What one checkpoint of an encoder may have and another may lack."""
+"""The prefixes of the layers on top of the encoder. A checkpoint may have or lack each."""
 
 # Each layer's name here and in transformers. # is the number of a block, and @ the encoder's name.
 _BERT = {
@@ -72,9 +72,9 @@ _ORIGINAL_TO_TRANSFORMERS = (
 
 
 def from_transformers(tensors: Weights, variant: str = "bert", *, tags: bool = False) -> Weights:
-    """A tensor that has no place here keeps its name, so that loading can report it.
+    """Translates transformers' tensors. An unknown one keeps its name, for loading to report.
 
-    With `tags`, the model's `classifier` is one of tokens.
+    With `tags`, the model's `classifier` classifies tokens, and so is our tagger.
     """
     encoder, weights = variant.removeprefix("xlm-"), {}
     ours = {theirs: ours for ours, theirs in _their_names(encoder, tags).items()}
@@ -90,7 +90,7 @@ def from_transformers(tensors: Weights, variant: str = "bert", *, tags: bool = F
 
 
 def from_original(tensors: Weights) -> Weights:
-    """From a TensorFlow 1 checkpoint's variables, which must not include the optimizer's."""
+    """Translates a TensorFlow 1 checkpoint's variables, which must not include the optimizer's."""
     renamed = {}
     for name, tensor in tensors.items():
         tensor = tensor.T if name.endswith("kernel") else tensor

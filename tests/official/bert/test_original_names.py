@@ -21,7 +21,7 @@ def test_the_originals_tokenizer_and_features(pretrained):
 
 
 def test_what_has_no_twin_names_its_replacement(tmp_path):
-    with pytest.raises(InputError, match="squad_windows.cut"):
+    with pytest.raises(InputError, match="run_squad.input_fn"):
         run_squad.convert_examples_to_features(examples=[])
     with pytest.raises(InputError, match="session_config is replaced by the settings"):
         RunConfig(session_config=object())

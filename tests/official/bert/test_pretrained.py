@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 
 from official.bert import BertConfig, load_pretrained, run_pretraining, run_squad, tokenization
 from official.bert.classifier_settings import ClassifierSettings
-from official.bert.pretrained import Basis
+from official.bert.pretrained import ConfigAndTokenizer
 from official.bert.run_classifier import classifier_model_fn
 from official.bert.run_pretraining import pretraining_model_fn
 from official.bert.run_squad import squad_model_fn
@@ -22,7 +22,7 @@ FEATURES = bert.features()
 
 
 def basis(**settings):
-    return Basis.of(ClassifierSettings.create(settings))
+    return ConfigAndTokenizer.of(ClassifierSettings.create(settings))
 
 
 def assert_close(actual, expected):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from official.bert import run_squad, squad_answers, squad_windows
-from official.bert.squad_settings import SquadSettings
+from official.bert.run_squad import SquadSettings
 from official.utils import InputError, Outcome, predict
 from official.utils.data import squad
 from official.utils.data.squad import Answer, Question
@@ -169,3 +169,13 @@ def test_the_windows_of_all_questions_are_found_in_one_search(tokenizer, monkeyp
     monkeypatch.setattr(np, "searchsorted", lambda *given: searches.append(1) or search(*given))
     found = [number for each in range(50) for number in windows.of_question(each)]
     assert (found, len(searches)) == (list(range(len(windows.sequences))), 1)
+
+
+def test_the_imported_input_fn_reads_the_file_that_its_params_name(settings, tmp_path):
+    settings |= {"predict_file": tmp_path / "dev-v2.0.json", "do_eval": True}
+    (imported,) = run_squad.input_fn(False, 64, settings)
+    planned = run_squad.plan(run_squad.recipe.resolve(settings | {"eval_batch_size": 64}))
+    assert imported["input_ids"].shape[0] > len(QUESTIONS)
+    np.testing.assert_array_equal(
+        imported["input_ids"], next(iter(planned.eval_input_fn()))["input_ids"]
+    )

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from official.bert.squad_settings import SquadSettings
+from official.bert.run_squad import SquadSettings
 from official.resnet.digits_main import DigitsSettings
 from official.utils import InputError, RunSettings
 from official.utils.flags import script_mode

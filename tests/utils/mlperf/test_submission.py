@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from official.bert import optimization as bert_optimization
+from official.bert import run_pretraining
 from official.resnet import mlperf_rules
 from official.utils import InputError, run_record
 from official.utils.errors import ZooError
@@ -223,7 +223,7 @@ def test_a_batch_without_a_reference_point_gets_the_list(log):
 def test_bert_evaluates_by_its_batch_and_may_start_part_way_up_its_warm_up():
     cadences = [scripted.settings_of("bert", batch_size=n).steps_per_eval for n in (256, 8192)]
     assert cadences == [586, 28]  # 150,000 and 225,000 examples
-    optimizer = bert_optimization.optimizers(scripted.settings_of("bert", batch_size=8192))["bert"]
+    optimizer = run_pretraining.optimizers(scripted.settings_of("bert", batch_size=8192))["bert"]
     rates = []
     for step in (0, 210, 211):
         optimizer.iterations.assign(step)
