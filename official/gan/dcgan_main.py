@@ -6,17 +6,18 @@ Each evaluation writes a grid of samples to generated_images/. With --feature_mo
 of a classifier, it also measures the Frechet distance and how many classes the samples cover.
 """
 
+from dataclasses import dataclass
 from functools import partial
+from typing import Annotated, Any
 
-import numpy as np
 import tensorflow as tf
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from official.gan import inputs, losses, quality, real_images
 from official.gan.inputs import Features
-from official.gan.settings import DcganSettings
+from official.gan.settings import GanSettings, Objective
 from official.models import dcgan
 from official.utils import (
-    DataIdentity,
     EstimatorSpec,
     Every,
     Experiment,
@@ -24,15 +25,37 @@ from official.utils import (
     ModeKeys,
     Networks,
     Optimizers,
-    Outcome,
     Recipe,
-    Serving,
+    Scope,
     WarmStart,
+    group,
+    input_of,
     model,
+    setting,
 )
+from official.utils.flags.fields import Beta
 from official.utils.training.optimizers import Adam
 
-GRID_ROWS, GRID_COLUMNS = 10, 8
+
+@dataclass(frozen=True, kw_only=True)
+class DcganSettings(GanSettings):
+    noise_dim: Annotated[int, Field(ge=1, le=4096)] = setting(
+        64,
+        "The length of the random vector that the generator turns into an image.",
+        scope=Scope.MODEL,
+    )
+    width: Annotated[int, Field(ge=1, le=512)] = setting(
+        64,
+        "The number of filters in the layers next to the image. The other layers grow in "
+        "proportion.",
+        scope=Scope.MODEL,
+    )
+    objective = group(Objective)
+    learning_rate: PositiveFloat = setting(2e-4, "Adam's learning rate, for both networks.")
+    beta_1: Beta = setting(0.5, "The decay of Adam's running mean of the gradient.")
+    beta_2: Beta = setting(0.999, "The decay of Adam's running mean of the squared gradient.")
+    batch_size: PositiveInt = 1024
+    train_steps: PositiveInt | None = 10_000
 
 
 def networks(params: DcganSettings) -> Networks:
@@ -45,7 +68,7 @@ def networks(params: DcganSettings) -> Networks:
         "generator": dcgan.generator(params.architecture, params.noise_dim),
         "discriminator": dcgan.discriminator(
             params.architecture,
-            batch_norm=not (params.has_penalty or params.spectral_norm),
+            batch_norm=not (params.objective.has_penalty or params.spectral_norm),
             spectral_norm=params.spectral_norm,
         ),
     }
@@ -56,22 +79,15 @@ def optimizers(params: DcganSettings) -> Optimizers:
     return {"generator": Every(params.discriminator_steps, adam()), "discriminator": adam()}
 
 
-def serving(params: DcganSettings) -> Serving:
-    return Serving(
-        tf.TensorSpec([None, params.noise_dim], tf.float32),
-        lambda noise: {"random_noise": noise},
-        draw=partial(tf.random.stateless_normal, [params.noise_dim]),
-    )
-
-
-def warm_start(params: DcganSettings) -> WarmStart | None:
-    """Initial weights load whole, since neither network has a head to replace."""
-    source = params.pretrained_model_checkpoint_path
-    return WarmStart(source, reset_head=False) if source else None
-
-
-@model(networks, optimizers, settings=DcganSettings, serving_fn=serving, warm_start_fn=warm_start)
-def dcgan_model_fn(
+@model(
+    networks,
+    optimizers,
+    settings=DcganSettings,
+    serving_fn=inputs.serving,
+    warm_start_fn=partial(WarmStart.whole, main="official.gan.dcgan_main"),
+    data_fn=quality.with_scores,
+)
+def model_fn(
     features: Features, labels: None, mode: ModeKeys, params: DcganSettings, networks: Networks
 ) -> EstimatorSpec:
     """Generates images, and gives each network its loss.
@@ -80,64 +96,52 @@ def dcgan_model_fn(
     """
     training = mode == ModeKeys.TRAIN
     generated = networks["generator"](features["random_noise"], training=training)
-    predictions = {
-        "generated_images": tf.saturate_cast(tf.round((generated + 1) * 127.5), tf.uint8)
-    }
+    pixels = tf.saturate_cast(tf.round((generated + 1) * 127.5), tf.uint8)
+    predictions = {"generated_images": pixels}
     if not (training or (mode == ModeKeys.EVAL and params.eval_loss)):
         return EstimatorSpec(mode, predictions)
 
-    real, discriminator = (
-        features["real_images"],
-        partial(networks["discriminator"], training=training),
-    )
-    options = {"label_smoothing": params.label_smoothing} if params.has_labels else {}
+    real = features["real_images"]
+    discriminator = partial(networks["discriminator"], training=training)
+    options = {"label_smoothing": params.label_smoothing} if params.objective.has_labels else {}
     loss = losses.BY_NAME[params.loss](discriminator(real), discriminator(generated), **options)
     penalties = []
-    if params.has_penalty:
+    if params.objective.has_penalty:
         penalty = losses.gradient_penalty(discriminator, real, generated, features["real_share"])
         penalties.append(params.gradient_penalty_weight * penalty)
     terms = {"generator": loss.generator, "discriminator": [loss.discriminator, *penalties]}
     return EstimatorSpec(mode, predictions, terms)
 
 
+@input_of(model_fn)
 def input_fn(
-    is_training: bool, params: DcganSettings, context: InputContext | None = None
+    is_training: bool,
+    params: Any = None,
+    context: InputContext | None = None,
+    data: real_images.RealImages | None = None,
 ) -> tf.data.Dataset:
-    """Returns batches of noise and of the images that `params` name. An Estimator passes both."""
-    data = real_images.load(params)
+    """Returns batches of noise and of the images that `params` name, which `data` may hold."""
+    data = data or real_images.load(params)
     if is_training:
         return inputs.training(data.train, params, context)
-    return inputs.evaluation(data.test, params.eval_samples, params, context)
-
-
-def grid(params: DcganSettings, outcome: Outcome) -> np.ndarray:
-    """Samples of the same noise each time, as one image."""
-    noise = {"random_noise": inputs.fixed_noise(GRID_ROWS * GRID_COLUMNS, params.noise_dim)}
-    rows = outcome.predict(lambda: tf.data.Dataset.from_tensors(noise))
-    samples = np.array([row["generated_images"] for row in rows])
-    return np.vstack([np.hstack(list(row)) for row in np.split(samples, GRID_ROWS)])
+    return inputs.evaluation(data.test, params, context)
 
 
 def plan(settings: DcganSettings) -> Experiment:
-    data, count, judge = real_images.load(settings), settings.eval_samples, None
-    # Evenly spaced, since a set may be sorted by class or by writer.
-    real = data.test[np.linspace(0, len(data.test) - 1, min(count, len(data.test)), dtype=int)]
-    if settings.feature_model:
-        judge = quality.Judge(quality.load_extractor(settings.feature_model, real.shape[-1]), real)
-    origin = settings.data_origin(", ".join(settings.train_data_file) or settings.data_dir)
-    return Experiment(
-        model_fn=dcgan_model_fn.with_data(score_fn=judge),
-        params=settings.replace(num_train_examples=len(data.train)),
-        train_input_fn=partial(inputs.training, data.train, settings),
-        eval_input_fn=partial(inputs.evaluation, real, count, settings),
+    data = real_images.load(settings)
+    judge = quality.Judge.of(settings.feature_model, data.test) if settings.feature_model else None
+    return Experiment.of(
+        model_fn.with_data(score_fn=judge),
+        input_fn,
+        settings.with_derived(num_train_examples=len(data.train)),
+        data,
         dataset_name=data.name,
         metric="frechet_distance" if judge else None,
         higher_is_better=False,
-        eval_examples=count,
-        train_data=DataIdentity.of(origin, len(data.train), data.train),
-        eval_data=DataIdentity.of(", ".join(settings.test_data_file) or origin, len(real), real),
+        eval_examples=settings.eval_samples,
+        **data.identities(settings),
         raw_examples=inputs.fixed_noise(2, settings.noise_dim),
-        pictures={"generated_images/gen": partial(grid, settings)},
+        pictures={"generated_images/gen": partial(quality.grid, settings)},
     )
 
 
@@ -146,6 +150,7 @@ recipe = Recipe(
     plan,
     small={"use_synthetic_data": True, "width": 4, "batch_size": 8, "eval_samples": 13},
 )
+dcgan_model_fn = model_fn
 
 if __name__ == "__main__":
     recipe.main()

@@ -3,11 +3,13 @@
 The noise is drawn here rather than in the model, so that it is the same on any number of replicas.
 """
 
+from functools import partial
+
 import numpy as np
 import tensorflow as tf
 
-from official.gan.settings import DcganSettings
-from official.utils import InputContext
+from official.gan.settings import GanSettings
+from official.utils import InputContext, Serving
 from official.utils.data.input_fn import default_context, sent_compactly
 from official.utils.data.order import index_batches
 
@@ -15,8 +17,9 @@ Features = dict[str, tf.Tensor]
 
 
 def training(
-    images: np.ndarray, settings: DcganSettings, context: InputContext | None = None
+    images: np.ndarray, settings: GanSettings, context: InputContext | None = None
 ) -> tf.data.Dataset:
+    """Endless batches. The noise depends only on the seed and the step."""
     context, size = context or default_context(), settings.batch_size
     with tf.device("CPU:0"):
         pixels = tf.constant(images)
@@ -37,9 +40,10 @@ def training(
 
 
 def evaluation(
-    images: np.ndarray, count: int, settings: DcganSettings, context: InputContext | None = None
+    images: np.ndarray, settings: GanSettings, context: InputContext | None = None
 ) -> tf.data.Dataset:
-    """`count` examples, for which the real images repeat if they must."""
+    """Batches of `eval_samples` examples in all. The real images repeat if there are fewer."""
+    count = settings.eval_samples
     share = np.random.default_rng(1).random(count, np.float32)
     with tf.device("CPU:0"):
         pixels, noise = tf.constant(images), tf.constant(fixed_noise(count, settings.noise_dim))
@@ -52,8 +56,17 @@ def evaluation(
     return batches.map(features).map(_scaled)
 
 
+def serving(params: GanSettings) -> Serving:
+    """The export takes noise, or a seed from which it draws noise."""
+    return Serving(
+        tf.TensorSpec([None, params.noise_dim], tf.float32),
+        lambda noise: {"random_noise": noise},
+        draw=partial(tf.random.stateless_normal, [params.noise_dim]),
+    )
+
+
 def fixed_noise(count: int, noise_dim: int) -> np.ndarray:
-    """The same in every run. A larger count adds rows at the end."""
+    """Returns noise that is the same in every run. A larger count adds rows at the end."""
     return np.random.default_rng(0).standard_normal((count, noise_dim), np.float32)
 
 

@@ -1,4 +1,4 @@
-"""Measures how close generated images are to real ones, using a classifier's features."""
+"""Shows how good generated images are: as a grid, and by a classifier's features."""
 
 import functools
 import logging
@@ -10,20 +10,37 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from official.utils import InputError, files, shipped_weights
+from official.gan import inputs, real_images
+from official.gan.settings import GanSettings
+from official.utils import InputError, Outcome, files, shipped_weights
 from official.utils.commands import run_exports
 from official.utils.data import transforms
 from official.utils.errors import first_line
 from official.utils.export.named_tensors import INPUT_NAME
 from official.utils.export.saved_model import FEATURE_SIGNATURE
+from official.utils.training.model_fn import ModelFn
+from official.utils.training.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
 
 INCEPTION = "inception_v3"
 COVERED = 0.4
 """A class is covered if its share of the samples is at least this times its real share."""
+GRID_ROWS, GRID_COLUMNS = 10, 8
+_CLASSIFIERS = (
+    *("official.mnist.mnist_main", "official.resnet.digits_main"),
+    *("official.resnet.cifar10_main", "official.resnet.imagenet_main"),
+)
 _IMAGES_AT_ONCE = 100
 _MOST_CLASSES_SHOWN = 20
+
+
+def grid(params: GanSettings, outcome: Outcome) -> np.ndarray:
+    """Returns one image of many samples, which come from the same noise each time."""
+    noise = {"random_noise": inputs.fixed_noise(GRID_ROWS * GRID_COLUMNS, params.noise_dim)}
+    rows = outcome.predict(lambda: tf.data.Dataset.from_tensors(noise))
+    samples = np.array([row["generated_images"] for row in rows])
+    return np.vstack([np.hstack(list(row)) for row in np.split(samples, GRID_ROWS)])
 
 
 def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
@@ -61,27 +78,23 @@ class Extractor:
 
 def load_extractor(source: str, channels: int) -> Extractor:
     """Loads a feature extractor: "inception_v3", or an image classifier's run folder or export."""
-    return (
-        _inception()
-        if source == INCEPTION and not files.exists(source)
-        else _ours(source, channels)
-    )
-
-
-def _ours(run_dir: str, channels: int) -> Extractor:
+    if source == INCEPTION and not files.exists(source):
+        return _inception()
+    if run := TrainedRun.find(source):
+        run.refuse_other_mains("feature_model:", *_CLASSIFIERS)
     try:
-        model = run_exports.load(run_dir)
+        model = run_exports.load(source)
     except InputError as error:
         raise InputError(f"feature_model: {error}") from None
     signature = model.signatures.get(FEATURE_SIGNATURE)
     if signature is None or not {FEATURE_SIGNATURE, "classes"} <= set(signature.structured_outputs):
         raise InputError(
-            f"feature_model: the export of {run_dir} gives no features. If it is an image "
+            f"feature_model: the export of {source} gives no features. If it is an image "
             "classifier, rerun it with --eval_only, which exports it again"
         )
     _, height, width, wanted = signature.structured_input_signature[1][INPUT_NAME].shape
     if channels > wanted:
-        raise InputError(f"feature_model: {run_dir} takes grey images, and these are in colour")
+        raise InputError(f"feature_model: {source} takes grey images, and these are in colour")
 
     def function(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         images = transforms.resize(images, (height, width)) if height else images
@@ -89,7 +102,7 @@ def _ours(run_dir: str, channels: int) -> Extractor:
         outputs = model.signatures[FEATURE_SIGNATURE](**inputs)
         return outputs[FEATURE_SIGNATURE], outputs["classes"]
 
-    return Extractor(f"the classifier {shipped_weights.name_of(run_dir)}", function)
+    return Extractor(f"the classifier {shipped_weights.name_of(source)}", function)
 
 
 def _inception() -> Extractor:
@@ -120,12 +133,14 @@ class Judge:
         self._extractor = extractor
         self._real = functools.cache(lambda: extractor(real))
 
+    @classmethod
+    def of(cls, feature_model: str, real: np.ndarray) -> "Judge":
+        return cls(load_extractor(feature_model, real.shape[-1]), real)
+
     def __call__(self, rows: dict[str, np.ndarray], labels: Any, params: Any) -> dict[str, float]:
         extractor = self._extractor
-        (features, classes), (real, real_classes) = (
-            extractor(rows["generated_images"]),
-            self._real(),
-        )
+        features, classes = extractor(rows["generated_images"])
+        real, real_classes = self._real()
         distance = frechet_distance(features, real)
         present, real_counts = np.unique(real_classes, return_counts=True)
         shares = np.array([np.mean(classes == each) for each in present])
@@ -142,3 +157,11 @@ class Judge:
             "class_coverage": float(np.mean(shares >= COVERED * real_counts / len(real))),
             "rarest_class_share": float(shares.min()),
         } | ({"fid": distance} if extractor.is_inception else {})
+
+
+def with_scores(model_fn: ModelFn, params: GanSettings) -> tuple[ModelFn, GanSettings]:
+    """Gives an Estimator the scores of `feature_model`, which it loads at its first evaluation."""
+    if not (source := params.feature_model):
+        return model_fn, params
+    judge = functools.cache(lambda: Judge.of(source, real_images.load(params).test))
+    return model_fn.with_data(score_fn=lambda *arguments: judge()(*arguments)), params

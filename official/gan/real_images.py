@@ -4,13 +4,14 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from official.gan.settings import DcganSettings
-from official.utils import InputError, files
+from official.gan.settings import GanSettings
+from official.utils import DataIdentity, InputError, files
 from official.utils.data import cache, cifar10, decoding, folders, images, mnist, transforms
 from official.utils.data.encoded import Encoded, EncodedSplit
 from official.utils.data.input_fn import without_autotuner
@@ -19,21 +20,30 @@ from official.utils.errors import NoSuchData
 _log = logging.getLogger(__name__)
 
 MAX_BYTES = 2**32
-"""Of all images, once they are decoded and resized."""
+"""The most memory that the images may take, once they are decoded and resized."""
 Shape = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
 class RealImages:
-    """uint8, [count, height, width, channels]."""
+    """Arrays of uint8, each [count, height, width, channels]."""
 
     name: str
     train: np.ndarray
     test: np.ndarray
-    """The training images, if there are no others."""
+    """At most `eval_samples` test images, or training images if there are no others."""
+
+    def identities(self, settings: GanSettings) -> dict[str, Any]:
+        """The fingerprints of both sets, as fields of an Experiment."""
+        origin = settings.data_origin(", ".join(settings.train_data_file) or settings.data_dir)
+        test_origin = ", ".join(settings.test_data_file) or origin
+        return {
+            "train_data": DataIdentity.of(origin, len(self.train), self.train),
+            "eval_data": DataIdentity.of(test_origin, len(self.test), self.test),
+        }
 
 
-def load(settings: DcganSettings) -> RealImages:
+def load(settings: GanSettings) -> RealImages:
     shape, test_files = settings.architecture.image_shape, settings.test_data_file
     name = {"mnist": "MNIST", "cifar": "CIFAR-10", "folder": "images"}[settings.dataset]
     if settings.use_synthetic_data:
@@ -42,24 +52,29 @@ def load(settings: DcganSettings) -> RealImages:
     elif paths := settings.train_data_file or (settings.eval_only and test_files):
         train = test = read_records(paths, shape)
     elif settings.dataset == "folder":
-        train = test = _own(settings, InputError("--dataset folder needs images in --data_dir"))
+        train = test = _read_folder(
+            settings, InputError("--dataset folder needs images in --data_dir")
+        )
     else:
         try:
             data = (mnist if settings.dataset == "mnist" else cifar10).load(settings.data_dir)
             train, test = data.train.images, data.test.images
         except NoSuchData as error:
-            name, train = "images", _own(settings, error)
+            name, train = "images", _read_folder(settings, error)
             test = train
             _log.warning(
                 "%s has none of the files of %s, so its %d pictures are the data, as %s. For "
                 "colour at any size, give --dataset folder",
                 *(settings.data_dir, settings.dataset, len(train), shape),
             )
-    return RealImages(name, train, read_records(test_files, shape) if test_files else test)
+    test = read_records(test_files, shape) if test_files else test
+    # The images are taken at even spaces, since a set may be sorted by class or by writer.
+    chosen = np.linspace(0, len(test) - 1, min(settings.eval_samples, len(test)), dtype=int)
+    return RealImages(name, train, test[chosen])
 
 
 def read_records(patterns: Sequence[str], shape: Shape) -> np.ndarray:
-    """tensorflow/tpu's: raw pixels as `image_raw` if grey, and as `image`, in planes, if not."""
+    """Reads tensorflow/tpu's records: grey pixels as `image_raw`, or colour planes as `image`."""
     key, size = "image_raw" if shape[2] == 1 else "image", math.prod(shape)
     pixels = bytearray()
     for path in files.expand(patterns):
@@ -92,7 +107,7 @@ def _examples(path: str) -> Iterator[tf.train.Example]:
         ) from None
 
 
-def _own(settings: DcganSettings, if_none: InputError) -> np.ndarray:
+def _read_folder(settings: GanSettings, if_none: InputError) -> np.ndarray:
     split = folders.read_unlabelled(settings.data_dir) if settings.data_dir else None
     if split is None:
         raise if_none

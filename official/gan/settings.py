@@ -1,19 +1,61 @@
-"""The settings of dcgan_main, under the flag names of tensorflow/tpu."""
+"""The settings of dcgan_main for its images, scores and loss, under tensorflow/tpu's names."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from official.models import dcgan
-from official.utils import InputError, RunSettings, Scope, setting
+from official.utils import Group, InputError, RunSettings, Scope, setting
 from official.utils.flags.fields import Beta, Path, Paths, Weights, free
 
 
 @dataclass(frozen=True, kw_only=True)
-class DcganSettings(RunSettings):
-    """The settings of dcgan_main."""
+class Objective(Group):
+    """The adversarial loss, and what keeps it stable."""
+
+    loss: Literal["non_saturating", "minimax", "hinge", "wasserstein_gp"] = setting(
+        "non_saturating",
+        "The adversarial loss: non_saturating, minimax, hinge or wasserstein_gp.",
+        scope=Scope.MODEL,
+    )
+    label_smoothing: Beta = setting(
+        0.0,
+        "Move the discriminator's target for real images this share of the way from 1 to 0.5. It "
+        "applies to the minimax and non_saturating losses.",
+    )
+    gradient_penalty_weight: NonNegativeFloat = setting(
+        10.0, "Multiply wasserstein_gp's gradient penalty by this."
+    )
+    spectral_norm: bool = setting(
+        False,
+        "Give the discriminator spectral normalisation in place of batch norm.",
+        scope=Scope.MODEL,
+    )
+    discriminator_steps: PositiveInt = setting(
+        1, "Update the generator once in this many steps, and the discriminator in all of them."
+    )
+
+    def validate(self, settings: RunSettings) -> None:
+        if not settings.eval_only:
+            settings.require_effect(
+                gradient_penalty_weight=(self.has_penalty, "--loss wasserstein_gp"),
+                label_smoothing=(self.has_labels, "--loss minimax or non_saturating"),
+            )
+
+    @property
+    def has_labels(self) -> bool:
+        return self.loss in ("minimax", "non_saturating")
+
+    @property
+    def has_penalty(self) -> bool:
+        return self.loss == "wasserstein_gp"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GanSettings(RunSettings):
+    """The real images and the scores. dcgan_main adds the hyperparameters."""
 
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "upstream": {
@@ -24,17 +66,19 @@ class DcganSettings(RunSettings):
         }
     }
     refused: ClassVar[Mapping[str, str]] = {
-        **RunSettings.refused,
-        "num_shards": "every core of a TPU is used; for GPUs, give --num_gpus",
+        "num_shards": "every core of a TPU is used; for GPUs, give --num_gpus"
     }
     common_flags: ClassVar[tuple[str, ...]] = (
         *("dataset", "data_dir", "model_dir", "num_gpus", "batch_size", "train_steps", "loss"),
         *("image_size", "feature_model", "ema_decay", "eval_only", "recipe", "clean"),
     )
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir", "train_data_file", "test_data_file")
-    source_paths: ClassVar[tuple[str, ...]] = (*RunSettings.source_paths, "feature_model")
-    main_only: ClassVar[tuple[str, ...]] = (*RunSettings.main_only, "feature_model")
+    source_paths: ClassVar[tuple[str, ...]] = ("feature_model",)
     evaluation_settings: ClassVar[tuple[str, ...]] = ("feature_model", "eval_samples", "eval_loss")
+    input_settings: ClassVar[tuple[str, ...]] = (
+        *(*data_paths, "dataset", "skip_unreadable_images", "image_size", "noise_dim"),
+        *("batch_size", "eval_samples"),
+    )
 
     dataset: Literal["mnist", "cifar", "folder"] = setting(
         "mnist",
@@ -60,41 +104,6 @@ class DcganSettings(RunSettings):
         "Resize a folder's images to this height and width in pixels, which is a power of two.",
         scope=Scope.MODEL,
     )
-    noise_dim: Annotated[int, Field(ge=1, le=4096)] = setting(
-        64,
-        "The length of the random vector that the generator turns into an image.",
-        scope=Scope.MODEL,
-    )
-    width: Annotated[int, Field(ge=1, le=512)] = setting(
-        64,
-        "The number of filters in the layers next to the image. The other layers grow in "
-        "proportion.",
-        scope=Scope.MODEL,
-    )
-    loss: Literal["non_saturating", "minimax", "hinge", "wasserstein_gp"] = setting(
-        "non_saturating",
-        "The adversarial loss: non_saturating, minimax, hinge or wasserstein_gp.",
-        scope=Scope.MODEL,
-    )
-    label_smoothing: Beta = setting(
-        0.0,
-        "Move the discriminator's target for real images this share of the way from 1 to 0.5. It "
-        "applies to the minimax and non_saturating losses.",
-    )
-    gradient_penalty_weight: NonNegativeFloat = setting(
-        10.0, "Multiply wasserstein_gp's gradient penalty by this."
-    )
-    spectral_norm: bool = setting(
-        False,
-        "Give the discriminator spectral normalisation in place of batch norm.",
-        scope=Scope.MODEL,
-    )
-    discriminator_steps: PositiveInt = setting(
-        1, "Update the generator once in this many steps, and the discriminator in all of them."
-    )
-    learning_rate: PositiveFloat = setting(2e-4, "Adam's learning rate, for both networks.")
-    beta_1: Beta = setting(0.5, "The decay of Adam's running mean of the gradient.")
-    beta_2: Beta = setting(0.999, "The decay of Adam's running mean of the squared gradient.")
     feature_model: Weights | None = setting(
         None,
         "Score the samples with the features of this network: an image classifier's run folder, "
@@ -106,8 +115,6 @@ class DcganSettings(RunSettings):
     )
     eval_loss: bool = free(True, "Also report both networks' losses in each evaluation.")
     model_dir: Path = "runs/dcgan"
-    batch_size: PositiveInt = 1024
-    train_steps: PositiveInt | None = 10_000
     steps_per_eval: PositiveInt | None = free(
         1000,
         "Evaluate, and draw a grid of samples, once in this many steps.",
@@ -125,18 +132,8 @@ class DcganSettings(RunSettings):
         if not self.eval_only:
             self.require_effect(
                 image_size=(self.dataset == "folder", "--dataset folder"),
-                gradient_penalty_weight=(self.has_penalty, "--loss wasserstein_gp"),
-                label_smoothing=(self.has_labels, "--loss minimax or non_saturating"),
                 data_dir=(not self.train_data_file, "no train_data_file"),
             )
-
-    @property
-    def has_labels(self) -> bool:
-        return self.loss in ("minimax", "non_saturating")
-
-    @property
-    def has_penalty(self) -> bool:
-        return self.loss == "wasserstein_gp"
 
     @property
     def architecture(self) -> dcgan.Architecture:

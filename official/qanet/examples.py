@@ -1,4 +1,4 @@
-"""Questions as batches of ids, and spans of those as answers."""
+"""Turns questions into batches of ids, and predicted spans of tokens back into text."""
 
 import array
 import logging
@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from official.models.qanet import CHARACTERS, PADDING, UNKNOWN
-from official.qanet.settings import QANetSettings
+from official.qanet.settings import QuestionSettings
 from official.qanet.vocabulary import TOKEN, Vocabulary
 from official.utils import InputContext, InputError
 from official.utils.data import order
@@ -20,28 +20,18 @@ from official.utils.data.squad import Question, text_key
 
 _log = logging.getLogger(__name__)
 
+Spans = Mapping[str, np.ndarray]
+"""The model's predictions, with a value for each window: `row`, `start`, `end` and `score`."""
+
 _MOST_UNKNOWN = 0.3
-_ROW = np.dtype(
-    [
-        (name, np.int32)
-        for name in (
-            "question",
-            "shift",
-            "context_at",
-            "context_length",
-            "question_at",
-            "question_length",
-            "start",
-            "end",
-        )
-    ]
-)
+_COLUMNS = ("question", "shift", "context_at", "context_length", "question_at", "question_length")
+_ROW = np.dtype([(name, np.int32) for name in (*_COLUMNS, "start", "end")])
 """A window. `shift` is its place in its passage, and `_at` a place among all tokens. `start` and
-`end` count from the window's first, and are -1 if the answer is not whole in it."""
+`end` count from the window's first token, and are -1 unless the whole answer is in it."""
 
 
 def character_ids(token: str, length: int) -> list[int]:
-    """Code points, which wrap round from CHARACTERS on."""
+    """Returns the token's code points, padded to `length`. They wrap round at CHARACTERS."""
     ids = [1 + (ord(each) - 1) % (CHARACTERS - 1) for each in token[:length]]
     return ids + [PADDING] * (length - len(ids))
 
@@ -63,7 +53,7 @@ class Examples:
         self,
         questions: Sequence[Question],
         vocabulary: Vocabulary,
-        params: QANetSettings,
+        params: QuestionSettings,
         *,
         is_training: bool,
     ) -> None:
@@ -128,7 +118,7 @@ class Examples:
             )
 
     def input_fn(self, context: InputContext | None = None) -> tf.data.Dataset:
-        """The model's features, and `start`, `end` and `row`."""
+        """Returns batches of the model's features, with `start`, `end` and the number `row`."""
         params = self._params
         tokens, words, chars = map(tf.constant, (self._tokens, self._words, self._chars))
         columns = {name: tf.constant(self._rows[name]) for name in _ROW.names or ()}
@@ -160,11 +150,16 @@ class Examples:
             groups=(self._rows["context_length"] - 1) // step,
         ).map(features)
 
-    def answers(self, spans: Mapping[str, np.ndarray]) -> dict[str, str]:
-        """By id, the best of a question's spans. `spans` has `row`, `start`, `end` and `score`."""
+    def has_rows_of(self, spans: Spans) -> bool:
+        """Whether an evaluation was of these examples, to judge by where its answers start."""
+        rows, starts = spans["row"], self._rows["start"]
+        return rows.max() < len(self) and np.array_equal(starts[rows], spans["true_start"])
+
+    def answers(self, spans: Spans) -> dict[str, str]:
+        """The text of each question's best span, by the question's id."""
         return {each.id: each.passage[start:end] for each, _, start, end in self.best(spans)}
 
-    def best(self, spans: Mapping[str, np.ndarray]) -> Iterator[tuple[Question, int, int, int]]:
+    def best(self, spans: Spans) -> Iterator[tuple[Question, int, int, int]]:
         """Each question, the place of its best span in `spans`, and that span's characters."""
         ranking = np.argsort(spans["score"], kind="stable")
         rows = self._rows[spans["row"]]

@@ -9,47 +9,63 @@ published EM 73.6 and F1 82.7. `--recipe upstream` is tensorflow/tpu's cut-down 
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import tensorflow as tf
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from official.models.qanet import Features, QANet
-from official.qanet import sources
-from official.qanet.examples import Examples
-from official.qanet.raw_text import Reader
-from official.qanet.settings import QANetSettings, implied
-from official.qanet.vocabulary import Vocabulary
+from official.qanet import answers, recipes
+from official.qanet.data import Data, serving, with_data
+from official.qanet.network_settings import Network
+from official.qanet.settings import MAIN, QuestionSettings, implied_mode
 from official.utils import (
-    DataIdentity,
     EstimatorSpec,
     Experiment,
-    InputError,
+    InputContext,
     ModeKeys,
     Networks,
     Optimizers,
-    Outcome,
     Recipe,
-    Serving,
     WarmStart,
     Weighted,
-    files,
+    group,
+    input_of,
     model,
+    setting,
 )
-from official.utils.data import squad
+from official.utils.flags.fields import Beta, Decay, free
 from official.utils.training.optimizers import Adam
 from official.utils.training.schedules import Schedule
 
-NETWORK = "qanet"
-PREDICTIONS = "predictions.json"
+
+@dataclass(frozen=True, kw_only=True)
+class QANetSettings(QuestionSettings):
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = recipes.BY_NAME
+
+    network = group(Network)
+    learning_rate: PositiveFloat = setting(1e-3, "Adam's learning rate after the warm-up.", "lr")
+    warmup_steps: NonNegativeInt = setting(1000, "Raise the learning rate over this many steps.")
+    warmup: Literal["log", "linear"] = setting(
+        "log", "How the learning rate rises: log, as a logarithm of the step, or linear, from 0."
+    )
+    beta_1: Beta = setting(0.8, "The decay of Adam's running mean of the gradient.")
+    beta_2: Beta = setting(0.999, "The decay of Adam's running mean of the squared gradient.")
+    epsilon: PositiveFloat = setting(1e-7, "Adam adds this to the denominator of its update.")
+    grad_clip_norm: NonNegativeFloat = setting(5.0, "Clip the gradient to this norm, unless 0.")
+    l2_reg: NonNegativeFloat = setting(3e-7, "Add this times sum(w^2) / 2 to the loss.")
+    ema_decay: Decay | None = 0.9999
+    batch_size: PositiveInt = 32
+    train_epochs: PositiveInt | PositiveFloat = free(
+        30, "Train for this many epochs.", "num_epochs", "te"
+    )
 
 
-def networks(params: QANetSettings, vectors: np.ndarray | None = None) -> Networks:
-    network = QANet(params.network)
-    if vectors is not None:
-        network.set_word_vectors(vectors)
-    return {NETWORK: network}
+def networks(params: QANetSettings) -> Networks:
+    return {"qanet": QANet(params.network.config())}
 
 
 def optimizers(params: QANetSettings) -> Optimizers:
@@ -61,60 +77,27 @@ def optimizers(params: QANetSettings) -> Optimizers:
         return params.learning_rate * tf.minimum(share, 1)
 
     options = {name: getattr(params, name) for name in ("beta_1", "beta_2", "epsilon")}
-    return {NETWORK: Adam(Schedule(rate), global_clipnorm=params.grad_clip_norm or None, **options)}
+    return {"qanet": Adam(Schedule(rate), global_clipnorm=params.grad_clip_norm or None, **options)}
 
 
-def serving(params: QANetSettings, vocabulary: Vocabulary | None = None) -> Serving:
-    shapes: dict[str, list[int | None]] = {"words": [None, None]}
-    if params.char_dim:
-        shapes["chars"] = [None, None, params.max_word_length]
-    inputs = {
-        f"{part}_{kind}": tf.TensorSpec(shape, tf.int32)
-        for part in ("context", "question")
-        for kind, shape in shapes.items()
-    }
-    beside = {"vocab.txt": vocabulary.as_text()} if vocabulary else {}
-    return Serving(inputs, extra_files=lambda networks: beside)
-
-
-def best_span(starts: tf.Tensor, ends: tf.Tensor, longest: int) -> dict[str, tf.Tensor]:
-    """The span of at most `longest` tokens whose two logits have the highest sum."""
-    padded = tf.pad(ends, [[0, 0], [0, longest - 1]], constant_values=-np.inf)
-    lasts = tf.range(tf.shape(ends)[1])[:, None] + tf.range(longest)
-    scores = tf.reshape(
-        starts[..., None] + tf.gather(padded, lasts, axis=1), [tf.shape(ends)[0], -1]
-    )
-    best = tf.argmax(scores, 1)  # int64, since a GPU leaves arithmetic on int32 to the host
-    first = best // longest
-    start, end = (tf.cast(each, tf.int32) for each in (first, first + best % longest))
-    return {"start": start, "end": end, "score": tf.reduce_max(scores, 1)}
-
-
-def warm_start(params: QANetSettings) -> WarmStart | None:
-    """Loads another run whole. Word vectors cannot be loaded here, without the data's words."""
-
-    def refuse() -> Any:
-        raise InputError(
-            "vectors_file is read together with the data. Use recipe.run, or give the Estimator "
-            "the model_fn and the params of recipe.plan(settings)"
-        )
-
-    if source := params.pretrained_model_checkpoint_path:
-        return WarmStart(source, reset_head=False)
-    return WarmStart(params.vectors_file, read=refuse) if params.vectors_file else None
-
-
-@model(networks, optimizers, settings=QANetSettings, serving_fn=serving, warm_start_fn=warm_start)
-def qanet_model_fn(
+@model(
+    networks,
+    optimizers,
+    settings=QANetSettings,
+    serving_fn=serving,
+    warm_start_fn=partial(WarmStart.whole, main=MAIN),
+    data_fn=with_data,
+)
+def model_fn(
     features: Features, labels: None, mode: ModeKeys, params: QANetSettings, networks: Networks
 ) -> EstimatorSpec:
     """Finds the answer's span in each passage.
 
     The labels are the features `start` and `end`: the answer's tokens, or -1 if it is absent.
     """
-    network = networks[NETWORK]
+    network = networks["qanet"]
     starts, ends = network(features, training=mode == ModeKeys.TRAIN)
-    span = best_span(starts, ends, params.max_answer_length)
+    span = answers.best_span(starts, ends, params.max_answer_length)
     if mode == ModeKeys.PREDICT:
         total = tf.reduce_logsumexp(starts, 1) + tf.reduce_logsumexp(ends, 1)
         return EstimatorSpec(mode, span | {"probability": tf.exp(span["score"] - total)})
@@ -125,104 +108,63 @@ def qanet_model_fn(
     loss = cross_entropy(tf.maximum(start, 0), starts) + cross_entropy(tf.maximum(end, 0), ends)
     terms = [loss if mode == ModeKeys.TRAIN else Weighted(loss, has_answer)]
     if params.l2_reg:
-        terms.append(
-            params.l2_reg * tf.add_n([tf.nn.l2_loss(v) for v in network.trainable_variables])
-        )
+        squares = [tf.nn.l2_loss(each) for each in network.trainable_variables]
+        terms.append(params.l2_reg * tf.add_n(squares))
     first, last = (tf.cast(span[name], tf.int64) for name in ("start", "end"))
     hits = {"acc_start": tf.equal(first, start), "acc_end": tf.equal(last, end)}
     hits["acc_span"] = hits["acc_start"] & hits["acc_end"]
     metrics = {name: Weighted(hit, has_answer) for name, hit in hits.items()}
-    row = {"row": features["row"]} if "row" in features else {}
-    return EstimatorSpec(mode, span | row, {NETWORK: terms}, metrics)
+    row = {"row": features["row"], "true_start": start} if "row" in features else {}
+    return EstimatorSpec(mode, span | row, {"qanet": terms}, metrics)
 
 
-def scores(dev: Examples, spans: Mapping[str, np.ndarray], *_: Any) -> dict[str, float]:
-    """`em` is tensorflow/tpu's name for `exact_match`."""
-    texts = dev.answers(spans)
-    found = squad.score_questions([each for each in dev.questions if each.id in texts], texts)
-    return found | {"em": found["exact_match"], "eval_examples": len(texts)}
-
-
-def predictions(dev: Examples, outcome: Outcome) -> dict[str, str]:
-    """The text of predictions.json. It takes the evaluation's spans if they are of every row."""
-    spans = outcome.predictions
-    if spans is None or len(spans["row"]) < len(dev):
-        rows = list(outcome.predict(dev.input_fn))
-        spans = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-        spans["row"] = np.arange(len(rows))
-    answers = dev.answers(spans)
-    return {PREDICTIONS: files.to_json(answers, indent=2) + "\n"}
+@input_of(model_fn)
+def input_fn(
+    is_training: bool,
+    params: Any = None,
+    context: InputContext | None = None,
+    data: Data | None = None,
+) -> tf.data.Dataset:
+    """Returns batches of the questions that `params` name. `data` saves reading them again."""
+    data = data or Data(params)
+    data.require_fit_to(model_fn)
+    return (data.train if is_training else data.dev).input_fn(context)
 
 
 def plan(settings: QANetSettings) -> Experiment:
     settings.require_fit_to_mode()
-    if settings.predict_path:
-        sources.require_room_for_answers(settings.predict_path)
-    seen = [] if settings.eval_only else sources.questions(settings, is_training=True)
-    unseen = [] if settings.mode == "train" else sources.questions(settings, is_training=False)
-    vocabulary, params = sources.vocabulary(settings, seen, unseen)
-    train = Examples(seen, vocabulary, params, is_training=True) if seen else None
-    dev = Examples(unseen, vocabulary, params, is_training=False) if unseen else None
-    params = params.replace(num_train_examples=len(train)) if train else params
-    scored = dev if params.mode != "predict" else None
-    answered = dev if params.mode == "predict" or params.predict_path else None
-    first = next(iter(dev.input_fn())) if dev else {}
-    model_fn = qanet_model_fn.with_networks(partial(networks, vectors=vocabulary.vectors))
-    if not params.pretrained_model_checkpoint_path:
-        model_fn.warm_start_fn = lambda params: None  # the networks are built with their vectors
-    return Experiment(
-        model_fn=model_fn.with_data(
-            serving_fn=partial(serving, vocabulary=vocabulary),
-            score_fn=partial(scores, scored) if scored else None,
-        ),
-        params=params,
-        train_input_fn=train.input_fn if train else None,
-        eval_input_fn=scored.input_fn if scored else None,
+    data = Data(settings, in_model_dir=True)
+    trains, reads_dev = not settings.eval_only, settings.mode != "train"
+    evaluates = settings.mode in ("eval", "train_and_eval")
+    params = data.params.with_derived(num_train_examples=len(data.train)) if trains else data.params
+    writes_answers = settings.mode == "predict" or settings.predict_path
+    return Experiment.of(
+        data.given_to(model_fn),
+        input_fn,
+        params,
+        data,
+        trains=trains,
+        evaluates=evaluates,
         dataset_name="SQuAD",
         metric="f1",
-        eval_examples=len(scored.questions) if scored else None,
-        train_data=DataIdentity.of_questions(
-            params.data_origin(params.train_file or params.data_dir), seen
-        ),
-        eval_data=DataIdentity.of_questions(
-            params.data_origin(params.predict_file or params.data_dir), unseen
-        ),
-        raw_examples={name: first[name].numpy() for name in serving(params).inputs if dev},
-        files={
-            sources.VOCABULARY_FILE: vocabulary.as_text(),
-            "config.json": files.to_json(params.as_config(), indent=2) + "\n",
-        },
-        outputs=partial(predictions, answered) if answered else lambda outcome: {},
-        output_names=[PREDICTIONS] if answered else [],
-        copies={PREDICTIONS: params.predict_path} if params.predict_path else {},
+        eval_examples=len(data.dev.questions) if evaluates else None,
+        train_data=data.identity(is_training=True) if trains else None,
+        eval_data=data.identity(is_training=False) if reads_dev else None,
+        raw_examples=data.raw_examples() if reads_dev else {},
+        files=data.run_files(),
+        **(answers.outputs(data.dev, settings.predict_path) if writes_answers else {}),
     )
 
 
 recipe = Recipe(
     QANetSettings,
     plan,
-    implied=implied,
-    model_fn=qanet_model_fn,
-    text_reader=Reader,
-    small={
-        "use_synthetic_data": True,
-        "mode": "train_and_eval",
-        "word_dim": 8,
-        "char_dim": 4,
-        "highway_layers": 1,
-        "hidden_size": 8,
-        "num_heads": 2,
-        "embedding_convs": 0,
-        "model_blocks": 1,
-        "model_convs": 1,
-        "model_passes": 2,
-        "layer_dropout": 0.0,
-        "stochastic_depth": 0.0,
-        "max_length": 16,
-        "batch_size": 8,
-        "warmup_steps": 0,
-    },
+    small=recipes.FOR_CHECK,
+    implied=implied_mode,
+    model_fn=model_fn,
+    text_reader=answers.Reader,
 )
+qanet_model_fn = model_fn
 
 if __name__ == "__main__":
     recipe.main()

@@ -13,6 +13,8 @@ from official.utils import InputError, files
 
 _log = logging.getLogger(__name__)
 
+VOCABULARY_FILE = "assets/vocab.txt"
+"""Where a run folder keeps its vocabulary."""
 TOKEN = re.compile(r"\w+|[^\w\s]")
 COMMON_WORDS = 50_000
 """A vocabulary has this many at most, apart from the data's words in a vectors file."""
@@ -23,12 +25,12 @@ _RESERVED = ("<padding>", "<unknown>")  # which no text is split into
 @dataclass(frozen=True)
 class Vocabulary:
     words: Sequence[str]
-    """By id."""
+    """A word's id is its place in this list."""
     vectors: np.ndarray | None = None
 
     @classmethod
     def learned(cls, texts: Iterable[str]) -> "Vocabulary":
-        """In lower case. Words that occur once stay unknown, so that UNKNOWN is learned."""
+        """Takes the commonest words, in lower case. Those seen once train the UNKNOWN vector."""
         counts = Counter(word.lower() for text in texts for word in TOKEN.findall(text))
         return cls([*_RESERVED, *(w for w, count in counts.most_common(COMMON_WORDS) if count > 1)])
 
@@ -53,7 +55,7 @@ class Vocabulary:
         return "".join(f"{word}\n" for word in self.words)
 
     def ids(self, tokens: Iterable[str]) -> np.ndarray:
-        """Of each token as it is written, or else in lower case."""
+        """Looks each token up as it is written, and then in lower case."""
         known = {word: number for number, word in enumerate(self.words)}
         return np.array([known.get(t) or known.get(t.lower(), UNKNOWN) for t in tokens], np.int32)
 

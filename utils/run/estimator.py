@@ -73,13 +73,15 @@ class Estimator:
         Raises:
             InputError: for a bad setting, or one that only a main acts on, such as `patience`.
         """
-        self.model_fn = require_decorated(model_fn)
+        require_decorated(model_fn)
         config = config or RunConfig()
         self._named_dir = _choose_model_dir(model_dir, config, model_fn.given_in(params))
         self.model_dir = self._named_dir or tempfile.mkdtemp(prefix="official-")
         config = config.replace(model_dir=self.model_dir)
         cls = type(params) if isinstance(params, Settings) else model_fn.settings
-        self.params = model_fn.resolve(params, config.overrides_for(cls) if cls else {})
+        params = model_fn.resolve(params, config.overrides_for(cls) if cls else {})
+        model_fn, params = model_fn.data_fn(model_fn, params)
+        self.model_fn, self.params = model_fn, params
         self.config = config = config.completed_by(self.params)
         self._options = EstimatorOptions(self.params)
         if isinstance(warm_start_from, str | os.PathLike):

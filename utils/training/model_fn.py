@@ -22,6 +22,7 @@ from official.utils.training.warm_start import WarmStart
 WarmStartFn = Callable[[Any], WarmStart | None]
 Function = Callable[[Any, Any, ModeKeys, Any, Networks], EstimatorSpec]
 ScoreFn = Callable[[dict[str, np.ndarray], Any, Any], Mapping[str, float]]
+DataFn = Callable[["ModelFn", Any], tuple["ModelFn", Any]]
 
 _OTHER_WEIGHTS = (".h5", ".hdf5", ".keras", ".npz", ".npy", ".safetensors", ".pt", ".pth", ".bin")
 POLICIES = {"fp32": "float32", "fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
@@ -35,6 +36,7 @@ def model(
     serving_fn: Callable[[Any], Serving] | None = None,
     score_fn: ScoreFn | None = None,
     warm_start_fn: WarmStartFn | None = None,
+    data_fn: DataFn | None = None,
 ) -> Callable[[Function], "ModelFn"]:
     """Decorates `function(features, labels, mode, params, networks) -> EstimatorSpec`.
 
@@ -46,9 +48,11 @@ def model(
         score_fn: from the whole evaluation set's predictions and labels, and params, to scores
             that are no mean over examples, such as F1.
         warm_start_fn: from params to the initial weights that they name, if any.
+        data_fn: for a model that depends on the data that params name, as on its vocabulary. From
+            the model and params to both, completed. An Estimator calls it once.
     """
     return lambda function: ModelFn(
-        function, networks_fn, optimizers_fn, settings, serving_fn, score_fn, warm_start_fn
+        function, networks_fn, optimizers_fn, settings, serving_fn, score_fn, warm_start_fn, data_fn
     )
 
 
@@ -72,6 +76,7 @@ class ModelFn:
         serving_fn: Callable[[Any], Serving] | None,
         score_fn: ScoreFn | None,
         warm_start_fn: WarmStartFn | None = None,
+        data_fn: DataFn | None = None,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
@@ -81,6 +86,7 @@ class ModelFn:
         self.serving_fn = serving_fn
         self.score_fn = score_fn
         self.warm_start_fn = warm_start_fn or (lambda params: None)
+        self.data_fn: DataFn = data_fn or _unchanged
         self.adjust_networks: Callable[[Networks, Any], Networks] = lambda built, params: built
         """Does what params ask of any networks, also of those that `with_networks` gives."""
         self._defaults: dict[str, Any] = {}
@@ -104,7 +110,8 @@ class ModelFn:
         mode = ModeKeys(mode)
         optimizers: Optimizers = {}
         if networks is None:
-            networks = self.networks_fn(params)
+            completed, params = self.data_fn(self, params)
+            networks = completed.networks_fn(params)
             if warm_start := self.initial_weights(params):
                 warm_start.load_into(networks)
             optimizers = self.optimizers_fn(params) if mode == ModeKeys.TRAIN else {}
@@ -216,10 +223,18 @@ class ModelFn:
     def with_data(
         self, *, serving_fn: Callable[[Any], Serving] | None = None, score_fn: ScoreFn | None = None
     ) -> "ModelFn":
-        """Returns a copy with a `serving_fn` or `score_fn` that is bound to the data."""
+        """Returns a copy with a `serving_fn` or `score_fn` that is bound to the data.
+
+        The copy is complete, and so does not call its `data_fn`.
+        """
         other = copy.copy(self)
+        other.data_fn = _unchanged
         other.serving_fn, other.score_fn = serving_fn or self.serving_fn, score_fn or self.score_fn
         return other
+
+
+def _unchanged(model_fn: ModelFn, params: Any) -> tuple[ModelFn, Any]:
+    return model_fn, params
 
 
 def require_decorated(model_fn: object) -> ModelFn:

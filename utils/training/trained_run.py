@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from official.utils import files, run_record, shipped_weights
+from official.utils import files, run_migration, run_record, shipped_weights
 from official.utils.errors import InputError
 from official.utils.flags.settings import Settings
 from official.utils.run_record import BEST, CHECKPOINTS, EXPORT, RESULT, RunRecord
@@ -78,6 +78,14 @@ class TrainedRun:
     def own_functions(self) -> list[str]:
         """The user's functions that took the place of ours in the model, if any did."""
         return list(self._read(MODEL_CODE).get("own_functions", ()))
+
+    def refuse_other_mains(self, role: str, *mains: str) -> None:
+        """Refuses a run of any main of ours but these. A user's own recipe may build on them."""
+        if self.record.recipe in run_migration.MAINS.keys() - mains:
+            raise InputError(
+                f"{role} {self.path} was written by {self.record.author}, and not by "
+                f"{' or '.join(mains)}"
+            )
 
     def file(self, name: str) -> str:
         return files.join(self.path, name)

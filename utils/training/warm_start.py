@@ -40,6 +40,14 @@ class WarmStart:
     names: Mapping[str, str] | None = None
     """For a checkpoint of tf.estimator: the "network/layer/weight" for each old variable's name."""
 
+    @classmethod
+    def whole(cls, params: Any, main: str) -> "WarmStart | None":
+        """The initial weights that `params` name, for a `main` whose networks have no head."""
+        source = params.pretrained_model_checkpoint_path
+        if run := trained_run.TrainedRun.find(source):
+            run.refuse_other_mains("pretrained_model_checkpoint_path", main)
+        return cls(source, reset_head=False) if source else None
+
     def apply(self, state: Any) -> bool:
         """Loads the weights into an Estimator's `TrainState`. Returns whether none was reset."""
         chosen = self._choose(state.networks, {each.name for each in state.updates})

@@ -1,6 +1,7 @@
 """Whole runs of a narrow DCGAN, scored by a classifier's run."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from PIL import Image
 
 from official.gan import dcgan_main, inputs, quality
 from official.mnist import mnist_main
-from official.utils import InputError
+from official.utils import Estimator, InputError
 from official.utils.commands import predict, run_exports
 from tests.helpers import write_mnist
 
@@ -88,6 +89,19 @@ def test_predict_writes_samples_that_depend_on_their_seed_alone(root, unbroken, 
         predict.main([str(root / "cnn"), "a.png", "--seed=1"])
 
 
+def test_an_estimator_gets_the_commands_scores(root, unbroken):
+    params = dcgan_main.DcganSettings.from_run(root / "unbroken", feature_model=root / "cnn")
+    estimator = Estimator(dcgan_main.model_fn, params=params)
+    scores = estimator.evaluate(partial(dcgan_main.input_fn, False))
+    assert scores == pytest.approx(unbroken["evaluations"][-1])
+    assert "frechet_distance" in scores
+
+
+def test_a_run_of_another_recipe_is_refused_as_initial_weights(root):
+    with pytest.raises(InputError, match="cnn was written by official.mnist.mnist_main"):
+        run(root, "never", pmcp=root / "cnn")
+
+
 def test_the_features_are_the_last_layers_input(root):
     images = np.random.default_rng(0).integers(256, size=(3, 28, 28, 1), dtype=np.uint8)
     features, classes = quality.load_extractor(str(root / "cnn"), 1)(images)
@@ -102,7 +116,7 @@ def test_the_features_are_the_last_layers_input(root):
 
 
 def test_a_feature_model_that_cannot_judge_is_refused_before_training(root, unbroken):
-    for folder, message in (("data", "not a run folder"), ("unbroken", "gives no features")):
+    for folder, message in (("data", "not a run folder"), ("unbroken", "written by .*dcgan")):
         with pytest.raises(InputError, match=f"feature_model: .*{message}"):
             run(root, "never", feature_model=root / folder)
     with pytest.raises(InputError, match="takes grey images"):

@@ -8,7 +8,7 @@ import tensorflow as tf
 from PIL import Image
 
 from official.gan import dcgan_main, inputs, losses, quality, real_images
-from official.gan.settings import DcganSettings
+from official.gan.dcgan_main import DcganSettings
 from official.models.spectral_norm import SpectralNorm
 from official.utils import InputContext, InputError
 from tests.helpers import write_cifar
@@ -106,7 +106,7 @@ def test_the_options_reach_the_networks_the_optimizers_and_the_loss():
     params |= {"spectral_norm": True, "discriminator_steps": 5, "dtype": "bf16"}
     params |= {"learning_rate": 0.5, "beta_1": 0.0, "beta_2": 0.9}
     images = np.zeros((2, 8, 8, 3), np.uint8)
-    features = next(iter(inputs.evaluation(images, 2, DcganSettings.create(params))))
+    features = next(iter(inputs.evaluation(images, DcganSettings(**params, eval_samples=2))))
     spec = dcgan_main.dcgan_model_fn(features, None, "train", params)
     names = [each.name for each in spec.networks["discriminator"].weights]
     assert (names.count("direction"), names.count("gamma")) == (2, 0)
@@ -232,10 +232,15 @@ def test_a_dataset_wins_over_pictures_beside_it(tmp_path):
     picture("red").save(tmp_path / "figure.png")
     data = load(dataset="cifar", data_dir=tmp_path)
     assert (data.name, len(data.train), len(data.test)) == ("CIFAR-10", 40, 10)
-    batch = next(
-        iter(dcgan_main.input_fn(False, DcganSettings(dataset="cifar", data_dir=tmp_path)))
-    )
-    np.testing.assert_allclose(batch["real_images"][:10], data.test / 127.5 - 1, atol=1e-6)
+
+
+def test_the_command_and_the_imported_input_evaluate_on_the_same_evenly_spaced_images(tmp_path):
+    params = {"dataset": "cifar", "data_dir": write_cifar(tmp_path)}
+    expected = load(**params).test[[0, 3, 6, 9]] / 127.5 - 1
+    params |= {"eval_samples": 4}
+    planned = dcgan_main.plan(dcgan_main.recipe.resolve(params)).eval_input_fn()
+    for batches in (planned, dcgan_main.input_fn(False, params)):
+        np.testing.assert_allclose(next(iter(batches))["real_images"], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(

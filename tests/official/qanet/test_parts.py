@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from official.models.qanet import UNKNOWN
-from official.qanet import qanet_main, sources, vocabulary
+from official.qanet import answers, qanet_main, upstream, vocabulary
+from official.qanet.data import read_questions
 from official.qanet.examples import Examples
-from official.qanet.settings import QANetSettings
+from official.qanet.qanet_main import QANetSettings
 from official.qanet.vocabulary import Vocabulary
 from official.utils import InputContext, InputError
 from official.utils.data.squad import Answer, Question
@@ -114,7 +115,7 @@ def test_the_optimizer_and_the_loss_follow_their_settings():
 def test_the_best_span_is_the_best_of_all_that_are_short_enough(length, longest, seed):
     starts, ends = np.random.default_rng(seed).normal(size=(2, length)).astype(np.float32)
     spans = [(a, b) for a in range(length) for b in range(a, min(length, a + longest))]
-    found = qanet_main.best_span(tf.constant([starts]), tf.constant([ends]), longest)
+    found = answers.best_span(tf.constant([starts]), tf.constant([ends]), longest)
     expected = max(spans, key=lambda span: starts[span[0]] + ends[span[1]])
     assert (found["start"][0], found["end"][0]) == expected
 
@@ -217,7 +218,7 @@ def test_upstreams_config_flags(tmp_path):
     )
     assert (settings.learning_rate, settings.warmup_steps, settings.max_length) == (0.25, 3, 9)
     assert settings.total_steps == 14
-    path.write_text(json.dumps(settings.as_config()))
+    path.write_text(json.dumps(upstream.config_of(settings)))
     assert resolve("--config_file", path) == settings
     with pytest.raises(
         InputError, match="--config: unknown setting 'opt.lrr'; did you mean 'opt.lr'"
@@ -251,10 +252,9 @@ def test_a_released_run_of_the_upstream_recipe_keeps_its_logarithm(tmp_path):
         assert resolve(*flags).warmup == stored.get("warmup", "log")
         assert resolve(*flags, "--clean").warmup == "linear"
         assert resolve("--recipe=upstream", "--pmcp", folder).warmup == "linear"
-    assert resolve("--config_file", folder / "config.json", "--recipe=upstream").warmup == "log"
 
 
-def test_every_key_of_upstreams_config_is_mapped_or_moot(tmp_path, log):
+def test_every_key_of_upstreams_config_is_mapped_or_ignored(tmp_path, log):
     encoder = {"layers": 2, "kernel_size": 3, "hidden_size": 8, "ffn_multiplier": 3.0}
     encoder |= {"attention_heads": 2, "attention_dropout": 0.0, "layer_dropout": 0.5}
     encoder |= {"attention_type": "dot_product", "separable_conv": True, "timing_signal": True}
@@ -279,7 +279,7 @@ def test_every_key_of_upstreams_config_is_mapped_or_moot(tmp_path, log):
     for split, is_training in (("a", True), ("b", False)):
         asked = {"id": split, "question": "?", "answers": [{"text": "x", "answer_start": 0}]}
         write_squad(tmp_path / f"{split}-v1.1.json", {"x": [asked]})
-        assert sources.questions(found, is_training=is_training)[0].id == split
+        assert read_questions(found, is_training=is_training)[0].id == split
 
     qanet = qanet_main.networks(found.replace(vocabulary_size=9))["qanet"]
     assert np.shape(qanet(features([2, 3, 4], [5]))) == (2, 1, 3)

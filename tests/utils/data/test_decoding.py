@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import Image
 
 from official.gan import real_images
-from official.gan.settings import DcganSettings
+from official.gan.dcgan_main import DcganSettings
 from official.resnet.imagenet_preprocessing import Preprocessing
 from official.utils import InputError
 from official.utils.commands.predictors import Predictor
