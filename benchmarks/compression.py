@@ -15,7 +15,7 @@ import numpy as np
 
 from official.resnet import cifar10_main, export_litert, prune
 from official.resnet.compression import pruning
-from official.resnet.compression.trained import TrainedRun
+from official.resnet.compression.trained import TrainedResNet
 from official.utils.export import litert
 from official.utils.logs import console
 
@@ -37,7 +37,7 @@ def read(path: Path) -> dict:
 
 def dead_channel_error(parent: Path, data_dir: str) -> float:
     """The largest change in a logit from removing the channels to prune, once they are zeroed."""
-    network = TrainedRun(str(parent), "the parent").network()
+    network = TrainedResNet(str(parent)).network()
     for name, kept in pruning.channels_to_keep(network, SLIM_RATIO).items():
         norm = network.get_layer(name)
         for variable in (norm.gamma, norm.beta):

@@ -42,7 +42,8 @@ def compare(name: str, images: list[Image.Image]) -> float:
     given = {"pmcp": name, "eval_only": True, "label_names": hub.label_names(name)}
     params = model_fn.resolve(given)
     logits = model_fn(batch[:1], None, "infer", params).networks["resnet"](batch).numpy()
-    ours = np.stack([params.preprocessing.centre(np.asarray(image)) for image in images])
+    view = params.classifier.preprocessing()
+    ours = np.stack([view.centre(np.asarray(image)) for image in images])
     levels, difference = np.abs(ours - batch) * params.pixel_std, np.abs(logits - expected).max()
     print(
         f"{name}: logits of up to {np.abs(expected).max():.1f} differ by {difference:.1e}; pixels "

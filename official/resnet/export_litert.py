@@ -15,13 +15,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from official.resnet import cifar10_main, imagenet_main
-from official.resnet.compression import pruning, quantization
-from official.resnet.compression.trained import TrainedRun
-from official.utils import Experiment, InputContext, InputError, Recipe, files, shipped_weights
+from official.resnet.compression import pruning, quantization, sources
+from official.resnet.compression.trained import TrainedResNet
+from official.utils import Experiment, InputContext, InputError, files, shipped_weights
 from official.utils.data.input_fn import without_autotuner
 from official.utils.export import litert
 from official.utils.logs import console
+from official.utils.run.run_folder import RunFolder
 
 _log = logging.getLogger("official.resnet.export_litert")
 
@@ -34,17 +34,18 @@ def export(
 ) -> dict[str, Any]:
     """Writes model_int8.tflite, model_float32.tflite and the report that it returns."""
     litert.runtime()
-    run = TrainedRun(run_dir, "RUN_DIR")
+    trained = TrainedResNet(run_dir)
+    size = trained.classifier.input_size
     if shipped_weights.is_shipped(run_dir) and not output_dir:
         raise InputError(f"{run_dir} is part of the package, so give --output_dir")
-    write = partial(_write, run, output_dir)
-    experiment, (network, aware) = _data_of(run, data_dir), _networks(run)
+    write = partial(_write, RunFolder(trained.run.path), output_dir)
+    experiment, (network, aware) = _data_of(trained, data_dir), _networks(trained)
     assert experiment.train_input_fn and experiment.eval_input_fn
     examples = experiment.train_input_fn(context=InputContext()).unbatch().take(CALIBRATION_IMAGES)
     calibration = np.array([image for image, _ in without_autotuner(examples)], np.float32)
     contents = {
-        "float32": litert.convert(network, run.image_size),
-        "int8": litert.convert(aware or network, run.image_size, calibration),
+        "float32": litert.convert(network, size),
+        "int8": litert.convert(aware or network, size, calibration),
     }
     paths = {kind: write(f"model_{kind}.tflite", content) for kind, content in contents.items()}
     _log.info("Wrote both files; evaluating them on %d images", experiment.eval_examples)
@@ -54,9 +55,9 @@ def export(
     report: dict[str, Any] = {
         "quantization_aware": bool(aware),
         "data": str(experiment.eval_data),
-        "labels": run.settings["label_names"],
+        "labels": trained.classifier.label_names,
         "preprocessing": dict(serving_fn(experiment.params).description) if serving_fn else {},
-        **pruning.cost(network, run.image_size),
+        **pruning.cost(network, size),
     }
     for kind, score, latency in zip(contents, scores, litert.latencies_ms(runners), strict=True):
         report[kind] = score | {"bytes": len(contents[kind]), "latency_ms": latency}
@@ -73,44 +74,39 @@ def export(
     return report
 
 
-def _write(run: TrainedRun, output_dir: str | None, name: str, content: str | bytes) -> str:
+def _write(folder: RunFolder, output_dir: str | None, name: str, content: str | bytes) -> str:
     """In the run folder it is an output, which goes when training goes on."""
     if output_dir:
         files.write_with_folders(files.join(output_dir, name), content)
     else:
-        run.folder.write_outputs({f"{FOLDER}/{name}": content})
-    return files.join(output_dir or run.folder.file(FOLDER), name)
+        folder.write_outputs({f"{FOLDER}/{name}": content})
+    return files.join(output_dir or folder.file(FOLDER), name)
 
 
-def _data_of(run: TrainedRun, data_dir: str | None) -> Experiment:
-    recipe: Recipe[Any] = imagenet_main.recipe if run.is_imagenet else cifar10_main.recipe
-    about_data = (
-        *("data_dir", "dataset", "use_synthetic_data", "holdout", "skip_unreadable_images"),
-        *("num_label_classes", "labels_file", "image_size", "crop_fraction", "resize_method"),
-        *("pixel_mean", "pixel_std", "framing", "validation_fraction", "split_seed"),
-        *("validation_labels", "path_column", "label_column"),
-    )
-    settings = {name: run.settings[name] for name in about_data if name in run.settings}
-    if run.settings.get("multi_label"):
+def _data_of(trained: TrainedResNet, data_dir: str | None) -> Experiment:
+    """The run's images, preprocessed as it had them, but without mixup."""
+    run, cls = trained.run, trained.recipe.settings
+    if trained.classifier.task.multi_label:
         raise InputError(f"{run.path} gives several labels; use `python -m official export`")
-    settings |= {"model_dir": run.path}  # which has the record of any images that it held out
-    settings |= {"data_dir": data_dir, "use_synthetic_data": False} if data_dir else {}
-    experiment = recipe.plan(
-        recipe.settings.create(settings | {"batch_size": 1, "eval_batch_size": 32})
-    )
-    if experiment.params.use_synthetic_data:
+    names = {"data_dir", "labels_file", *cls.input_settings} - {"mix_up", "mx_mode"}
+    given = {name: value for name, value in run.settings.items() if name in names}
+    given |= {"data_dir": data_dir, "use_synthetic_data": False} if data_dir else {}
+    # The run's folder has the record of any images that it held out.
+    settings = cls.create(given).settled(model_dir=run.path, batch_size=1, eval_batch_size=32)
+    experiment = trained.recipe.plan(settings)
+    if settings.use_synthetic_data:
         _log.warning("the data is synthetic: only the sizes and latencies mean anything")
-    run.require_data_of(experiment.params, "RUN_DIR")
+    sources.require_same_data(trained.classifier, experiment.params, f"RUN_DIR {run.path}")
     return experiment
 
 
-def _networks(run: TrainedRun) -> tuple[keras.Model, keras.Model | None]:
+def _networks(trained: TrainedResNet) -> tuple[keras.Model, keras.Model | None]:
     """The float network, and the quantized one if the run trained that."""
-    weights = run.weights(with_ranges=True)
-    network = run.network(weights)
-    if not run.settings.get("enable_quantize"):
+    weights, stored = sources.of_network(trained.run.weights()), trained.run.settings
+    network = trained.network(weights)
+    if not stored.get("enable_quantize"):
         return network, None
-    aware = quantization.quantized(network, run.settings["q_bits"])
+    aware = quantization.quantized(network, stored["q_bits"])
     aware.set_weights([weights[each.path] for each in aware.weights])
     return network, quantization.frozen(aware)
 

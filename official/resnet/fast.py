@@ -1,23 +1,21 @@
 """CIFAR-10 in minutes: the recipes `fast` and `fast93`, after Keller Jordan's airbench."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, TypeGuard
+from typing import Annotated, ClassVar
 
 import tensorflow as tf
 from pydantic import Field, PositiveFloat
 
 from official.models.resnet import HEAD
 from official.resnet import optimization
-from official.resnet.compression.settings import CompressionSettings
-from official.resnet.networks import FAST_DEPTH, FAST_WIDTHS
-from official.resnet.optimization import NETWORK
-from official.utils import InputError, Optimizers, Scope, Subset, setting
+from official.resnet.cifar10_data import Method
+from official.resnet.networks import FAST_DEPTH, FAST_PIXEL_SCALE, FAST_WIDTHS, NETWORK
+from official.utils import Group, InputError, Optimizers, RunSettings, Scope, Subset, setting
 from official.utils.data import transforms
 from official.utils.flags.fields import Listed
 from official.utils.training.optimizers import Momentum, Muon
 
 FILTER_RATE = 0.09
-CHANNEL_MEANS, CHANNEL_DEVIATIONS = (125.3, 123.0, 113.6), (63.1, 62.2, 66.6)
 _FAST = {
     "network": "fast",
     "model_dir": "runs/cifar10_fast",
@@ -32,18 +30,15 @@ _FAST = {
     "shift": 1,
     "epochs_between_evals": 7,
 }
-_WIDER = _FAST | {
+_FAST93 = _FAST | {
+    "model_dir": "runs/cifar10_fast93",
     "fast_widths": (64, 256, 256),
     "batch_size": 500,
     "train_epochs": 20,
     "learn_rate": 0.08,
     "shift": 2,
 }
-RECIPES = {
-    "fast": _FAST,
-    "fast93": _WIDER | {"model_dir": "runs/cifar10_fast93"},
-    "fast94": _WIDER | {"model_dir": "runs/cifar10_fast94"},  # the released name of fast93
-}
+RECIPES = {"fast": _FAST, "fast93": _FAST93}
 
 Widths = Annotated[
     tuple[Annotated[int, Field(gt=0, le=4096)], ...], Listed, Field(min_length=1, max_length=4)
@@ -51,8 +46,8 @@ Widths = Annotated[
 
 
 @dataclass(frozen=True, kw_only=True)
-class FastSettings(CompressionSettings):
-    """Adds the shape and the learning rates of the fast network on CIFAR-10."""
+class FastNetwork(Group):
+    """The shape and the learning rates of the fast network on CIFAR-10."""
 
     help_topic: ClassVar[str] = "The fast recipes"
 
@@ -71,40 +66,28 @@ class FastSettings(CompressionSettings):
         25.0, "The peak learning rate of the offsets in the fast network's batch norms."
     )
 
-    def validate(self) -> None:
-        super().validate()
-        is_fast = self.network == "fast"
-        own = ("fast_widths", "fast_depth", "head_rate", "bias_rate")
+    def validate(self, settings: RunSettings) -> None:
+        is_fast = settings.network == "fast"
+        settings.require_effect(**dict.fromkeys(vars(self), (is_fast, "--network fast")))
         others = ("enable_lars", "base_learning_rate", "optimizer", "layer_decay", "fine_tune")
-        self.require_effect(**dict.fromkeys(own, (is_fast, "--network fast")))
-        self.require_effect(
-            **dict.fromkeys(
-                others, (not is_fast, "--network resnet, since the fast one trains with Muon")
-            )
-        )
-        if is_fast and self.mlperf_log:
+        needs = (not is_fast, "--network resnet, since the fast one trains with Muon")
+        settings.require_effect(**dict.fromkeys(others, needs))
+        if is_fast and settings.mlperf_log:
             raise InputError("mlperf_log describes SGD and LARS only, and not Muon")
 
 
-def is_chosen(params: Any) -> TypeGuard[FastSettings]:
-    return isinstance(params, FastSettings) and params.network == "fast"
+def augment(images: tf.Tensor, seeds: tf.Tensor, params: RunSettings) -> tf.Tensor:
+    """Shifts and mirrors the images, and fills the border by reflection."""
+    shift, mirror = params.shift, params.mirror
+    return transforms.shift_and_flip(images, seeds, pad=shift, flip=mirror, reflect=True)
 
 
-def augment(
-    batch: tf.Tensor, seeds: tf.Tensor | None, *, shift: int, flip: bool = True
-) -> tf.Tensor:
-    """Shifts and flips uint8 images if there are seeds, and fills the border by reflection."""
-    if seeds is None:
-        return batch
-    return transforms.shift_and_flip(batch, seeds, pad=shift, flip=flip, reflect=True)
-
-
-def normalize(batch: tf.Tensor) -> tf.Tensor:
+def normalize(images: tf.Tensor) -> tf.Tensor:
     """Gives each colour channel mean 0 and variance 1 over CIFAR-10's training set."""
-    return (tf.cast(batch, tf.float32) - CHANNEL_MEANS) / CHANNEL_DEVIATIONS
+    return (tf.cast(images, tf.float32) - FAST_PIXEL_SCALE.mean) / FAST_PIXEL_SCALE.std
 
 
-def optimizers(params: FastSettings) -> Optimizers:
+def optimizers(params: RunSettings) -> Optimizers:
     """Muon for the filters, at `learn_rate`, and SGD with `momentum` for the rest."""
 
     def sgd(peak: float) -> Momentum:
@@ -119,3 +102,12 @@ def optimizers(params: FastSettings) -> Optimizers:
             Subset(sgd(params.bias_rate), lambda variable: variable.name == "beta"),
         ]
     }
+
+
+METHOD = Method(
+    augment,
+    normalize,
+    optimizers,
+    scaling={"subtract": FAST_PIXEL_SCALE.mean, "divide_by": FAST_PIXEL_SCALE.std},
+    alternates_mirroring=True,
+)

@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from official.resnet.networks import head_of
-from official.resnet.optimization import NETWORK
-from official.utils import InputError, Networks
+from official.resnet.imagenet_data import Data
+from official.resnet.networks import NETWORK, head_of
+from official.utils import InputError, Networks, RunSettings
+from official.utils.data.input_fn import InputFn
 from official.utils.training.checkpoints import Values
 from official.utils.training.names import named_weights
 from official.utils.training.taps import tapped
@@ -29,8 +31,16 @@ def sample(labels: np.ndarray, seed: int) -> np.ndarray:
     return np.isin(np.arange(len(labels)), order[np.argsort(turns, kind="stable")[:MAX_IMAGES]])
 
 
-def fitted(batches: tf.data.Dataset, count: int, balanced: bool, networks: Networks) -> Values:
-    """The head's weights, by name, for the features of `count` images in `batches`."""
+def fitted_head(input_fn: InputFn, data: Data, params: RunSettings, networks: Networks) -> Values:
+    """The head's weights, by name, fitted to evaluation's view of the training images."""
+    train = data.train or data.validation
+    if train.labels is None:  # synthetic data, of which a batch does as well as all
+        train = replace(train, numbers=train.numbers[: params.batch_size])
+    elif len(train) > MAX_IMAGES:
+        train = train.part(sample(train.labels, params.seed))
+        _log.info("The head is fitted to %d images; --train_epochs goes on with all", len(train))
+    data, count = replace(data, validation=train), len(train)
+    batches = input_fn(False, params.data_dir, params.eval_batch, params=params, data=data)
     network = networks[NETWORK]
     head = head_of(network)
 
@@ -46,6 +56,7 @@ def fitted(batches: tf.data.Dataset, count: int, balanced: bool, networks: Netwo
             features.append(features_of(images).numpy())
             labels.append(own.numpy())
             bar.update(len(labels[-1]))
+    balanced = params.class_balance != "none"
     solved = solve(np.concatenate(features), np.concatenate(labels), head.units, balanced)
     _log.info("Fitted the last layer to the features of %d images", count)
     names = {id(variable): name for name, variable in named_weights(networks).items()}

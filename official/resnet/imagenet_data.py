@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from official.resnet import hub
-from official.resnet.imagenet_settings import ImagenetSettings
 from official.resnet.imagenet_splits import evaluation_split, splits, with_label_sets
+from official.resnet.settings import ResNetSettings
 from official.utils import InputError, files, hub_files, run_record
 from official.utils.data import encoded, labels
 from official.utils.data.encoded import EncodedSplit, some_of
@@ -28,7 +28,7 @@ class Data:
     """For the run folder: which images were held out, if the data had no split."""
 
 
-def load(settings: ImagenetSettings) -> Data:
+def load(settings: ResNetSettings) -> Data:
     """Training takes its classes from the data. Evaluation alone takes them from the weights."""
     if settings.eval_only:
         source = run_record.settings_of(settings.pretrained_model_checkpoint_path or "")
@@ -73,7 +73,7 @@ def load(settings: ImagenetSettings) -> Data:
     return Data(train, validation, (*classes.values(),), record)
 
 
-def _classes_of_head(settings: ImagenetSettings, validation: EncodedSplit) -> dict[str, str]:
+def _classes_of_head(settings: ResNetSettings, validation: EncodedSplit) -> dict[str, str]:
     """The names of the classes that the evaluated weights tell apart, by id, in order."""
     source, path = settings.pretrained_model_checkpoint_path, settings.labels_file
     stored = settings.as_dict()

@@ -9,279 +9,150 @@ a table of paths and labels. The defaults are the recipe of tensorflow/models r1
 for 90 epochs, for which it published 76.53% top-1.
 """
 
-import dataclasses
-import logging
-import os
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
+from pydantic import PositiveFloat, PositiveInt
 
-from official.models import applications
-from official.models.resnet import DataFormat, ResNet, imagenet_architecture
-from official.resnet import (
-    head_fitting,
-    hub,
-    imagenet_data,
-    imagenet_splits,
-    mlperf_rules,
-    resnet_run_loop,
-)
-from official.resnet.compression import techniques
-from official.resnet.imagenet_preprocessing import Preprocessing
-from official.resnet.imagenet_settings import NUM_IMAGES, ImagenetSettings, implied_in_main
-from official.resnet.networks import NETWORKS
-from official.resnet.optimization import NETWORK, optimizers
-from official.utils import (
-    Classes,
-    EstimatorSpec,
-    Experiment,
-    InputContext,
-    InputError,
-    ModeKeys,
-    Networks,
-    Recipe,
-    Serving,
-    files,
-    model,
-)
-from official.utils.data import decoding, encoded, labels, records, transforms
-from official.utils.data.input_fn import running_params, sent_compactly
-from official.utils.flags import command_line
+from official.resnet import imagenet_data, imagenet_input, imagenet_settings, options, upstream
+from official.resnet.compression.settings import Compression
+from official.resnet.head_fitting import fitted_head
+from official.resnet.mlperf_rules import benchmark
+from official.resnet.networks import NETWORK, networks
+from official.resnet.optimization import Optimization, is_not_batch_norm, optimizers, regularizers
+from official.resnet.pretrained import warn_if_body_is_random
+from official.resnet.settings import IMAGENET_MAIN, ResNetSettings, with_mixup
+from official.resnet.upstream_imagenet import *  # noqa: F403
+from official.resnet.upstream_imagenet import from_records
+from official.utils import Experiment, InputContext, Recipe, Serving, group, input_of, model
+from official.utils.data.input_fn import sent_compactly
+from official.utils.data.labels import UNNAMED_IMAGENET
+from official.utils.flags import command_line, fields
 from official.utils.training.classification import classifier_spec, multi_label_spec
-
-_log = logging.getLogger(__name__)
-
-DEFAULT_IMAGE_SIZE = 224
-NUM_CHANNELS = 3
-NUM_CLASSES = len(labels.UNNAMED_IMAGENET)
-DATASET_NAME = "ImageNet"
-_DEFAULT_IMAGE_SIZE, _NUM_CHANNELS = DEFAULT_IMAGE_SIZE, NUM_CHANNELS  # their names before r1.13
-_NUM_CLASSES, _NUM_IMAGES = NUM_CLASSES, NUM_IMAGES
+from official.utils.training.contract import EstimatorSpec, ModeKeys, Networks
 
 
-class ImagenetModel(ResNet):
-    """ImageNet's ResNet, with the arguments of tensorflow/models. It maps images to logits."""
+@dataclass(frozen=True, kw_only=True)
+class ImagenetSettings(ResNetSettings):
+    """The hyperparameters. Each group has more settings, which --helpfull lists."""
 
-    def __init__(
-        self,
-        resnet_size: int,
-        data_format: DataFormat | None = None,
-        num_classes: int = NUM_CLASSES,
-        resnet_version: int = 2,
-        dtype: Any = None,
-    ) -> None:
-        super().__init__(
-            imagenet_architecture(resnet_size, version=resnet_version),
-            num_classes=num_classes,
-            data_format=data_format,
-            dtype=resnet_run_loop.keras_policy(dtype),
-        )
+    main = IMAGENET_MAIN
+    recipes = imagenet_settings.RECIPES
+
+    classifier = group(
+        imagenet_settings.ImagenetNetwork,
+        resnet_size=50,
+        image_size=224,
+        crop_area=(0.05, 1.0),  # the share of an image that a training crop covers
+        label_names=UNNAMED_IMAGENET,
+    )
+    optimization = group(
+        Optimization, momentum=0.9, weight_decay=1e-4, decay_points=(30 / 90, 60 / 90, 80 / 90, 1.0)
+    )
+    images_and_labels = group(imagenet_settings.ImagesAndLabels)
+    compression = group(Compression)
+    train_epochs: PositiveInt | PositiveFloat = 90
+    num_train_examples: PositiveInt | None = imagenet_settings.NUM_IMAGES["train"]
+    model_dir: fields.Path = "runs/imagenet"
+
+    @property
+    def default_base_rate(self) -> float:
+        """For a batch of 256. Upstream fine-tunes at 0.1, which is too slow for a short run."""
+        return 0.8 if self.fine_tune else 0.128
+
+    @property
+    def warms_up_by_default(self) -> bool:
+        return not self.fine_tune
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """With `across_epochs`, the batch that is filled up counts too."""
+        if self.across_epochs and self.num_train_examples:
+            return -(-self.num_train_examples // self.batch_size)
+        return super().steps_per_epoch
+
+    def implied(self, *, in_model_dir: bool) -> dict[str, Any]:
+        return imagenet_settings.implied(self, in_model_dir)
 
 
 def serving(params: ImagenetSettings) -> Serving:
-    """The export takes a batch of uint8 images of any one size, or image files."""
-    return Serving(
-        tf.TensorSpec([None, None, None, NUM_CHANNELS], tf.uint8),
-        params.preprocessing.centre,
-        params.label_names,
-        partial(transforms.decode_image, channels=NUM_CHANNELS),
-        files_by_default=params.image_bytes_as_serving_input,
-        description=params.preprocessing.describe(),
-    )
+    as_files = params.image_bytes_as_serving_input
+    return params.classifier.preprocessing().serving(params.label_names, files_by_default=as_files)
 
 
-@techniques.compressible
-@model(resnet_run_loop.networks, optimizers, settings=ImagenetSettings, serving_fn=serving)
-def imagenet_model_fn(
-    features: tf.Tensor,
-    labels: tf.Tensor | None,
-    mode: ModeKeys,
-    params: ImagenetSettings,
-    networks: Networks,
+@options.with_fine_tuning_and_compression
+@model(networks, optimizers, settings=ImagenetSettings, serving_fn=serving)
+def model_fn(
+    features: tf.Tensor, labels: Any, mode: ModeKeys, params: ImagenetSettings, networks: Networks
 ) -> EstimatorSpec:
-    """Classifies preprocessed images. Weight decay leaves batch norm out."""
-    single = partial(classifier_spec, class_weights=getattr(params, "class_weights", None))
-    return resnet_run_loop.resnet_spec(
-        features,
-        labels,
-        mode,
-        networks[NETWORK],
-        weight_decay=params.l2_in_loss,
-        decays=resnet_run_loop.is_not_batch_norm,
-        label_smoothing=params.label_smoothing,
-        spec_fn=multi_label_spec if getattr(params, "multi_label", False) else single,
-    )
+    """Cross-entropy, and L2 on all weights but those of batch norm."""
+    network, training = networks[NETWORK], mode == ModeKeys.TRAIN
+    logits = network(features, training=training)
+    l2 = regularizers(network, params.optimization.l2_in_loss, decays=is_not_batch_norm)
+    loss: Any = {"network": NETWORK, "regularizers": l2, "label_smoothing": params.label_smoothing}
+    if params.multi_label:
+        return multi_label_spec(mode, logits, labels, **loss)
+    weights = params.images_and_labels.class_weights() if training else None
+    return classifier_spec(mode, logits, labels, class_weights=weights, **loss)
 
 
+@upstream.with_input_arguments(model_fn, from_records)
+@input_of(model_fn, check_preprocessing=True)
 def input_fn(
     is_training: bool,
-    data_dir: files.PathLike,
+    data_dir: str | None,
     batch_size: int,
     num_epochs: int | None = 1,
-    dtype: tf.DType = tf.float32,
-    datasets_num_private_threads: int | None = None,
-    num_parallel_batches: int = 1,
-    parse_record_fn: Callable[..., Any] | None = None,
     context: InputContext | None = None,
     params: Any = None,
+    data: imagenet_data.Data | None = None,
 ) -> tf.data.Dataset:
-    """Returns batches of channels-last images and their labels, from shards or class folders.
-
-    `params` decide the image size and the preprocessing. An Estimator supplies its own.
-    `parse_record_fn(raw_record, is_training, dtype)` replaces those, for shards; the order then
-    does not survive a restart.
-    """
-    data_dir = os.fspath(data_dir)
-    if parse_record_fn is not None and parse_record_fn is not parse_record:
-        shards = tf.data.Dataset.from_tensor_slices(get_filenames(is_training, data_dir))
-        shards = shards.shuffle(len(shards), seed=0) if is_training else shards
-        return resnet_run_loop.process_record_dataset(
-            shards.interleave(tf.data.TFRecordDataset, cycle_length=10 if is_training else 1),
-            *(is_training, batch_size, 10_000, parse_record_fn, num_epochs, dtype),
-            *(datasets_num_private_threads, num_parallel_batches, context),
-        )
-    settings = resnet_run_loop.settings_of_input(imagenet_model_fn, params)
-    split = imagenet_splits.for_input_fn(settings.settled(data_dir=data_dir), is_training)
-    found, outputs = len(split.class_ids), len(settings.label_names)
-    if (params is not None or settings is running_params()) and found != outputs:
-        _log.warning(
-            "%s has %d classes and the model %d; see label_names", data_dir, found, outputs
-        )
-    dataset = _batches(split, is_training, batch_size, settings, num_epochs, context)
-    dataset = resnet_run_loop.cast_images(dataset, dtype)
-    return resnet_run_loop.with_threads(dataset, datasets_num_private_threads)
-
-
-def get_synth_input_fn(dtype: tf.DType = tf.float32) -> Callable[..., tf.data.Dataset]:
-    """Returns an input_fn of noise, which reads no data_dir."""
-
-    def synthetic_input_fn(
-        is_training: bool,
-        data_dir: Any,
-        batch_size: int,
-        num_epochs: int | None = 1,
-        context: InputContext | None = None,
-    ) -> tf.data.Dataset:
-        size = NUM_IMAGES["train"] if is_training else batch_size
-        settings = resnet_run_loop.settings_of_input(imagenet_model_fn, None)
-        split = encoded.synthetic(size, settings.label_names)
-        dataset = _batches(split, is_training, batch_size, settings, num_epochs, context)
-        return resnet_run_loop.cast_images(dataset, dtype)
-
-    return synthetic_input_fn
-
-
-def get_filenames(is_training: bool, data_dir: files.PathLike) -> list[str]:
-    split = "train" if is_training else "validation"
-    if shards := records.find_shards(os.fspath(data_dir), split):
-        return shards
-    raise InputError(f"{data_dir} has no {split}-*-of-* shards")
-
-
-def parse_record(
-    raw_record: tf.Tensor, is_training: bool, dtype: tf.DType = tf.float32
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Turns one record of a shard into a preprocessed image and its label."""
-    example = records.parse_example(raw_record)
-    seed = tf.random.uniform([2], maxval=2**31 - 1, dtype=tf.int32) if is_training else None
-    return tf.cast(Preprocessing()(example, seed), dtype), tf.cast(example.label, tf.int32)
-
-
-def _batches(
-    split: encoded.EncodedSplit,
-    is_training: bool,
-    batch_size: int,
-    settings: ImagenetSettings,
-    num_epochs: int | None = 1,
-    context: InputContext | None = None,
-) -> tf.data.Dataset:
-    options: dict[str, Any] = {"num_epochs": num_epochs, "context": context}
-    options["across_epochs"] = settings.across_epochs
-    options["balanced"] = settings.class_balance == "sampling"
-    options["parallel_calls"], preprocessing = settings.num_parallel_calls, settings.preprocessing
-    dataset = split.batches(is_training, batch_size, preprocessing, **options)
+    """Returns batches of images and labels: random crops in training, and else centre crops."""
+    view = params.classifier.preprocessing(mirror=params.mirror)
+    batches = partial(
+        imagenet_input.split_of(data, data_dir, params, is_training).batches,
+        *(is_training, batch_size),
+        num_epochs=num_epochs,
+        context=context,
+        across_epochs=params.across_epochs,
+        balanced=params.class_balance == "sampling",
+        parallel_calls=params.num_parallel_calls,
+    )
     if not is_training:
-        return dataset
-    pixels = split.batches(is_training, batch_size, preprocessing.random_pixels, **options)
-    dataset = sent_compactly(pixels, preprocessing.normalization, whole=dataset)
-    return resnet_run_loop.mixed(dataset, settings, context)
+        return batches(view)
+    dataset = sent_compactly(batches(view.random_pixels), view.normalization, whole=batches(view))
+    return with_mixup(dataset, params, context)
 
 
 def plan(settings: ImagenetSettings) -> Experiment:
     data = imagenet_data.load(settings)
-    resnet_run_loop.warn_if_body_is_random(settings)
-    params = settings.with_derived(
-        class_ids=data.validation.class_ids, label_names=data.label_names
-    )
-    if data.train:
-        counts = data.train.class_counts().tolist() if params.class_balance == "weights" else ()
-        params = params.with_derived(num_train_examples=len(data.train), class_counts=counts)
-    train, validation = data.train or data.validation, data.validation
-    first = validation.read(tf.constant(validation.numbers[0]))
-    return Experiment(
-        model_fn=imagenet_model_fn,
-        params=params,
-        train_input_fn=partial(_batches, train, True, params.batch_size, params, None),
-        eval_input_fn=partial(_batches, validation, False, params.eval_batch, params),
-        dataset_name=params.dataset
-        or (DATASET_NAME if len(data.label_names) in (1000, 1001) else "images"),
-        eval_examples=len(validation),
-        train_data=train.identify(),
-        eval_data=validation.identify(),
-        raw_examples=decoding.plain_file(first.content)[0][None]
-        if params.image_bytes_as_serving_input
-        else decoding.as_viewed(first.content)[None],
-        mlperf=mlperf_rules.benchmark(params),
+    warn_if_body_is_random(settings)
+    params = imagenet_input.completed(settings, data)
+    return Experiment.of(
+        *(model_fn, input_fn, params, data),
         metric="f1" if params.multi_label else "accuracy",
-        files=data.files,
-        classes=Classes(
-            data.label_names, validation.picture if validation.blocks is None else None
-        ),
-        fitted_weights=partial(_fit_head, train, params) if params.fit_head else None,
+        mlperf=benchmark(params),
+        fitted_weights=partial(fitted_head, input_fn, data, params) if params.fit_head else None,
+        **imagenet_input.described(data, params),
     )
-
-
-def _fit_head(train: encoded.EncodedSplit, params: ImagenetSettings, networks: Networks) -> Any:
-    """On evaluation's view of the training images, or of a sample of a large set."""
-    if train.labels is None:  # synthetic data, of which a batch does as well as all
-        train = dataclasses.replace(train, numbers=train.numbers[: params.batch_size])
-    elif len(train) > head_fitting.MAX_IMAGES:
-        train = train.part(head_fitting.sample(train.labels, params.seed))
-        _log.info("The head is fitted to %d images; --train_epochs goes on with all", len(train))
-    batches = _batches(train, False, params.eval_batch, params)
-    return head_fitting.fitted(batches, len(train), params.class_balance != "none", networks)
 
 
 recipe = Recipe(
     ImagenetSettings,
     plan,
-    small={
-        "resnet_size": 18,
-        "image_size": 40,
-        "batch_size": 8,
-        "train_steps": 100,
-        "use_synthetic_data": True,
-    },
-    implied=implied_in_main,
-    model_fn=imagenet_model_fn,
-    choices={
-        "--network": [*NETWORKS, "MODULE:FUNCTION", *applications.NAMES],
-        "--pretrained_model_checkpoint_path": hub.TESTED,
-    },
+    small=imagenet_settings.SMALL,
+    implied=imagenet_settings.implied_in_main,
+    model_fn=model_fn,
+    choices=imagenet_settings.CHOICES,
 )
 
-
-def define_imagenet_flags() -> None:
-    """Defines the flags in absl's global FLAGS, for a main of your own."""
-    command_line.define_flags(ImagenetSettings)
-
-
-def run_imagenet(flags_obj: Any) -> dict[str, Any]:
-    """Runs on parsed flags, settings or a dict of overrides. Returns the last evaluation."""
-    return resnet_run_loop.last_evaluation(recipe.run(flags_obj))
-
+# The names in tensorflow/models, besides those from upstream_imagenet.py.
+imagenet_model_fn = model_fn
+get_synth_input_fn = partial(upstream.synthetic, model_fn, input_fn)
+define_imagenet_flags = partial(command_line.define_flags, ImagenetSettings)
+run_imagenet = partial(upstream.run_recipe, recipe)
 
 if __name__ == "__main__":
     recipe.main()

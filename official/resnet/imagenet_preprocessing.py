@@ -1,11 +1,14 @@
 """From an encoded image of any size to the network's input."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
-from official.utils.data import decoding
+from official.utils import Serving
+from official.utils.data import decoding, transforms
 from official.utils.data.encoded import Encoded
 
 CHANNEL_MEANS = (123.68, 116.78, 103.94)
@@ -59,6 +62,17 @@ class Preprocessing:
             "subtract": self.mean,
             "divide_by": self.std,
         }
+
+    def serving(self, label_names: Sequence[str], *, files_by_default: bool) -> Serving:
+        """The export takes a batch of uint8 images of any one size, or image files."""
+        return Serving(
+            tf.TensorSpec([None, None, None, 3], tf.uint8),
+            self.centre,
+            label_names,
+            partial(transforms.decode_image, channels=3),
+            files_by_default=files_by_default,
+            description=self.describe(),
+        )
 
     def __call__(self, example: Encoded, seed: tf.Tensor | None) -> tf.Tensor:
         if seed is None:

@@ -1,4 +1,4 @@
-"""The settings of the ImageNet recipe."""
+"""The groups of settings that only the ImageNet recipe has, and its named recipes."""
 
 import logging
 from collections.abc import Mapping
@@ -7,13 +7,14 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from official.models import applications
 from official.models.resnet import Architecture, imagenet_architecture
-from official.resnet import mlperf_rules
-from official.resnet.compression import origins
-from official.resnet.compression.settings import CompressionSettings
+from official.resnet import hub, mlperf_rules, options
 from official.resnet.imagenet_preprocessing import CHANNEL_MEANS, Preprocessing
-from official.resnet.settings import OF_SGD, DecayPoints
-from official.utils import InputError, Scope, setting
+from official.resnet.networks import NETWORKS, Network, PixelScale, Task, require_resnet
+from official.resnet.optimization import SGD_SETTINGS
+from official.resnet.settings import ResNetSettings
+from official.utils import Group, InputError, RunSettings, Scope, setting
 from official.utils.data import labels, sources
 from official.utils.flags.fields import Listed, Path, Seed, free
 from official.utils.training.trained_run import TrainedRun
@@ -21,8 +22,36 @@ from official.utils.training.trained_run import TrainedRun
 _log = logging.getLogger(__name__)
 
 Share = Annotated[float, Field(gt=0, le=1)]
-_OF_ONE_LABEL = ("class_balance", "enable_kd", "labels_file")
 NUM_IMAGES = {"train": 1_281_167, "validation": 50_000}
+RECIPES: Mapping[str, Mapping[str, Any]] = {
+    "mlperf": mlperf_rules.RECIPE,
+    "tpu": {
+        "batch_size": 1024,
+        "base_learning_rate": 0.1,
+        "nesterov": True,
+        "bn_momentum": 0.9,
+        "decay_points": (30 / 90, 60 / 90, 80 / 90),
+        "dtype": "bf16",
+        "iterations_per_loop": 1251,
+    },
+}
+SMALL = {
+    "resnet_size": 18,
+    "image_size": 40,
+    "batch_size": 8,
+    "train_steps": 100,
+    "use_synthetic_data": True,
+}
+"""The settings under which `python -m official check` is quick."""
+CHOICES = {
+    "--network": [*NETWORKS, "MODULE:FUNCTION", *applications.NAMES],
+    "--pretrained_model_checkpoint_path": hub.TESTED,
+}
+"""What `python -m official list` shows."""
+_OF_A_LONGER_RUN = {
+    *("train_epochs", "max_train_steps", "patience", "stop_threshold", "epochs_between_evals"),
+    *("steps_per_eval", "mix_up", "warm_up", "warmup_epochs", "lr_schedule", "ema_decay"),
+}
 
 
 def _of_model(default: Any, help: str, *aliases: str, flag: bool = True) -> Any:
@@ -30,23 +59,110 @@ def _of_model(default: Any, help: str, *aliases: str, flag: bool = True) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImagenetSettings(CompressionSettings):
-    """The settings of imagenet_main."""
+class ImagenetNetwork(Network):
+    """A network for images of any size, with the view of them that its weights expect."""
+
+    takes_hub_weights: ClassVar[bool] = True
+    main_only: ClassVar[tuple[str, ...]] = ("fit_head",)
+    input_settings: ClassVar[tuple[str, ...]] = (
+        *("image_size", "crop_fraction", "framing", "resize_method", "pixel_mean", "pixel_std"),
+        *("crop_area", "multi_label", "class_ids", "label_names"),
+    )
+
+    image_size: Annotated[int, Field(ge=32, le=4096)] = _of_model(
+        224, "The height and width of the network's input, in pixels."
+    )
+    crop_fraction: Annotated[float, Field(ge=0.1, le=1)] = _of_model(
+        0.875, "The fraction of an image's short side that evaluation's centre crop keeps."
+    )
+    framing: Literal["centre", "torchvision", "stretch"] = _of_model(
+        "centre",
+        "How evaluation makes an image square: centre crops it, torchvision does so with that "
+        "library's rounding, and stretch resizes all of it.",
+    )
+    resize_method: Literal["bilinear", "pil_bilinear", "pil_bicubic"] = _of_model(
+        "bilinear",
+        "How images are resized: bilinear, or pil_bilinear or pil_bicubic to do as Pillow does.",
+    )
+    pixel_mean: Annotated[tuple[float, float, float], Listed] = _of_model(
+        CHANNEL_MEANS, "Subtract these from the red, green and blue values, which go from 0 to 255."
+    )
+    pixel_std: Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], Listed] = _of_model(
+        (1.0, 1.0, 1.0),
+        "Divide each colour channel by this, on the same scale, after subtracting pixel_mean.",
+    )
+    torch_layout: bool = _of_model(
+        False, "Pad the max-pool and place the projection shortcuts as PyTorch's ResNets do."
+    )
+    crop_area: Annotated[tuple[Share, Share], Listed] = setting(
+        (0.05, 1.0),
+        "The least and the most of an image's area that a training crop has. With 1,1, training "
+        "sees what evaluation would.",
+    )
+    multi_label: bool = _of_model(
+        False, "Let an image in a table have any number of labels, each with its own probability."
+    )
+    class_ids: tuple[str, ...] = _of_model(
+        (), "The id of each class in the data, such as its folder's name.", flag=False
+    )
+    fit_head: bool = setting(
+        False,
+        "Before the first step, fit the last layer by logistic regression. fine_tune does so "
+        "unless you give a learning rate or a setting of SGD.",
+    )
+    image_bytes_as_serving_input: bool = free(
+        False, "Make the export's main signature take image files rather than pixels."
+    )
+
+    def validate(self, settings: RunSettings) -> None:
+        super().validate(settings)
+        require_resnet(settings, "torch_layout")
+        if self.crop_area[0] > self.crop_area[1]:
+            raise InputError(f"crop_area is the least and then the most; got {self.crop_area}")
+        settings.require_effect(
+            fit_head=(self.fine_tune, "fine_tune"),
+            crop_fraction=(self.framing != "stretch", "another framing than stretch"),
+        )
+
+    def defaults_for(self, network: str) -> dict[str, Any]:
+        if network not in applications.NAMES:
+            return {}
+        mean, std = applications.pixel_scaling(network)
+        return super().defaults_for(network) | {"pixel_mean": mean, "pixel_std": std}
+
+    def preprocessing(self, mirror: bool = True) -> Preprocessing:
+        view = (self.image_size, self.crop_fraction, self.resize_method)
+        return Preprocessing(*view, *self.pixel_scale, self.framing, self.crop_area, mirror)
+
+    @property
+    def architecture(self) -> Architecture:
+        layout = self.torch_layout
+        return imagenet_architecture(self.resnet_size, torch_layout=layout, **self.resnet_options)
+
+    @property
+    def input_size(self) -> int:
+        return self.image_size
+
+    @property
+    def pixel_scale(self) -> PixelScale:
+        return PixelScale(tuple(self.pixel_mean), tuple(self.pixel_std))
+
+    @property
+    def task(self) -> Task:
+        return Task(list(self.class_ids or self.label_names), self.multi_label)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImagesAndLabels(Group):
+    """Where the images and their labels are, which are held out, and how classes are balanced."""
 
     help_topic: ClassVar[str] = "Images and labels"
-    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "mlperf": mlperf_rules.RECIPE,
-        "tpu": {
-            "batch_size": 1024,
-            "base_learning_rate": 0.1,
-            "nesterov": True,
-            "bn_momentum": 0.9,
-            "decay_points": (30 / 90, 60 / 90, 80 / 90),
-            "dtype": "bf16",
-            "iterations_per_loop": 1251,
-        },
-    }
-    main_only: ClassVar[tuple[str, ...]] = (*CompressionSettings.main_only, "fit_head")
+    main_only: ClassVar[tuple[str, ...]] = ("labels_file",)
+    input_settings: ClassVar[tuple[str, ...]] = (
+        *("dataset", "skip_unreadable_images", "validation_fraction", "split_seed"),
+        *("validation_labels", "path_column", "label_column", "label_delimiter"),
+        *("class_balance", "num_label_classes", "across_epochs"),
+    )
     ignored: ClassVar[Mapping[str, str]] = {
         "num_cores": "every core of the TPU is used",
         "num_train_images": "the images are counted",
@@ -82,9 +198,6 @@ class ImagenetSettings(CompressionSettings):
     label_column: str | None = setting(
         None, "The column of a table that holds the label. Unset: label, class or the like."
     )
-    multi_label: bool = _of_model(
-        False, "Let an image in a table have any number of labels, each with its own probability."
-    )
     label_delimiter: str | None = setting(
         None, "What stands between an image's labels. Unset: a comma, a semicolon or a bar."
     )
@@ -96,173 +209,80 @@ class ImagenetSettings(CompressionSettings):
     class_counts: tuple[int, ...] = free(
         (), "The number of training images in each class, for its weight.", flag=False
     )
-    fit_head: bool = setting(
-        False,
-        "Before the first step, fit the last layer by logistic regression. fine_tune does so "
-        "unless you give a learning rate or a setting of SGD.",
-    )
-    crop_area: Annotated[tuple[Share, Share], Listed] = setting(
-        (0.05, 1.0),
-        "The least and the most of an image's area that a training crop has. With 1,1, training "
-        "sees what evaluation would.",
-    )
     num_label_classes: PositiveInt | None = setting(
         None,
         "Require the data to have this many classes. 1000 drops the background class of "
         "ImageNet's shards.",
     )
-    image_bytes_as_serving_input: bool = free(
-        False, "Make the export's main signature take image files rather than pixels."
-    )
-    image_size: Annotated[int, Field(ge=32, le=4096)] = _of_model(
-        224, "The height and width of the network's input, in pixels."
-    )
-    crop_fraction: Annotated[float, Field(ge=0.1, le=1)] = _of_model(
-        0.875, "The fraction of an image's short side that evaluation's centre crop keeps."
-    )
-    framing: Literal["centre", "torchvision", "stretch"] = _of_model(
-        "centre",
-        "How evaluation makes an image square: centre crops it, torchvision does so with that "
-        "library's rounding, and stretch resizes all of it.",
-    )
-    resize_method: Literal["bilinear", "pil_bilinear", "pil_bicubic"] = _of_model(
-        "bilinear",
-        "How images are resized: bilinear, or pil_bilinear or pil_bicubic to do as Pillow does.",
-    )
-    pixel_mean: Annotated[tuple[float, float, float], Listed] = _of_model(
-        CHANNEL_MEANS, "Subtract these from the red, green and blue values, which go from 0 to 255."
-    )
-    pixel_std: Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], Listed] = _of_model(
-        (1.0, 1.0, 1.0),
-        "Divide each colour channel by this, on the same scale, after subtracting pixel_mean.",
-    )
-    torch_layout: bool = _of_model(
-        False, "Pad the max-pool and place the projection shortcuts as PyTorch's ResNets do."
-    )
     across_epochs: bool = setting(
         False, "Fill an epoch's last batch from the next epoch, instead of leaving it out."
     )
-    class_ids: tuple[str, ...] = _of_model(
-        (), "The id of each class in the data, such as its folder's name.", flag=False
-    )
 
-    model_dir: Path = "runs/imagenet"
-    train_epochs: PositiveInt | PositiveFloat = 90
-    decay_points: DecayPoints = (30 / 90, 60 / 90, 80 / 90, 1.0)
-    num_train_examples: PositiveInt | None = NUM_IMAGES["train"]
-    label_names: tuple[str, ...] = labels.UNNAMED_IMAGENET
-
-    def validate(self) -> None:
-        super().validate()
+    def validate(self, settings: RunSettings) -> None:
         if self.dataset and not self.dataset.startswith(sources.TFDS_PREFIX):
             raise InputError(f"dataset must be tfds:NAME; got {self.dataset!r}. See --data_dir")
-        self.require_effect(dataset=(not self.use_synthetic_data, "real data"))
-        self.require_resnet("torch_layout")
-        if self.crop_area[0] > self.crop_area[1]:
-            raise InputError(f"crop_area is the least and then the most; got {self.crop_area}")
-        self.require_effect(
-            label_delimiter=(self.multi_label, "multi_label"),
-            fit_head=(self.fine_tune, "fine_tune"),
-            crop_fraction=(self.framing != "stretch", "another framing than stretch"),
-            **dict.fromkeys(_OF_ONE_LABEL, (not self.multi_label, "one label for each image")),
+        needs_one_label = (not settings.multi_label, "one label for each image")
+        settings.require_effect(
+            dataset=(not settings.use_synthetic_data, "real data"),
+            label_delimiter=(settings.multi_label, "multi_label"),
+            **dict.fromkeys(("class_balance", "enable_kd", "labels_file"), needs_one_label),
         )
-        if not self.class_ids:  # a run that has started has these, and keeps what it trained with
-            self._require_pixel_scale()
-        count = self.num_label_classes
-        if self.label_names == labels.UNNAMED_IMAGENET and count not in (
-            None,
-            len(self.label_names),
-        ):
-            object.__setattr__(self, "label_names", labels.numbered(count or 0))
+        count, names = self.num_label_classes, settings.label_names
+        if count and count != len(names) and names == labels.UNNAMED_IMAGENET:
+            object.__setattr__(settings, "label_names", labels.numbered(count))
 
-    def _require_pixel_scale(self) -> None:
-        mean, std = self.pixel_mean, self.pixel_std
-        for name, values, are_fractions in (
-            ("pixel_mean", mean, 0 < max(mean) <= 1),
-            ("pixel_std", std, max(std) < 1),
-        ):
-            if are_fractions or not all(0 <= each <= 255 for each in values):
-                scaled = ",".join(f"{255 * each:g}" for each in values)
-                raise InputError(
-                    f"{name} is on the scale of pixels from 0 to 255; got "
-                    + ",".join(f"{each:g}" for each in values)
-                    + (f". For a scale from 0 to 1, that is {scaled}" if are_fractions else "")
-                )
-
-    def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
-        """Initial weights bring their architecture, and MLPerf's batch its hyperparameters."""
-        trains_mlperf = self.recipe == "mlperf" and not self.eval_only
-        tuned = mlperf_rules.at_reference_point(self) if trains_mlperf else {}
-        found = {**tuned, **origins.implied(self, in_model_dir=in_model_dir)}
-        if not self.fit_head and implied_in_main(self).get("fit_head"):
-            _log.warning(
-                "a main would first fit the head to the data, and here it starts from zero. Use "
-                "recipe.run for that, or give a learn_rate"
-            )
-        return found
-
-    @property
-    def steps_per_epoch(self) -> int:
-        """With `across_epochs`, the batch that is filled up counts too."""
-        if self.across_epochs and self.num_train_examples:
-            return -(-self.num_train_examples // self.batch_size)
-        return super().steps_per_epoch
-
-    def build_architecture(self, **options: Any) -> Architecture:
-        return imagenet_architecture(self.resnet_size, torch_layout=self.torch_layout, **options)
-
-    @property
-    def default_base_rate(self) -> float:
-        """tensorflow/models fine-tunes at 0.1, which leaves a head half-trained in a short run."""
-        return 0.8 if self.fine_tune else 0.128
-
-    @property
-    def warms_up_by_default(self) -> bool:
-        return not self.fine_tune
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        return Preprocessing(
-            self.image_size,
-            self.crop_fraction,
-            self.resize_method,
-            self.pixel_mean,
-            self.pixel_std,
-            self.framing,
-            self.crop_area,
-            self.mirror,
-        )
-
-    @property
     def class_weights(self) -> list[float] | None:
-        """Each class then counts alike in training, and the mean weight of an image is 1."""
-        if self.class_balance != "weights" or not (counts := self.class_counts):
+        """With these, each class counts alike in training, and an image's mean weight is 1."""
+        if self.class_balance != "weights":
             return None
+        if not (counts := self.class_counts):
+            raise InputError(
+                "class_balance=weights needs the size of each class, which only a main counts. "
+                "Use recipe.run, or give the sizes in params as class_counts"
+            )
         share = sum(counts) / sum(map(bool, counts))
         return [share / (count or share) for count in counts]
 
 
-_OF_A_LONGER_RUN = {
-    *("train_epochs", "max_train_steps", "patience", "stop_threshold", "epochs_between_evals"),
-    *("steps_per_eval", "mix_up", "warm_up", "warmup_epochs", "lr_schedule", "ema_decay"),
-}
+def implied(settings: ResNetSettings, in_model_dir: bool) -> dict[str, Any]:
+    """Initial weights bring their architecture, and MLPerf's batch size its hyperparameters."""
+    if not (in_model_dir and TrainedRun.resumed_by(settings)):  # a run keeps the scale that it has
+        _require_scale_to_255(settings.pixel_mean, settings.pixel_std)
+    if not settings.fit_head and implied_in_main(settings).get("fit_head"):
+        _log.warning(
+            "a main would first fit the head to the data, and here it starts from zero. Use "
+            "recipe.run for that, or give a learn_rate"
+        )
+    trains_mlperf = settings.recipe == "mlperf" and not settings.eval_only
+    tuned = mlperf_rules.at_reference_point(settings) if trains_mlperf else {}
+    return tuned | options.implied(settings, in_model_dir)
 
 
-def implied_in_main(settings: ImagenetSettings) -> Mapping[str, Any]:
-    """`fine_tune` fits the head, unless the user has tuned its training or the run began without.
+def implied_in_main(settings: ResNetSettings) -> Mapping[str, Any]:
+    """`fine_tune` fits the head, unless the user has tuned its training.
 
     The fit does the work, so the run then takes one step, unless a setting asks for more. Such
     steps are gentle whatever the scale of the features, since AdamW does not see that.
     """
     if not settings.fine_tune or settings.eval_only:
         return {}
-    has_optimizer = settings.given & {*OF_SGD, "optimizer"} or settings.recipe
-    is_tuned = has_optimizer or settings.learn_rate or settings.compresses
-    run = TrainedRun.resumed_by(settings)
-    found = {"fit_head": run.settings["fit_head"] if run else not is_tuned}
-    if not (settings.fit_head if "fit_head" in settings.given else found["fit_head"]):
+    has_optimizer = settings.given & {*SGD_SETTINGS, "optimizer"} or settings.recipe
+    is_tuned = has_optimizer or settings.learn_rate or settings.compression.is_on
+    is_decided = "fit_head" in settings.given or TrainedRun.resumed_by(settings)
+    if not (settings.fit_head if is_decided else not is_tuned):
         return {}
-    found |= {"across_epochs": True, "crop_area": (0.5, 1.0)}
+    found = {"fit_head": True, "across_epochs": True, "crop_area": (0.5, 1.0)}
     found |= {} if settings.given & _OF_A_LONGER_RUN else {"train_steps": 1}
     found |= {} if has_optimizer else {"optimizer": "adamw", "learn_rate": 1e-4}
     return found | ({} if settings.multi_label else {"class_balance": "weights"})
+
+
+def _require_scale_to_255(mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+    for name, values, are_fractions in (
+        ("pixel_mean", mean, 0 < max(mean) <= 1),
+        ("pixel_std", std, max(std) < 1),
+    ):
+        if are_fractions or not all(0 <= each <= 255 for each in values):
+            given, scaled = (",".join(f"{by * each:g}" for each in values) for by in (1, 255))
+            advice = f". For a scale from 0 to 1, that is {scaled}" if are_fractions else ""
+            raise InputError(f"{name} is on the scale of pixels from 0 to 255; got {given}{advice}")

@@ -5,7 +5,8 @@ import logging
 
 import numpy as np
 
-from official.resnet.imagenet_settings import NUM_IMAGES, ImagenetSettings
+from official.resnet.imagenet_settings import NUM_IMAGES
+from official.resnet.settings import ResNetSettings
 from official.utils import InputError, run_record
 from official.utils.data import encoded, holdout, labels, sources
 from official.utils.data.encoded import EncodedSplit
@@ -15,10 +16,10 @@ from official.utils.training.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
 
-_SYNTHETIC_EVAL_IMAGES = 20
+SYNTHETIC_EVAL_IMAGES = 20
 
 
-def splits(settings: ImagenetSettings) -> tuple[EncodedSplit, EncodedSplit, dict[str, str]]:
+def splits(settings: ResNetSettings) -> tuple[EncodedSplit, EncodedSplit, dict[str, str]]:
     """The training and the validation images, and the record of a split that was made here."""
     try:
         validation = checked_split(settings, is_training=False)
@@ -31,7 +32,7 @@ def splits(settings: ImagenetSettings) -> tuple[EncodedSplit, EncodedSplit, dict
     return checked_split(settings, is_training=True), validation, {}
 
 
-def evaluation_split(settings: ImagenetSettings) -> EncodedSplit:
+def evaluation_split(settings: ResNetSettings) -> EncodedSplit:
     """The validation images. Of data with no split, those that the weights have not trained on."""
     try:
         return checked_split(settings, is_training=False)
@@ -46,7 +47,7 @@ def evaluation_split(settings: ImagenetSettings) -> EncodedSplit:
     return whole if is_unseen.all() else whole.part(is_unseen, f"{whole.origin}, held out")
 
 
-def for_input_fn(settings: ImagenetSettings, is_training: bool) -> EncodedSplit:
+def for_input_fn(settings: ResNetSettings, is_training: bool) -> EncodedSplit:
     """The split that a main would use, with the classes of `settings` or of the training data.
 
     Only `validation_fraction` divides a `train/`, since a caller may never evaluate.
@@ -64,12 +65,12 @@ def for_input_fn(settings: ImagenetSettings, is_training: bool) -> EncodedSplit:
     return labels.with_classes(split, class_ids, "the training data") if class_ids else split
 
 
-def checked_split(settings: ImagenetSettings, *, is_training: bool) -> EncodedSplit:
+def checked_split(settings: ResNetSettings, *, is_training: bool) -> EncodedSplit:
     """One split as the data has it, with every image known to decode."""
     if settings.use_synthetic_data:
         count = settings.num_label_classes
         class_ids = labels.numbered(count) if count else labels.UNNAMED_IMAGENET
-        size = NUM_IMAGES["train"] if is_training else _SYNTHETIC_EVAL_IMAGES
+        size = NUM_IMAGES["train"] if is_training else SYNTHETIC_EVAL_IMAGES
         return encoded.synthetic(size, class_ids)
     columns = Columns(
         settings.path_column, settings.label_column, settings.multi_label, settings.label_delimiter
@@ -81,7 +82,7 @@ def checked_split(settings: ImagenetSettings, *, is_training: bool) -> EncodedSp
 
 
 def with_label_sets(
-    split: EncodedSplit, settings: ImagenetSettings, class_ids: tuple[str, ...] = ()
+    split: EncodedSplit, settings: ResNetSettings, class_ids: tuple[str, ...] = ()
 ) -> EncodedSplit:
     """For `multi_label`, gives each image a row of 0 and 1, over `class_ids` or its own labels."""
     if not settings.multi_label:
@@ -99,7 +100,7 @@ def with_label_sets(
 
 
 def _divided(
-    whole: EncodedSplit, settings: ImagenetSettings
+    whole: EncodedSplit, settings: ResNetSettings
 ) -> tuple[EncodedSplit, EncodedSplit, dict[str, str]]:
     assert whole.labels is not None
     division = holdout.divide(
@@ -125,12 +126,12 @@ def _keys(split: EncodedSplit) -> np.ndarray:
     return split.hashes
 
 
-def _earlier_sides(settings: ImagenetSettings) -> holdout.Sides:
+def _earlier_sides(settings: ResNetSettings) -> holdout.Sides:
     is_resumed = bool(TrainedRun.resumed_by(settings))
     return holdout.recorded(settings.model_dir if is_resumed else None, *_source_runs(settings))
 
 
-def _source_runs(settings: ImagenetSettings) -> list[str]:
+def _source_runs(settings: ResNetSettings) -> list[str]:
     """The run folders that the weights or the teacher come from."""
     paths = (settings.pretrained_model_checkpoint_path, settings.pruned_dir, settings.teacher_dir)
     return [folder for path in paths if path and (folder := run_record.folder_of(path))]

@@ -102,12 +102,13 @@ def _counts_warmup_as_decay(params: ResNetSettings) -> bool:
 
 
 def benchmark(params: ResNetSettings) -> Benchmark:
+    values = params.as_dict() | {"schedule_name": params.optimization.schedule_name}
     deviations = [
-        f"{name} is {getattr(params, name, None)}, not {value}"
-        for name, value in _FIXED.items()
-        if getattr(params, name, None) != value
+        f"{name} is {value}, not {_FIXED[name]}"
+        for name, value in values.items()
+        if value != _FIXED.get(name, value)
     ]
-    if getattr(params, "compresses", False):
+    if params.compression.is_on:
         deviations.append("the network is distilled, pruned or quantized")
     if params.label_smoothing not in (0, 0.1):
         deviations.append(f"label_smoothing is {params.label_smoothing}, not 0 or 0.1")
@@ -138,7 +139,7 @@ def _hyperparameters(params: ResNetSettings, replicas: int) -> dict[str, Any]:
         "momentum": params.momentum,
         "weight_decay": params.weight_decay,
     }
-    if params.schedule_name == "polynomial":
+    if params.optimization.schedule_name == "polynomial":
         values["end_learning_rate"] = params.end_learning_rate
         values["learning_rate_decay_poly_power"] = optimization.POLYNOMIAL_POWER
         start = 0 if params.decay_end_step and _counts_warmup_as_decay(params) else warmup

@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from official.resnet.compression import pruning
-from official.resnet.compression.settings import without_techniques
-from official.resnet.compression.trained import TrainedRun
-from official.resnet.optimization import NETWORK
+from official.resnet.compression.trained import TrainedResNet
+from official.resnet.networks import NETWORK
 from official.utils import InputError, files, run_record
 from official.utils.logs import console
 from official.utils.run import run_folder
@@ -30,35 +29,35 @@ def prune(run_dir: str, slim_ratio: float, output_dir: str) -> dict[str, Any]:
     """Writes a run folder whose one checkpoint has the smaller network, and returns its report."""
     if not 0 <= slim_ratio < 1:
         raise InputError(f"slim_ratio is a fraction under 1; got {slim_ratio}")
-    run, folder = TrainedRun(run_dir, "RUN_DIR"), run_folder.RunFolder(output_dir)
+    trained, folder = TrainedResNet(run_dir), run_folder.RunFolder(output_dir)
+    record = trained.run.record
     if files.list_dir(output_dir) or (files.exists(output_dir) and not files.is_dir(output_dir)):
         raise InputError(f"output_dir {output_dir} is in use; give a new or an empty folder")
-    if not run.settings.get("gap_train"):
+    if not record.settings.get("gap_train"):
         _log.warning(
             "%s was trained without --gap_train, so few of its scales will be small", run_dir
         )
-    network = run.network()
+    network = trained.network()
     smaller = pruning.pruned(network, slim_ratio)
-    before, after = (pruning.cost(each, run.image_size) for each in (network, smaller))
+    before, after = (
+        pruning.cost(each, trained.classifier.input_size) for each in (network, smaller)
+    )
     report = {"source": run_dir, "slim_ratio": slim_ratio, "before": before, "after": after}
 
     weights = {f"networks/{NETWORK}/{each.path}": each.numpy() for each in smaller.weights}
     folder.checkpoints.save(0, weights | {"global_step": np.array(0, np.int64)})
     folder.write(run_record.RESULT, {"stop_reason": "completed", "global_step": 0})
-    settings = without_techniques(run.settings)
+    # The new folder says nothing of how the run was compressed, or where its weights came from.
+    cls = trained.recipe.settings
+    dropped = {*cls.groups["compression"].types, *cls.source_paths}
+    settings = {name: value for name, value in record.settings.items() if name not in dropped}
     settings |= {"model_dir": output_dir, "pruned_filters": smaller.architecture.filters}
-    fresh: Any = {"data": {}, "files": [], "outputs": []}
-    dataclasses.replace(run.record, settings=settings, **fresh).write(output_dir)
+    fresh: Any = {"given": [], "data": {}, "files": [], "outputs": []}
+    dataclasses.replace(record, settings=settings, **fresh).write(output_dir)
     folder.write_files({REPORT: files.to_json(report, indent=2) + "\n"})
     for name, label in (("parameters", "Parameters"), ("flops", "FLOPs for an image")):
-        share = 1 - after[name] / before[name]
-        _log.info(
-            "%s: %s to %s, %.1f%% fewer",
-            label,
-            f"{before[name]:,}",
-            f"{after[name]:,}",
-            100 * share,
-        )
+        old, new = before[name], after[name]
+        _log.info("%s", f"{label}: {old:,} to {new:,}, {1 - new / old:.1%} fewer")
     _log.info("Fine-tune it with --gap_ft --pruned_dir %s", output_dir)
     return report
 

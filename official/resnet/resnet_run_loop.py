@@ -1,122 +1,28 @@
-"""What the ResNet recipes share, under the names that tensorflow/models gave it."""
+"""The building blocks of tensorflow/models' ResNet, for programs that were written for it."""
 
 import dataclasses
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import keras
 import tensorflow as tf
 from absl import flags
 
 from official.models.resnet import ResNet
-from official.resnet import networks as network_table
-from official.resnet.optimization import NETWORK
+from official.resnet.networks import NETWORK
+from official.resnet.optimization import is_not_batch_norm, regularizers
 from official.resnet.settings import ResNetSettings
-from official.utils import (
-    EstimatorSpec,
-    Experiment,
-    InputContext,
-    InputError,
-    ModeKeys,
-    Networks,
-    Recipe,
-    RunSettings,
-    run_record,
-)
+from official.resnet.upstream import run_recipe, with_threads
+from official.utils import EstimatorSpec, Experiment, InputContext, InputError, ModeKeys, Recipe
 from official.utils.data import images, transforms
-from official.utils.data.input_fn import (
-    InputFn,
-    default_context,
-    in_both_forms,
-    running_params,
-    wanted,
-)
+from official.utils.data.input_fn import InputFn, wanted
 from official.utils.flags import command_line
 from official.utils.training.classification import classifier_spec
-from official.utils.training.model_fn import POLICIES, ModelFn
+from official.utils.training.model_fn import ModelFn, require_decorated
 from official.utils.training.optimizers import Momentum
 from official.utils.training.schedules import Schedule, piecewise, with_warmup
 
-_log = logging.getLogger(__name__)
-
 _WARMUP_EPOCHS = 5
-
-
-def resnet_spec(
-    features: tf.Tensor,
-    labels: tf.Tensor | None,
-    mode: ModeKeys,
-    network: keras.Model,
-    *,
-    weight_decay: float,
-    decays: Callable[[str], bool],
-    label_smoothing: float = 0.0,
-    spec_fn: Callable[..., EstimatorSpec] = classifier_spec,
-) -> EstimatorSpec:
-    """Cross-entropy, plus L2 on the trainable variables whose paths `decays` accepts.
-
-    Any losses that the network's layers add count too.
-    """
-    logits = network(features, training=mode == ModeKeys.TRAIN)
-    decayed = [each for each in network.trainable_variables if weight_decay and decays(each.path)]
-    l2 = [weight_decay * tf.add_n([tf.nn.l2_loss(each) for each in decayed])] if decayed else []
-    own = [tf.cast(each, tf.float32) for each in network.losses]
-    options = {"regularizers": [*l2, *own], "label_smoothing": label_smoothing}
-    return spec_fn(mode, logits, labels, network=NETWORK, **options)
-
-
-def is_not_batch_norm(path: str) -> bool:
-    return not path.endswith(("/gamma", "/beta"))
-
-
-def networks(params: ResNetSettings) -> Networks:
-    """Builds the network that `params.network` names."""
-    return {
-        NETWORK: network_table.build(
-            params.network, params.offered_to_network, params.network_options or {}
-        )
-    }
-
-
-def settings_of_input(model_fn: ModelFn, params: Any) -> Any:
-    """The settings that an input_fn follows: `params`, or else those of the running Estimator."""
-    running = running_params()
-    is_ours = isinstance(running, model_fn.settings or ())
-    return model_fn.resolve(running if params is None and is_ours else params)
-
-
-def warn_if_body_is_random(settings: ResNetSettings) -> None:
-    has_weights = (
-        settings.pretrained_model_checkpoint_path
-        or getattr(settings, "gap_ft", False)
-        or (settings.network_options or {}).get("weights")
-        or ":" in settings.network  # whose builder may load some
-        or (run_record.has_checkpoint(settings.model_dir) and not settings.clean)
-    )
-    if settings.fine_tune and not has_weights:
-        _log.warning(
-            "fine_tune freezes a random network; give --pretrained_model_checkpoint_path, or for "
-            "keras.applications --network_options weights=imagenet"
-        )
-
-
-def mixed(batches: tf.data.Dataset, params: Any, context: InputContext | None) -> tf.data.Dataset:
-    """Training batches, with mixup if `params` are settings that ask for it."""
-    if not getattr(params, "mix_up", False):
-        return batches
-    classes, reverse = len(params.label_names), params.mx_mode == 1
-    return transforms.mixup(batches, classes, context or default_context(), reverse=reverse)
-
-
-def keras_policy(dtype: Any) -> str | None:
-    """From tf.float16 or "fp16" to "mixed_float16"."""
-    return None if dtype is None else POLICIES[RunSettings.converted({"dtype": dtype})["dtype"]]
-
-
-def last_evaluation(result: Mapping[str, Any]) -> dict[str, Any]:
-    return result["metrics"] | {key: result[key] for key in ("global_step", "eval_examples")}
 
 
 def resnet_main(
@@ -169,8 +75,8 @@ def resnet_main(
             dataset_name=dataset_name,
         )
 
-    settings_class: Any = getattr(model_function, "settings", None) or ResNetSettings
-    return last_evaluation(Recipe(settings_class, plan).run(flags_obj))
+    settings_class: Any = require_decorated(model_function).settings or ResNetSettings
+    return run_recipe(Recipe(settings_class, plan), flags_obj)
 
 
 def _noise_like(shape: Sequence[int] | None, settings: ResNetSettings) -> InputFn:
@@ -187,13 +93,8 @@ def _noise_like(shape: Sequence[int] | None, settings: ResNetSettings) -> InputF
         num_epochs: int,
         context: InputContext | None = None,
     ) -> tf.data.Dataset:
-        return data.batches(
-            is_training,
-            batch_size,
-            lambda batch, _: transforms.standardize(batch),
-            num_epochs=num_epochs,
-            context=context,
-        )
+        batches = partial(data.batches, num_epochs=num_epochs, context=context)
+        return batches(is_training, batch_size, lambda batch, _: transforms.standardize(batch))
 
     return input_fn
 
@@ -228,8 +129,9 @@ def resnet_model_fn(
     network = model_class(resnet_size, data_format, resnet_version=resnet_version, dtype=dtype)
     if fine_tune:
         network.freeze_body()
-    decays = loss_filter_fn or is_not_batch_norm
-    spec = resnet_spec(features, labels, mode, network, weight_decay=weight_decay, decays=decays)
+    logits = network(features, training=mode == ModeKeys.TRAIN)
+    penalties = regularizers(network, weight_decay, loss_filter_fn or is_not_batch_norm)
+    spec = classifier_spec(mode, logits, labels, network=NETWORK, regularizers=penalties)
     optimizer = Momentum(
         Schedule(learning_rate_fn),
         momentum=momentum,
@@ -283,19 +185,4 @@ def process_record_dataset(
         lambda record: parse(record, is_training),
         num_parallel_calls=batch_size * num_parallel_batches,
     )
-    return with_threads(dataset.batch(batch_size), datasets_num_private_threads)
-
-
-def with_threads(dataset: tf.data.Dataset, threads: int | None) -> tf.data.Dataset:
-    """Prefetches, on a pool of this many threads if given."""
-    options = tf.data.Options()
-    if threads:
-        options.threading.private_threadpool_size = threads
-    return in_both_forms(dataset, lambda each: each.prefetch(2).with_options(options))
-
-
-def cast_images(dataset: tf.data.Dataset, dtype: tf.DType) -> tf.data.Dataset:
-    """Gives the images of a dataset of (images, labels) this dtype, unless they have it."""
-    if dataset.element_spec[0].dtype == dtype:
-        return dataset
-    return dataset.map(lambda images, labels: (tf.cast(images, dtype), labels))
+    return with_threads(dataset.batch(batch_size).prefetch(2), datasets_num_private_threads)

@@ -82,10 +82,12 @@ class WarmStart:
         # Every weight of a ResNet-20 is in a ResNet-56 too, and still they do not belong together.
         unused = [name for name in extra if not name.startswith(self.heads)]
         if missing or unused:
+            run = trained_run.TrainedRun.find(os.fspath(self.source))
             raise InputError(
                 f"{self.source} does not fit this model: {len(wanted) - len(missing)} variables "
                 f"matched, {len(missing)} missing or of another shape, {len(unused)} unused, "
                 f"such as {(missing + unused)[0]}"
+                + (f". It was written by {run.record.author}" if run else "")
             )
         other_heads = [each for each in self.heads if any(name.startswith(each) for name in extra)]
         _log.info(

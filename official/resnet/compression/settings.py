@@ -1,14 +1,15 @@
 """The settings of compression, under the flag names of the MLPerf ResNet's compression fork."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat
 
 from official.models.resnet import Architecture
-from official.resnet.settings import ResNetSettings
-from official.utils import InputError, Scope, setting
+from official.resnet.networks import require_resnet
+from official.utils import Group, InputError, RunSettings, Scope, setting
 from official.utils.flags.fields import Path, Weights
 
 _MODES = {"1": "kl", "2": "maximum", "max": "maximum", "3": "percentile"}
@@ -31,23 +32,17 @@ _REPLACED = {
     ("oss_load", "osl"): "give --data_dir, as a mounted folder or a URL that TensorFlow reads",
     ("copy_num", "cnum"): "every replica is quantized; --num_gpus says how many there are",
 }
-TECHNIQUES = ("enable_kd", "gap_train", "gap_ft", "enable_quantize")
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompressionSettings(ResNetSettings):
-    """Adds distillation, pruning and quantization to a ResNet's settings."""
+class Compression(Group):
+    """The settings of distillation, pruning and quantization."""
 
     help_topic: ClassVar[str] = "Distillation, pruning and quantization"
-    source_paths: ClassVar[tuple[str, ...]] = (
-        *ResNetSettings.source_paths,
-        "teacher_dir",
-        "pruned_dir",
-    )
-    names_of_code: ClassVar[tuple[str, ...]] = ("network", "teacher_network")
+    source_paths: ClassVar[tuple[str, ...]] = ("teacher_dir", "pruned_dir")
+    names_of_code: ClassVar[tuple[str, ...]] = ("teacher_network",)
     refused: ClassVar[Mapping[str, str]] = {
-        **ResNetSettings.refused,
-        **{name: reason for names, reason in _REPLACED.items() for name in names},
+        name: reason for names, reason in _REPLACED.items() for name in names
     }
 
     enable_kd: bool = setting(
@@ -69,7 +64,6 @@ class CompressionSettings(ResNetSettings):
     teacher_architecture: Architecture | None = setting(
         None, "The teacher's shape, which is read from teacher_dir.", flag=False
     )
-
     teacher_network: str | None = setting(
         None,
         "The teacher's --network, which is read from teacher_dir. Give it only if it is a "
@@ -93,12 +87,6 @@ class CompressionSettings(ResNetSettings):
     )
     random_init: bool = setting(
         False, "Take only the pruned network's shapes, and start from random weights.", "ri"
-    )
-    pruned_filters: dict[str, PositiveInt] | None = setting(
-        None,
-        "The number of filters that each convolution has left after pruning.",
-        scope=Scope.MODEL,
-        flag=False,
     )
 
     enable_quantize: bool = setting(
@@ -124,18 +112,21 @@ class CompressionSettings(ResNetSettings):
         False, "Keep adjusting the quantization ranges throughout training.", "oqz"
     )
 
-    def validate(self) -> None:
-        super().validate()
-        self.require_resnet("enable_at", "gap_train", "gap_ft", "enable_quantize")
+    def validate(self, settings: RunSettings) -> None:
+        require_resnet(settings, "enable_at", "gap_train", "gap_ft", "enable_quantize")
         if self.enable_at and self.teacher_network:
             raise InputError(f"enable_at needs a ResNet as the teacher, not {self.teacher_network}")
         for switch, folder in (("enable_kd", "teacher_dir"), ("gap_ft", "pruned_dir")):
-            if getattr(self, switch) and not getattr(self, folder):
+            path = getattr(self, folder)
+            if getattr(self, switch) and not path:
                 raise InputError(f"{switch} needs {folder}")
+            is_model_dir = path and os.path.abspath(path) == os.path.abspath(settings.model_dir)
+            if settings.clean and is_model_dir:
+                raise InputError(f"clean would remove {folder}; use another model_dir")
         for name in ("gap_train", "enable_at", "random_init"):
-            if getattr(self, name) and self.fine_tune:
+            if getattr(self, name) and settings.fine_tune:
                 raise InputError(f"{name} needs to train the body, which fine_tune freezes")
-        if self.gap_ft and self.pretrained_model_checkpoint_path:
+        if self.gap_ft and settings.pretrained_model_checkpoint_path:
             raise InputError("give pruned_dir or pretrained_model_checkpoint_path, not both")
         needs = {
             "enable_kd": ("teacher_dir", "temp_dst", "w_dst", "enable_at", "teacher_network"),
@@ -145,19 +136,8 @@ class CompressionSettings(ResNetSettings):
             "enable_quantize": ("q_bits", "q_mode", "online_quantize"),
         }
         for switch, names in needs.items():
-            self.require_effect(**dict.fromkeys(names, (getattr(self, switch), switch)))
+            settings.require_effect(**dict.fromkeys(names, (getattr(self, switch), switch)))
 
     @property
-    def compresses(self) -> bool:
-        return any(getattr(self, name) for name in TECHNIQUES)
-
-    @property
-    def architecture_options(self) -> dict[str, Any]:
-        return super().architecture_options | {"filters": self.pruned_filters}
-
-
-def without_techniques(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's settings, less those of how it was compressed and where its weights came from."""
-    own = CompressionSettings.describe().keys() - ResNetSettings.describe().keys()
-    dropped = own - {"pruned_filters"} | {"pretrained_model_checkpoint_path"}
-    return {name: value for name, value in stored.items() if name not in dropped}
+    def is_on(self) -> bool:
+        return self.enable_kd or self.gap_train or self.gap_ft or self.enable_quantize

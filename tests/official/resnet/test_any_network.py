@@ -14,7 +14,6 @@ from sklearn.linear_model import LogisticRegression
 from official.models import applications
 from official.models.vit import vision_transformer
 from official.resnet import cifar10_main, head_fitting, hub, imagenet_main, optimization
-from official.resnet.compression import origins
 from official.resnet.imagenet_main import imagenet_model_fn
 from official.utils import InputError, ModeKeys, predict
 from official.utils.commands import catalog, export
@@ -25,6 +24,7 @@ from official.utils.logs import per_class
 from official.utils.report import command as report
 from official.utils.run.finished import FinishedModel
 from official.utils.training.optimizers import AdamW
+from official.utils.training.trained_run import TrainedRun
 from tests.helpers import ROOT
 from tests.images import COLOURS, picture
 
@@ -99,7 +99,7 @@ def test_a_student_is_scored_on_what_its_teacher_held_out_and_exports(root, tmp_
     imagenet_main.recipe.run(given | {"batch_size": 4, "train_steps": 1})
     records = [(each / "run" / holdout.RECORD).read_text() for each in (tmp_path, root)]
     assert records[0] == records[1]
-    assert FinishedModel(imagenet_model_fn, str(tmp_path / "run"), code).network.weights
+    assert FinishedModel(imagenet_model_fn, TrainedRun.open(str(tmp_path / "run")), code).network
 
     part = imagenet_main.recipe.run(given | {"eval_only": True, "max_eval_steps": 1, "bs": 2})
     whole = imagenet_main.recipe.run(given | {"batch_size": 4, "train_steps": 1})
@@ -119,9 +119,9 @@ def test_what_a_run_takes_from_a_fine_tuned_one(root, tmp_path, log):
     def params(**more):
         return imagenet_main.plan(imagenet_main.recipe.resolve(given | more)).params
 
-    assert origins.warm_start(params(pmcp=source)).reset_head is False
+    assert imagenet_model_fn.warm_start_fn(params(pmcp=source)).reset_head is False
     assert "has no record of the examples that it trained on" in log.text
-    assert origins.warm_start(params(pmcp=source, multi_label=True)) is None
+    assert imagenet_model_fn.warm_start_fn(params(pmcp=source, multi_label=True)) is None
     assert params(fine_tune=True, max_train_steps=7).last_step == 7
 
 
@@ -311,24 +311,12 @@ def test_the_results_for_each_class_and_the_warning_of_a_poor_model(log):
     assert "worse than guessing: its accuracy is 46.2%" in log.text and "right of 'b'" in log.text
 
 
-def test_list_shows_every_main_and_knows_their_stored_runs(capsys):
+def test_list_shows_every_main(capsys):
     catalog.main([])
     shown = capsys.readouterr().out
-    assert all(name in shown for name in ("fast94", "vit", "MobileNetV2", *hub.TESTED))
+    assert all(name in shown for name in ("fast93", "vit", "MobileNetV2", *hub.TESTED))
     mains = [path for path in ROOT.glob("official/*/*.py") if "\nrecipe = " in path.read_text()]
     assert all(f"official.{path.parent.name}.{path.stem}\n" in shown for path in mains)
-    found = {
-        path.name.removeprefix("format_1_"): catalog.recipe_of(str(path)).settings.__name__
-        for path in ROOT.glob("tests/stored/format_1_*")
-    }
-    assert found == {
-        "bert": "ClassifierSettings",
-        "compressed": "Cifar10Settings",
-        "dcgan": "DcganSettings",
-        "imagenet": "ImagenetSettings",
-        "mnist": "MnistSettings",
-        "qanet": "QANetSettings",
-    }
 
 
 @pytest.mark.hub

@@ -74,6 +74,20 @@ def test_input_fn_equals_the_record_pipeline(data_dir):
     assert np.std(ours[0][0], axis=(1, 2, 3)) == pytest.approx([1] * 4, abs=1e-4)
 
 
+def test_the_command_and_parse_record_run_the_modules_functions(data_dir, tmp_path, monkeypatch):
+    def fail(*arguments, **keywords):
+        raise LookupError("edited")
+
+    for name in ("input_fn", "augment"):
+        with monkeypatch.context() as patch, pytest.raises(Exception, match="edited"):
+            patch.setattr(cifar10_main, name, fail)
+            cifar10_main.recipe.run(SMALL | {"data_dir": data_dir, "model_dir": tmp_path})
+    image = cifar10.load(data_dir).test.images[0]
+    monkeypatch.setattr(cifar10_main, "augment", lambda batch, seeds, params: batch[:, ::-1])
+    plain, edited = (cifar10_main.preprocess_image(image, each) for each in (False, True))
+    np.testing.assert_allclose(edited, plain[::-1], atol=1e-5)
+
+
 def test_training_input_has_whole_batches(data_dir):
     dataset = cifar10_main.input_fn(True, data_dir, 16, 3, tf.float16)
     assert dataset.element_spec[0] == tf.TensorSpec([16, 32, 32, 3], tf.float16)

@@ -1,13 +1,15 @@
 """No class appears, vanishes or is misnamed without a word."""
 
+import json
 import shutil
 
 import pytest
 
-from official.resnet import imagenet_data
-from official.resnet.imagenet_settings import ImagenetSettings
+from official.resnet import imagenet_data, imagenet_main
+from official.resnet.imagenet_main import ImagenetSettings
 from official.utils import InputError
 from official.utils.data import convert, encoded, folders, labels, sources
+from tests.helpers import ROOT
 from tests.images import picture
 
 
@@ -111,16 +113,22 @@ def test_a_list_of_classes_that_contradicts_its_shards_is_refused(tmp_path):
     assert not shards.exists()
 
 
-def test_pixel_statistics_on_another_scale_are_refused():
+def test_pixel_statistics_on_another_scale_are_refused_unless_a_run_has_them(tmp_path):
+    resolve = imagenet_main.recipe.resolve
     for given, message in (
         ({"pixel_mean": "0.485,0.456,0.406"}, "that is 123.675,116.28,103.53"),
         ({"pixel_std": "0.229,0.224,0.225"}, "that is 58.395,57.12,57.375"),
         ({"pixel_mean": "-5,900,0"}, "got -5,900,0"),
     ):
         with pytest.raises(InputError, match=f"from 0 to 255.*{message}"):
-            ImagenetSettings.create(given)
-        ImagenetSettings.create(given | {"class_ids": ("of", "a run that has started")})
-    assert ImagenetSettings(pixel_mean=(0, 0, 0), pixel_std=(255, 255, 255)).pixel_std[0] == 255
+            resolve(given)
+    assert resolve({"pixel_mean": "0,0,0", "pixel_std": "255,255,255"}).pixel_std[0] == 255
+    run = shutil.copytree(ROOT / "tests/stored/format_1_imagenet", tmp_path / "run")
+    record = json.loads((run / "settings.json").read_text())
+    record["settings"]["pixel_std"] = [0.2] * 3
+    (run / "settings.json").write_text(json.dumps(record))
+    for given in ({}, {"pixel_std": [0.2] * 3}):
+        assert resolve(given | {"model_dir": run}).pixel_std == (0.2,) * 3
 
 
 def test_names_of_several_words_are_not_split_in_silence(tmp_path, log):

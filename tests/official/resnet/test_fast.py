@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from official.models.fast_net import whitening_filters
 from official.resnet import cifar10_main, fast
-from official.resnet.compression.trained import TrainedRun
+from official.resnet.compression.trained import TrainedResNet
 from official.utils import InputContext, InputError
 from official.utils.data import cifar10, images, transforms
 from official.utils.training import checkpoints
@@ -28,7 +28,7 @@ def test_the_recipe_learns_held_out_images_and_resumes_exactly(tmp_path, real_da
     resumed = cifar10_main.recipe.run(settings | {"model_dir": tmp_path})
     assert resumed["weights_sha256"] == whole["weights_sha256"]
     with pytest.raises(InputError, match="holds the fast network"):
-        TrainedRun(str(tmp_path), "teacher_dir")
+        TrainedResNet(str(tmp_path))
     with pytest.raises(InputError, match="holds the fast network"):
         cifar10_main.recipe.resolve({"pmcp": tmp_path, "model_dir": tmp_path / "other"})
 
@@ -67,7 +67,7 @@ def test_a_shift_reflects_the_border():
 
 
 def test_both_recipes_build_and_shift_sets_the_augmentation(tmp_path):
-    assert cifar10_main.cifar10_model_fn.networks_fn({"recipe": "fast94"})["resnet"].built
+    assert cifar10_main.cifar10_model_fn.networks_fn({"recipe": "fast93"})["resnet"].built
     data_dir = write_cifar(tmp_path)
 
     def sorted_pixels(is_training, **params):
@@ -78,7 +78,8 @@ def test_both_recipes_build_and_shift_sets_the_augmentation(tmp_path):
     np.testing.assert_allclose(
         sorted_pixels(True, shift=0, holdout=1), np.sort(plain, None), atol=1e-4
     )
-    np.testing.assert_array_equal(sorted_pixels(False, units=3), sorted_pixels(False))
+    with pytest.raises(InputError, match="unknown setting 'shfit'"):
+        sorted_pixels(False, shfit=3)
     assert not np.array_equal(sorted_pixels(False, recipe="fast"), sorted_pixels(False))
     with pytest.raises(InputError, match="cannot hold out 40 of 40"):
         sorted_pixels(False, holdout=40)

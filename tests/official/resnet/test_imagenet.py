@@ -10,8 +10,8 @@ import tensorflow as tf
 from PIL import Image
 
 from official.resnet import hub, imagenet_data, imagenet_main, optimization
+from official.resnet.imagenet_main import ImagenetSettings
 from official.resnet.imagenet_preprocessing import CHANNEL_MEANS, Preprocessing
-from official.resnet.imagenet_settings import ImagenetSettings
 from official.utils import InputError, ModeKeys
 from official.utils.commands.predictors import Predictor
 from official.utils.data import convert, labels
@@ -145,7 +145,7 @@ def test_a_hub_model_brings_its_settings_and_needs_a_labels_file(hub_folder, dat
     given = {"pmcp": hub_folder, "data_dir": data_dir, "eval_only": True, "md": hub_folder / "run"}
     settings = imagenet_main.recipe.resolve(given)
     assert (settings.resnet_size, settings.torch_layout) == (18, True)
-    assert settings.preprocessing == Preprocessing(
+    assert settings.classifier.preprocessing() == Preprocessing(
         64, 0.9, "pil_bilinear", (127.5,) * 3, (51.0,) * 3
     )
     with pytest.raises(InputError, match="give --labels_file"):

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from official.resnet import cifar10_main, optimization
 from official.resnet.cifar10_main import Cifar10Settings
-from official.resnet.imagenet_settings import ImagenetSettings
+from official.resnet.imagenet_main import ImagenetSettings
 from official.utils import InputContext, InputError, ModeKeys
 from official.utils.data import transforms
 from official.utils.training.optimizers import Lars
@@ -69,7 +69,7 @@ def test_the_optimizer_follows_its_flags():
     assert (momentum.nesterov, momentum.momentum) == (True, 0.5)
     settings = Cifar10Settings(enable_lars=True, weight_decay=0.3)
     lars = optimization.optimizers(settings)["resnet"]
-    assert (type(lars), lars.l2, settings.l2_in_loss) == (Lars, 0.3, 0)
+    assert (type(lars), lars.l2, settings.optimization.l2_in_loss) == (Lars, 0.3, 0)
 
 
 def test_bn_momentum_reaches_the_layers():
@@ -111,7 +111,7 @@ def test_mixup_blends_images_and_labels_alike_and_resumes(reverse):
 def test_the_options_train_together_on_two_replicas(tmp_path, one_block):
     options = {"mix_up": True, "enable_lars": True, "resnet_d": True, "label_smoothing": 0.1}
     settings = cifar10_main.recipe.settings.create(cifar10_main.recipe.small | options)
-    targets = next(iter(cifar10_main.plan(settings).train_input_fn(InputContext())))[1]
+    targets = next(iter(cifar10_main.plan(settings).train_input_fn(context=InputContext())))[1]
     assert targets.shape == (8, 10)
     settings = settings.replace(model_dir=tmp_path, num_gpus=2, train_steps=4, eval_batch_size=7)
     result = cifar10_main.recipe.run(settings.replace(max_eval_steps=2))

@@ -122,13 +122,14 @@ def test_a_table_equals_its_folders_and_may_give_several_labels(photos, tmp_path
 
 
 def test_uneven_classes_are_weighted_or_drawn_evenly(photos):
-    weights = imagenet_main.plan(settings_for(photos, class_balance="weights")).params.class_weights
+    params = imagenet_main.plan(settings_for(photos, class_balance="weights")).params
+    weights = params.images_and_labels.class_weights()
     assert weights == pytest.approx([7 / 16, 7 / 4, 7])
     for mode, expected in ((ModeKeys.TRAIN, [7 / 16, 7]), (ModeKeys.EVAL, [1, 1])):
         spec = classifier_spec(mode, tf.zeros([2, 3]), [0, 2], network="", class_weights=weights)
         np.testing.assert_allclose(spec.terms("")[0] / np.log(3), expected, rtol=1e-6)
     drawing = imagenet_main.plan(settings_for(photos, class_balance="sampling", batch_size=20))
-    drawn = [labels for _, labels in drawing.train_input_fn(InputContext()).take(15)]
+    drawn = [labels for _, labels in drawing.train_input_fn(context=InputContext()).take(15)]
     np.testing.assert_allclose(np.bincount(np.ravel(drawn)), 100, atol=25)
 
 

@@ -94,7 +94,7 @@ def test_any_other_model_takes_a_map_of_names(tmp_path):
     names, source = dict(zip(stored, ours, strict=True)), save(tmp_path, stored)
     (estimator := toy.estimator(None, warm_start=WarmStart(source, names=names))).initialize()
     assert toy.weights(estimator).tolist() == [2] * 32 + [1] * 27
-    with pytest.raises(InputError, match=r"the model has no variable 'net/dense/bias'.*alike"):
+    with pytest.raises(InputError, match=r"the model has no variable 'net/dense/bias'.*closest"):
         toy.estimator(
             None, warm_start=WarmStart(source, names={"b/b": "net/dense/bias"})
         ).initialize()

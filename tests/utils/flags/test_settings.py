@@ -68,7 +68,7 @@ def test_spellings(arguments, name, value):
         ("--dtype fp64", "dtype should be 'fp32', 'fp16' or 'bf16'"),
         ("--weight_decay nan", "weight_decay should be a finite number"),
         ("--stop_threshold 93", "is a fraction"),
-        ("--recipe fastest", "unknown recipe 'fastest'; known: fast, fast93, fast94, r1.8"),
+        ("--recipe fastest", "unknown recipe 'fastest'; known: fast, fast93, r1.8"),
         ("--bigquery_data_set x", "not accepted: nothing is uploaded"),
         ("--image_bytes_as_serving_input", "predict_bytes"),
         ("--clean --eval_only", "clean would remove"),

@@ -102,9 +102,3 @@ def test_each_shipped_reference_has_the_settings_of_todays_recipe():
     for name, given in COMMANDS.items():
         today = json.loads(files.to_json(cifar10_main.recipe.resolve(given).as_dict()))
         assert found[name] == {key: today[key] for key in names}
-
-
-def test_fast94_is_still_the_recipe_that_is_now_named_for_its_accuracy():
-    old, new = (cifar10_main.recipe.resolve({"recipe": name}) for name in ("fast94", "fast93"))
-    assert old.model_dir == "runs/cifar10_fast94"
-    assert old.replace(recipe="fast93", model_dir=new.model_dir).as_dict() == new.as_dict()

@@ -10,14 +10,15 @@ import pytest
 import tensorflow as tf
 
 from official.resnet import cifar10_main, export_litert, imagenet_main, prune
-from official.resnet.compression import distillation, pruning
-from official.resnet.compression.trained import TrainedRun
+from official.resnet.compression import distillation, pruning, sources
+from official.resnet.compression.trained import TrainedResNet
 from official.utils import Estimator, InputError, RunConfig
 from official.utils.export import litert
 from official.utils.report import page, runs
 from official.utils.training import checkpoints
+from official.utils.training.trained_run import TrainedRun
 from tests import toy
-from tests.helpers import write_cifar
+from tests.helpers import ROOT, write_cifar
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +49,7 @@ def stored(folder):
 
 def test_pruning_writes_a_smaller_run_and_replaces_nothing(root):
     report = json.loads((root / "pruned/pruning.json").read_text())
-    assert report["after"] == pruning.cost(TrainedRun(str(root / "pruned"), "").network(), 32)
+    assert report["after"] == pruning.cost(TrainedResNet(str(root / "pruned")).network(), 32)
     assert report["after"]["flops"] < 0.7 * report["before"]["flops"]
     assert "pruned" in page.render([runs.read_run(str(root / "pruned"))])
     with pytest.raises(InputError, match="is in use"):
@@ -61,7 +62,7 @@ def test_the_loss_has_each_technique_with_its_weight(root):
     images, labels = next(iter(cifar10_main.input_fn(False, root, 4)))
     spec = cifar10_main.cifar10_model_fn(images, labels, "train", params)
     student, (*_, soft, attention, penalty) = spec.networks["resnet"], spec.terms("resnet")
-    teacher = TrainedRun(str(root / "parent"), "").network()
+    teacher = TrainedResNet(str(root / "parent")).network()
     expected = distillation.soft_targets(student(images, training=True), teacher(images), 5)
     np.testing.assert_allclose(soft, 3 * expected, rtol=1e-4)
     scales = [each.numpy() for each in student.weights if each.name == "gamma"]
@@ -85,7 +86,7 @@ def test_a_student_starts_from_the_pruned_weights(root):
     networks = cifar10_main.cifar10_model_fn.networks_fn(params)
     cifar10_main.cifar10_model_fn.warm_start_fn(params).load_into(networks)
     found = {each.path: each.numpy() for each in networks["resnet"].weights}
-    for name, value in TrainedRun(str(root / "pruned"), "").weights().items():
+    for name, value in sources.float_weights(TrainedRun.open(str(root / "pruned"))).items():
         np.testing.assert_array_equal(found[name], value)
 
 
@@ -106,7 +107,7 @@ def test_all_techniques_combine_on_two_replicas_and_resume_exactly(root, student
     for name in ranges:
         one, two = (each.numpy() for each in estimator.state.weights[name].value.values)
         assert one == two == saved[f"networks/{name}"] > 0
-    for name, value in TrainedRun(str(root / "parent"), "").weights().items():
+    for name, value in sources.float_weights(TrainedRun.open(str(root / "parent"))).items():
         np.testing.assert_array_equal(saved[f"networks/teacher/{name}"], value)
     exported = tf.train.list_variables(student["export"]["path"] + "/variables/variables")
     assert sum(np.prod(shape) for _, shape in exported) < 60_000  # the teacher alone has 79,000
@@ -125,7 +126,7 @@ def test_the_int8_file_is_integer_and_follows_the_quantized_network(root, studen
     pixels = cifar10_main.cifar10.load(root).test.images
     model = tf.saved_model.load(student["export"]["path"])
     expected = model.signatures["predict"](input_tensor=pixels)["probabilities"]
-    found = list(map(litert.Runner(content), cifar10_main.preprocess(pixels).numpy()))
+    found = list(map(litert.Runner(content), cifar10_main.transforms.standardize(pixels).numpy()))
     np.testing.assert_allclose(tf.nn.softmax(found), expected, atol=0.02)
 
 
@@ -134,14 +135,11 @@ def test_a_float_run_gives_a_smaller_file_with_its_logits(root, monkeypatch, log
     report = export_litert.export(str(root / "parent"), str(root))
     assert report["int8"]["latency_ms"] == 2 and "slower than float32" in log.text
     assert report["float32"]["bytes"] > 3 * report["int8"]["bytes"]
-    assert (
-        "litert/model_int8.tflite"
-        in TrainedRun(str(root / "parent"), "").folder.record()["outputs"]
-    )
+    assert "litert/model_int8.tflite" in TrainedRun.open(str(root / "parent")).record.outputs
     accuracy = json.loads((root / "parent/result.json").read_text())["metrics"]["accuracy"]
     assert report["float32"]["accuracy"] == pytest.approx(accuracy)
     images = next(iter(cifar10_main.input_fn(False, root, 10)))[0].numpy()
-    expected = TrainedRun(str(root / "parent"), "").network()(images).numpy()
+    expected = TrainedResNet(str(root / "parent")).network()(images).numpy()
     for kind, tolerance in (("float32", 1e-4), ("int8", 0.05)):
         runner = litert.Runner((root / f"parent/litert/model_{kind}.tflite").read_bytes())
         np.testing.assert_allclose(
@@ -166,11 +164,19 @@ def test_initial_weights_bring_their_shapes_and_keep_their_head(root, student):
 def test_what_does_not_fit_is_refused_before_training(root):
     imagenet = {"resnet_size": 18, "image_size": 40, "use_synthetic_data": True, "data_dir": None}
     imagenet |= {"enable_kd": True, "teacher_dir": root / "parent"}
+    taught = imagenet | {"teacher_dir": ROOT / "tests/stored/format_1_imagenet"}
+    count = len(TrainedRun.open(str(taught["teacher_dir"])).settings["label_names"])
     given = partial(settings, root, "never")
     for recipe, overrides, message in (
-        (imagenet_main, imagenet, "has 10 classes, and this run 1001"),
-        (imagenet_main, imagenet | {"num_label_classes": 10}, "has image_size 32, and this run 40"),
-        (imagenet_main, {"gap_ft": True, "pruned_dir": root / "pruned"}, "is for cifar10_main"),
+        (imagenet_main, imagenet, "teacher_dir .* was written by official.resnet.cifar10_main"),
+        (imagenet_main, taught | {"num_label_classes": 7}, r"has \d+ classes, and this run 7"),
+        (imagenet_main, taught | {"num_label_classes": count}, "size 32, and this run 40"),
+        (cifar10_main, {"ek": True, "teacher_dir": "zoo:fast-cifar10"}, "pixel scale of its own"),
+        (
+            imagenet_main,
+            {"gap_ft": True, "pruned_dir": root / "pruned"},
+            "written by .*cifar10_main",
+        ),
         (cifar10_main, {"gap_ft": True, "pruned_dir": root / "parent"}, "is not pruned"),
         (
             cifar10_main,
@@ -182,3 +188,6 @@ def test_what_does_not_fit_is_refused_before_training(root):
         with pytest.raises(InputError, match=message):
             recipe.recipe.run(given(**overrides))
     assert not (root / "never").exists()
+    with pytest.raises(InputError, match="other settings: .*enable_kd is True, was False"):
+        plain = settings(root, "parent", resnet_size=8, gap_train=True)
+        cifar10_main.recipe.run(plain | {"enable_kd": True, "teacher_dir": root / "pruned"})
