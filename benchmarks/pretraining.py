@@ -31,7 +31,7 @@ def write_text(squad_file: Path, path: Path) -> None:
 def hidden_and_shown(path: Path, params: run_pretraining.PretrainingSettings) -> np.ndarray:
     """For each masked place, the token that was there and the one that the model sees."""
     pairs = []
-    batches = run_pretraining.input_fn(False, 1024, params.replace(eval_file=path))
+    batches = run_pretraining.input_fn(False, 1024, params=params.replace(eval_file=path))
     for batch in batches.as_numpy_iterator():
         shown = np.take_along_axis(batch["input_ids"], batch["masked_lm_positions"], 1)
         pairs.append(np.stack([batch["masked_lm_ids"], shown])[:, batch["masked_lm_weights"] > 0])

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import tensorflow as tf
 from pydantic import PositiveInt
@@ -18,6 +18,8 @@ from official.utils.data.buckets import bucket_length
 from official.utils.flags.fields import Group, Paths, free
 
 _log = logging.getLogger(__name__)
+
+S = TypeVar("S", bound=BertSettings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,9 +52,21 @@ def load(is_training: bool, params: BertSettings) -> Records:
     return records
 
 
-def identify(records: Records, is_training: bool, params: BertSettings) -> DataIdentity:
-    origin = params.data_origin(", ".join(params.record_files.patterns(is_training)))
-    return DataIdentity.of(origin, records.size, records.digest)
+def with_sizes(params: S, train: Records | None, dev: Records | None) -> S:
+    """Completes the settings with the lengths of an epoch and of an evaluation."""
+    if dev and params.input_file and not params.eval_file:
+        _log.warning("evaluating on input_file; give eval_file for a held-out score")
+        params = params.with_derived(max_eval_steps=params.max_eval_steps or 100)
+    return params.with_derived(num_train_examples=train.size) if train else params
+
+
+def identities(params: BertSettings, train: Records | None, dev: Records | None) -> dict[str, Any]:
+    """The fields of an Experiment that tell these records from others."""
+    fields: dict[str, Any] = {"eval_examples": dev.size if dev else None}
+    for name, records, is_training in (("train_data", train, True), ("eval_data", dev, False)):
+        origin = params.data_origin(", ".join(params.record_files.patterns(is_training)))
+        fields[name] = records and DataIdentity.of(origin, records.size, records.digest)
+    return fields
 
 
 def trimmed(features: Features, params: BertSettings) -> Features:

@@ -7,7 +7,6 @@
 create_pretraining_data writes the records. With --init_checkpoint, it goes on from that model.
 """
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +17,7 @@ from pydantic import NonPositiveInt, PositiveInt
 
 from official.bert import export, mlperf_rules, pretrained, pretraining_data, reports, upstream
 from official.bert.optimization import Optimization
-from official.bert.pretrained import ConfigAndTokenizer
+from official.bert.pretrained import ConfigAndTokenizer, warm_start
 from official.bert.records import Records
 from official.bert.settings import SMALL, BertSettings, implied
 from official.bert.weight_names import NETWORK
@@ -38,8 +37,6 @@ from official.utils import (
     setting,
 )
 from official.utils.flags.fields import Path, group
-
-_log = logging.getLogger("official.bert.run_pretraining")
 
 INPUTS = (*export.TOKEN_INPUTS, "masked_lm_positions")
 
@@ -86,11 +83,7 @@ def serving(params: PretrainingSettings, bert: ConfigAndTokenizer | None = None)
 
 
 @model(
-    networks,
-    optimizers,
-    settings=PretrainingSettings,
-    serving_fn=serving,
-    warm_start_fn=pretrained.warm_start,
+    networks, optimizers, settings=PretrainingSettings, serving_fn=serving, warm_start_fn=warm_start
 )
 def model_fn(
     features: Features, labels: None, mode: ModeKeys, params: BertSettings, networks: Networks
@@ -125,14 +118,11 @@ def model_fn(
 def input_fn(
     is_training: bool,
     batch_size: int,
-    params: Any = None,
     context: InputContext | None = None,
+    params: Any = None,
     data: Mapping[bool, Records] | None = None,
 ) -> tf.data.Dataset:
-    """Batches the records of input_file without end, or those of eval_file once.
-
-    `data` has records that are already open, by `is_training`.
-    """
+    """Batches input_file endlessly, or eval_file once. `data` has open files, by `is_training`."""
     records = data[is_training] if data else pretraining_data.load(is_training, params)
     batches = records.batches(is_training, batch_size, context)
     return batches.map(lambda features: pretraining_data.trimmed(features, params))
@@ -143,13 +133,9 @@ def plan(params: PretrainingSettings) -> Experiment:
     pretrained.require_pretrainable(params)
     train = None if params.eval_only else pretraining_data.load(True, params)
     dev = pretraining_data.load(False, params) if params.do_eval else None
-    if dev and params.input_file and not params.eval_file:
-        _log.warning("evaluating on input_file; give eval_file for a held-out score")
-        params = params.with_derived(max_eval_steps=params.max_eval_steps or 100)
-    if train:
-        params = params.with_derived(num_train_examples=train.size)
+    params = pretraining_data.with_sizes(params, train, dev)
     data: Any = {True: train, False: dev}
-    first = next(iter(input_fn(False, 3, params, data=data))) if dev else None
+    first = next(iter(input_fn(False, 3, params=params, data=data))) if dev else None
     return Experiment.of(
         model_fn.with_data(serving_fn=partial(serving, bert=bert)),
         input_fn,
@@ -159,9 +145,7 @@ def plan(params: PretrainingSettings) -> Experiment:
         evaluates=bool(dev),
         dataset_name="pretraining records",
         metric="masked_lm_accuracy",
-        eval_examples=dev.size if dev else None,
-        train_data=pretraining_data.identify(train, True, params) if train else None,
-        eval_data=pretraining_data.identify(dev, False, params) if dev else None,
+        **pretraining_data.identities(params, train, dev),
         raw_examples={name: first[name].numpy() for name in INPUTS} if first else None,
         mlperf=mlperf_rules.benchmark(params),
         files=bert.to_files(),

@@ -37,6 +37,7 @@ from official.utils import (
     input_of,
     model,
 )
+from official.utils.files import PathLike
 from official.utils.flags.fields import Path, free, group
 
 
@@ -96,32 +97,28 @@ def model_fn(
 @input_of(model_fn)
 def input_fn(
     is_training: bool,
+    data_dir: PathLike | None,
     batch_size: int,
-    params: Any = None,
     context: InputContext | None = None,
+    params: Any = None,
     data: Mapping[bool, Windows] | None = None,
 ) -> tf.data.Dataset:
-    """Batches the windows of train_file without end, or those of predict_file once.
-
-    `data` has windows that are already read, by `is_training`.
-    """
-    if data:
-        return data[is_training].batches(is_training, batch_size, params, context)
-    tokenizer = ConfigAndTokenizer.of(params).require_tokenizer()
-    windows = squad_data.load(is_training, tokenizer, params)
+    """Batches train_file endlessly, or predict_file once. `data` has windows, by `is_training`."""
+    params = params.with_derived(data_dir=data_dir or params.data_dir)
+    windows = data[is_training] if data else squad_data.load(is_training, params)
     return windows.batches(is_training, batch_size, params, context)
 
 
 def plan(params: SquadSettings) -> Experiment:
     bert = ConfigAndTokenizer.of(params, resuming=True)
     has_dev = params.do_eval or params.do_predict or params.predict_file
-    train = None if params.eval_only else squad_data.load(True, bert.require_tokenizer(), params)
-    dev = squad_data.load(False, bert.require_tokenizer(), params) if has_dev else None
+    train = None if params.eval_only else squad_data.load(True, params, bert)
+    dev = squad_data.load(False, params, bert) if has_dev else None
     scored = dev if dev and dev.questions[0].is_labelled else None
     if train:  # the original counts an epoch in questions, and so ends before its last windows
         params = params.with_derived(num_train_examples=len(train.sequences))
     data: Any = {True: train, False: dev}
-    predict_input_fn = partial(input_fn, False, params.predict_batch_size, params=params, data=data)
+    to_predict = partial(input_fn, False, None, params.predict_batch_size, params=params, data=data)
     some = dev.questions[: text_signature.TEXTS_COMPARED] if dev else ()
     texts = sorted({text for each in some for text in (each.text, each.passage)})
     with_scores = model_fn.with_data(
@@ -142,7 +139,7 @@ def plan(params: SquadSettings) -> Experiment:
         eval_data=squad_data.identify(scored, params.predict_file, params),
         raw_examples=scored.sequences.first(3, params) if scored else None,
         files=bert.to_files(),
-        outputs=partial(squad_answers.outputs, dev, predict_input_fn, params),
+        outputs=partial(squad_answers.outputs, dev, to_predict, params),
         output_names=[EVAL_RESULTS, *squad_answers.prediction_files(params)],
     )
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tokenizers import Tokenizer
-
 from official.bert import squad_windows, synthetic
+from official.bert.pretrained import ConfigAndTokenizer
 from official.bert.settings import BertSettings
 from official.bert.squad_windows import Windows
 from official.utils import DataIdentity, InputError, files, setting
@@ -43,8 +42,11 @@ class QuestionFiles(Group):
         settings.require_effect(data_dir=(lacks_a_file, "no train_file or predict_file"))
 
 
-def load(is_training: bool, tokenizer: Tokenizer, params: BertSettings) -> Windows:
+def load(
+    is_training: bool, params: BertSettings, bert: ConfigAndTokenizer | None = None
+) -> Windows:
     """The windows of train_file, or else of predict_file."""
+    tokenizer = (bert or ConfigAndTokenizer.of(params)).require_tokenizer()
     name, stem = ("train_file", "train") if is_training else ("predict_file", "dev")
     questions: Sequence[squad.Question]
     if params.use_synthetic_data:

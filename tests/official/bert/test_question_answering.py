@@ -171,9 +171,9 @@ def test_the_windows_of_all_questions_are_found_in_one_search(tokenizer, monkeyp
     assert (found, len(searches)) == (list(range(len(windows.sequences))), 1)
 
 
-def test_the_imported_input_fn_reads_the_file_that_its_params_name(settings, tmp_path):
+def test_the_imported_input_fn_reads_the_questions_itself(settings, tmp_path):
+    (imported,) = run_squad.input_fn(False, tmp_path, 64, params=settings)
     settings |= {"predict_file": tmp_path / "dev-v2.0.json", "do_eval": True}
-    (imported,) = run_squad.input_fn(False, 64, settings)
     planned = run_squad.plan(run_squad.recipe.resolve(settings | {"eval_batch_size": 64}))
     assert imported["input_ids"].shape[0] > len(QUESTIONS)
     np.testing.assert_array_equal(
