@@ -130,7 +130,7 @@ def test_verbose_logging_names_each_corrected_question(settings, tmp_path, log, 
     path = write_squad(tmp_path / "off.json", {f" {PASSAGE}": QUESTIONS})
     settings |= {"do_train": True, "train_file": path, "verbose_logging": verbose}
     run_squad.plan(run_squad.recipe.resolve(settings))
-    assert log.text.count("answer_start misses") == 1 + verbose
+    assert log.text.count("answer_start is wrong") == 1 + verbose
 
 
 def test_questions_without_answers_are_predicted_and_not_scored(settings, tmp_path):
