@@ -84,10 +84,14 @@ def test_a_name_scores_an_untrained_gan(monkeypatch, capsys):
     assert json.loads(capsys.readouterr().out)["frechet_distance"] > 0
 
 
+def stored_in(source):
+    return checkpoints.load(shipped_weights.locate(str(source)))[1]
+
+
 def test_a_name_is_a_warm_start_in_python():
     networks = cifar10_main.cifar10_model_fn.networks_fn({"recipe": "fast"})
     WarmStart(FAST, reset_head=False).load_into(networks)
-    stored = checkpoints.load(shipped_weights.locate(FAST))[1]
+    stored = stored_in(FAST)
     for name, variable in named_weights(networks).items():
         np.testing.assert_array_equal(variable, stored[f"networks/{name}"])
 
@@ -98,7 +102,7 @@ def test_weights_are_shipped_once_and_without_local_paths(tmp_path, monkeypatch,
     monkeypatch.setattr(shipped_weights, "FOLDER", tmp_path / "weights")
     reference_run.ship_weights(str(tmp_path / "ours"), "tiny")
     assert str(tmp_path) not in (tmp_path / "weights/tiny/settings.json").read_text()
-    ours, shipped = (checkpoints.load(each)[1] for each in (str(tmp_path / "ours"), "zoo:tiny"))
+    ours, shipped = map(stored_in, (tmp_path / "ours", "zoo:tiny"))
     weights = [name for name in ours if name.startswith("networks/resnet/")]
     assert weights
     for name in weights:
@@ -111,7 +115,7 @@ def test_weights_are_shipped_once_and_without_local_paths(tmp_path, monkeypatch,
 def test_the_shipped_resnet_teaches_and_is_pruned(tmp_path, no_export):
     taught = {"enable_kd": True, "teacher_dir": RESNET, "model_dir": tmp_path / "student"}
     cifar10_main.recipe.run(ONE_STEP | taught)
-    ours, student = (checkpoints.load(each)[1] for each in (RESNET, str(tmp_path / "student")))
+    ours, student = map(stored_in, (RESNET, tmp_path / "student"))
     teacher = {k: v for k, v in student.items() if k.startswith("networks/teacher/")}
     assert teacher
     for name, value in teacher.items():
