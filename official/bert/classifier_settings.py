@@ -1,17 +1,18 @@
-"""The settings of run_classifier."""
+"""The settings that say which task run_classifier solves, and how its files are read."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import BeforeValidator
 
-from official.bert.settings import BertSettings, Prediction, implied
-from official.utils import InputError, Scope, run_record, setting
-from official.utils.flags.fields import Path, Seed, free, group
+from official.bert.settings import BertSettings
+from official.bert.tasks import PROCESSORS, DataProcessor
+from official.utils import InputError, Scope, setting
+from official.utils.flags.fields import Group, free
+from official.utils.training.trained_run import TrainedRun
 
-_COLUMNS = ("text_column", "text_pair_column", "label_column", "id_column")
-_OF_CUSTOM = (*_COLUMNS, "label_delimiter", "validation_fraction", "split_seed")
+COLUMNS = ("text_column", "text_pair_column", "label_column", "id_column")
+_OF_CUSTOM = (*COLUMNS, "label_delimiter", "validation_fraction", "split_seed")
 
 
 def _plain(name: Any) -> Any:
@@ -21,17 +22,16 @@ def _plain(name: Any) -> Any:
 TaskName = Annotated[
     Literal["cola", "mrpc", "mnli", "xnli", "sst2", "stsb", "custom"], BeforeValidator(_plain)
 ]
+Metric = Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifierSettings(BertSettings):
-    """The settings of run_classifier."""
+class Task(Group):
+    """One of GLUE's tasks, XNLI, or the user's own."""
 
     help_topic: ClassVar[str] = "The task"
-    actions: ClassVar[tuple[str, ...]] = (*BertSettings.actions, "do_predict")
     evaluation_settings: ClassVar[tuple[str, ...]] = ("id_column",)
-
-    prediction = group(Prediction)
+    main_only: ClassVar[tuple[str, ...]] = ("id_column", "metric")
 
     task_name: TaskName | None = setting(
         None, "The task: cola, mrpc, mnli, xnli, sst2 or stsb, or custom for files of your own."
@@ -42,93 +42,58 @@ class ClassifierSettings(BertSettings):
         "(multi_label), or a tag for each word (tagging). Unless you give it, the labels decide.",
         scope=Scope.MODEL,
     )
-    label_delimiter: str | None = setting(
-        None, "What stands between a text's labels. Unset: a comma, a semicolon or a bar."
-    )
-    validation_fraction: Annotated[float, Field(gt=0, lt=1)] | None = setting(
-        None,
-        "To evaluate a custom task that has no dev file, hold out this share of it. Unset: 0.2.",
-        "holdout",
-    )
-    split_seed: Seed = setting(0, "The seed that decides which rows are held out.")
-    xnli_language: str = setting(
-        "zh", "The two-letter code of the language that XNLI is trained and evaluated in."
-    )
-    text_column: str = setting(
-        "text", "The name of the column that holds the text, in the custom task's files."
-    )
-    text_pair_column: str = setting(
-        "text_pair",
-        "The name of the column that holds a second text, if the custom task's files have one.",
-    )
-    label_column: str = setting(
-        "label", "The name of the column that holds the label, in the custom task's files."
-    )
+    xnli_language: str = setting("zh", "The two-letter code of the language to use XNLI in.")
+    text_column: str = setting("text", "The custom task's column that holds the text.")
+    text_pair_column: str = setting("text_pair", "Its column that holds a second text, if any.")
+    label_column: str = setting("label", "The custom task's column that holds the label.")
     id_column: str = free(
-        "id",
-        "The name of the column that identifies a test row. Without it, rows are numbered from 0.",
+        "id", "The column that identifies a test row. Without it, rows are numbered from 0."
     )
-    metric: Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman"] | None = (
-        setting(
-            None,
-            "The score that stop_threshold and patience go by. Unset: accuracy for classes, "
-            "matthews for cola, pearson for regression, and f1 for several labels and for tags.",
-        )
+    metric: Metric | None = setting(
+        None,
+        "The score that stop_threshold and patience go by. Unset: accuracy for classes, "
+        "matthews for cola, pearson for regression, and f1 for several labels and for tags.",
     )
     positive_label: str | None = setting(
         None,
         "The class whose F1 is reported. Unset: the later of two classes, or the mean over more.",
     )
     label_names: tuple[str, ...] = setting(
-        ("0", "1"),
-        "The name of each class, in the order of the outputs.",
-        scope=Scope.MODEL,
-        flag=False,
+        ("0", "1"), "The name of each output's class.", scope=Scope.MODEL, flag=False
     )
     has_text_pairs: bool | None = setting(
         None, "Whether the custom task's files have a second text.", flag=False
     )
-    model_dir: Path = "runs/bert_classifier"
-    num_train_examples: PositiveInt | None = 3668
 
-    def validate(self) -> None:
-        super().validate()
-        self.require_effect(
+    def validate(self, settings: BertSettings) -> None:
+        settings.require_effect(
             xnli_language=(self.task_name in ("xnli", None), "--task_name xnli"),
             **dict.fromkeys(_OF_CUSTOM, (self.task_name in ("custom", None), "--task_name custom")),
-            positive_label=(self.problem_type == "classification", "one class for each text"),
+            positive_label=(settings.head.has_one_class, "one class for each text"),
         )
+        task = None if settings.use_synthetic_data else self.standard
+        if task and settings.asks_for("problem_type") and self.problem_type != task.problem_type:
+            raise InputError(f"{task.name} is {task.problem_type}; leave problem_type out")
+
+    def implied(self, settings: BertSettings) -> dict[str, Any]:
+        """A standard task brings its labels. A run that is only applied reads text as it did."""
+        run = TrainedRun.find(settings.init_checkpoint) if settings.eval_only else None
+        names = ["max_seq_length"]
+        if self.task_name == "custom":
+            names += [*COLUMNS, "label_delimiter", "has_text_pairs"]
+        found = {name: run.settings[name] for name in names if run and name in run.settings}
+        if self.standard and not settings.use_synthetic_data:
+            found |= {"label_names": self.standard.labels}
+            found |= {"problem_type": self.standard.problem_type}
+        return found
 
     @property
-    def classifier_head(self) -> tuple[str, tuple[str, ...]]:
-        return self.problem_type, self.label_names
-
-    @property
-    def positive_class(self) -> int | None:
-        if self.positive_label is None:
-            return 1 if len(self.label_names) == 2 else None
-        if self.positive_label not in self.label_names:
-            raise InputError(
-                f"positive_label {self.positive_label!r} is none of {self.label_names!s:.200}"
-            )
-        return self.label_names.index(self.positive_label)
+    def standard(self) -> DataProcessor | None:
+        """The reader of the task, unless that is the user's own."""
+        kind, is_xnli = PROCESSORS.get(self.task_name or ""), self.task_name == "xnli"
+        return kind(*[self.xnli_language] * is_xnli) if kind else None
 
     @property
     def takes_pairs(self) -> bool:
         """Whether each example has two texts."""
-        return bool(self.has_text_pairs) or self.task_name in ("mrpc", "mnli", "xnli", "stsb")
-
-    @property
-    def columns(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _COLUMNS}
-
-
-def implied_for_classifier(settings: ClassifierSettings) -> Mapping[str, Any]:
-    """A run that is only applied, as init_checkpoint, reads its text as it did in training."""
-    is_applied = settings.init_checkpoint and not settings.do_train
-    source = run_record.settings_of(settings.init_checkpoint or "") if is_applied else {}
-    of_custom = (
-        (*_COLUMNS, "label_delimiter", "has_text_pairs") if settings.task_name == "custom" else ()
-    )
-    inherited = {name: source[name] for name in ("max_seq_length", *of_custom) if name in source}
-    return {**implied(settings), **inherited}
+        return bool(self.standard.is_pair if self.standard else self.has_text_pairs)

@@ -1,7 +1,6 @@
 """The user's own task, in train, dev and test files, or in one file."""
 
 import itertools
-import json
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -9,7 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from official.bert import tagging
-from official.bert.tasks import InputExample, StreamingProcessor, body, entry
+from official.bert.classifier_heads import HEADS
+from official.bert.tasks import DataProcessor, InputExample, body, entry
 from official.utils import InputError, files
 from official.utils.data import tables, text_labels
 from official.utils.data.text_labels import Labels
@@ -28,7 +28,7 @@ class _Columns(NamedTuple):
 
 
 @dataclass
-class CustomProcessor(StreamingProcessor):
+class CustomProcessor(DataProcessor):
     """Reads the user's train, dev and test files, finding columns by name and ignoring case."""
 
     name = "custom"
@@ -40,14 +40,15 @@ class CustomProcessor(StreamingProcessor):
     is_pair: bool | None = None
     """Whether each example has two texts. If None, the first file that is read decides."""
     labels: Sequence[str] = ()
-    """The labels found in the training file. It is empty until that file is read."""
-
+    """A trained model's labels. If there are none, reading the training file finds them."""
     problem_type: str = "classification"
     label_delimiter: str | None = None
-    has_fixed_labels: bool = False
-    """Whether `labels` are a model's, which reading the training file then leaves as they are."""
+    _assumes_classes = False
 
-    def path_of(self, data_dir: files.PathLike | None, split: str) -> str | None:
+    def has_dev(self, data_dir: files.PathLike | None) -> bool:
+        return bool(self._path_of(data_dir, "dev"))
+
+    def _path_of(self, data_dir: files.PathLike | None, split: str) -> str | None:
         """The file of a split, if it has one. A `data_dir` that is a file has no dev split."""
         if data_dir is None or not files.exists(folder := os.fspath(data_dir)):
             raise InputError(
@@ -66,41 +67,41 @@ class CustomProcessor(StreamingProcessor):
                 return paths[0]
         return None
 
-    def find_problem_type(self, data_dir: files.PathLike | None, split: str) -> str:
-        """What the labels of a split are for, going by its first rows."""
-        path = self._require_path(data_dir, split)
-        if tagging.has_word_lists(path, (self.text_column, self.label_column)):
-            return "tagging"
-        rows, columns = self._columns(path, is_test=False)
-        cells = (row.cells[columns.label or 0] for row in itertools.islice(rows, _ROWS_SAMPLED))
-        return text_labels.kind_of(cells, path)
+    def guess_problem_type(self, data_dir: files.PathLike | None) -> None:
+        """Takes the problem_type that suits the labels in the training file's first rows."""
+        path = self._require_path(data_dir, "train")
+        if self.label_delimiter:
+            self.problem_type = "multi_label"
+        elif tagging.has_word_lists(path, (self.text_column, self.label_column)):
+            self.problem_type = "tagging"
+        else:
+            rows, columns = self._columns(path, is_test=False)
+            cells = (row.cells[columns.label or 0] for row in itertools.islice(rows, _ROWS_SAMPLED))
+            self.problem_type = text_labels.kind_of(cells, path)
+        self._assumes_classes = HEADS[self.problem_type].has_one_class
+        if not self._assumes_classes:
+            advice = "--problem_type says otherwise"
+            _log.info("Going by its labels, this task is %s; %s", self.problem_type, advice)
 
     def _require_path(self, data_dir: files.PathLike | None, split: str) -> str:
-        if path := self.path_of(data_dir, split):
+        if path := self._path_of(data_dir, split):
             return path
         raise InputError(f"{data_dir} must hold one {split}.tsv, .csv or .jsonl; it has none")
 
-    def _label(self, cell: str, place: str, labels: Labels) -> str:
-        """A class, a number, or a JSON list of classes."""
-        if self.problem_type == "regression":
-            return repr(text_labels.number(cell, place))
-        if self.problem_type == "multi_label":
-            return json.dumps(sorted(labels.add_several(cell, self.label_delimiter, place)))
-        return labels.add(cell, place)
-
-    def _examples(self, data_dir: files.PathLike | None, split: str) -> Iterator[InputExample]:
-        path = self._require_path(data_dir, split)
-        is_train = split == "train" and not self.has_fixed_labels
-        if self.problem_type == "tagging":
+    def stream(self, data_dir: files.PathLike | None, split: str) -> Iterator[InputExample]:
+        path, head = self._require_path(data_dir, split), HEADS[self.problem_type]
+        finds_labels = split == "train" and not self.labels
+        if head.tags_words:
             keys, self.is_pair = (self.text_column, self.label_column), False
             yield from tagging.read(path, keys, labelled=split != "test")
-            if is_train:
+            if finds_labels:
                 self.labels = tagging.tags_in(tagging.read(path, keys, labelled=True))
             return
         rows, columns = self._columns(path, split == "test")
         text, pair, label, guid = columns
         used = [each for each in columns if each is not None]
-        labels, empty, first_empty = Labels(() if is_train else self.labels), 0, ""
+        labels, empty, first_empty = Labels(self.labels), 0, ""
+        parse_label = head.label_parser(labels, self.label_delimiter)
         for number, (line, cells) in enumerate(rows):
             place = f"{path}, line {line}"
             if any(cells[each] is tables.ABSENT for each in used):
@@ -111,7 +112,7 @@ class CustomProcessor(StreamingProcessor):
                 str(number) if guid is None else cells[guid],
                 cells[text],
                 None if pair is None else cells[pair],
-                None if label is None else self._label(cells[label], place, labels),
+                None if label is None else parse_label(cells[label], place),
                 place,
             )
             if len(labels.counts) > MAX_LABELS:
@@ -120,13 +121,18 @@ class CustomProcessor(StreamingProcessor):
                     f"column {self.label_column!r} must hold classes, not scores, ids or texts"
                 )
         if empty:
-            _log.warning("%d rows have no text and are kept, first %s", empty, first_empty)
-        if self.problem_type == "regression":
-            self.labels = (self.label_column,)
-        elif is_train:
-            if len(labels.counts) < 2:
-                raise InputError(f"{path}: 1 labels; there must be 2 to {MAX_LABELS:,}")
-            self.labels = labels.classes(self.label_column)
+            _log.warning("%d rows have no text and are kept; the first is %s", empty, first_empty)
+        if finds_labels:
+            self.labels = self._classes(labels, path) if head.has_classes else (self.label_column,)
+
+    def _classes(self, labels: Labels, path: str) -> tuple[str, ...]:
+        if len(labels.counts) < 2:
+            raise InputError(f"{path} has only one label; there must be 2 to {MAX_LABELS:,}")
+        classes = labels.classes(self.label_column)
+        kind = text_labels.kind_of(classes, path) if self._assumes_classes else self.problem_type
+        if kind != self.problem_type:  # the guess saw only the first rows
+            raise InputError(f"{path}: its later labels suit {kind}; give --problem_type")
+        return classes
 
     def _columns(self, path: str, is_test: bool) -> tuple[Iterator[tables.Row], _Columns]:
         rows = tables.stream(path, keep_empty=is_test)  # predictions must stay in line with them
@@ -137,9 +143,10 @@ class CustomProcessor(StreamingProcessor):
             wanted = getattr(self, setting)
             count = names.count(wanted.strip().lower())
             if count > 1 or (not count and (required or wanted != getattr(type(self), setting))):
+                fault = f"{count} columns are named" if count else "there is no column"
                 raise InputError(
-                    f"{path}, line {first.line}: {count} columns are named {wanted!r}, among "
-                    f"{first.cells!s:.200}; name the one to use with --{setting}"
+                    f"{path}, line {first.line}: {fault} {wanted!r}. The columns are: "
+                    f"{', '.join(first.cells):.200}. Name the one to use with --{setting}"
                 )
             return names.index(wanted.strip().lower()) if count else None
 
@@ -147,9 +154,8 @@ class CustomProcessor(StreamingProcessor):
         has_header = path.lower().endswith("jsonl") or any(each.lower() in names for each in known)
         if is_test and not has_header and len(names) == 1 + bool(self.is_pair):
             _log.warning("%s has no header %r, so its first line is a row", path, self.text_column)
-            return body(path, first, rows, is_header=False), _Columns(
-                0, 1 if self.is_pair else None
-            )
+            columns = _Columns(text=0, pair=1 if self.is_pair else None)
+            return body(path, first, rows, is_header=False), columns
         text = find("text_column", True) or 0
         pair = find("text_pair_column", bool(self.is_pair))
         if self.is_pair is False and pair is not None:

@@ -42,5 +42,4 @@ def serving(
         }
 
     specs = {name: tf.TensorSpec([None, None], tf.int32) for name in inputs}
-    names = () if problem_type == "regression" else label_names
-    return Serving(specs, label_names=names, extra_files=extra_files, other_inputs=other_inputs)
+    return Serving(specs, extra_files=extra_files, other_inputs=other_inputs)

@@ -168,7 +168,7 @@ def _weights_for_classifier(
         )
         return without_head
     theirs, ours = ([each.lower() for each in names] for names in (source.label_names, labels))
-    if not (theirs and ours) or theirs == ours or problem_type == "regression":
+    if not (theirs and ours) or theirs == ours:
         return weights
     if sorted(theirs) == sorted(ours):
         return weights | {name: weights[name][..., list(map(theirs.index, ours))] for name in head}

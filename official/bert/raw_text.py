@@ -9,6 +9,7 @@ import tensorflow as tf
 from tokenizers import Regex, pre_tokenizers
 
 from official.bert import classifier_features, squad_answers, squad_windows, tagging
+from official.bert.classifier_heads import stacked
 from official.bert.export import TOKEN_INPUTS
 from official.bert.pretrained import ConfigAndTokenizer
 from official.bert.sequences import Sequences
@@ -67,31 +68,40 @@ class _Reader:
         return tf.reduce_sum(sequence * mask, 1) / tf.reduce_sum(mask, 1)
 
 
+def classifier_reader(model: FinishedModel) -> _Reader:
+    """The reader for a run of run_classifier."""
+    return (TaggerReader if model.params.head.tags_words else ClassifierReader)(model)
+
+
 class ClassifierReader(_Reader):
-    """Gives `probabilities`, or a regression's value as `label`, or a tagger's entities."""
+    """Gives the `probabilities` of the classes, or else the predicted number as `label`."""
 
     def __init__(self, model: FinishedModel) -> None:
         super().__init__(model)
         params = model.params
-        self.columns = (params.text_column, params.text_pair_column)[: 1 + params.takes_pairs]
-        if params.problem_type in ("classification", "multi_label"):
-            self.label_names = params.label_names
+        self.columns = (params.text_column, params.text_pair_column)[: 1 + params.task.takes_pairs]
+        self.label_names = params.head.class_names
 
     def _outputs(self, rows: Rows) -> Iterator[Outputs]:
-        if self._params.problem_type == "tagging":
-            return self._entities([text for (text,) in rows])
         outputs = self._predict(self._whole_texts(rows))
-        if self._params.problem_type == "regression":
-            return ({"label": each["values"], "probability": None} for each in outputs)
-        return outputs
+        numbers = ({"label": each["values"], "probability": None} for each in outputs)
+        return outputs if self.label_names else numbers
 
-    def _entities(self, texts: Sequence[str]) -> Iterator[Outputs]:
+
+class TaggerReader(_Reader):
+    """Gives the kind of each entity as `label`, and where it is in the text as `spans`."""
+
+    def __init__(self, model: FinishedModel) -> None:
+        super().__init__(model)
+        self.columns = (model.params.text_column,)
+
+    def _outputs(self, rows: Rows) -> Iterator[Outputs]:
         """An entity's probability is the mean of its words'."""
+        texts = [text for (text,) in rows]
         split = [_WORDS.pre_tokenize_str(text) for text in texts]
         examples = [InputExample("", "\n".join(word for word, _ in words)) for words in split]
         names, length = self._params.label_names, self._params.max_seq_length
-        rows = list(self._predict(*tagging.convert(examples, self._tokenizer, names, length)))
-        columns = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+        columns = stacked(self._predict(*tagging.convert(examples, self._tokenizer, names, length)))
         for number, (shares,) in tagging.by_sentence(columns, "probabilities").items():
             words, text = split[number], texts[number]
             found = tagging.entities(names[each] for each in shares.argmax(-1)[: len(words)])

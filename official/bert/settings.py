@@ -43,7 +43,7 @@ class Prediction(Group):
     """How a fine-tuned model predicts. A main that has this group adds do_predict to `actions`."""
 
     help_topic: ClassVar[str] = "Prediction"
-    main_only: ClassVar[tuple[str, ...]] = ("do_predict",)
+    main_only: ClassVar[tuple[str, ...]] = ("do_predict", "predict_batch_size")
 
     do_predict: bool = free(False, "Write the model's predictions for the test data to model_dir.")
     predict_batch_size: PositiveInt = free(8, "The number of examples in one step of prediction.")

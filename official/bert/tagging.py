@@ -13,16 +13,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from tokenizers import Tokenizer, pre_tokenizers
 
-from official.bert import sequences, tokenization
+from official.bert import sequences, tasks, tokenization
 from official.bert.sequences import Sequences
 from official.bert.tasks import InputExample
 from official.utils import InputError, files
 from official.utils.data import tables
 from official.utils.data.packed import chunks
 from official.utils.logs import per_class
+from official.utils.training.classification import ClassCounts
 
 EXTENSIONS = (".conll", ".iob", ".bio", ".txt")
-"""Those of CoNLL's columns."""
+"""The extensions of files in CoNLL's format, which has a line for each word."""
 NO_TAG = -1
 """The label of padding, of marks, and of the tokens after a word's first."""
 OUTSIDE = "O"
@@ -57,9 +58,7 @@ def has_word_lists(path: str, keys: Sequence[str]) -> bool:
     if not path.lower().endswith(".jsonl"):
         return path.lower().endswith(EXTENSIONS)
     _, first = next(tables.json_objects(path), (0, {}))
-    words, tags = (
-        _list_under(first, k, *usual) for k, usual in zip(keys, _USUAL_KEYS, strict=True)
-    )
+    words, tags = _words_and_tags(first, keys)
     if isinstance(first.get(keys[0]), str):  # a classifier's row may bring its tokens too
         return bool(words and tags and len(words) == len(tags)) and keys[1] not in first
     return words is not None
@@ -97,25 +96,25 @@ def _json_sentences(
     path: str, keys: Sequence[str], labelled: bool
 ) -> Iterator[tuple[int, list[str], list[str]]]:
     for number, row in tables.json_objects(path):
-        words, tags = (
-            _list_under(row, key, *usual) for key, usual in zip(keys, _USUAL_KEYS, strict=True)
-        )
+        words, tags = _words_and_tags(row, keys)
         place = f"{path}, line {number}"
-        if not (isinstance(words, list) and words):
+        if not words:
             raise InputError(f"{place}: needs a list of words as `tokens`; see --text_column")
-        if labelled and not (isinstance(tags, list) and len(tags) == len(words)):
+        if labelled and len(tags or ()) != len(words):
             raise InputError(f"{place}: needs a tag for each of its {len(words)} words as `tags`")
         if labelled and not all(isinstance(tag, str) and tag.split() == [tag] for tag in tags):
             raise InputError(f"{place}: each tag must be a name such as B-PER, and not a number")
         yield number, [" ".join(str(word).split()) for word in words], tags
 
 
-def _list_under(row: Mapping[str, Any], *names: str) -> Any:
-    return next((row[name] for name in names if isinstance(row.get(name), list)), None)
+def _words_and_tags(row: Mapping[str, Any], keys: Sequence[str]) -> Iterator[Any]:
+    """The two lists of a JSON line, under `keys` or their usual names. A missing one is None."""
+    for key, usual in zip(keys, _USUAL_KEYS, strict=True):
+        yield next((row[name] for name in (key, *usual) if isinstance(row.get(name), list)), None)
 
 
 def tags_in(examples: Iterable[InputExample]) -> tuple[str, ...]:
-    """Those that occur, with O first."""
+    """The tags that occur in the examples, sorted, with O first."""
     found = {tag for each in examples for tag in (each.label or "").split("\n")}
     return tuple(sorted(found, key=lambda tag: (tag != OUTSIDE, tag)))
 
@@ -123,12 +122,12 @@ def tags_in(examples: Iterable[InputExample]) -> tuple[str, ...]:
 def convert(
     examples: Sequence[InputExample], tokenizer: Tokenizer, tags: Sequence[str], length: int
 ) -> tuple[Sequences, dict[str, np.ndarray]]:
-    """A long sentence is cut between words into several sequences, so that every word is tagged.
+    """Tokenizes sentences. A long one is cut between words into several sequences.
 
-    The columns are each sequence's `sentence`, and `label_ids` for each token. A word without a
-    tag gets the first.
+    The columns are each sequence's `sentence` and `row`, and `label_ids` for each token. Words
+    without tags get the first of `tags`.
     """
-    numbers = {tag: number for number, tag in enumerate(tags)}
+    number_of = tasks.label_numbers(tags)
     labels, owners, room = array.array("i"), array.array("i"), length - 2
     unknown = [tokenization.unknown_id(tokenizer)]
     space = " " * isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel)
@@ -139,12 +138,13 @@ def convert(
             encoded = sequences.encode(tokenizer, words, offsets=False)
             for sentence, each in chunk:
                 parts: list[tuple[list[int], list[int]]] = [([], [])]
-                for label in _label_ids(each, numbers):
+                untagged = [tags[0]] * (each.text_a.count("\n") + 1)
+                for tag in untagged if each.label is None else each.label.split("\n"):
                     ids = next(encoded).ids[:room] or unknown
                     if len(parts[-1][0]) + len(ids) > room:
                         parts.append(([], []))
                     parts[-1][0].extend(ids)
-                    parts[-1][1].extend([label, *[NO_TAG] * (len(ids) - 1)])
+                    parts[-1][1].extend([number_of(tag, each.place), *[NO_TAG] * (len(ids) - 1)])
                 for ids, own in parts:
                     labels.extend([NO_TAG, *own, NO_TAG])
                     owners.append(sentence)
@@ -153,16 +153,6 @@ def convert(
     rows = Sequences.of(tokenizer, pairs())
     columns = {"sentence": np.asarray(owners), "row": np.arange(len(rows), dtype=np.int32)}
     return rows, columns | {"label_ids": np.asarray(labels)}
-
-
-def _label_ids(example: InputExample, numbers: Mapping[str, int]) -> list[int]:
-    if example.label is None:
-        return [0] * (example.text_a.count("\n") + 1)
-    try:
-        return [numbers[tag] for tag in example.label.split("\n")]
-    except KeyError as error:
-        known = ", ".join(numbers)
-        raise InputError(f"{example.place}: unknown tag {error}; there are {known:.200}") from None
 
 
 def by_sentence(rows: Rows, *names: str) -> dict[int, list[np.ndarray]]:
@@ -176,7 +166,7 @@ def by_sentence(rows: Rows, *names: str) -> dict[int, list[np.ndarray]]:
 
 
 def entities(tags: Iterable[str]) -> list[Entity]:
-    """As CoNLL's script finds them, in any of its schemes. A tag with no prefix is one word's."""
+    """Finds entities as CoNLL's script does. A tag with no prefix is an entity of one word."""
     found: list[Entity] = []
     is_open = False
     for place, tag in enumerate(tags):
@@ -194,36 +184,31 @@ class Comparison:
     """The true and the predicted entities of each sentence in an evaluation's predictions."""
 
     def __init__(self, rows: Rows, tags: Sequence[str]) -> None:
-        self._tagged = by_sentence(rows, "label_ids", "classes")
         self.entities = {
             number: [{*entities(tags[each] for each in side)} for side in both]
-            for number, both in self._tagged.items()
+            for number, both in by_sentence(rows, "label_ids", "classes").items()
         }
-        pairs = self.entities.values()
-        self.hits, self.guessed, self.true = (
-            Counter(entity.kind for truth, guess in pairs for entity in choose(truth, guess))
+        hits, guessed, true = (
+            Counter(e.kind for both in self.entities.values() for e in choose(*both))
             for choose in (set.intersection, lambda _, guess: guess, lambda truth, _: truth)
+        )
+        self.kinds = sorted(true | guessed)
+        self.counts = ClassCounts(
+            *(np.array([each[kind] for kind in self.kinds]) for each in (hits, guessed, true))
         )
 
     def scores(self) -> dict[str, float]:
-        hits, guessed, true = (each.total() for each in (self.hits, self.guessed, self.true))
-        return {
-            "precision": hits / max(1, guessed),
-            "recall": hits / max(1, true),
-            "f1": 2 * hits / max(1, guessed + true),
-            "eval_examples": len(self.entities),
-        }
+        """The precision, recall and F1 of all entities together."""
+        pooled = self.counts.pooled().scores()
+        found = {name: float(np.nan_to_num(value[0])) for name, value in pooled.items()}
+        return found | {"eval_examples": len(self.entities)}
 
     def to_files(self, examples: Sequence[InputExample], data: object) -> dict[str, str]:
         """The results for each kind of entity, and the sentences with the most mistakes."""
-        kinds = sorted(self.true | self.guessed)
-        totals = [
-            np.array([c[kind] for kind in kinds]) for c in (self.hits, self.guessed, self.true)
-        ]
         faults = Counter({n: len(truth ^ guess) for n, (truth, guess) in self.entities.items()})
         worst = [number for number, _ in (+faults).most_common(per_class.MISTAKES)]
         mistakes = [self._mistake(examples[number], *self.entities[number]) for number in worst]
-        return per_class.to_files(kinds, totals, {}, mistakes, {"data": str(data)})
+        return per_class.to_files(self.kinds, self.counts, {}, mistakes, {"data": str(data)})
 
     @staticmethod
     def _mistake(example: InputExample, truth: set[Entity], guess: set[Entity]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -32,10 +32,12 @@ class DataProcessor:
     """Reads one task. `data_dir` holds its files, a folder of them, or a TFDS dataset."""
 
     name: ClassVar[str] = ""
-    metric: ClassVar[str] = "accuracy"
-    """The name of the metric that stop_threshold, patience and the best checkpoint use."""
+    metric: ClassVar[str | None] = None
+    """The score that the task is judged by, if that is not the usual one of its problem_type."""
     labels: Sequence[str] = ("0", "1")
     problem_type = "classification"
+    is_pair: bool | None = False
+    """Whether each example has two texts."""
     dev_splits: ClassVar[tuple[str, ...]] = ("dev",)
     test_splits: ClassVar[tuple[str, ...]] = ("test",)
 
@@ -52,40 +54,31 @@ class DataProcessor:
         return self.read(data_dir, self.test_splits[0])
 
     def read(self, data_dir: files.PathLike | None, split: str) -> list[InputExample]:
-        """Returns the examples of a split, such as "train". Subclasses implement it."""
-        raise NotImplementedError
+        """Returns the examples of a split, such as "train"."""
+        return list(self.stream(data_dir, split))
 
     def stream(self, data_dir: files.PathLike | None, split: str) -> Iterable[InputExample]:
-        """The examples of `read`, one at a time where the task can read them so."""
-        return self.read(data_dir, split)
-
-
-class StreamingProcessor(DataProcessor):
-    """A task whose files need not fit in memory as examples. Subclasses implement `_examples`."""
-
-    def read(self, data_dir: files.PathLike | None, split: str) -> list[InputExample]:
-        return list(self._examples(data_dir, split))
-
-    def stream(self, data_dir: files.PathLike | None, split: str) -> Iterable[InputExample]:
-        has_own_read = type(self).read is not StreamingProcessor.read
-        return (self.read if has_own_read else self._examples)(data_dir, split)
-
-    def _examples(self, data_dir: files.PathLike | None, split: str) -> Iterable[InputExample]:
+        """Yields those examples one at a time. Subclasses implement it."""
         raise NotImplementedError
 
+    def has_dev(self, data_dir: files.PathLike | None) -> bool:
+        """Whether the task has a dev split. Without one, some training examples are held out."""
+        return True
 
-class _GlueProcessor(StreamingProcessor):
+
+class _GlueProcessor(DataProcessor):
     """GLUE's files are read by position, as the original reads them."""
 
     texts: ClassVar[tuple[int, ...]]
+    """The columns of the texts, counted from 0. The test file has them in `test_texts`."""
     test_texts: ClassVar[tuple[int, ...]]
     label: ClassVar[int]
     header: ClassVar[str]
-    """What the header, if there is one, calls the first text."""
+    """The name of the first text's column, in a file that has a header."""
     tfds_texts: ClassVar[tuple[str, ...]]
     most_columns: ClassVar[int | None] = None
 
-    def _examples(self, data_dir: files.PathLike | None, split: str) -> Iterable[InputExample]:
+    def stream(self, data_dir: files.PathLike | None, split: str) -> Iterable[InputExample]:
         name = f"glue/{self.name.lower().replace('-', '')}"
         if data_dir is None:
             prepared = tfds.download(name, "Give GLUE's folder as --data_dir")
@@ -116,7 +109,7 @@ class _GlueProcessor(StreamingProcessor):
             )
 
     def _has_header(self, path: str, first: tables.Row, is_test: bool) -> bool:
-        """The original skips the first line unseen. Here it stays if it can be an example."""
+        """The original always skips the first line. Here it is kept if it can be an example."""
         names = [cell.strip().lower() for cell in first.cells]
         column = (self.test_texts if is_test else self.texts)[0]
         if names[column] == self.header:
@@ -160,33 +153,33 @@ class Sst2Processor(_GlueProcessor):
 
 
 class MrpcProcessor(_GlueProcessor):
-    name = "MRPC"
+    name, is_pair = "MRPC", True
     texts, test_texts, label, header = (3, 4), (3, 4), 0, "#1 string"
     tfds_texts = ("sentence1", "sentence2")
 
 
 class StsbProcessor(_GlueProcessor):
-    name, metric, problem_type, labels = "STS-B", "pearson", "regression", ("score",)
+    name, problem_type, labels, is_pair = "STS-B", "regression", ("score",), True
     texts, test_texts, label, header = (7, 8), (7, 8), 9, "sentence1"
     tfds_texts = ("sentence1", "sentence2")
 
 
 class MnliProcessor(_GlueProcessor):
-    name, labels = "MNLI", _NLI_LABELS
+    name, labels, is_pair = "MNLI", _NLI_LABELS, True
     dev_splits, test_splits = ("dev_matched", "dev_mismatched"), ("test_matched", "test_mismatched")
     texts, test_texts, label, header = (8, 9), (8, 9), -1, "sentence1"
     tfds_texts = ("premise", "hypothesis")
 
 
-class XnliProcessor(StreamingProcessor):
+class XnliProcessor(DataProcessor):
     """Trains on MultiNLI translated into `language`, and evaluates on that language's rows."""
 
-    name, labels = "XNLI", _NLI_LABELS
+    name, labels, is_pair = "XNLI", _NLI_LABELS, True
 
     def __init__(self, language: str = "zh") -> None:
         self.language = language.lower()
 
-    def _examples(self, data_dir: files.PathLike | None, split: str) -> Iterable[InputExample]:
+    def stream(self, data_dir: files.PathLike | None, split: str) -> Iterable[InputExample]:
         is_train = split == "train"
         name = f"multinli/multinli.train.{self.language}.tsv" if is_train else f"xnli.{split}.tsv"
         folder = None if data_dir is None else os.fspath(data_dir)
@@ -248,24 +241,19 @@ PROCESSORS: dict[str, type[DataProcessor]] = {
 }
 
 
-def label_ids(examples: Sequence[InputExample], labels: Sequence[str]) -> list[int]:
-    """The place of each example's label in `labels`, where `1` and `1.0` are the same."""
-    ids: dict[str | None, int] = {
-        class_key(str(label)): number for number, label in enumerate(labels)
-    }
-    ids |= {label: number for number, label in enumerate(labels)}
+def label_numbers(labels: Sequence[str]) -> Callable[[str | None, str], int]:
+    """Returns a function from a label and its place in a file to its number. `1.0` equals `1`."""
+    numbers = {class_key(str(label)): number for number, label in enumerate(labels)}
+    numbers |= {str(label): number for number, label in enumerate(labels)}
 
-    def number(each: InputExample) -> int:
-        if each.label not in ids:
-            if (key := class_key(str(each.label))) not in ids or each.label is None:
-                raise InputError(
-                    f"{each.place or each.guid}: unknown label {each.label!r:.80}; the labels are "
-                    f"{', '.join(labels):.200}"
-                )
-            ids[each.label] = ids[key]
-        return ids[each.label]
+    def number_of(label: str | None, place: str) -> int:
+        key = label if label in numbers else class_key(str(label))
+        if label is None or key not in numbers:
+            known = ", ".join(map(str, labels))
+            raise InputError(f"{place}: unknown label {label!r:.80}; the labels are {known:.200}")
+        return numbers[key]
 
-    return [number(each) for each in examples]
+    return number_of
 
 
 def entry(folder: str, name: str) -> str | None:

@@ -27,7 +27,7 @@ _CHINESE = (
 def signatures(
     tokenizer: Tokenizer | None, params: BertSettings, is_pair: bool, texts: Sequence[str]
 ) -> dict[str, OtherInput]:
-    """The signature, if there can be one. It warns if the tokenizer reads `texts` otherwise."""
+    """Returns the signature if it can be built, and warns if it tokenizes `texts` differently."""
     if not (tokenizer and params.text_signature and importlib.util.find_spec("tensorflow_text")):
         return {}
     if not tokenization.is_wordpiece(tokenizer):
@@ -52,7 +52,7 @@ def signatures(
 
 
 def ids_function(tokenizer: Tokenizer) -> Callable[[tf.Tensor], tf.RaggedTensor]:
-    """The tokenizer in TensorFlow's ops, from a batch of strings to ids without marks."""
+    """Rebuilds the tokenizer from TensorFlow's ops. The function adds no special tokens."""
     text_ops: Any = importlib.import_module("tensorflow_text")
     options = tokenization.options_of(tokenizer)
     is_lower, strips = options["do_lower_case"], options["strip_accents"]
@@ -90,7 +90,7 @@ def differing(tokenizer: Tokenizer, to_ids: Callable[..., Any], texts: Sequence[
 def _packed(
     first: tf.RaggedTensor, second: tf.RaggedTensor, start: int, end: int, length: int
 ) -> dict[str, tf.Tensor]:
-    """Truncates as `classifier_features.fit` does, and adds the marks and the padding."""
+    """Truncates as `classifier_features.fit` does, and adds special tokens and padding."""
     one, two = (tf.cast(each.row_lengths(), tf.int32) for each in (first, second))
     has_second = tf.minimum(two, 1)
     room = length - 2 - has_second

@@ -4,14 +4,16 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from official.resnet import hub
-from official.resnet.imagenet_splits import evaluation_split, splits, with_label_sets
+from official.resnet.imagenet_splits import splits, with_label_sets
 from official.resnet.settings import ResNetSettings
-from official.utils import InputError, files, hub_files, run_record
+from official.utils import InputError, files, hub_files
 from official.utils.data import encoded, labels
 from official.utils.data.encoded import EncodedSplit, some_of
 from official.utils.training import old_checkpoints
+from official.utils.training.earlier_runs import EarlierRuns
 
 _log = logging.getLogger(__name__)
 
@@ -29,26 +31,29 @@ class Data:
 
 
 def load(settings: ResNetSettings) -> Data:
-    """Training takes its classes from the data. Evaluation alone takes them from the weights."""
-    if settings.eval_only:
-        source = run_record.settings_of(settings.pretrained_model_checkpoint_path or "")
-        known = settings.class_ids or tuple(source.get("class_ids", ()))
-        validation = with_label_sets(evaluation_split(settings), settings, known)
-        classes = _classes_of_head(settings, validation)
-        owner = settings.labels_file or "the trained head"
-        if settings.use_synthetic_data:
-            validation = encoded.synthetic(len(validation), (*classes,))
-        if not settings.multi_label:
-            validation = labels.with_classes(validation, [*classes], owner)
-        if settings.class_ids:  # a run keeps its own ids and names, whatever matched the data to it
-            return Data(
-                None, replace(validation, class_ids=settings.class_ids), settings.label_names
-            )
-        return Data(None, validation, (*classes.values(),))
+    """Opens the splits, and labels their images with the numbers of the network's outputs."""
+    earlier = EarlierRuns(settings, "class_ids")
+    train, validation, record = splits(settings, earlier)
+    train = train and with_label_sets(train, settings)
+    known = train.class_ids if train else tuple(earlier.trained_classes())
+    validation = with_label_sets(validation, settings, known)
+    classes = earlier.choose_classes(
+        lambda: _training_classes(train, settings) if train else validation.class_ids,
+        partial(_classes_of_weights, validation.class_ids),
+    )
+    if train is None:
+        return _for_evaluation(settings, validation, classes)
+    classes = _named(classes, settings.labels_file, validation)
+    if not settings.multi_label:
+        train, validation = (
+            labels.with_classes(split, [*classes], train.origin) for split in (train, validation)
+        )
+    sizes = len(train), len(validation), len(classes)
+    _log.info("%d training and %d validation images of %d classes", *sizes)
+    return Data(train, validation, (*classes.values(),), record)
 
-    train, validation, record = splits(settings)
-    train = with_label_sets(train, settings)
-    validation = with_label_sets(validation, settings, train.class_ids)
+
+def _training_classes(train: EncodedSplit, settings: ResNetSettings) -> tuple[str, ...]:
     class_ids = train.class_ids
     if train.background_is_empty and settings.num_label_classes == len(class_ids) - 1:
         class_ids = class_ids[1:]
@@ -59,54 +64,40 @@ def load(settings: ResNetSettings) -> Data:
         )
     if len(class_ids) < 2:
         raise InputError(f"{train.origin} has only one class")
-    classes = _named(dict(zip(class_ids, class_ids, strict=True)), settings.labels_file, validation)
-    if not settings.multi_label:
-        train, validation = (
-            labels.with_classes(split, [*classes], train.origin) for split in (train, validation)
-        )
-    _log.info(
-        "%d training and %d validation images of %d classes",
-        len(train),
-        len(validation),
-        len(classes),
-    )
-    return Data(train, validation, (*classes.values(),), record)
+    return class_ids
 
 
-def _classes_of_head(settings: ResNetSettings, validation: EncodedSplit) -> dict[str, str]:
-    """The names of the classes that the evaluated weights tell apart, by id, in order."""
-    source, path = settings.pretrained_model_checkpoint_path, settings.labels_file
-    stored = settings.as_dict()
-    if source and not settings.class_ids and not hub_files.is_hub_model(source):
-        stored = run_record.settings_of(source)
-    if stored.get("class_ids"):
-        classes = dict(zip(stored["class_ids"], stored["label_names"], strict=True))
-    elif source and hub_files.is_hub_model(source):
+def _classes_of_weights(data_ids: tuple[str, ...], source: str) -> dict[str, str]:
+    """The classes of a model on the hub, or of a tensorflow/models checkpoint for ImageNet."""
+    if hub_files.is_hub_model(source):
         names = hub.label_names(source)
-        by_name = set(validation.class_ids) <= set(names) and len(set(names)) == len(names)
-        ids = names if by_name else labels.numbered(len(names))
-        classes = dict(zip(ids, names, strict=True))
-    elif source and _has_upstreams_head(source) and labels.BACKGROUND not in validation.class_ids:
-        classes = dict(zip(labels.UNNAMED_IMAGENET, labels.UNNAMED_IMAGENET, strict=True))
-    else:
-        classes = dict(zip(validation.class_ids, validation.class_ids, strict=True))
-    if labels.are_numbered(classes) and not path:
-        path = _synset_list_beside(settings.data_dir)
-    classes = _named(classes, path, validation)
-    whole = labels.are_imagenets(validation.class_ids)
-    if labels.are_numbered(classes) and not (whole or settings.use_synthetic_data):
-        raise InputError(
-            f"the weights do not say which output is class {validation.class_ids[-1]!r}; give "
-            "--labels_file, with a line for each output that starts with its class's folder name"
-        )
-    return classes
-
-
-def _has_upstreams_head(source: str) -> bool:
-    """Whether it is a checkpoint of tensorflow/models, with an output for the background."""
+        by_name = set(data_ids) <= set(names) and len(set(names)) == len(names)
+        return dict(zip(names if by_name else labels.numbered(len(names)), names, strict=True))
     old = old_checkpoints.find(source)
     bias = old_checkpoints.shapes(old).get("resnet_model/dense/bias") if old else None
-    return bias == [len(labels.UNNAMED_IMAGENET)]
+    if bias == [len(labels.UNNAMED_IMAGENET)] and labels.BACKGROUND not in data_ids:
+        return {class_id: class_id for class_id in labels.UNNAMED_IMAGENET}
+    return {}
+
+
+def _for_evaluation(settings: ResNetSettings, images: EncodedSplit, head: dict[str, str]) -> Data:
+    """Matches the images' classes to those of the trained head."""
+    path = settings.labels_file
+    if labels.are_numbered(head) and not path:
+        path = _synset_list_beside(settings.data_dir)
+    classes = _named(head, path, images)
+    if settings.use_synthetic_data:
+        images = encoded.synthetic(len(images), (*classes,))
+    elif labels.are_numbered(classes) and not labels.are_imagenets(images.class_ids):
+        raise InputError(
+            f"the weights do not say which output is class {images.class_ids[-1]!r}; give "
+            "--labels_file, with a line for each output that starts with its class's folder name"
+        )
+    if not settings.multi_label:
+        images = labels.with_classes(images, [*classes], settings.labels_file or "the trained head")
+    if settings.class_ids:  # a run keeps its own ids and names, whatever matched the data to it
+        return Data(None, replace(images, class_ids=settings.class_ids), settings.label_names)
+    return Data(None, images, (*classes.values(),))
 
 
 def _named(classes: dict[str, str], path: str | None, validation: EncodedSplit) -> dict[str, str]:

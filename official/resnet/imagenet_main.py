@@ -32,6 +32,7 @@ from official.utils.data.labels import UNNAMED_IMAGENET
 from official.utils.flags import command_line, fields
 from official.utils.training.classification import classifier_spec, multi_label_spec
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Networks
+from official.utils.training.earlier_runs import OwnData
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +53,7 @@ class ImagenetSettings(ResNetSettings):
         Optimization, momentum=0.9, weight_decay=1e-4, decay_points=(30 / 90, 60 / 90, 80 / 90, 1.0)
     )
     images_and_labels = group(imagenet_settings.ImagesAndLabels)
+    own_data = group(OwnData)
     compression = group(Compression)
     train_epochs: PositiveInt | PositiveFloat = 90
     num_train_examples: PositiveInt | None = imagenet_settings.NUM_IMAGES["train"]

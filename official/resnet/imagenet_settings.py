@@ -16,7 +16,7 @@ from official.resnet.optimization import SGD_SETTINGS
 from official.resnet.settings import ResNetSettings
 from official.utils import Group, InputError, RunSettings, Scope, setting
 from official.utils.data import labels, sources
-from official.utils.flags.fields import Listed, Path, Seed, free
+from official.utils.flags.fields import Listed, Path, free
 from official.utils.training.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
@@ -154,13 +154,12 @@ class ImagenetNetwork(Network):
 
 @dataclass(frozen=True, kw_only=True)
 class ImagesAndLabels(Group):
-    """Where the images and their labels are, which are held out, and how classes are balanced."""
+    """Where the images and their labels are, and how classes are balanced."""
 
     help_topic: ClassVar[str] = "Images and labels"
     main_only: ClassVar[tuple[str, ...]] = ("labels_file",)
     input_settings: ClassVar[tuple[str, ...]] = (
-        *("dataset", "skip_unreadable_images", "validation_fraction", "split_seed"),
-        *("validation_labels", "path_column", "label_column", "label_delimiter"),
+        *("dataset", "skip_unreadable_images", "validation_labels", "path_column", "label_column"),
         *("class_balance", "num_label_classes", "across_epochs"),
     )
     ignored: ClassVar[Mapping[str, str]] = {
@@ -183,12 +182,6 @@ class ImagesAndLabels(Group):
     skip_unreadable_images: bool = free(
         False, "Leave out images that do not decode, and count them, instead of stopping."
     )
-    validation_fraction: Annotated[float, Field(gt=0, lt=1)] | None = setting(
-        None,
-        "Of data that has no validation split, hold out this share of each class. Unset: 0.2.",
-        "holdout",
-    )
-    split_seed: Seed = setting(0, "The seed that decides which images are held out.")
     validation_labels: Path | None = free(
         None, "A file with each image's name and class, for a validation folder that is flat."
     )
@@ -197,9 +190,6 @@ class ImagesAndLabels(Group):
     )
     label_column: str | None = setting(
         None, "The column of a table that holds the label. Unset: label, class or the like."
-    )
-    label_delimiter: str | None = setting(
-        None, "What stands between an image's labels. Unset: a comma, a semicolon or a bar."
     )
     class_balance: Literal["none", "weights", "sampling"] = setting(
         "none",

@@ -1,65 +1,54 @@
 """Which images the ImageNet recipe trains on, and which it evaluates."""
 
 import json
-import logging
-
-import numpy as np
 
 from official.resnet.imagenet_settings import NUM_IMAGES
 from official.resnet.settings import ResNetSettings
-from official.utils import InputError, run_record
-from official.utils.data import encoded, holdout, labels, sources
+from official.utils import InputError
+from official.utils.data import encoded, labels, sources
 from official.utils.data.encoded import EncodedSplit
 from official.utils.data.image_lists import Columns
 from official.utils.errors import NoSuchData
-from official.utils.training.trained_run import TrainedRun
-
-_log = logging.getLogger(__name__)
+from official.utils.training.earlier_runs import EarlierRuns
 
 SYNTHETIC_EVAL_IMAGES = 20
 
 
-def splits(settings: ResNetSettings) -> tuple[EncodedSplit, EncodedSplit, dict[str, str]]:
-    """The training and the validation images, and the record of a split that was made here."""
+def splits(
+    settings: ResNetSettings, earlier: EarlierRuns
+) -> tuple[EncodedSplit | None, EncodedSplit, dict[str, str]]:
+    """The training images (None for eval_only), the validation images, and any hold-out's file."""
     try:
         validation = checked_split(settings, is_training=False)
     except NoSuchData:
         if settings.validation_labels:
             raise InputError(f"validation_labels needs a val/ in {settings.data_dir}") from None
-        return _divided(checked_split(settings, is_training=True), settings)
+        is_training_split = sources.training_folder(settings.data_dir or "")
+        if settings.eval_only and is_training_split and not earlier.sides:
+            raise  # since the weights may have trained on all of it
+        return _held_out(checked_split(settings, is_training=True), settings, earlier)
+    if settings.eval_only:
+        return None, validation, {}
     if settings.validation_fraction:
         raise InputError(f"validation_fraction has no effect beside {validation.origin}")
     return checked_split(settings, is_training=True), validation, {}
 
 
-def evaluation_split(settings: ResNetSettings) -> EncodedSplit:
-    """The validation images. Of data with no split, those that the weights have not trained on."""
-    try:
-        return checked_split(settings, is_training=False)
-    except NoSuchData:
-        earlier = _earlier_sides(settings)
-        if sources.training_folder(settings.data_dir or "") and not earlier:
-            raise
-    whole = checked_split(settings, is_training=True)
-    is_unseen = holdout.unseen(_keys(whole), earlier).is_held_out
-    if not is_unseen.any():
-        raise InputError(f"the run has trained on every image of {whole.origin}")
-    return whole if is_unseen.all() else whole.part(is_unseen, f"{whole.origin}, held out")
-
-
 def for_input_fn(settings: ResNetSettings, is_training: bool) -> EncodedSplit:
-    """The split that a main would use, with the classes of `settings` or of the training data.
+    """The split that a main would use, with the classes of the model or of the training data.
 
     Only `validation_fraction` divides a `train/`, since a caller may never evaluate.
     """
-    settings, data_dir = settings.settled(use_synthetic_data=False), settings.data_dir or ""
+    settings = settings.settled(eval_only=settings.eval_only and not is_training)
+    data_dir, earlier = settings.data_dir or "", EarlierRuns(settings, "class_ids")
+    class_ids = tuple(earlier.trained_classes()) if settings.eval_only else settings.class_ids
     if not settings.validation_fraction and (settings.dataset or sources.has_splits(data_dir)):
         split = checked_split(settings, is_training=is_training)
-        class_ids = settings.class_ids or sources.training_classes(data_dir)
+        class_ids = class_ids or sources.training_classes(data_dir)
     else:
-        train, validation, _ = splits(settings)
-        split = train if is_training else validation
-        class_ids = settings.class_ids or with_label_sets(train, settings).class_ids
+        train, validation, _ = splits(settings, earlier)
+        split = train if is_training and train else validation
+        class_ids = class_ids or with_label_sets(train or validation, settings).class_ids
     if settings.multi_label:
         return with_label_sets(split, settings, class_ids)
     return labels.with_classes(split, class_ids, "the training data") if class_ids else split
@@ -99,39 +88,15 @@ def with_label_sets(
     return split.relabelled(class_ids, ([name in own for name in class_ids] for own in sets))
 
 
-def _divided(
-    whole: EncodedSplit, settings: ResNetSettings
-) -> tuple[EncodedSplit, EncodedSplit, dict[str, str]]:
-    assert whole.labels is not None
-    division = holdout.divide(
-        _keys(whole),
-        [whole.class_ids[label] for label in whole.labels],
-        settings.validation_fraction or holdout.FRACTION,
-        settings.split_seed,
-        _earlier_sides(settings),
-        from_every_group=not settings.multi_label,
-    )
-    for source in _source_runs(settings):
-        theirs = run_record.settings_of(source).get("class_ids", ())
-        holdout.warn_if_unrecorded(source, theirs, whole.class_ids)
+def _held_out(
+    whole: EncodedSplit, settings: ResNetSettings, earlier: EarlierRuns
+) -> tuple[EncodedSplit | None, EncodedSplit, dict[str, str]]:
+    assert whole.labels is not None and whole.hashes is not None
+    groups = [whole.class_ids[label] for label in whole.labels]
+    are_classes = not settings.multi_label
+    division = earlier.hold_out(whole.origin, whole.hashes, groups, whole.class_ids, are_classes)
     held = division.is_held_out
-    if held.all() or not held.any():
-        raise InputError(f"{whole.origin} has too few different images to hold some out")
-    _log.info("%s has no validation data, so %d images are held out", whole.origin, held.sum())
-    return whole.part(~held), whole.part(held, f"{whole.origin}, held out"), division.to_files()
-
-
-def _keys(split: EncodedSplit) -> np.ndarray:
-    assert split.hashes is not None
-    return split.hashes
-
-
-def _earlier_sides(settings: ResNetSettings) -> holdout.Sides:
-    is_resumed = bool(TrainedRun.resumed_by(settings))
-    return holdout.recorded(settings.model_dir if is_resumed else None, *_source_runs(settings))
-
-
-def _source_runs(settings: ResNetSettings) -> list[str]:
-    """The run folders that the weights or the teacher come from."""
-    paths = (settings.pretrained_model_checkpoint_path, settings.pruned_dir, settings.teacher_dir)
-    return [folder for path in paths if path and (folder := run_record.folder_of(path))]
+    validation = whole if held.all() else whole.part(held, f"{whole.origin}, held out")
+    if settings.eval_only:
+        return None, validation, {}
+    return whole.part(~held), validation, division.to_files()

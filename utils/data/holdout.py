@@ -1,12 +1,13 @@
 """Sets a part of a dataset aside for evaluation, where its owner has made no such split.
 
-An example's side follows from its content, so names and order do not matter, and copies stay
-together. A run records the sides, so that nothing it has trained on is ever evaluated.
+A hash of each example decides whether it is held out, so renaming or reordering examples does not
+change the split, and copies stay together. A run records its split, so that nothing it has trained
+on is ever evaluated.
 """
 
 import array
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,8 +35,20 @@ class Sides:
         return len(self.trained) + len(self.held_out)
 
     @classmethod
+    def read(cls, run_dir: str) -> "Sides":
+        """The sides that a run has recorded. They are empty if it has no record."""
+        path = files.join(run_dir, RECORD)
+        keys = {"train": array.array("q"), "eval": array.array("q")}
+        try:
+            for key, side in map(str.split, files.lines(path) if files.exists(path) else ()):
+                keys[side].append(int(key, 16))
+        except (ValueError, KeyError, OverflowError):
+            raise InputError(f"{path} is damaged: each line must be a key and a side") from None
+        return cls(*(np.array(each, np.int64) for each in keys.values()))
+
+    @classmethod
     def joined(cls, *parts: "Sides") -> "Sides":
-        """An example is for training if it is so in any of the parts."""
+        """Merges records. An example counts as trained on if any of them says so."""
         trained = np.unique(np.concatenate([each.trained for each in (cls(), *parts)]))
         held_out = np.concatenate([each.held_out for each in (cls(), *parts)])
         return cls(trained, np.setdiff1d(held_out, trained))
@@ -55,38 +68,8 @@ class Division:
 
 
 def key_of(*content: object) -> int:
-    """A number under 2**60 that stands for this content."""
+    """A hash of this content, as a number under 2**60."""
     return int(identity.digest(*content)[:15], 16)
-
-
-def recorded(resumed: str | None, *sources: str | None) -> Sides:
-    """The sides in the run folder that is resumed, or else in those that it takes weights from.
-
-    An example is for training if any of those has trained on it.
-    """
-    if resumed and (own := _read(resumed)):
-        return own
-    return Sides.joined(*map(_read, filter(None, sources)))
-
-
-def warn_if_unrecorded(source: str | None, its_classes: Iterable[str], ours: Iterable[str]) -> None:
-    """A run for the same classes may have had the same examples, in a ready-made split."""
-    if source and {*its_classes} & {*ours} and not files.exists(files.join(source, RECORD)):
-        _log.warning(
-            "%s has no record of the examples that it trained on. If it had some of those that "
-            "are held out here, the score will be too high",
-            source,
-        )
-
-
-def _read(folder: str) -> Sides:
-    path, keys = files.join(folder, RECORD), {"train": array.array("q"), "eval": array.array("q")}
-    try:
-        for key, side in map(str.split, files.lines(path) if files.exists(path) else ()):
-            keys[side].append(int(key, 16))
-    except (ValueError, KeyError, OverflowError):
-        raise InputError(f"{path} is damaged: a line is a key and a side") from None
-    return Sides(*(np.array(each, np.int64) for each in keys.values()))
 
 
 def divide(
@@ -95,7 +78,6 @@ def divide(
     fraction: float,
     seed: int,
     earlier: Sides,
-    *,
     from_every_group: bool = True,
 ) -> Division:
     """Holds out `fraction` of each group, such as a class. Examples in `earlier` keep their side.
@@ -123,8 +105,3 @@ def divide(
             is_held[new[np.argsort(lots)[:lacking]]] = True
     own_sides = Sides(distinct[~is_held], distinct[is_held])
     return Division(is_held[place], Sides.joined(earlier, own_sides) if earlier else own_sides)
-
-
-def unseen(keys: np.ndarray, earlier: Sides) -> Division:
-    """Holds out every example that the run of `earlier` has not trained on."""
-    return Division(~np.isin(keys, earlier.trained), earlier)

@@ -20,7 +20,7 @@ class DataIdentity:
     """Tells one split of a dataset from any other. A run folder records it."""
 
     origin: str
-    """Where the data is, for people. It takes no part in comparing."""
+    """Where the data is, for messages. Comparisons go by the digest alone."""
     examples: int
     digest: str
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from official.utils import files
 from official.utils.data.encoded import EncodedSplit
+from official.utils.data.text_labels import plain
 from official.utils.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -46,26 +47,19 @@ def lookalikes(class_ids: Iterable[str]) -> list[list[str]]:
     """The groups of ids that differ only in case, in spaces, or as 1, 01 and 1.0 do."""
     groups: dict[str, list[str]] = {}
     for class_id in class_ids:
-        groups.setdefault(_plain(class_id), []).append(class_id)
+        groups.setdefault(plain(class_id), []).append(class_id)
     return [group for group in groups.values() if len(group) > 1]
 
 
 def looks_missing(class_id: str) -> bool:
     """Whether the id is blank, or what a program writes for a missing value."""
-    return _plain(class_id) in _MISSING
+    return plain(class_id) in _MISSING
 
 
 def spelling_hint(class_id: str, others: Iterable[str]) -> str:
-    """The end of a message that names a lookalike among `others`, if there is one."""
-    alike = [each for each in others if _plain(each) == _plain(class_id)]
+    """Returns an addition to an error message if one of `others` is another spelling of the id."""
+    alike = [each for each in others if plain(each) == plain(class_id)]
     return f"; {alike[0]!r} is spelled differently" if alike else ""
-
-
-def _plain(class_id: str) -> str:
-    letters = unicodedata.normalize("NFKC", class_id).casefold()
-    text = "".join(c for c in letters if not c.isspace() and unicodedata.category(c) != "Cf")
-    number = re.fullmatch(r"\+?(-?)0*(\d+)(?:\.(\d*?)0*)?", text)
-    return "{}{}.{}".format(*number.groups("")) if number else text
 
 
 def read_labels_file(path: str, known: Collection[str] = ()) -> dict[str, str]:

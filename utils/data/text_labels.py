@@ -29,14 +29,18 @@ _PARTS_OF_WORDS = "\u200c\u200d\ufe0f"  # Persian words and emoji have these wit
 
 
 def class_key(label: str) -> str:
-    """Is the same for `1` and `1.0`, which is how pandas writes 1 in a column that has a gap."""
+    """Turns `1.0` into `1`, since pandas writes whole numbers so in a column with a gap."""
     return whole[0] if (whole := _WHOLE.match(label)) else label
 
 
 def plain(text: str) -> str:
-    """Without what a reader overlooks: case, spaces, invisible characters and a full stop."""
-    shown = _visible(unicodedata.normalize("NFKC", "".join(text.split())))
-    return shown.casefold().rstrip(".")
+    """Drops what a reader overlooks, so that two spellings of one label become equal.
+
+    That is case, spaces, invisible characters, a full stop, and the zeros of 01 and 1.0.
+    """
+    shown = _visible(unicodedata.normalize("NFKC", "".join(text.split()))).casefold().rstrip(".")
+    number = re.fullmatch(r"\+?(-?)0*(\d+)(?:\.(\d*?)0*)?", shown)
+    return "{}{}.{}".format(*number.groups("")) if number else shown
 
 
 def several(cell: str, delimiter: str | None = None) -> list[str]:
@@ -129,7 +133,7 @@ class Labels:
         return {self.add(each, place) for each in parts}
 
     def classes(self, column: str) -> tuple[str, ...]:
-        """Sorted, as numbers if they all are. It warns of each that looks like a mistake."""
+        """Returns the sorted classes, and warns of each that looks like a mistake."""
         labels = sorted(self.counts)
         _log.info("Labels: %.400s", ", ".join(f"{a} ({n})" for a, n in self.counts.most_common()))
         doubts = self._doubts(labels, column)

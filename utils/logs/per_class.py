@@ -15,6 +15,7 @@ from PIL import Image
 from official.utils import files
 from official.utils.data import tables
 from official.utils.data.encoded import some_of
+from official.utils.training.classification import ClassCounts
 
 _log = logging.getLogger(__name__)
 
@@ -43,46 +44,27 @@ def subject(data: object, evaluation: Mapping[str, Any]) -> dict[str, Any]:
 def outputs(classes: Classes, records: Records, about: Mapping[str, Any]) -> dict[str, str]:
     """The two files, by name, from the `records` of an evaluation and its `subject`."""
     labels, guesses, names = records["label"], records["guess"], classes.names
-    pairs: Counter[tuple[int, int]] = Counter()
-    if labels.ndim == 2:
-        totals = [each.sum(0) for each in (labels * guesses, guesses, labels)]
-    elif names:
-        chosen = (labels[labels == guesses], guesses, labels)
-        totals = [np.bincount(each, minlength=len(names)) for each in chosen]
-        pairs.update(zip(labels.tolist(), guesses.tolist(), strict=True))
-    else:
-        totals = [np.zeros(0)] * 3
+    counts = ClassCounts.of(labels, guesses, len(names)) if names else None
+    has_one_class = bool(names) and labels.ndim == 1
+    pairs = Counter(zip(labels.tolist(), guesses.tolist(), strict=True) if has_one_class else ())
     wrong = np.flatnonzero((labels != guesses).reshape(len(labels), -1).any(1))
     worst = wrong[np.argsort(-records["loss"][wrong], kind="stable")[:MISTAKES]]
     mistakes = [_mistake(classes, records, row) for row in worst]
-    return to_files(names, totals, pairs, mistakes, about)
+    return to_files(names, counts, pairs, mistakes, about)
 
 
 def to_files(
     names: Sequence[str],
-    totals: Sequence[np.ndarray],
+    counts: ClassCounts | None,
     pairs: Mapping[tuple[int, int], int],
     mistakes: Sequence[Mapping[str, Any]],
     about: Mapping[str, Any],
 ) -> dict[str, str]:
-    """`totals` are each class's right guesses, all its guesses, and its examples.
-
-    `pairs` counts how often each label met each guess.
-    """
-
-    def share(part: float, whole: float) -> float | None:
-        return round(float(part / whole), 6) if whole else None
-
-    rows = [
-        {
-            "label": name,
-            "precision": share(hit, guesses),
-            "recall": share(hit, count),
-            "f1": share(2 * hit, guesses + count),
-            "count": int(count),
-        }
-        for name, hit, guesses, count in zip(names, *totals, strict=True)
-    ]
+    """The two files, by name. `pairs` counts how often each label met each guess."""
+    rows: list[dict[str, Any]] = [{"label": name} for name in names]
+    for key, values in (counts.scores() | {"count": counts.labels} if counts else {}).items():
+        for row, value in zip(rows, values.tolist(), strict=True):
+            row[key] = None if math.isnan(value) else round(value, 6)
     confusion = [[*pair, count] for pair, count in sorted(pairs.items())]
     details = {**about, "classes": rows, "confusion": confusion, "mistakes": mistakes}
     table = {TABLE: tables.to_csv([rows[0], *(row.values() for row in rows)])} if rows else {}
@@ -102,16 +84,12 @@ def warn_if_poor(names: Sequence[str], records: Records) -> None:
     counts, accuracy = np.bincount(labels), np.mean(labels == guesses)
     loss, of_guessing = records["loss"].mean(), math.log(len(names))
     advice = "Try a lower learning rate or a longer run, and see `python -m official report`"
-    if accuracy < counts.max() / len(labels) and np.count_nonzero(counts) > 1:
+    commonest, share = names[int(counts.argmax())], counts.max() / len(labels)
+    if accuracy < share and np.count_nonzero(counts) > 1:
         _log.warning(
             "the model is worse than guessing: its accuracy is %.1f%%, and always answering %r "
             "gives %.1f%%. %s",
-            *(
-                100 * accuracy,
-                names[int(counts.argmax())],
-                100 * counts.max() / len(labels),
-                advice,
-            ),
+            *(100 * accuracy, commonest, 100 * share, advice),
         )
     elif loss > of_guessing * 1.001:
         _log.warning(

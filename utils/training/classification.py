@@ -1,6 +1,7 @@
 """The loss, predictions and metrics that all classifiers share, and those of regression."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -65,7 +66,7 @@ def multi_label_spec(
     regularizers: Sequence[tf.Tensor] = (),
     label_smoothing: float = 0.0,
 ) -> EstimatorSpec:
-    """The same where an example has any number of labels, and `labels` a row of 0 and 1 for it.
+    """Like `classifier_spec`, for any number of labels. `labels` are rows of 0 and 1.
 
     The loss is the mean binary cross-entropy. `accuracy` counts the examples that are wholly right.
     """
@@ -78,9 +79,8 @@ def multi_label_spec(
     if mode == ModeKeys.TRAIN:
         targets = (1 - label_smoothing) * targets + label_smoothing / 2
     loss = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), axis=-1)
-    # F1 over all labels is a ratio of two sums: twice the hits, over the labels and the guesses.
     hits, either = tf.reduce_sum(truth * guess, axis=-1), tf.reduce_sum(truth + guess, axis=-1)
-    f1 = Weighted(tf.math.divide_no_nan(2 * hits, either), either)
+    f1 = Weighted(f1_score(hits, either), either)  # this mean is the F1 of all labels pooled
     metrics = {"accuracy": tf.equal(2 * hits, either), "f1": f1, "cross_entropy": loss}
     records = {"label": tf.cast(truth, tf.int8), "guess": tf.cast(guess, tf.int8), "loss": loss}
     losses = {network: [loss, *regularizers]}
@@ -100,16 +100,38 @@ def regression_spec(
     return EstimatorSpec(mode, {"values": values}, {network: loss}, metrics, records=records)
 
 
-def f1_and_matthews(
-    labels: np.ndarray, classes: np.ndarray, positive: int | None
-) -> tuple[float, float]:
-    """Returns the F1 score and the Matthews correlation of the predicted `classes`.
+def f1_score(hits: Any, guesses_and_labels: Any) -> tf.Tensor:
+    """Twice the right guesses, over the number of guesses plus that of labels. 0 without any."""
+    return tf.math.divide_no_nan(2 * hits, guesses_and_labels)
 
-    F1 is that of the class `positive`, or if that is None, the mean over the classes that occur.
-    """
-    from sklearn import metrics  # slow to import
 
-    among = None if positive is None else [positive]
-    f1 = metrics.f1_score(labels, classes, labels=among, average="macro", zero_division=0.0)
-    is_constant = len({*labels, *classes}) == 1  # for which scikit-learn warns
-    return float(f1), 0.0 if is_constant else float(metrics.matthews_corrcoef(labels, classes))
+class ClassCounts(NamedTuple):
+    """For each class, the number of its right guesses, of all its guesses, and of its labels."""
+
+    hits: np.ndarray
+    guesses: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, labels: np.ndarray, guesses: np.ndarray, num_classes: int) -> "ClassCounts":
+        """Counts class numbers, or rows of 0 and 1 where an example may have several labels."""
+        if labels.ndim == 2:
+            return cls(*(each.sum(0) for each in (labels * guesses, guesses, labels)))
+        chosen = (labels[labels == guesses], guesses, labels)
+        return cls(*(np.bincount(each, minlength=num_classes) for each in chosen))
+
+    def pooled(self) -> "ClassCounts":
+        """The counts of all classes together, as if they were one."""
+        return ClassCounts(*(each.sum(keepdims=True) for each in self))
+
+    def scores(self) -> dict[str, np.ndarray]:
+        """Each class's precision, recall and F1. A score is NaN where it would divide by zero."""
+        hits, guesses, labels = (each.astype(np.float64) for each in self)
+        f1 = np.where(guesses + labels, f1_score(hits, guesses + labels), np.nan)
+        with np.errstate(invalid="ignore"):
+            return {"precision": hits / guesses, "recall": hits / labels, "f1": f1}
+
+    def mean_f1(self, only: int | None = None) -> float:
+        """The mean F1 of the classes that occur or are guessed, or the F1 of the class `only`."""
+        f1 = self.scores()["f1"][slice(None) if only is None else [only]]
+        return 0.0 if np.isnan(f1).all() else float(np.nanmean(f1))

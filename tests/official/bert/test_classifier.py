@@ -14,11 +14,10 @@ from official.bert import (
     BertConfig,
     classifier_features,
     load_pretrained,
-    optimization,
     tokenization,
 )
 from official.bert import run_classifier as main
-from official.bert.classifier_settings import ClassifierSettings
+from official.bert.run_classifier import ClassifierSettings
 from official.utils import Estimator, InputContext, InputError, Outcome
 from official.utils.flags import command_line
 from official.utils.training import checkpoints
@@ -160,7 +159,10 @@ def test_applying_a_run_reads_columns_as_it_did(run, tmp_path):
         ({"do_train": True, "task_name": None}, "give task_name"),
         ({"do_train": True, "max_seq_length": 65}, "is 65, but the model has only 64 positions"),
         ({"do_train": True, "xnli_language": "en"}, "xnli_language would have no effect"),
-        ({"do_train": True, "label_column": "stars"}, "0 columns are named 'stars'"),
+        (
+            {"do_train": True, "label_column": "stars"},
+            "there is no column 'stars'. The columns are: text, label",
+        ),
         ({"do_train": True, "init_checkpoint": None}, "give bert_config_file"),
         ({"do_train": True, "num_tpu_cores": 4}, "every core of the TPU is used"),
         ({"do_train": True, "do_eval": True, "positive_label": "ok"}, "'ok' is none of"),
@@ -226,13 +228,13 @@ def test_the_originals_command_gives_its_schedule_and_optimizer():
     flags += ["--learning_rate=2e-5", "--num_train_epochs=3.0", "--warmup_proportion=0.2"]
     params = main.recipe.resolve(command_line.overrides_from_arguments(ClassifierSettings, flags))
     assert (params.total_steps, params.steps_between_evals, params.do_eval) == (343, 115, False)
-    optimizer = optimization.optimizers(params)["bert"]
+    optimizer = main.optimizers(params)["bert"]
     for step, share in ((0, 0), (34, 0.5), (68, 1 - 68 / 343), (342, 1 / 343)):
         optimizer.iterations.assign(step)
         assert float(optimizer.learning_rate) == pytest.approx(2e-5 * share)
     assert (type(optimizer).__name__, optimizer.global_clipnorm) == ("AdamWeightDecay", 1)
     other = params.replace(optimizer="lamb", weight_decay=0.1, beta_1=0.8, beta_2=0.7, epsilon=0.2)
-    lamb = optimization.optimizers(other)["bert"]
+    lamb = main.optimizers(other)["bert"]
     assert (lamb.name[:4], lamb.decay_rate, lamb.beta_1, lamb.beta_2, lamb.epsilon) == (
         "lamb",
         0.1,
@@ -310,3 +312,53 @@ def test_the_originals_builders_train_an_estimator(tokenizer, tmp_path, log):
     assert batch["label_ids"].numpy().tolist() == [1, 0, 1, 0]
     with pytest.raises(InputError, match="record 1: input_ids has 8 values, not 9"):
         main.file_based_input_fn_builder(path, 9, False, True)({"batch_size": 4})
+
+
+def batches_of(input_fn):
+    batches = input_fn().take(3).as_numpy_iterator()
+    return [{name: column.tolist() for name, column in each.items()} for each in batches]
+
+
+def test_the_input_fn_alone_holds_out_what_the_command_does(given_settings, tmp_path):
+    rows = [f"{text} {end},{label}" for text, label in REVIEWS for end in "abcde"]
+    (path := tmp_path / "own.csv").write_text("\n".join(["text,label", *rows]))
+    params = given_settings | {"data_dir": path, "holdout": 0.4, "split_seed": 3}
+    experiment = plan(params, do_train=True, do_eval=True)
+    assert experiment.eval_examples == 12
+    for is_training, planned in enumerate([experiment.eval_input_fn, experiment.train_input_fn]):
+        alone = partial(main.input_fn, bool(is_training), path, 8, params=params)
+        assert batches_of(alone) == batches_of(planned)
+    with pytest.raises(InputError, match="held out none of its rows"):
+        main.input_fn(False, path, 8, params=given_settings | {"do_train": True})
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"metric": "f1"}, {"id_column": "key"}, {"do_predict": True}, {"predict_batch_size": 2}],
+)
+def test_an_estimator_refuses_what_only_the_command_does(given_settings, tmp_path, given):
+    with pytest.raises(InputError, match=f"{min(given)} is acted on by a main"):
+        Estimator(main.model_fn, tmp_path, params=given_settings | given)
+
+
+@pytest.mark.parametrize(("task_name", "outputs"), [("mnli", "probabilities"), ("stsb", "values")])
+def test_a_standard_task_brings_its_head_without_the_command(pretrained, task_name, outputs):
+    params = {"task_name": task_name, "init_checkpoint": pretrained}
+    predictions = main.model_fn(bert.features(), None, "infer", params).predictions
+    assert predictions[outputs].shape[1:] == ([3] if task_name == "mnli" else [])
+
+
+def test_an_estimator_must_be_told_what_the_command_reads_from_the_data(
+    given_settings, data_dir, tmp_path
+):
+    train = partial(main.input_fn, True, data_dir, 8)
+    facts = {"label_names": ("bad", "good"), "num_train_examples": 18}
+    with pytest.raises(InputError, match="add .*'bad', 'good'.*'num_train_examples': 18"):
+        Estimator(main.model_fn, tmp_path, params=given_settings).train(train, steps=1)
+    estimator = Estimator(main.model_fn, tmp_path, params=given_settings | facts)
+    assert (
+        estimator.train(train, steps=1).evaluate(partial(main.input_fn, False, data_dir, 8))[
+            "eval_examples"
+        ]
+        == 5
+    )

@@ -183,19 +183,19 @@ def test_numbered_words_and_a_text_beside_its_tokens_are_tagged(tmp_path):
     assert words("b.conll") == ["1", "in\n2", "1"]
 
 
-def test_rows_that_a_run_without_evaluation_trained_on_are_never_scored(
-    tmp_path, pretrained, tokenizer
-):
+def test_rows_that_a_run_without_evaluation_trained_on_are_never_scored(tmp_path, pretrained):
     given = settings_for(tmp_path, "regression", pretrained)
     first = main.plan(main.recipe.resolve(given | {"do_eval": False}))
     assert first.files[holdout.RECORD].count(" train\n") == len(TEXTS)
     (tmp_path / "run").mkdir()
-    RunFolder(str(tmp_path / "run")).bind(first.params, first.dataset_name, first.files)
+    RunFolder(str(tmp_path / "run")).bind(
+        main.recipe.module, first.params, first.dataset_name, first.files
+    )
     copy = shutil.copy(given["data_dir"], tmp_path / "copy.csv")
     settings = main.recipe.resolve(given | {"output_dir": tmp_path / "new", "data_dir": copy})
     settings = settings.settled(pretrained_model_checkpoint_path=str(tmp_path / "run"))
-    with pytest.raises(InputError, match="no rows that the model has not trained on"):
-        classifier_data.load(settings, tokenizer)
+    with pytest.raises(InputError, match="no examples left to evaluate on"):
+        classifier_data.load(settings)
 
 
 def test_a_path_is_never_taken_for_a_sentence_silently(tmp_path, log):

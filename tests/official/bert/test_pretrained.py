@@ -9,9 +9,8 @@ import tensorflow as tf
 from scipy.special import log_softmax
 
 from official.bert import BertConfig, load_pretrained, run_pretraining, run_squad, tokenization
-from official.bert.classifier_settings import ClassifierSettings
 from official.bert.pretrained import ConfigAndTokenizer
-from official.bert.run_classifier import classifier_model_fn
+from official.bert.run_classifier import ClassifierSettings, classifier_model_fn
 from official.bert.run_pretraining import pretraining_model_fn
 from official.bert.run_squad import squad_model_fn
 from official.models.bert import BertEncoder

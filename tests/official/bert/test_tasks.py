@@ -129,7 +129,7 @@ def test_the_real_glue_files_load_whole(real_data):
             tasks.PROCESSORS[name]().read(real_data("glue"), s) for s in ("train", "dev", "test")
         ]
         assert tuple(map(len, splits)) == expected
-        assert set(tasks.label_ids(splits[0] + splits[1], ["0", "1"])) == {0, 1}
+        assert {each.label for each in splits[0] + splits[1]} == {"0", "1"}
     assert len(tasks.MnliProcessor().read(real_data("glue"), "dev_mismatched")) == 5
     assert len(tasks.XnliProcessor("ur").get_dev_examples(real_data("xnli"))) == 2490
 
@@ -170,10 +170,10 @@ def test_five_rows_to_predict_are_five_with_or_without_a_header(tmp_path, header
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("body\tlabel\na\tx\n", "line 1: 0 columns are named 'text'.*--text_column"),
+        ("body\tlabel\na\tx\n", "line 1: there is no column 'text'.*--text_column"),
         ("text\tlabel\tLabel\na\tx\ty\n", "2 columns are named 'label'"),
         ("text\tlabel\na\tx\nb\t \n", "line 3: the label is empty"),
-        ("text\tlabel\na\tx\nb\tx\n", "1 labels; there must be 2 to"),
+        ("text\tlabel\na\tx\nb\tx\n", "only one label; there must be 2 to"),
         ("text\tlabel\n", "a header and no rows"),
     ],
 )
@@ -188,7 +188,7 @@ def test_custom_splits_must_agree_and_be_unambiguous(tmp_path):
     (tmp_path / "dev.tsv").write_text("text\tlabel\na\t9\n")
     processor = CustomProcessor()
     processor.get_train_examples(tmp_path)
-    with pytest.raises(InputError, match="dev.tsv, line 1: 0 columns are named 'text_pair'"):
+    with pytest.raises(InputError, match="dev.tsv, line 1: there is no column 'text_pair'"):
         processor.get_dev_examples(tmp_path)
     (tmp_path / "train.csv").write_text(CUSTOM["train.csv"])
     with pytest.raises(InputError, match="it has .*train.tsv and .*train.csv"):
@@ -259,12 +259,13 @@ def test_a_whole_number_is_one_class_with_or_without_its_point(tmp_path):
     labels = classes_of(tmp_path, "0.0", "1.0", "1")
     (tmp_path / "dev.csv").write_text("text,label\na,1\nb,0\n")
     assert labels == ["0.0", "1.0"]
-    assert tasks.label_ids(CustomProcessor().get_dev_examples(tmp_path), labels) == [1, 0]
+    number_of, dev = tasks.label_numbers(labels), CustomProcessor().get_dev_examples(tmp_path)
+    assert [number_of(each.label, "") for each in dev] == [1, 0]
 
 
 def test_a_test_file_that_lacks_its_texts_is_not_taken_for_texts_alone(tmp_path):
     (tmp_path / "test.csv").write_text("id\n7\n8\n")
-    with pytest.raises(InputError, match="0 columns are named 'text'"):
+    with pytest.raises(InputError, match="there is no column 'text'"):
         CustomProcessor().get_test_examples(tmp_path)
 
 

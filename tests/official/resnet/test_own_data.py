@@ -143,3 +143,9 @@ def test_mirroring_and_cropping_can_be_turned_off():
     np.testing.assert_allclose(mirrored[:, ::-1], plain(example, None), atol=1e-4)
     assert np.ptp(plain(example, None)[0, :, 0]) == pytest.approx(62)
     assert np.ptp(Preprocessing(32, crop_area=(0.05, 0.1))(example, odd)[0, :, 0]) < 22
+
+
+def test_evaluation_alone_takes_the_same_images_through_the_input_fn(photos):
+    params = {"image_size": 32, "eval_only": True}
+    ((_, labels),) = imagenet_main.input_fn(False, photos, 99, params=params)
+    assert labels.numpy().tolist() == load(photos, eval_only=True).validation.labels.tolist()
