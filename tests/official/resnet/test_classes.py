@@ -108,7 +108,7 @@ def test_a_list_of_classes_that_contradicts_its_shards_is_refused(tmp_path):
         with pytest.raises(InputError, match=r"classes.tsv: its class number \d is .* but .* has"):
             sources.open_split(str(shards), None, True)
     shutil.rmtree(shards)
-    with pytest.raises(InputError, match="the folder 'dog ' has a blank at one end"):
+    with pytest.raises(InputError, match="the folder 'dog ' has a space at one end"):
         convert.convert(str(write(source, "train/dog ")), str(shards))
     assert not shards.exists()
 
