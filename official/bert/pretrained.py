@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from tokenizers import Tokenizer
 
@@ -90,24 +90,6 @@ def require_pretrainable(params: BertSettings) -> None:
     source = params.source_and_files(in_model_dir=True)[0]
     if source and source.json(source.config_name).get("tie_word_embeddings") is False:
         raise InputError(f"{source.folder}: tie_word_embeddings is false, and must be true")
-
-
-def builder_defaults(
-    bert_config: BertConfig,
-    init_checkpoint: files.PathLike | None,
-    learning_rate: float,
-    num_train_steps: int | None,
-    num_warmup_steps: int | None,
-) -> dict[str, Any]:
-    """The arguments that every `model_fn_builder` has, as settings."""
-    return {
-        "bert_config": bert_config,
-        "init_checkpoint": init_checkpoint,
-        "learning_rate": learning_rate,
-        "num_train_steps": num_train_steps or 1,
-        "num_warmup_steps": num_warmup_steps or 0,
-        "max_seq_length": min(bert_config.max_length, 512),
-    }
 
 
 def warm_start(params: BertSettings) -> WarmStart | None:

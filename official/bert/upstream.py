@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from official.bert import pretrained
 from official.models.bert import BertConfig
 from official.utils import InputError, files
 from official.utils.training.model_fn import ModelFn
@@ -22,8 +21,14 @@ def builder_of(model_fn: ModelFn) -> Callable[..., ModelFn]:
         use_one_hot_embeddings: bool = False,
     ) -> ModelFn:
         """Returns a model_fn with these settings. The last two arguments change nothing."""
-        given = bert_config, init_checkpoint, learning_rate, num_train_steps, num_warmup_steps
-        return model_fn.with_defaults(**pretrained.builder_defaults(*given))
+        return model_fn.with_defaults(
+            bert_config=bert_config,
+            init_checkpoint=init_checkpoint,
+            learning_rate=learning_rate,
+            num_train_steps=num_train_steps or 1,
+            num_warmup_steps=num_warmup_steps or 0,
+            max_seq_length=min(bert_config.max_length, 512),
+        )
 
     return model_fn_builder
 
