@@ -15,8 +15,10 @@ import numpy as np
 import torch
 import transformers
 
-from official.bert import classifier_features, load_pretrained, pretrained, sources, tasks
-from official.bert.tasks import InputExample
+from official.bert import load_pretrained
+from official.bert.classifier import task_features, tasks
+from official.bert.classifier.tasks import InputExample
+from official.bert.pretrained import initial_model, sources
 from official.utils.data import tables
 
 BASE = "google-bert/bert-base-uncased"
@@ -26,9 +28,9 @@ TOLERANCE = 1e-4
 
 def differing_rows(name: str, examples: Sequence[InputExample]) -> int:
     """As the recipe prepares them, with nothing truncated."""
-    tokenizer = pretrained.choose_tokenizer(sources.locate(name), None, None)
+    tokenizer = initial_model.choose_tokenizer(sources.locate(name), None, None)
     assert tokenizer
-    rows, _ = classifier_features.convert(examples, tokenizer, 10_000)
+    rows, _ = task_features.convert(examples, tokenizer, 10_000)
     theirs = _encode(name, examples)
     return sum(
         ids.tolist() != their_ids or first != their_segments.count(0)

@@ -18,7 +18,8 @@ import tensorflow as tf
 
 from official.models.resnet import cifar_architecture, imagenet_architecture
 from official.resnet import networks
-from official.utils.training import filter_gradients, runtime
+from official.utils.training.devices import runtime
+from official.utils.training.step import onednn_workarounds
 
 _ARCHITECTURES = {
     "resnet18": imagenet_architecture(18),
@@ -42,7 +43,7 @@ def timer(network: keras.Model, size: int) -> Callable[[int], float]:
     def step(images: tf.Tensor) -> list[tf.Tensor]:
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(tf.square(network(images, training=True)))
-        with filter_gradients.avoiding_onednn_bugs():
+        with onednn_workarounds.avoiding_onednn_bugs():
             return list(tape.gradient(loss, network.trainable_variables))
 
     def seconds(batch_size: int) -> float:

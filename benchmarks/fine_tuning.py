@@ -21,7 +21,8 @@ from typing import Any
 
 from sklearn.linear_model import LogisticRegression
 
-from official.resnet import imagenet_data, imagenet_main
+from official.resnet import imagenet_main
+from official.resnet.imagenet import loading
 from official.utils import predict
 
 TARGET = 0.94
@@ -44,7 +45,7 @@ def race(model: str, data_dir: Path, scratch: Path) -> None:
     seconds, _ = timed("official.resnet.imagenet_main", *flags, "--md", scratch / "run", **fresh)
     result = json.loads((scratch / "run/result.json").read_text())
     print(f"Ours: {result['metrics']['accuracy']:.1%} in {seconds:.0f} s; {result['time']}")
-    data = imagenet_data.load(imagenet_main.recipe.resolve({"data_dir": data_dir / "train"}))
+    data = loading.load(imagenet_main.recipe.resolve({"data_dir": data_dir / "train"}))
     splits: Any = (data.train, data.validation)
     lists = [list(zip(map(s.describe, s.numbers), s.labels.tolist(), strict=True)) for s in splits]
     (scratch / "lists.json").write_text(json.dumps(lists))

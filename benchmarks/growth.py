@@ -29,9 +29,9 @@ from official.bert import run_classifier, run_squad
 from official.models.bert import BertConfig
 from official.qanet import qanet_main
 from official.utils import Recipe
+from official.utils.data.datasets.record_index import RecordIndex
 from official.utils.data.input_fn import without_autotuner
-from official.utils.data.record_index import RecordIndex
-from official.utils.training import runtime
+from official.utils.training.devices import runtime
 
 _WORDS, _KNOWN_WORDS = 100_000, 30_000
 _QUESTIONS_ON_A_PASSAGE, _RECORDS_IN_A_SHARD = 5, 1251

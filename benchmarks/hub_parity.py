@@ -13,8 +13,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from official.resnet import hub, imagenet_main
-from official.utils.data import folders
+from official.resnet import imagenet_main
+from official.resnet.classifier import hub
+from official.utils.data.datasets import folders
 
 TOLERANCE = 1e-4
 

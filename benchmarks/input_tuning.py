@@ -23,7 +23,7 @@ from official.utils.commands.tune_trial import warmed_up
 from official.utils.data.input_fn import InputFn, wanted
 from official.utils.run import driver
 from official.utils.run.recipe import load_recipe
-from official.utils.training.feed import as_fed
+from official.utils.training.devices.feed import as_fed
 from official.utils.tuning import optimize_input_fn
 from official.utils.tuning.pipeline import steady_rate
 

@@ -4,7 +4,7 @@ from benchmarks.peers import common
 from official.resnet import imagenet_main
 from official.utils import RunSettings
 from official.utils.data.input_fn import without_autotuner
-from official.utils.training import runtime, strategy
+from official.utils.training.devices import runtime, strategy
 
 
 def main() -> None:

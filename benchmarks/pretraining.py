@@ -15,7 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
-from official.bert import create_pretraining_data, pretrained, run_pretraining, tokenization
+from official.bert import create_pretraining_data, run_pretraining, tokenization
+from official.bert.pretrained import initial_model
 from official.utils.logs import console
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -46,7 +47,7 @@ def main() -> None:
     options = parser.parse_args()
     folder: Path = options.output_dir
     folder.mkdir(parents=True, exist_ok=True)
-    basis = pretrained.ConfigAndTokenizer.of(
+    basis = initial_model.ConfigAndTokenizer.of(
         run_pretraining.PretrainingSettings.create({"init_checkpoint": TINY})
     )
     for name, text in basis.to_files().items():

@@ -16,8 +16,8 @@ from official.utils.logs import console
 from official.utils.run import references
 from official.utils.run.run_folder import RunFolder
 from official.utils.run_record import RESULT
-from official.utils.training import checkpoints
-from official.utils.training.trained_run import TrainedRun
+from official.utils.training.weights import checkpoints
+from official.utils.training.weights.trained_run import TrainedRun
 
 
 def ship_curve(run_dir: str, name: str) -> None:

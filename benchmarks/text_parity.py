@@ -16,17 +16,11 @@ import numpy as np
 import torch
 import transformers
 
-from official.bert import (
-    classifier_features,
-    pretrained,
-    run_classifier,
-    sources,
-    tagging,
-    tasks,
-    text_signature,
-    variants,
-)
+from official.bert import run_classifier
+from official.bert.classifier import tagging, task_features, tasks
+from official.bert.pretrained import initial_model, sources, variants
 from official.bert.run_classifier import classifier_model_fn
+from official.bert.serving import text_signature
 from official.utils import Estimator, Hook, StepReport, files
 from official.utils.data import tables
 
@@ -55,8 +49,8 @@ def encoders(data_dir: Path) -> None:
     pairs = [each.text_a for each in examples], [each.text_b for each in examples]
     for name in variants.TESTED[1:]:
         params = classifier_model_fn.resolve({"init_checkpoint": name.partition("/")[2]})
-        own = pretrained.ConfigAndTokenizer.of(params).require_tokenizer()
-        ids = classifier_features.tokenize(examples, own, 512)[0].ids.tolist()
+        own = initial_model.ConfigAndTokenizer.of(params).require_tokenizer()
+        ids = task_features.tokenize(examples, own, 512)[0].ids.tolist()
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         batch = tokenizer(pairs[0][:8], pairs[1][:8], padding=True, return_tensors="pt")
         spec = classifier_model_fn(features := _features(batch), None, "infer", params)
@@ -128,7 +122,7 @@ def losses(data_dir: Path) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(TINY)
     features = _features(tokenizer([each.text_a for each in examples], padding=True))
     ids, mask = features["input_ids"], features["input_mask"]
-    config = pretrained.ConfigAndTokenizer.of(
+    config = initial_model.ConfigAndTokenizer.of(
         classifier_model_fn.resolve({"init_checkpoint": TINY})
     ).config
     config = dataclasses.replace(config, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
@@ -189,7 +183,7 @@ def strings(data_dir: Path) -> None:
     }
     for end in ("uncased", "cased", "multilingual-cased"):
         source = sources.locate(f"bert-base-{end}")
-        tokenizer: Any = pretrained.choose_tokenizer(source, None, None)
+        tokenizer: Any = initial_model.choose_tokenizer(source, None, None)
         to_ids = text_signature.ids_function(tokenizer)
         for title, texts in sets.items():
             others = text_signature.differing(tokenizer, to_ids, texts)

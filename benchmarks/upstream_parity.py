@@ -18,7 +18,8 @@ from pathlib import Path
 
 import numpy as np
 
-from official.bert import load_pretrained, run_classifier, sources, tokenization, weight_names
+from official.bert import load_pretrained, run_classifier, tokenization
+from official.bert.pretrained import sources, weight_names
 from official.models.bert import BertConfig
 from official.utils import Estimator, Hook, StepReport
 

@@ -1,12 +1,13 @@
 """DCGAN (Radford et al., arXiv:1511.06434), with the layer sizes of tensorflow/tpu."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import layers
 
 from official.models.batch_norm import FusedBatchNorm
-from official.models.spectral_norm import SpectralNorm
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,3 +93,34 @@ def _options(name: str, use_bias: bool = True) -> dict[str, object]:
     """Returns the options of every layer. Callers drop the bias before batch norm."""
     initializer = keras.initializers.TruncatedNormal(stddev=0.02)
     return {"name": name, "use_bias": use_bias, "kernel_initializer": initializer}
+
+
+@keras.saving.register_keras_serializable(package="official")
+class SpectralNorm(keras.layers.Wrapper):
+    """Divides a Dense or Conv2D kernel by its largest singular value (arXiv:1802.05957).
+
+    Keras's own wrapper overwrites the kernel instead, so no gradient passes through that value.
+    """
+
+    def build(self, input_shape: Any) -> None:
+        super().build(input_shape)
+        self.direction = self.add_weight(
+            name="direction",
+            shape=(self.layer.kernel.shape[-1], 1),
+            initializer="random_normal",
+            trainable=False,
+            autocast=False,
+        )
+
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        kernel = tf.cast(self.layer.kernel.value, tf.float32)
+        matrix = tf.reshape(kernel, [-1, self.direction.shape[0]])
+        left = tf.stop_gradient(tf.math.l2_normalize(matrix @ self.direction.value))
+        right = tf.matmul(matrix, left, transpose_a=True)  # one round of power iteration
+        if training and self.trainable:
+            self.direction.assign(tf.stop_gradient(tf.math.l2_normalize(right)))
+        # The layer is linear, so dividing its input divides its kernel.
+        return self.layer(inputs / tf.cast(tf.norm(right), inputs.dtype))
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return self.layer.compute_output_shape(input_shape)

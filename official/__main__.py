@@ -7,7 +7,7 @@ import sys
 COMMANDS = {
     "benchmark": ("official.utils.benchmark.command", "run a task, and compare it with a baseline"),
     "check": ("official.utils.check.command", "verify a recipe at small size"),
-    "convert": ("official.utils.data.convert", "write class folders as TFRecord shards"),
+    "convert": ("official.utils.data.datasets.convert", "write class folders as TFRecord shards"),
     "export": ("official.utils.commands.export", "write a SavedModel, Keras, LiteRT or ONNX model"),
     "inspect": ("official.utils.debug.command", "apply the rules to a run's saved tensors"),
     "legacy": ("official.legacy.command", "run an unchanged tf.estimator program"),

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from official.utils.training.strategy import use_logical_cpus
+from official.utils.training.devices.strategy import use_logical_cpus
 
 # isort: split
 import tensorflow as tf  # after `official`, which sets its environment

@@ -126,6 +126,11 @@ def test_no_file_imports_from_a_higher_layer():
     assert not upward, "\n".join(upward)
 
 
+def test_no_folder_has_more_than_fourteen_modules():
+    folders = [path.parent for path in PATHS.values()]
+    assert [each for each in set(folders) if folders.count(each) > 14] == []
+
+
 def test_no_files_import_each_other_in_a_circle():
     """Imports inside a function or under TYPE_CHECKING count too."""
     graph = {module: imported_modules(tree_of(path)) for module, path in PATHS.items()}

@@ -22,11 +22,11 @@ from official.utils.training.contract import (
     Subset,
     Weighted,
 )
+from official.utils.training.devices.run_config import RunConfig
 from official.utils.training.hooks import Hook, StepReport
 from official.utils.training.model_fn import model
 from official.utils.training.model_input import input_of
-from official.utils.training.run_config import RunConfig
-from official.utils.training.warm_start import WarmStart
+from official.utils.training.weights.warm_start import WarmStart
 
 __all__ = [
     "Classes",

@@ -92,9 +92,3 @@ def folder_of(path: str) -> str | None:
 
 def has_checkpoint(folder: str) -> bool:
     return any(map(CHECKPOINT_FILE.fullmatch, files.list_dir(files.join(folder, CHECKPOINTS))))
-
-
-def settings_of(path: str | None) -> dict[str, Any]:
-    """The stored settings of the run that `path` belongs to. Empty if it belongs to none."""
-    folder = path and folder_of(path)
-    return require(folder).settings if folder else {}

@@ -16,8 +16,9 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from official.bert import pretrained, records, sequences, sources, tokenization
-from official.bert.pretraining_examples import Document, ExampleMaker, ExampleSettings
+from official.bert import records, sequences, tokenization
+from official.bert.pretrained import initial_model, sources
+from official.bert.pretraining.masking import Document, ExampleMaker, ExampleSettings
 from official.utils import InputError, files, setting
 from official.utils.flags.fields import Path, Paths
 from official.utils.run import program
@@ -53,7 +54,7 @@ def create(overrides: Mapping[str, Any]) -> int:
     """Writes the records, given the flags as a dict, and returns how many it wrote."""
     settings = CreationSettings.create(overrides)
     source = sources.locate(settings.init_checkpoint) if settings.init_checkpoint else None
-    tokenizer = pretrained.choose_tokenizer(source, settings.vocab_file, settings.do_lower_case)
+    tokenizer = initial_model.choose_tokenizer(source, settings.vocab_file, settings.do_lower_case)
     if tokenizer is None:
         raise InputError("give vocab_file, or an init_checkpoint that has its vocabulary")
     tokenizer.encode_special_tokens = True  # a [SEP] in the text is text

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 import keras
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from official.bert.weight_names import NETWORK
+from official.bert.pretrained.weight_names import NETWORK
 from official.utils import Optimizers, RunSettings, setting
 from official.utils.flags.fields import Beta, Fraction, Group
 from official.utils.training import schedules

@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from official.utils import InputContext, InputError, files
 from official.utils.data import order
+from official.utils.data.datasets.record_index import RecordIndex
 from official.utils.data.input_fn import default_context
-from official.utils.data.record_index import RecordIndex
 from official.utils.errors import first_line
 
 Values = Mapping[str, Sequence[float]]

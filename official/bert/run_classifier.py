@@ -15,17 +15,18 @@ from typing import Any, ClassVar
 import tensorflow as tf
 from pydantic import PositiveFloat, PositiveInt
 
-from official.bert import classifier_data, classifier_outputs, classifier_upstream, pretrained
-from official.bert.classifier_heads import HEADS, Head, Rows
-from official.bert.classifier_outputs import serving
-from official.bert.classifier_settings import Task
-from official.bert.classifier_upstream import *  # noqa: F403
-from official.bert.export import TOKEN_INPUTS
+from official.bert.classifier import outputs, task_data, upstream
+from official.bert.classifier.heads import HEADS, Head, Rows
+from official.bert.classifier.outputs import serving
+from official.bert.classifier.task_settings import Task
+from official.bert.classifier.upstream import *  # noqa: F403
 from official.bert.optimization import Optimization
-from official.bert.raw_text import classifier_reader
+from official.bert.pretrained import initial_model
+from official.bert.pretrained.variants import TESTED
+from official.bert.pretrained.weight_names import NETWORK
+from official.bert.serving.export import TOKEN_INPUTS
+from official.bert.serving.raw_text import classifier_reader
 from official.bert.settings import SMALL, BertSettings, Prediction, implied
-from official.bert.variants import TESTED
-from official.bert.weight_names import NETWORK
 from official.models.bert import Features
 from official.utils import (
     EstimatorSpec,
@@ -74,7 +75,7 @@ class ClassifierSettings(BertSettings):
 def networks(params: ClassifierSettings) -> Networks:
     """BERT's encoder and one linear layer, on the [CLS] token or, for a tagger, on every token."""
     head = params.head
-    return {NETWORK: head.network(pretrained.config_of(params), len(head.output_names))}
+    return {NETWORK: head.network(initial_model.config_of(params), len(head.output_names))}
 
 
 def optimizers(params: ClassifierSettings) -> Optimizers:
@@ -92,7 +93,7 @@ def scores(rows: Rows, labels: Any, params: ClassifierSettings) -> dict[str, flo
     settings=ClassifierSettings,
     serving_fn=serving,
     score_fn=scores,
-    warm_start_fn=pretrained.warm_start,
+    warm_start_fn=initial_model.warm_start,
 )
 def model_fn(
     features: Features,
@@ -115,10 +116,10 @@ def input_fn(
     batch_size: int | None = None,
     context: InputContext | None = None,
     params: Any = None,
-    data: classifier_data.TaskData | None = None,
+    data: task_data.TaskData | None = None,
 ) -> tf.data.Dataset:
     """Returns the task's batches, endlessly in training. `data` saves reading the task again."""
-    data = data or classifier_data.load_for_input(params, is_training, data_dir)
+    data = data or task_data.load_for_input(params, is_training, data_dir)
     split = data.train if is_training else data.dev
     assert split is not None
     batch_size = batch_size or (params.batch_size if is_training else params.eval_batch_size)
@@ -126,7 +127,7 @@ def input_fn(
 
 
 def plan(settings: ClassifierSettings) -> Experiment:
-    data = classifier_data.load(settings)
+    data = task_data.load(settings)
     params = settings.with_derived(**data.facts)
     return Experiment.of(
         model_fn.with_data(serving_fn=partial(serving, data=data)),
@@ -136,7 +137,7 @@ def plan(settings: ClassifierSettings) -> Experiment:
         trains=data.train is not None,
         evaluates=data.dev is not None,
         dataset_name=data.processor.name,
-        **classifier_outputs.experiment_fields(data, params, input_fn),
+        **outputs.experiment_fields(data, params, input_fn),
     )
 
 
@@ -150,7 +151,7 @@ recipe = Recipe(
     choices={"--init_checkpoint": TESTED},
 )
 classifier_model_fn = model_fn
-model_fn_builder = classifier_upstream.builder_of(model_fn)
+model_fn_builder = upstream.builder_of(model_fn)
 
 if __name__ == "__main__":
     recipe.main()

@@ -15,12 +15,15 @@ from typing import Any, ClassVar
 import tensorflow as tf
 from pydantic import NonPositiveInt, PositiveInt
 
-from official.bert import export, mlperf_rules, pretrained, pretraining_data, reports, upstream
+from official.bert import reports, upstream
 from official.bert.optimization import Optimization
-from official.bert.pretrained import ConfigAndTokenizer, warm_start
+from official.bert.pretrained import initial_model
+from official.bert.pretrained.initial_model import ConfigAndTokenizer, warm_start
+from official.bert.pretrained.weight_names import NETWORK
+from official.bert.pretraining import inputs, mlperf_rules
 from official.bert.records import Records
+from official.bert.serving import export
 from official.bert.settings import SMALL, BertSettings, implied
-from official.bert.weight_names import NETWORK
 from official.models.bert import BertPretrainer, Features
 from official.utils import (
     EstimatorSpec,
@@ -47,7 +50,7 @@ class PretrainingSettings(BertSettings):
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {"mlperf": mlperf_rules.RECIPE}
     data_paths: ClassVar[tuple[str, ...]] = ("input_file", "eval_file")
 
-    record_files = group(pretraining_data.RecordFiles, max_predictions_per_seq=20)
+    record_files = group(inputs.RecordFiles, max_predictions_per_seq=20)
     optimization = group(Optimization, learning_rate=5e-5, warmup_proportion=0.1, weight_decay=0.01)
     start_warmup_step: NonPositiveInt = setting(
         0, "Count the warm-up from this step, so that a negative one starts training part-way up."
@@ -70,7 +73,7 @@ class PretrainingSettings(BertSettings):
 
 
 def networks(params: PretrainingSettings) -> Networks:
-    return {NETWORK: BertPretrainer(pretrained.config_of(params))}
+    return {NETWORK: BertPretrainer(initial_model.config_of(params))}
 
 
 def optimizers(params: PretrainingSettings) -> Optimizers:
@@ -89,8 +92,8 @@ def model_fn(
     features: Features, labels: None, mode: ModeKeys, params: BertSettings, networks: Networks
 ) -> EstimatorSpec:
     """Predicts masked tokens and whether two segments follow. The labels are among the features."""
-    inputs = {name: features[name] for name in INPUTS}
-    word_logits, pair_logits = networks[NETWORK](inputs, training=mode == ModeKeys.TRAIN)
+    tokens = {name: features[name] for name in INPUTS}
+    word_logits, pair_logits = networks[NETWORK](tokens, training=mode == ModeKeys.TRAIN)
     words = tf.argmax(word_logits, -1)  # int64, since a GPU compares int32 on the host
     predictions = {
         "masked_lm_ids": tf.cast(words, tf.int32),
@@ -123,17 +126,17 @@ def input_fn(
     data: Mapping[bool, Records] | None = None,
 ) -> tf.data.Dataset:
     """Batches input_file endlessly, or eval_file once. `data` has open files, by `is_training`."""
-    records = data[is_training] if data else pretraining_data.load(is_training, params)
+    records = data[is_training] if data else inputs.load(is_training, params)
     batches = records.batches(is_training, batch_size, context)
-    return batches.map(lambda features: pretraining_data.trimmed(features, params))
+    return batches.map(lambda features: inputs.trimmed(features, params))
 
 
 def plan(params: PretrainingSettings) -> Experiment:
     bert = ConfigAndTokenizer.of(params, resuming=True)
-    pretrained.require_pretrainable(params)
-    train = None if params.eval_only else pretraining_data.load(True, params)
-    dev = pretraining_data.load(False, params) if params.do_eval else None
-    params = pretraining_data.with_sizes(params, train, dev)
+    initial_model.require_pretrainable(params)
+    train = None if params.eval_only else inputs.load(True, params)
+    dev = inputs.load(False, params) if params.do_eval else None
+    params = inputs.with_sizes(params, train, dev)
     data: Any = {True: train, False: dev}
     first = next(iter(input_fn(False, 3, params=params, data=data))) if dev else None
     return Experiment.of(
@@ -145,7 +148,7 @@ def plan(params: PretrainingSettings) -> Experiment:
         evaluates=bool(dev),
         dataset_name="pretraining records",
         metric="masked_lm_accuracy",
-        **pretraining_data.identities(params, train, dev),
+        **inputs.identities(params, train, dev),
         raw_examples={name: first[name].numpy() for name in INPUTS} if first else None,
         mlperf=mlperf_rules.benchmark(params),
         files=bert.to_files(),

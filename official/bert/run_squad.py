@@ -15,15 +15,18 @@ from typing import Annotated, Any, ClassVar
 import tensorflow as tf
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from official.bert import export, pretrained, squad_answers, squad_data, text_signature, upstream
+from official.bert import upstream
 from official.bert.optimization import Optimization, optimizers
-from official.bert.pretrained import ConfigAndTokenizer, warm_start
-from official.bert.raw_text import SquadReader
+from official.bert.pretrained import initial_model
+from official.bert.pretrained.initial_model import ConfigAndTokenizer, warm_start
+from official.bert.pretrained.variants import TESTED
+from official.bert.pretrained.weight_names import NETWORK
 from official.bert.reports import EVAL_RESULTS
+from official.bert.serving import export, text_signature
+from official.bert.serving.raw_text import SquadReader
 from official.bert.settings import SMALL, BertSettings, Prediction, implied
-from official.bert.squad_windows import Windowing, Windows
-from official.bert.variants import TESTED
-from official.bert.weight_names import NETWORK
+from official.bert.squad import answering, reading
+from official.bert.squad.windowing import Windowing, Windows
 from official.models.bert import BertSpanLabeler, Features
 from official.models.transformer import MASKED
 from official.utils import (
@@ -46,9 +49,9 @@ class SquadSettings(BertSettings):
     actions: ClassVar[tuple[str, ...]] = (*BertSettings.actions, "do_predict")
     data_paths: ClassVar[tuple[str, ...]] = ("data_dir", "train_file", "predict_file")
 
-    question_files = group(squad_data.QuestionFiles)
+    question_files = group(reading.QuestionFiles)
     windowing = group(Windowing, doc_stride=128, max_query_length=64)
-    answering = group(squad_answers.Answering, n_best_size=20, max_answer_length=30)
+    answers = group(answering.Answering, n_best_size=20, max_answer_length=30)
     optimization = group(Optimization, learning_rate=5e-5, warmup_proportion=0.1, weight_decay=0.01)
     prediction = group(Prediction)
     max_seq_length: Annotated[int, Field(ge=5)] = 384
@@ -60,7 +63,7 @@ class SquadSettings(BertSettings):
 
 
 def networks(params: SquadSettings) -> Networks:
-    return {NETWORK: BertSpanLabeler(pretrained.config_of(params))}
+    return {NETWORK: BertSpanLabeler(initial_model.config_of(params))}
 
 
 def serving(
@@ -105,15 +108,15 @@ def input_fn(
 ) -> tf.data.Dataset:
     """Batches train_file endlessly, or predict_file once. `data` has windows, by `is_training`."""
     params = params.with_derived(data_dir=data_dir or params.data_dir)
-    windows = data[is_training] if data else squad_data.load(is_training, params)
+    windows = data[is_training] if data else reading.load(is_training, params)
     return windows.batches(is_training, batch_size, params, context)
 
 
 def plan(params: SquadSettings) -> Experiment:
     bert = ConfigAndTokenizer.of(params, resuming=True)
     has_dev = params.do_eval or params.do_predict or params.predict_file
-    train = None if params.eval_only else squad_data.load(True, params, bert)
-    dev = squad_data.load(False, params, bert) if has_dev else None
+    train = None if params.eval_only else reading.load(True, params, bert)
+    dev = reading.load(False, params, bert) if has_dev else None
     scored = dev if dev and dev.questions[0].is_labelled else None
     if train:  # the original counts an epoch in questions, and so ends before its last windows
         params = params.with_derived(num_train_examples=len(train.sequences))
@@ -123,7 +126,7 @@ def plan(params: SquadSettings) -> Experiment:
     texts = sorted({text for each in some for text in (each.text, each.passage)})
     with_scores = model_fn.with_data(
         serving_fn=partial(serving, bert=bert, texts=texts),
-        score_fn=partial(squad_answers.scores, scored) if scored else None,
+        score_fn=partial(answering.scores, scored) if scored else None,
     )
     return Experiment.of(
         with_scores,
@@ -135,12 +138,12 @@ def plan(params: SquadSettings) -> Experiment:
         dataset_name="SQuAD",
         metric="f1",
         eval_examples=len(scored.questions) if scored else None,
-        train_data=squad_data.identify(train, params.train_file, params),
-        eval_data=squad_data.identify(scored, params.predict_file, params),
+        train_data=reading.identify(train, params.train_file, params),
+        eval_data=reading.identify(scored, params.predict_file, params),
         raw_examples=scored.sequences.first(3, params) if scored else None,
         files=bert.to_files(),
-        outputs=partial(squad_answers.outputs, dev, to_predict, params),
-        output_names=[EVAL_RESULTS, *squad_answers.prediction_files(params)],
+        outputs=partial(answering.outputs, dev, to_predict, params),
+        output_names=[EVAL_RESULTS, *answering.prediction_files(params)],
     )
 
 

@@ -14,8 +14,8 @@ from official.bert import tokenization
 from official.bert.settings import BertSettings
 from official.utils import InputContext
 from official.utils.data import order
-from official.utils.data.buckets import bucket_length
 from official.utils.data.packed import Numbers
+from official.utils.data.text.buckets import bucket_length
 
 _log = logging.getLogger(__name__)
 
@@ -132,3 +132,12 @@ def encode(
         if size >= _CHARACTERS_AT_ONCE or end == len(texts):
             yield from encode_batch(texts[start:end], add_special_tokens=False)
             start, size = end, 0
+
+
+def truncated_lengths(first: int, second: int, room: int) -> tuple[int, int]:
+    """Returns the lengths of two texts after truncating them to `room` tokens in all.
+
+    The longer text loses one token at a time; in a tie, the second does.
+    """
+    kept = min(second, max(room - first, room // 2))
+    return min(first, room - kept), kept

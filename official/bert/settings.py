@@ -8,12 +8,12 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
-from official.bert import sources
 from official.bert.optimization import Optimization
+from official.bert.pretrained import sources
 from official.models.bert import BertConfig
 from official.utils import InputError, RunSettings, Scope, files, setting
 from official.utils.flags.fields import Group, Path, free, group
-from official.utils.training.trained_run import TrainedRun
+from official.utils.training.weights.trained_run import TrainedRun
 
 SMALL = {
     "use_synthetic_data": True,

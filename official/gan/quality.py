@@ -14,12 +14,12 @@ from official.gan import inputs, real_images
 from official.gan.settings import GanSettings
 from official.utils import InputError, Outcome, files, shipped_weights
 from official.utils.commands import run_exports
-from official.utils.data import transforms
+from official.utils.data.images import transforms
 from official.utils.errors import first_line
 from official.utils.export.named_tensors import INPUT_NAME
 from official.utils.export.saved_model import FEATURE_SIGNATURE
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.trained_run import TrainedRun
+from official.utils.training.weights.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
 

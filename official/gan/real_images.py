@@ -12,8 +12,10 @@ from google.protobuf.message import DecodeError
 
 from official.gan.settings import GanSettings
 from official.utils import DataIdentity, InputError, files
-from official.utils.data import cache, cifar10, decoding, folders, images, mnist, transforms
-from official.utils.data.encoded import Encoded, EncodedSplit
+from official.utils.data import cache
+from official.utils.data.datasets import cifar10, folders, mnist
+from official.utils.data.images import decoding, in_memory, transforms
+from official.utils.data.images.encoded import Encoded, EncodedSplit
 from official.utils.data.input_fn import without_autotuner
 from official.utils.errors import NoSuchData
 
@@ -47,7 +49,7 @@ def load(settings: GanSettings) -> RealImages:
     shape, test_files = settings.architecture.image_shape, settings.test_data_file
     name = {"mnist": "MNIST", "cifar": "CIFAR-10", "folder": "images"}[settings.dataset]
     if settings.use_synthetic_data:
-        train = test = images.synthetic(shape, 1, 1).train.images
+        train = test = in_memory.synthetic(shape, 1, 1).train.images
         train = np.resize(train, (max(len(train), settings.batch_size), *shape))
     elif paths := settings.train_data_file or (settings.eval_only and test_files):
         train = test = read_records(paths, shape)

@@ -31,7 +31,8 @@ from official.utils import (
     model,
     setting,
 )
-from official.utils.data import images, mnist, transforms
+from official.utils.data.datasets import mnist
+from official.utils.data.images import in_memory, transforms
 from official.utils.files import PathLike
 from official.utils.flags.fields import Path
 from official.utils.training.classification import classifier_spec
@@ -77,7 +78,7 @@ def optimizers(params: MnistSettings) -> Optimizers:
 
 
 def serving(params: MnistSettings) -> Serving:
-    names = images.numbered_classes(mnist.NUM_CLASSES)
+    names = in_memory.numbered_classes(mnist.NUM_CLASSES)
     return transforms.fixed_size_serving(mnist.SHAPE, preprocess, names, {"divide_by": [255]})
 
 
@@ -93,9 +94,9 @@ def model_fn(
     return classifier_spec(mode, logits, labels, network="mnist")
 
 
-def load(data_dir: PathLike | None, params: MnistSettings) -> images.ImageSet:
+def load(data_dir: PathLike | None, params: MnistSettings) -> in_memory.ImageSet:
     if params.use_synthetic_data:
-        return images.synthetic(mnist.SHAPE, mnist.NUM_CLASSES, mnist.NUM_TRAIN_IMAGES)
+        return in_memory.synthetic(mnist.SHAPE, mnist.NUM_CLASSES, mnist.NUM_TRAIN_IMAGES)
     return mnist.load(data_dir)
 
 
@@ -107,12 +108,12 @@ def input_fn(
     num_epochs: int | None = 1,
     context: InputContext | None = None,
     params: Any = None,
-    data: images.ImageSet | None = None,
+    data: in_memory.ImageSet | None = None,
 ) -> tf.data.Dataset:
     """Returns batches of images and labels. `data` is what `load` gave, to save reading again."""
     options: dict[str, Any] = {"num_epochs": num_epochs, "context": context, "expand": preprocess}
     data = data or load(data_dir, params)
-    return data.batches(is_training, batch_size, images.unchanged, **options)
+    return data.batches(is_training, batch_size, in_memory.unchanged, **options)
 
 
 def plan(settings: MnistSettings) -> Experiment:

@@ -17,7 +17,7 @@ from official.utils.data.squad import Answer, Question
 from official.utils.run import run_folder
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.model_input import settings_for
-from official.utils.training.trained_run import TrainedRun
+from official.utils.training.weights.trained_run import TrainedRun
 
 UPSTREAM_VECTORS = "vocab.vec"
 

@@ -15,8 +15,8 @@ from official.qanet.settings import QuestionSettings
 from official.qanet.vocabulary import TOKEN, Vocabulary
 from official.utils import InputContext, InputError
 from official.utils.data import order
-from official.utils.data.buckets import bucket_length, bucket_width, starts_of_windows
 from official.utils.data.squad import Question, text_key
+from official.utils.data.text.buckets import bucket_length, bucket_width, starts_of_windows
 
 _log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from official.qanet import upstream
 from official.qanet.network_settings import Size, shape
 from official.utils import InputError, RunSettings, files, setting
 from official.utils.flags.fields import About, Path, free
-from official.utils.training.trained_run import TrainedRun
+from official.utils.training.weights.trained_run import TrainedRun
 
 MAIN = "official.qanet.qanet_main"
 _OF_EVALUATION = (

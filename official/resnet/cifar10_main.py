@@ -15,15 +15,17 @@ from typing import Any, ClassVar
 import tensorflow as tf
 from pydantic import PositiveFloat, PositiveInt
 
-from official.resnet import cifar10_data, fast, mlperf_rules, optimization, options, upstream
+from official.resnet.cifar10 import fast, inputs
+from official.resnet.cifar10.upstream import *  # noqa: F403
+from official.resnet.cifar10.upstream import R1_8, RecordParser, from_records
+from official.resnet.classifier import mlperf_rules, optimization, options, upstream
+from official.resnet.classifier.pretrained import warn_if_body_is_random
+from official.resnet.classifier.settings import CIFAR10_MAIN, ResNetSettings, with_mixup
 from official.resnet.compression.settings import Compression
 from official.resnet.networks import NETWORK, NETWORKS, Network, networks
-from official.resnet.pretrained import warn_if_body_is_random
-from official.resnet.settings import CIFAR10_MAIN, ResNetSettings, with_mixup
-from official.resnet.upstream_cifar10 import *  # noqa: F403
-from official.resnet.upstream_cifar10 import R1_8, RecordParser, from_records
 from official.utils import Experiment, InputContext, Recipe, Serving, group, input_of, model
-from official.utils.data import cifar10, images, transforms
+from official.utils.data.datasets import cifar10
+from official.utils.data.images import in_memory, transforms
 from official.utils.flags import command_line, fields
 from official.utils.training.classification import classifier_spec
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Networks, Optimizers
@@ -37,7 +39,7 @@ class Cifar10Settings(ResNetSettings):
     recipes: ClassVar = {**fast.RECIPES, "r1.8": R1_8}
 
     classifier = group(Network, resnet_size=56, label_names=cifar10.LABEL_NAMES)
-    image_input = group(cifar10_data.Cifar10Input, shift=4, mirror=True)
+    image_input = group(inputs.Cifar10Input, shift=4, mirror=True)
     default_base_rate = 0.2  # for a batch of 256, so the learning rate starts at 0.1
     warms_up_by_default = False
     optimization = group(
@@ -56,7 +58,7 @@ class Cifar10Settings(ResNetSettings):
 
     def implied(self, *, in_model_dir: bool) -> dict[str, Any]:
         """Initial weights bring their architecture, and `holdout` shortens an epoch."""
-        size = cifar10_data.training_images(self)
+        size = inputs.training_images(self)
         return options.implied(self, in_model_dir) | {"num_train_examples": size}
 
 
@@ -65,14 +67,14 @@ def augment(batch: tf.Tensor, seeds: tf.Tensor, params: Cifar10Settings) -> tf.T
     return transforms.shift_and_flip(batch, seeds, pad=params.shift, flip=params.mirror)
 
 
-def method(params: Cifar10Settings) -> cifar10_data.Method:
+def method(params: Cifar10Settings) -> inputs.Method:
     """The augmentation, the normalisation and the optimizers. The fast network brings its own."""
-    usual = cifar10_data.Method(augment, transforms.standardize, optimization.optimizers)
+    usual = inputs.Method(augment, transforms.standardize, optimization.optimizers)
     return {"fast": fast.METHOD}.get(params.network, usual)
 
 
 def optimizers(params: Cifar10Settings) -> Optimizers:
-    """By default SGD with momentum. `schedule` in optimization.py gives its learning rate."""
+    """By default SGD with momentum. `schedule` in classifier/optimization.py gives its rate."""
     return method(params).optimizers(params)
 
 
@@ -104,14 +106,14 @@ def input_fn(
     num_epochs: int | None = 1,
     context: InputContext | None = None,
     params: Any = None,
-    data: images.ImageSet | None = None,
+    data: in_memory.ImageSet | None = None,
 ) -> tf.data.Dataset:
     """Returns batches of normalised channels-last images, and their labels."""
-    data, how = data or cifar10_data.load(data_dir, params), method(params)
+    data, how = data or inputs.load(data_dir, params), method(params)
     batches = data.batches(
         is_training,
         batch_size,
-        partial(how.augment, params=params) if is_training else images.unchanged,
+        partial(how.augment, params=params) if is_training else in_memory.unchanged,
         expand=how.normalize,
         alternate=how.alternates_mirroring,
         num_epochs=num_epochs,
@@ -122,10 +124,10 @@ def input_fn(
 
 
 def plan(settings: Cifar10Settings) -> Experiment:
-    data = cifar10_data.load(settings.data_dir, settings)
+    data = inputs.load(settings.data_dir, settings)
     warn_if_body_is_random(settings)
     params = settings.with_derived(num_train_examples=len(data.train))
-    about, mlperf = cifar10_data.described(data, params), mlperf_rules.benchmark(params)
+    about, mlperf = inputs.described(data, params), mlperf_rules.benchmark(params)
     return Experiment.of(model_fn, input_fn, params, data, mlperf=mlperf, **about)
 
 
@@ -137,7 +139,7 @@ recipe = Recipe(
     choices={"--network": [*NETWORKS, "those of imagenet_main"]},
 )
 
-# The names in tensorflow/models, besides those from upstream_cifar10.py.
+# The names in tensorflow/models, besides those from cifar10/upstream.py.
 cifar10_model_fn = model_fn
 parse_record = RecordParser(method, Cifar10Settings)
 preprocess_image = parse_record.preprocess_image

@@ -32,8 +32,8 @@ from official.utils import (
     model,
     setting,
 )
-from official.utils.data import transforms
-from official.utils.data.images import ImageSet, Split, numbered_classes, unchanged
+from official.utils.data.images import transforms
+from official.utils.data.images.in_memory import ImageSet, Split, numbered_classes, unchanged
 from official.utils.flags.fields import Path
 from official.utils.training.classification import classifier_spec
 

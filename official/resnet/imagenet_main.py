@@ -16,19 +16,19 @@ from typing import Any
 import tensorflow as tf
 from pydantic import PositiveFloat, PositiveInt
 
-from official.resnet import imagenet_data, imagenet_input, imagenet_settings, options, upstream
+from official.resnet.classifier import mlperf_rules, optimization, options, upstream
+from official.resnet.classifier.optimization import Optimization, is_not_batch_norm, optimizers
+from official.resnet.classifier.pretrained import warn_if_body_is_random
+from official.resnet.classifier.settings import IMAGENET_MAIN, ResNetSettings, with_mixup
 from official.resnet.compression.settings import Compression
-from official.resnet.head_fitting import fitted_head
-from official.resnet.mlperf_rules import benchmark
+from official.resnet.imagenet import image_settings, inputs, loading
+from official.resnet.imagenet.head_fitting import fitted_head
+from official.resnet.imagenet.upstream import *  # noqa: F403
+from official.resnet.imagenet.upstream import from_records
 from official.resnet.networks import NETWORK, networks
-from official.resnet.optimization import Optimization, is_not_batch_norm, optimizers, regularizers
-from official.resnet.pretrained import warn_if_body_is_random
-from official.resnet.settings import IMAGENET_MAIN, ResNetSettings, with_mixup
-from official.resnet.upstream_imagenet import *  # noqa: F403
-from official.resnet.upstream_imagenet import from_records
 from official.utils import Experiment, InputContext, Recipe, Serving, group, input_of, model
+from official.utils.data.images.labels import UNNAMED_IMAGENET
 from official.utils.data.input_fn import sent_compactly
-from official.utils.data.labels import UNNAMED_IMAGENET
 from official.utils.flags import command_line, fields
 from official.utils.training.classification import classifier_spec, multi_label_spec
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Networks
@@ -40,10 +40,10 @@ class ImagenetSettings(ResNetSettings):
     """The hyperparameters. Each group has more settings, which --helpfull lists."""
 
     main = IMAGENET_MAIN
-    recipes = imagenet_settings.RECIPES
+    recipes = image_settings.RECIPES
 
     classifier = group(
-        imagenet_settings.ImagenetNetwork,
+        image_settings.ImagenetNetwork,
         resnet_size=50,
         image_size=224,
         crop_area=(0.05, 1.0),  # the share of an image that a training crop covers
@@ -52,11 +52,11 @@ class ImagenetSettings(ResNetSettings):
     optimization = group(
         Optimization, momentum=0.9, weight_decay=1e-4, decay_points=(30 / 90, 60 / 90, 80 / 90, 1.0)
     )
-    images_and_labels = group(imagenet_settings.ImagesAndLabels)
+    images_and_labels = group(image_settings.ImagesAndLabels)
     own_data = group(OwnData)
     compression = group(Compression)
     train_epochs: PositiveInt | PositiveFloat = 90
-    num_train_examples: PositiveInt | None = imagenet_settings.NUM_IMAGES["train"]
+    num_train_examples: PositiveInt | None = image_settings.NUM_IMAGES["train"]
     model_dir: fields.Path = "runs/imagenet"
 
     @property
@@ -76,7 +76,7 @@ class ImagenetSettings(ResNetSettings):
         return super().steps_per_epoch
 
     def implied(self, *, in_model_dir: bool) -> dict[str, Any]:
-        return imagenet_settings.implied(self, in_model_dir)
+        return image_settings.implied(self, in_model_dir)
 
 
 def serving(params: ImagenetSettings) -> Serving:
@@ -92,7 +92,7 @@ def model_fn(
     """Cross-entropy, and L2 on all weights but those of batch norm."""
     network, training = networks[NETWORK], mode == ModeKeys.TRAIN
     logits = network(features, training=training)
-    l2 = regularizers(network, params.optimization.l2_in_loss, decays=is_not_batch_norm)
+    l2 = optimization.regularizers(network, params.optimization.l2_in_loss, is_not_batch_norm)
     loss: Any = {"network": NETWORK, "regularizers": l2, "label_smoothing": params.label_smoothing}
     if params.multi_label:
         return multi_label_spec(mode, logits, labels, **loss)
@@ -109,12 +109,12 @@ def input_fn(
     num_epochs: int | None = 1,
     context: InputContext | None = None,
     params: Any = None,
-    data: imagenet_data.Data | None = None,
+    data: loading.Data | None = None,
 ) -> tf.data.Dataset:
     """Returns batches of images and labels: random crops in training, and else centre crops."""
     view = params.classifier.preprocessing(mirror=params.mirror)
     batches = partial(
-        imagenet_input.split_of(data, data_dir, params, is_training).batches,
+        inputs.split_of(data, data_dir, params, is_training).batches,
         *(is_training, batch_size),
         num_epochs=num_epochs,
         context=context,
@@ -129,28 +129,28 @@ def input_fn(
 
 
 def plan(settings: ImagenetSettings) -> Experiment:
-    data = imagenet_data.load(settings)
+    data = loading.load(settings)
     warn_if_body_is_random(settings)
-    params = imagenet_input.completed(settings, data)
+    params = inputs.completed(settings, data)
     return Experiment.of(
         *(model_fn, input_fn, params, data),
         metric="f1" if params.multi_label else "accuracy",
-        mlperf=benchmark(params),
+        mlperf=mlperf_rules.benchmark(params),
         fitted_weights=partial(fitted_head, input_fn, data, params) if params.fit_head else None,
-        **imagenet_input.described(data, params),
+        **inputs.described(data, params),
     )
 
 
 recipe = Recipe(
     ImagenetSettings,
     plan,
-    small=imagenet_settings.SMALL,
-    implied=imagenet_settings.implied_in_main,
+    small=image_settings.SMALL,
+    implied=image_settings.implied_in_main,
     model_fn=model_fn,
-    choices=imagenet_settings.CHOICES,
+    choices=image_settings.CHOICES,
 )
 
-# The names in tensorflow/models, besides those from upstream_imagenet.py.
+# The names in tensorflow/models, besides those from imagenet/upstream.py.
 imagenet_model_fn = model_fn
 get_synth_input_fn = partial(upstream.synthetic, model_fn, input_fn)
 define_imagenet_flags = partial(command_line.define_flags, ImagenetSettings)

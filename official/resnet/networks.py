@@ -26,7 +26,7 @@ from official.utils.flags.fields import Fraction
 from official.utils.flags.overrides import parse_params_override
 from official.utils.flags.settings import suggestion
 from official.utils.run.model_code import import_given
-from official.utils.training.names import layers_of, own_weights
+from official.utils.training.weights.names import layers_of, own_weights
 
 Depth = Annotated[int, Field(gt=0, le=2000)]
 Options = Annotated[

@@ -9,12 +9,12 @@ import tensorflow as tf
 from absl import flags
 
 from official.models.resnet import ResNet
+from official.resnet.classifier.optimization import is_not_batch_norm, regularizers
+from official.resnet.classifier.settings import ResNetSettings
+from official.resnet.classifier.upstream import run_recipe, with_threads
 from official.resnet.networks import NETWORK
-from official.resnet.optimization import is_not_batch_norm, regularizers
-from official.resnet.settings import ResNetSettings
-from official.resnet.upstream import run_recipe, with_threads
 from official.utils import EstimatorSpec, Experiment, InputContext, InputError, ModeKeys, Recipe
-from official.utils.data import images, transforms
+from official.utils.data.images import in_memory, transforms
 from official.utils.data.input_fn import InputFn, wanted
 from official.utils.flags import command_line
 from official.utils.training.classification import classifier_spec
@@ -84,7 +84,7 @@ def _noise_like(shape: Sequence[int] | None, settings: ResNetSettings) -> InputF
         raise InputError("use_synthetic_data needs resnet_main's `shape`")
     height, width, channels = shape
     size = settings.num_train_examples or 100 * settings.batch_size
-    data = images.synthetic((height, width, channels), len(settings.label_names) or 2, size)
+    data = in_memory.synthetic((height, width, channels), len(settings.label_names) or 2, size)
 
     def input_fn(
         is_training: bool,

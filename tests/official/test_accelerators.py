@@ -94,7 +94,7 @@ def test_a_channels_first_resnet_exports_channels_last(tmp_path):
     params = {"resnet_size": 8, "data_format": "channels_first"}
     with mock.patch.object(tf.config, "list_logical_devices", return_value=["a GPU"]):
         config = RunConfig(train_distribute=tf.distribute.OneDeviceStrategy("CPU:0"))
-        estimator = Estimator(cifar10_main.cifar10_model_fn, tmp_path, config, params)
+        estimator = Estimator(cifar10_main.cifar10_model_fn, None, config, params)
         assert layouts_in(estimator.export_saved_model(tmp_path / "export")) == {b"NHWC"}
 
 
@@ -109,7 +109,7 @@ def test_a_researchers_channels_first_layers_export_channels_last(tmp_path):
         return EstimatorSpec(mode, {"maps": networks["net"](features)})
 
     images = tf.random.stateless_normal([2, 3, 8, 8], [0, 0])
-    estimator = Estimator(model_fn, tmp_path)
+    estimator = Estimator(model_fn)
     export = estimator.export_saved_model(tmp_path / "out", Serving(tf.TensorSpec([None, 3, 8, 8])))
     assert layouts_in(export) == {b"NHWC"}
     loaded = tf.saved_model.load(export)

@@ -11,7 +11,7 @@ import shutil
 import pytest
 
 from official.utils import Estimator
-from official.utils.training import checkpoints
+from official.utils.training.weights import checkpoints
 from tests.helpers import ROOT, write_cifar
 
 MAINS = {

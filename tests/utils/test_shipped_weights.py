@@ -11,12 +11,13 @@ from official.gan import dcgan_main, quality
 from official.resnet import cifar10_main, export_litert, prune
 from official.utils import InputError, WarmStart, shipped_weights
 from official.utils.commands import catalog, export, predictors
-from official.utils.data import cifar10, identity
+from official.utils.data import identity
+from official.utils.data.datasets import cifar10
 from official.utils.logs import console
 from official.utils.run import references
 from official.utils.run.run_folder import RunFolder, has_source
-from official.utils.training import checkpoints
-from official.utils.training.names import named_weights
+from official.utils.training.weights import checkpoints
+from official.utils.training.weights.names import named_weights
 from tests.helpers import fingerprint
 
 FAST, RESNET = "zoo:fast-cifar10", "zoo:resnet20-cifar10"

@@ -57,7 +57,7 @@ def from_result(result: dict[str, Any], folder: str) -> dict[str, float]:
     """Returns a result.json's examples per second, and its scores unless the data was synthetic."""
     if result.get("examples_per_sec") is None:
         raise ZooError("result.json has no examples_per_sec; train for two steps or more")
-    synthetic = run_record.settings_of(folder).get("use_synthetic_data")
+    synthetic = (record := run_record.read(folder)) and record.settings.get("use_synthetic_data")
     scores = {} if synthetic else result.get("metrics", {})
     if lost := [name for name, value in scores.items() if value is None]:
         raise ZooError(f"its {lost[0]} is not finite")

@@ -17,11 +17,12 @@ from official.utils.data.input_fn import InputContext, InputFn, takes_context, w
 from official.utils.errors import first_line
 from official.utils.export import named_tensors
 from official.utils.run.experiment import bound_input
-from official.utils.training import filter_gradients, rows
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Weighted
-from official.utils.training.feed import Batch
+from official.utils.training.devices import rows
+from official.utils.training.devices.feed import Batch
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.names import layers_of
+from official.utils.training.step import onednn_workarounds
+from official.utils.training.weights.names import layers_of
 
 _OVERFIT_STEPS = 20
 _SAMPLED_BATCHES, _MOST_SHAPES = 100, 16
@@ -106,7 +107,7 @@ def gradients_reach_everything(subject: Subject) -> str:
             of_data = [each for each in terms if isinstance(each, Weighted) or each.shape.rank]
             loss = EstimatorSpec(spec.mode, losses={update.name: of_data or terms}).loss
         count += len(update.variables)
-        with filter_gradients.avoiding_onednn_bugs():
+        with onednn_workarounds.avoiding_onednn_bugs():
             gradients = tape.gradient(loss, update.variables)
         for variable, gradient in zip(update.variables, gradients, strict=True):
             if gradient is None or not np.any(tf.convert_to_tensor(gradient)):

@@ -16,7 +16,7 @@ from official.utils.debug import attach
 from official.utils.errors import ZooError, first_line
 from official.utils.flags import command_line
 from official.utils.run.recipe import Recipe, load_recipe
-from official.utils.training import strategy
+from official.utils.training.devices import strategy
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from official.utils.errors import InputError
 from official.utils.run.estimator import Estimator
 from official.utils.run.experiment import Experiment
 from official.utils.training.contract import ModeKeys
-from official.utils.training.feed import Batch
+from official.utils.training.devices.feed import Batch
+from official.utils.training.devices.run_config import RunConfig
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.run_config import RunConfig
 
 STEPS = 4
 

@@ -10,7 +10,7 @@ from official.utils import shipped_weights
 from official.utils.errors import InputError
 from official.utils.run.finished import FinishedModel
 from official.utils.run.recipe import Recipe, load_recipe
-from official.utils.training.trained_run import TrainedRun
+from official.utils.training.weights.trained_run import TrainedRun
 
 RECIPES = {
     "official.resnet.imagenet_main": "images",

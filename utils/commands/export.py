@@ -20,7 +20,7 @@ from official.utils.export import formats, saved_model
 from official.utils.export.named_tensors import INPUT_NAME
 from official.utils.export.saved_model import FEATURE_SIGNATURE
 from official.utils.run.finished import FinishedModel
-from official.utils.training.trained_run import TrainedRun
+from official.utils.training.weights.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from official.utils.data import tables
 from official.utils.errors import InputError
 from official.utils.export.named_tensors import INPUT_NAME
 from official.utils.export.saved_model import SAMPLE_SIGNATURE
-from official.utils.training.strategy import unusable_gpu_warning
+from official.utils.training.devices.strategy import unusable_gpu_warning
 
 _log = logging.getLogger(__name__)
 

@@ -12,7 +12,9 @@ import tensorflow as tf
 
 from official.utils import files
 from official.utils.commands import catalog, run_exports
-from official.utils.data import decoding, folders, pictures, tables
+from official.utils.data import tables
+from official.utils.data.datasets import folders
+from official.utils.data.images import decoding, pictures
 from official.utils.data.packed import chunks
 from official.utils.errors import InputError
 from official.utils.export.named_tensors import INPUT_NAME
@@ -22,7 +24,7 @@ from official.utils.export.saved_model import (
     FILE_SIGNATURE,
 )
 from official.utils.run.recipe import TextReader
-from official.utils.training.trained_run import TrainedRun
+from official.utils.training.weights.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from official.utils import files, shipped_weights
 from official.utils.commands import catalog
 from official.utils.errors import InputError, first_line
 from official.utils.export import saved_model
-from official.utils.training import checkpoints
-from official.utils.training.trained_run import TrainedRun, is_saved_model
+from official.utils.training.weights import checkpoints
+from official.utils.training.weights.trained_run import TrainedRun, is_saved_model
 
 
 def locate(source: str) -> str:

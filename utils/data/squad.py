@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from official.utils import files
-from official.utils.data.json_stream import JsonStream
 from official.utils.data.packed import Packed
+from official.utils.data.text.json_stream import JsonStream
 from official.utils.errors import InputError
 
 _log = logging.getLogger(__name__)

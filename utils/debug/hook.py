@@ -18,7 +18,7 @@ from official.utils.debug.tensors import Captured
 from official.utils.debug.trial import Trial
 from official.utils.errors import InputError, RuleFired
 from official.utils.training.hooks import RunInfo, StepReport, Watcher
-from official.utils.training.probe import StepView
+from official.utils.training.inspection.probe import StepView
 
 _log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils.training.contract import ModeKeys
-from official.utils.training.names import named_layers
-from official.utils.training.probe import ProbeRequest, StepView
-from official.utils.training.rows import by_name
+from official.utils.training.devices.rows import by_name
+from official.utils.training.inspection.probe import ProbeRequest, StepView
+from official.utils.training.weights.names import named_layers
 
 Wanted = Callable[[str], bool]
 

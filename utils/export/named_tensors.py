@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from official.utils.errors import InputError
-from official.utils.training import rows
+from official.utils.training.devices import rows
 
 INPUT_NAME = "input_tensor"
 

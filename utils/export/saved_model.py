@@ -14,11 +14,11 @@ from official.utils import files
 from official.utils.data.serving import Serving
 from official.utils.errors import InputError
 from official.utils.export import named_tensors
-from official.utils.training import mistakes
 from official.utils.training.contract import ModeKeys, Networks
+from official.utils.training.inspection import mistakes
+from official.utils.training.inspection.layer_calls import tapped
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.names import layers_of
-from official.utils.training.taps import tapped
+from official.utils.training.weights.names import layers_of
 
 FILE_SIGNATURE, SAMPLE_SIGNATURE, FEATURE_SIGNATURE = "predict_bytes", "sample", "features"
 FILE_FEATURE_SIGNATURE = "features_bytes"

@@ -14,7 +14,7 @@ from PIL import Image
 
 from official.utils import files
 from official.utils.data import tables
-from official.utils.data.encoded import some_of
+from official.utils.data.images.encoded import some_of
 from official.utils.training.classification import ClassCounts
 
 _log = logging.getLogger(__name__)

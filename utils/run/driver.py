@@ -17,20 +17,21 @@ from official.utils.logs.logger import logger_for_run
 from official.utils.logs.metric_hook import EvaluationLogHook
 from official.utils.misc.distribution_utils import divide_batch, per_device_batch_size
 from official.utils.mlperf import log as mlperf
-from official.utils.run import program, references, run_folder, schedule_report
+from official.utils.run import program, references, run_folder
 from official.utils.run.data_record import DataRecord
 from official.utils.run.estimator import Estimator
 from official.utils.run.experiment import Experiment, Outcome
 from official.utils.run.history import Evaluation, History
 from official.utils.run.model_code import module_of
 from official.utils.run_record import EXPORT, RESULT
-from official.utils.training import runtime
-from official.utils.training.clock import Clock
 from official.utils.training.contract import ModeKeys
-from official.utils.training.lock import locked_by_chief
+from official.utils.training.devices import runtime
+from official.utils.training.devices.run_config import RunConfig
+from official.utils.training.inspection import schedule_checks
 from official.utils.training.loop import TrainLoop
-from official.utils.training.run_config import RunConfig
-from official.utils.training.trained_run import TrainedRun
+from official.utils.training.state.clock import Clock
+from official.utils.training.state.lock import locked_by_chief
+from official.utils.training.weights.trained_run import TrainedRun
 from official.utils.tuning import profiler
 
 _log = logging.getLogger(__name__)
@@ -313,7 +314,7 @@ class _Driver:
         if start and (record := self.folder.record()):
             stored = settings.stored_in(record)
             before = settings.settled(**_pick(stored, ("train_epochs", "train_steps")))
-            if schedule_report.warn_if_reshaped(model_fn, before, settings):
+            if schedule_checks.warn_if_reshaped(model_fn, before, settings):
                 self.folder.update_data(schedule_reshaped=True)
         self._bind()
         if start < end:

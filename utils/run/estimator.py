@@ -23,25 +23,27 @@ from official.utils.logs.summaries import SummaryHook
 from official.utils.run.estimator_options import EstimatorOptions
 from official.utils.run.model_code import ModelCode
 from official.utils.run.run_folder import RunFolder
-from official.utils.training import checkpoints, runtime, signals, trained_run
-from official.utils.training.adapted import Adapted
-from official.utils.training.building import build_networks
-from official.utils.training.checkpoints import Values
-from official.utils.training.clock import Clock
-from official.utils.training.cluster import Cluster
 from official.utils.training.contract import ModeKeys, Networks
-from official.utils.training.feed import Feed
+from official.utils.training.devices import runtime
+from official.utils.training.devices.cluster import Cluster
+from official.utils.training.devices.feed import Feed
+from official.utils.training.devices.run_config import RunConfig
 from official.utils.training.hooks import Hooks, RunInfo
-from official.utils.training.inference import Inference
-from official.utils.training.lock import locked_by_chief
 from official.utils.training.loop import TrainLoop
 from official.utils.training.model_fn import ModelFn, require_decorated
-from official.utils.training.names import named_weights
-from official.utils.training.run_config import RunConfig
-from official.utils.training.saver import Saver
-from official.utils.training.state import TrainState
-from official.utils.training.train_step import TrainStep
-from official.utils.training.warm_start import WarmStart
+from official.utils.training.state import signals
+from official.utils.training.state.building import build_networks
+from official.utils.training.state.clock import Clock
+from official.utils.training.state.lock import locked_by_chief
+from official.utils.training.state.saver import Saver
+from official.utils.training.state.train_state import TrainState
+from official.utils.training.step.inference import Inference
+from official.utils.training.step.train_step import TrainStep
+from official.utils.training.weights import checkpoints, trained_run
+from official.utils.training.weights.checkpoints import Values
+from official.utils.training.weights.layer_state import Adapted
+from official.utils.training.weights.names import named_weights
+from official.utils.training.weights.warm_start import WarmStart
 
 _log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from official.utils.errors import InputError
 from official.utils.flags.run_settings import RunSettings
 from official.utils.logs import hooks_helper
 from official.utils.logs.logger import logger_for_run
-from official.utils.run import schedule_report
-from official.utils.training import runtime
-from official.utils.training.building import Update
+from official.utils.training.devices import runtime
+from official.utils.training.inspection import schedule_checks
+from official.utils.training.state.building import Update
 from official.utils.tuning import profiler
 
 _log = logging.getLogger(__name__)
@@ -78,4 +78,4 @@ class EstimatorOptions:
 
     def warn_if_schedule_ends(self, updates: Sequence[Update], step: int) -> None:
         if self._has_length:
-            schedule_report.warn_if_ended(updates, self._settings.total_steps, step)
+            schedule_checks.warn_if_ended(updates, self._settings.total_steps, step)

@@ -14,7 +14,7 @@ from official.utils.logs.per_class import Classes
 from official.utils.mlperf.log import Benchmark
 from official.utils.training.contract import Networks
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.warm_start import WarmStart
+from official.utils.training.weights.warm_start import WarmStart
 
 
 @dataclass(frozen=True)

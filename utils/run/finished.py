@@ -10,8 +10,8 @@ import tensorflow as tf
 from official.utils.run.model_code import ModelCode
 from official.utils.training.contract import ModeKeys
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.trained_run import TrainedRun
-from official.utils.training.warm_start import WarmStart
+from official.utils.training.weights.trained_run import TrainedRun
+from official.utils.training.weights.warm_start import WarmStart
 
 
 class FinishedModel:

@@ -17,13 +17,13 @@ from official.utils.data.serving import Serving
 from official.utils.errors import InputError
 from official.utils.flags.settings import Settings
 from official.utils.run.estimator import Estimator
-from official.utils.training import rows
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Networks, Optimizers
-from official.utils.training.feed import Batch, WeightedLabels
+from official.utils.training.devices import rows
+from official.utils.training.devices.feed import Batch, WeightedLabels
+from official.utils.training.devices.run_config import RunConfig
 from official.utils.training.model_fn import ModelFn, ScoreFn, precision
-from official.utils.training.names import layers_of
-from official.utils.training.run_config import RunConfig
-from official.utils.training.warm_start import WarmStart
+from official.utils.training.weights.names import layers_of
+from official.utils.training.weights.warm_start import WarmStart
 
 _log = logging.getLogger(__name__)
 

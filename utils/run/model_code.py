@@ -26,7 +26,7 @@ from official.utils.data import identity
 from official.utils.errors import InputError
 from official.utils.flags.settings import Settings
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.trained_run import MODEL_CODE
+from official.utils.training.weights.trained_run import MODEL_CODE
 
 _log = logging.getLogger(__name__)
 

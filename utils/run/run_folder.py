@@ -18,7 +18,7 @@ from official.utils.errors import InputError
 from official.utils.flags.fields import Scope
 from official.utils.flags.settings import Settings
 from official.utils.run_record import BEST, CHECKPOINTS, EXPORT, RESULT, RUN_RECORD, RunRecord
-from official.utils.training import checkpoints
+from official.utils.training.weights import checkpoints
 
 _log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from official.utils.data import holdout
 from official.utils.errors import InputError
 from official.utils.flags.fields import Group, Seed, setting
 from official.utils.flags.run_settings import RunSettings
-from official.utils.training.trained_run import TrainedRun
+from official.utils.training.weights.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
 

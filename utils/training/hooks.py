@@ -9,9 +9,9 @@ from typing import Any
 import tensorflow as tf
 
 from official.utils.errors import InputError
-from official.utils.training.cluster import Cluster
 from official.utils.training.contract import ModeKeys, Networks
-from official.utils.training.probe import StepView
+from official.utils.training.devices.cluster import Cluster
+from official.utils.training.inspection.probe import StepView
 
 
 @dataclass(frozen=True)

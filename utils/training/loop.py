@@ -9,13 +9,13 @@ from typing import Any
 import tensorflow as tf
 
 from official.utils.errors import Diverged, Preempted
-from official.utils.training.clock import Clock
-from official.utils.training.cluster import Cluster
+from official.utils.training.devices.cluster import Cluster
+from official.utils.training.devices.run_config import RunConfig
 from official.utils.training.hooks import Hooks, Pace, StepReport
-from official.utils.training.run_config import RunConfig
-from official.utils.training.saver import Saver
-from official.utils.training.state import TrainState
-from official.utils.training.train_step import StepValues, TrainStep
+from official.utils.training.state.clock import Clock
+from official.utils.training.state.saver import Saver
+from official.utils.training.state.train_state import TrainState
+from official.utils.training.step.train_step import StepValues, TrainStep
 
 SECONDS_BETWEEN_POLLS = 1.0
 STEPS_BETWEEN_CLUSTER_POLLS = 10

@@ -17,7 +17,7 @@ from official.utils.errors import InputError
 from official.utils.flags import resolution
 from official.utils.flags.settings import Settings
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Networks, Optimizers
-from official.utils.training.warm_start import WarmStart
+from official.utils.training.weights.warm_start import WarmStart
 
 WarmStartFn = Callable[[Any], WarmStart | None]
 Function = Callable[[Any, Any, ModeKeys, Any, Networks], EstimatorSpec]

@@ -17,7 +17,7 @@ from official import _internals as internals
 from official.utils.data.input_fn import InputContext, InputFn, called_by_estimator, wanted
 from official.utils.errors import InputError
 from official.utils.training.contract import ModeKeys
-from official.utils.training.feed import as_fed, require_dataset
+from official.utils.training.devices.feed import as_fed, require_dataset
 from official.utils.tuning import contest
 
 _log = logging.getLogger(__name__)

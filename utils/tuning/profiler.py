@@ -14,7 +14,7 @@ from official.utils import files
 from official.utils.flags.run_settings import RunSettings
 from official.utils.training.contract import ModeKeys
 from official.utils.training.hooks import RunInfo, StepReport, Watcher
-from official.utils.training.probe import StepView
+from official.utils.training.inspection.probe import StepView
 
 _log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras import layers
 
 from official.models.resnet import ResNet
-from official.utils.training.taps import tapped
+from official.utils.training.inspection.layer_calls import tapped
 
 LEAST_KEPT = 0.1
 """The share that stays of a layer that would be emptied."""

@@ -6,15 +6,15 @@ from functools import partial
 from typing import Any
 
 from official.models.resnet import HEAD
-from official.resnet import hub, pretrained
+from official.resnet.classifier import hub, pretrained
+from official.resnet.classifier.settings import ResNetSettings
 from official.resnet.compression import quantization
 from official.resnet.networks import NETWORK, Network
-from official.resnet.settings import ResNetSettings
 from official.utils import InputError, RunSettings, WarmStart
 from official.utils.run.run_folder import has_source
-from official.utils.training import checkpoints
-from official.utils.training.checkpoints import Values
-from official.utils.training.trained_run import TrainedRun, checkpoint_of
+from official.utils.training.weights import checkpoints
+from official.utils.training.weights.checkpoints import Values
+from official.utils.training.weights.trained_run import TrainedRun, checkpoint_of
 
 _log = logging.getLogger(__name__)
 

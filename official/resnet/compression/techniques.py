@@ -7,14 +7,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from official.resnet.classifier.settings import ResNetSettings
 from official.resnet.compression import distillation, pruning, quantization
 from official.resnet.compression.sources import TEACHER
 from official.resnet.networks import NETWORK, build, offered_by
-from official.resnet.settings import ResNetSettings
 from official.utils import EstimatorSpec, InputError, ModeKeys, Networks
+from official.utils.training.inspection.layer_calls import tapped
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.names import layers_of
-from official.utils.training.taps import tapped
+from official.utils.training.weights.names import layers_of
 
 ATTENTION_STAGES = 2
 

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from official.models.resnet import ResNet
-from official.resnet import cifar10_main, imagenet_main, pretrained
+from official.resnet import cifar10_main, imagenet_main
+from official.resnet.classifier import pretrained
 from official.resnet.compression import sources
 from official.utils import InputError, Recipe
-from official.utils.training.checkpoints import Values
+from official.utils.training.weights.checkpoints import Values
 
 _RECIPES: dict[str, Recipe[Any]] = {
     main.recipe.module: main.recipe for main in (cifar10_main, imagenet_main)

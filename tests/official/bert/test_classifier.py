@@ -10,17 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from official.bert import (
-    BertConfig,
-    classifier_features,
-    load_pretrained,
-    tokenization,
-)
+from official.bert import BertConfig, load_pretrained, tokenization
 from official.bert import run_classifier as main
+from official.bert.classifier import task_features
 from official.bert.run_classifier import ClassifierSettings
+from official.bert.sequences import truncated_lengths
 from official.utils import Estimator, InputContext, InputError, Outcome
 from official.utils.flags import command_line
-from official.utils.training import checkpoints
+from official.utils.training.weights import checkpoints
 from tests import bert
 
 REVIEWS = [
@@ -247,7 +244,7 @@ def test_the_originals_command_gives_its_schedule_and_optimizer():
 
 @given(st.integers(0, 30), st.integers(0, 30), st.integers(2, 40))
 def test_truncation_takes_a_token_at_a_time_from_the_longer_text(first, second, room):
-    kept = classifier_features.fit(first, second, room)
+    kept = truncated_lengths(first, second, room)
     while first + second > room:
         first, second = (first - 1, second) if first > second else (first, second - 1)
     assert kept == (first, second)
@@ -255,7 +252,7 @@ def test_truncation_takes_a_token_at_a_time_from_the_longer_text(first, second, 
 
 def test_buckets_change_only_the_padding_and_shards_resume(tokenizer):
     examples = [main.InputExample(str(n), "film " * n, "good" * (n % 2)) for n in range(1, 14)]
-    rows, _ = classifier_features.convert(examples, tokenizer, 32)
+    rows, _ = task_features.convert(examples, tokenizer, 32)
 
     def batches(buckets, **context):
         params = ClassifierSettings(max_seq_length=32, length_buckets=buckets)
@@ -280,12 +277,12 @@ def test_buckets_change_only_the_padding_and_shards_resume(tokenizer):
 
 
 def test_features_are_cached_by_data_and_settings(tokenizer, monkeypatch):
-    convert = partial(classifier_features.convert, [main.InputExample("0", "the cached film")])
+    convert = partial(task_features.convert, [main.InputExample("0", "the cached film")])
     expected = convert(tokenizer, 16)[0].ids
     monkeypatch.setattr("official.bert.sequences.encode", None)
     assert convert(tokenizer, 16)[0].ids.tolist() == expected.tolist()
     other = tokenization.create(bert.VOCABULARY, {"do_lower_case": False})
-    changed = partial(classifier_features.convert, [main.InputExample("0", "the cached cafe")])
+    changed = partial(task_features.convert, [main.InputExample("0", "the cached cafe")])
     for miss in (
         lambda: convert(tokenizer, 17),
         lambda: convert(other, 16),

@@ -13,10 +13,10 @@ from official.bert import (
     run_classifier,
     run_pretraining,
     run_squad,
-    sources,
 )
+from official.bert.pretrained import sources
 from official.utils import InputError, predict
-from official.utils.training import checkpoints
+from official.utils.training.weights import checkpoints
 from tests import bert
 from tests.helpers import ROOT, write_squad
 

@@ -8,12 +8,13 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from official.bert import classifier_data, tagging
 from official.bert import run_classifier as main
+from official.bert.classifier import tagging, task_data
 from official.utils import InputError, predict
 from official.utils.commands import predict as predict_command
 from official.utils.commands.predictors import TextPredictor
-from official.utils.data import holdout, text_labels
+from official.utils.data import holdout
+from official.utils.data.text import text_labels
 from official.utils.run.run_folder import RunFolder
 from tests import bert
 from tests.helpers import ROOT
@@ -195,7 +196,7 @@ def test_rows_that_a_run_without_evaluation_trained_on_are_never_scored(tmp_path
     settings = main.recipe.resolve(given | {"output_dir": tmp_path / "new", "data_dir": copy})
     settings = settings.settled(pretrained_model_checkpoint_path=str(tmp_path / "run"))
     with pytest.raises(InputError, match="no examples left to evaluate on"):
-        classifier_data.load(settings)
+        task_data.load(settings)
 
 
 def test_a_path_is_never_taken_for_a_sentence_silently(tmp_path, log):

@@ -9,7 +9,7 @@ import tensorflow as tf
 from scipy.special import log_softmax
 
 from official.bert import BertConfig, load_pretrained, run_pretraining, run_squad, tokenization
-from official.bert.pretrained import ConfigAndTokenizer
+from official.bert.pretrained.initial_model import ConfigAndTokenizer
 from official.bert.run_classifier import ClassifierSettings, classifier_model_fn
 from official.bert.run_pretraining import pretraining_model_fn
 from official.bert.run_squad import squad_model_fn

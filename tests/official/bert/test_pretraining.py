@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from official.bert import create_pretraining_data, load_pretrained, mlperf_rules, run_pretraining
+from official.bert import create_pretraining_data, load_pretrained, run_pretraining
+from official.bert.pretraining import mlperf_rules
 from official.models.bert import BertConfig
 from official.utils import Estimator, InputError
 from tests import bert

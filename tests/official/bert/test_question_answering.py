@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from official.bert import run_squad, squad_answers, squad_windows
+from official.bert import run_squad
 from official.bert.run_squad import SquadSettings
+from official.bert.squad import answering, windowing
 from official.utils import InputError, Outcome, predict
 from official.utils.data import squad
 from official.utils.data.squad import Answer, Question
@@ -40,9 +41,7 @@ def test_every_token_is_in_a_window_and_answers_map_back(tokenizer, words, asked
     passage, chosen = "  ".join(words), random.randrange(len(words))
     answer = Answer(words[chosen], len("  ".join([*words[:chosen], ""])))
     params = SquadSettings(max_seq_length=20, max_query_length=8, doc_stride=stride)
-    windows = squad_windows.cut(
-        [Question("q", "what " * asked, passage, (answer,))], tokenizer, params
-    )
+    windows = windowing.cut([Question("q", "what " * asked, passage, (answer,))], tokenizer, params)
     ids = np.array(tokenizer.encode(passage, add_special_tokens=False).ids)
     rows = np.split(windows.sequences.ids, np.cumsum(windows.sequences.lengths)[:-1])
     covered = set()
@@ -65,11 +64,11 @@ def test_verdicts_follow_the_settings(tokenizer):
         Question("a", "Where?", PASSAGE, (Answer("The café", 18),)),
         Question("b", "?", " "),
     ]
-    windows = squad_windows.cut(questions, tokenizer, params)
+    windows = windowing.cut(questions, tokenizer, params)
     logits = peaks(windows.targets)
 
     def verdict(name="a", **changes):
-        return squad_answers.verdicts(windows, logits, params.replace(**changes))[name]
+        return answering.verdicts(windows, logits, params.replace(**changes))[name]
 
     assert len(windows.of_question(0)) > 2
     assert (verdict().text, verdict("b").text, verdict().null_odds) == ("The café", "", -20)
@@ -85,7 +84,7 @@ def test_verdicts_follow_the_settings(tokenizer):
     assert verdict(version_2_with_negative=True).text == "The café"
     assert verdict(version_2_with_negative=True, null_score_diff_threshold=-21).text == ""
     del logits[0]
-    assert list(squad_answers.verdicts(windows, logits, params)) == ["b"]
+    assert list(answering.verdicts(windows, logits, params)) == ["b"]
 
 
 @pytest.fixture
@@ -165,7 +164,7 @@ def test_bad_settings_are_named(settings, tmp_path, changes, message):
 def test_the_windows_of_all_questions_are_found_in_one_search(tokenizer, monkeypatch):
     questions = [Question(str(number), "Where?", PASSAGE) for number in range(50)]
     params = SquadSettings(max_seq_length=14, max_query_length=4, doc_stride=3)
-    windows, searches, search = squad_windows.cut(questions, tokenizer, params), [], np.searchsorted
+    windows, searches, search = windowing.cut(questions, tokenizer, params), [], np.searchsorted
     monkeypatch.setattr(np, "searchsorted", lambda *given: searches.append(1) or search(*given))
     found = [number for each in range(50) for number in windows.of_question(each)]
     assert (found, len(searches)) == (list(range(len(windows.sequences))), 1)

@@ -3,10 +3,10 @@ import json
 import pytest
 import tensorflow as tf
 
-from official.bert import tasks
-from official.bert.custom_task import CustomProcessor
+from official.bert.classifier import tasks
+from official.bert.classifier.custom_task import CustomProcessor
 from official.utils import InputError
-from official.utils.data import tfds
+from official.utils.data.datasets import tfds
 
 NLI_HEADER = "index\t" + "x\t" * 7 + "sentence1\tsentence2"
 NLI_ROW = "7\t" + "x\t" * 7 + 'a "b\tc'

@@ -10,10 +10,12 @@ import pytest
 import safetensors.numpy
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from official.bert import classifier_features, load_pretrained, sources, weight_names
+from official.bert import load_pretrained
 from official.bert import run_classifier as main
-from official.bert.pretrained import choose_tokenizer
-from official.bert.tasks import InputExample
+from official.bert.classifier import task_features
+from official.bert.classifier.tasks import InputExample
+from official.bert.pretrained import sources, weight_names
+from official.bert.pretrained.initial_model import choose_tokenizer
 from official.utils import InputError, hub_files
 from tests import bert
 
@@ -92,7 +94,7 @@ def test_roberta_skips_two_positions_and_has_its_own_marks(tmp_path):
     )
     assert written["architectures"] == ["RobertaForSequenceClassification"]
     pair = [InputExample("", "a a a", "b")]
-    rows, _ = classifier_features.tokenize(pair, load_pretrained(tmp_path)[1], 7)
+    rows, _ = task_features.tokenize(pair, load_pretrained(tmp_path)[1], 7)
     assert (rows.ids.tolist(), rows.first_lengths.tolist()) == ([0, 4, 4, 2, 2, 5, 2], [5])
 
 

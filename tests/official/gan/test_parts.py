@@ -9,7 +9,7 @@ from PIL import Image
 
 from official.gan import dcgan_main, inputs, losses, quality, real_images
 from official.gan.dcgan_main import DcganSettings
-from official.models.spectral_norm import SpectralNorm
+from official.models.dcgan import SpectralNorm
 from official.utils import InputContext, InputError
 from tests.helpers import write_cifar
 from tests.images import picture

@@ -13,18 +13,21 @@ from sklearn.linear_model import LogisticRegression
 
 from official.models import applications
 from official.models.vit import vision_transformer
-from official.resnet import cifar10_main, head_fitting, hub, imagenet_main, optimization
+from official.resnet import cifar10_main, imagenet_main
+from official.resnet.classifier import hub, optimization
+from official.resnet.imagenet import head_fitting
 from official.resnet.imagenet_main import imagenet_model_fn
 from official.utils import InputError, ModeKeys, predict
 from official.utils.commands import catalog, export
 from official.utils.commands import predict as predict_command
-from official.utils.data import holdout, image_lists, sources
+from official.utils.data import holdout
+from official.utils.data.datasets import image_lists, sources
 from official.utils.export import formats
 from official.utils.logs import per_class
 from official.utils.report import command as report
 from official.utils.run.finished import FinishedModel
 from official.utils.training.optimizers import AdamW
-from official.utils.training.trained_run import TrainedRun
+from official.utils.training.weights.trained_run import TrainedRun
 from tests.helpers import ROOT
 from tests.images import COLOURS, picture
 

@@ -9,8 +9,8 @@ from PIL import Image
 from official.resnet import cifar10_main, resnet_run_loop
 from official.utils import Estimator, InputError, ModeKeys
 from official.utils.commands import predict
-from official.utils.data import cifar10
-from official.utils.training import checkpoints
+from official.utils.data.datasets import cifar10
+from official.utils.training.weights import checkpoints
 from tests.helpers import write_cifar
 
 SMALL = {"resnet_size": 8, "batch_size": 8, "train_epochs": 1}

@@ -5,10 +5,12 @@ import shutil
 
 import pytest
 
-from official.resnet import imagenet_data, imagenet_main
+from official.resnet import imagenet_main
+from official.resnet.imagenet import loading
 from official.resnet.imagenet_main import ImagenetSettings
 from official.utils import InputError
-from official.utils.data import convert, encoded, folders, labels, sources
+from official.utils.data.datasets import convert, folders, sources
+from official.utils.data.images import encoded, labels
 from tests.helpers import ROOT
 from tests.images import picture
 
@@ -72,7 +74,7 @@ def named(tmp_path, monkeypatch):
     def names(text, **settings):
         (tmp_path / "names.txt").write_text(text)
         given = ImagenetSettings(data_dir=tmp_path, labels_file=tmp_path / "names.txt", **settings)
-        return imagenet_data.load(given).label_names
+        return loading.load(given).label_names
 
     return names
 

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 
 from official.utils import InputError
-from official.utils.data import cifar10, mnist, tfds
+from official.utils.data.datasets import cifar10, mnist, tfds
 from tests.helpers import cifar_batches, finish, python, write_cifar
 
 # Run by Python before the command: it changes where TFDS looks for CIFAR-10, and nothing else.

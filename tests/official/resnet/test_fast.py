@@ -3,11 +3,13 @@ import pytest
 import tensorflow as tf
 
 from official.models.fast_net import whitening_filters
-from official.resnet import cifar10_main, fast
+from official.resnet import cifar10_main
+from official.resnet.cifar10 import fast
 from official.resnet.compression.trained import TrainedResNet
 from official.utils import InputContext, InputError
-from official.utils.data import cifar10, images, transforms
-from official.utils.training import checkpoints
+from official.utils.data.datasets import cifar10
+from official.utils.data.images import in_memory, transforms
+from official.utils.training.weights import checkpoints
 from tests.helpers import write_cifar
 
 TINY = {"recipe": "fast", "fast_widths": "16,32", "batch_size": 50, "num_gpus": 0}
@@ -43,7 +45,7 @@ def test_the_fixed_filters_whiten_real_images(real_data):
 
 def test_flips_alternate_by_epoch_also_after_a_resume():
     pictures = np.tile(np.arange(4, dtype=np.uint8)[:, None], (6, 4, 1, 3))
-    data = images.ImageSet(images.Split(pictures, np.arange(6)), None, ())
+    data = in_memory.ImageSet(in_memory.Split(pictures, np.arange(6)), None, ())
 
     def first_pixels(start_step):
         def flip(batch, seeds):

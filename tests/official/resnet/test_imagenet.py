@@ -9,12 +9,15 @@ import safetensors.numpy
 import tensorflow as tf
 from PIL import Image
 
-from official.resnet import hub, imagenet_data, imagenet_main, optimization
+from official.resnet import imagenet_main
+from official.resnet.classifier import hub, optimization
+from official.resnet.imagenet import loading
+from official.resnet.imagenet.preprocessing import CHANNEL_MEANS, Preprocessing
 from official.resnet.imagenet_main import ImagenetSettings
-from official.resnet.imagenet_preprocessing import CHANNEL_MEANS, Preprocessing
 from official.utils import InputError, ModeKeys
 from official.utils.commands.predictors import Predictor
-from official.utils.data import convert, labels
+from official.utils.data.datasets import convert
+from official.utils.data.images import labels
 from official.utils.flags import command_line
 from tests.images import COLOURS, picture, write_folders
 
@@ -63,7 +66,7 @@ def test_a_run_as_pretrained_weights_needs_only_validation_data(run, data_dir, t
 @pytest.mark.slow
 def test_eval_only_keeps_the_runs_classes(run):
     settings = imagenet_main.recipe.resolve({"model_dir": run[0], "eval_only": True})
-    data = imagenet_data.load(settings)
+    data = loading.load(settings)
     assert data.validation.class_ids == tuple(COLOURS)
     assert data.label_names == ("Sapphire", "Emerald", "Ruby")
 
@@ -81,9 +84,9 @@ def test_input_fn_from_folders_and_shards(data_dir, tmp_path):
         found, shifted = next(iter(imagenet_main.input_fn(False, tmp_path, 8, **options)))
         assert np.array_equal(found, images) and np.array_equal(shifted, classes + 1)
     settings = ImagenetSettings(data_dir=tmp_path, num_label_classes=3)
-    assert imagenet_data.load(settings).validation.class_ids == tuple(COLOURS)
+    assert loading.load(settings).validation.class_ids == tuple(COLOURS)
     with pytest.raises(InputError, match="num_label_classes is 5"):
-        imagenet_data.load(settings.replace(num_label_classes=5))
+        loading.load(settings.replace(num_label_classes=5))
 
 
 def test_the_model_fn_has_1001_classes_and_spares_batch_norm():
@@ -149,14 +152,14 @@ def test_a_hub_model_brings_its_settings_and_needs_a_labels_file(hub_folder, dat
         64, 0.9, "pil_bilinear", (127.5,) * 3, (51.0,) * 3
     )
     with pytest.raises(InputError, match="give --labels_file"):
-        imagenet_data.load(settings)
+        loading.load(settings)
     (hub_folder / "ids.txt").write_text("red\ngreen\nblue\n")
-    data = imagenet_data.load(settings.replace(labels_file=hub_folder / "ids.txt"))
+    data = loading.load(settings.replace(labels_file=hub_folder / "ids.txt"))
     assert data.label_names == ("Ruby", "Emerald", "Sapphire")
     assert [int(data.validation.read(n).label) for n in range(4)] == [1, 1, 0, 0]
     (hub_folder / "ids.txt").write_text("red\ngreen\n")
     with pytest.raises(InputError, match="its 2 lines do not cover the 3 classes"):
-        imagenet_data.load(settings.replace(labels_file=hub_folder / "ids.txt"))
+        loading.load(settings.replace(labels_file=hub_folder / "ids.txt"))
 
 
 def test_hub_weights_that_do_not_fit_are_counted(hub_folder, data_dir):
@@ -172,7 +175,7 @@ def test_hub_weights_that_do_not_fit_are_counted(hub_folder, data_dir):
 
 
 def test_imagenets_numbered_classes_match_by_position():
-    validation = imagenet_data.load(ImagenetSettings(use_synthetic_data=True)).validation
+    validation = loading.load(ImagenetSettings(use_synthetic_data=True)).validation
     shifted = labels.with_classes(
         dataclasses.replace(validation, background_is_empty=True),
         [f"n{number:08}" for number in range(1000)],
@@ -188,10 +191,10 @@ def test_a_run_on_unnamed_shards_keeps_its_classes_when_folders_are_matched_to_i
     (tmp_path / "ids.txt").write_text("red\ngreen\nblue\n")
     ids = (labels.BACKGROUND, *labels.numbered(3))
     settings = ImagenetSettings(eval_only=True, class_ids=ids, label_names=ids, data_dir=data_dir)
-    data = imagenet_data.load(settings.replace(labels_file=tmp_path / "ids.txt"))
+    data = loading.load(settings.replace(labels_file=tmp_path / "ids.txt"))
     assert data.validation.class_ids == data.label_names == ids
     assert [int(data.validation.read(n).label) for n in (0, 2)] == [2, 1]
-    noise = imagenet_data.load(settings.replace(use_synthetic_data=True))
+    noise = loading.load(settings.replace(use_synthetic_data=True))
     assert noise.validation.class_ids == ids
 
 

@@ -15,8 +15,8 @@ from official.resnet.compression import sources, techniques
 from official.resnet.imagenet_main import ImagenetSettings
 from official.utils import Estimator, InputError, ModeKeys, Recipe
 from official.utils.commands import export
-from official.utils.data import convert
-from official.utils.training import checkpoints
+from official.utils.data.datasets import convert
+from official.utils.training.weights import checkpoints
 from tests.helpers import ROOT, write_cifar
 from tests.images import write_folders
 

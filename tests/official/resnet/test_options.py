@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from official.resnet import cifar10_main, optimization
+from official.resnet import cifar10_main
 from official.resnet.cifar10_main import Cifar10Settings
+from official.resnet.classifier import optimization
 from official.resnet.imagenet_main import ImagenetSettings
 from official.utils import InputContext, InputError, ModeKeys
-from official.utils.data import transforms
+from official.utils.data.images import transforms
 from official.utils.training.optimizers import Lars
 
 SHORT = {"train_steps": 900, "batch_size": 256}

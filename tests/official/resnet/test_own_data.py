@@ -8,10 +8,12 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from official.resnet import imagenet_data, imagenet_main
-from official.resnet.imagenet_preprocessing import Preprocessing
+from official.resnet import imagenet_main
+from official.resnet.imagenet import loading
+from official.resnet.imagenet.preprocessing import Preprocessing
 from official.utils import InputContext, InputError, ModeKeys
-from official.utils.data import encoded, holdout
+from official.utils.data import holdout
+from official.utils.data.images import encoded
 from official.utils.training.classification import classifier_spec
 from tests.images import COLOURS, file_of, picture, write_folders
 
@@ -33,7 +35,7 @@ def settings_for(data_dir, **more):
 
 
 def load(data_dir, **more):
-    return imagenet_data.load(settings_for(data_dir, **more))
+    return loading.load(settings_for(data_dir, **more))
 
 
 def test_one_folder_is_split_by_class_whatever_the_names(photos, tmp_path):

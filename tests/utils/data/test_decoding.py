@@ -11,10 +11,11 @@ from PIL import Image
 
 from official.gan import real_images
 from official.gan.dcgan_main import DcganSettings
-from official.resnet.imagenet_preprocessing import Preprocessing
+from official.resnet.imagenet.preprocessing import Preprocessing
 from official.utils import InputError
 from official.utils.commands.predictors import Predictor
-from official.utils.data import decoding, encoded, folders, pictures, transforms
+from official.utils.data.datasets import folders
+from official.utils.data.images import decoding, encoded, pictures, transforms
 from tests.images import file_of, picture, sideways
 
 CORNERS = np.uint8([[[250, 0, 0], [0, 250, 0]], [[0, 0, 250], [0, 0, 0]]])

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from official.utils import InputContext
-from official.utils.data import transforms
+from official.utils.data.images import transforms
 from official.utils.data.order import index_batches
 
 

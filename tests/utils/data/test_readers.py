@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from official.utils import InputError
-from official.utils.data import array_pickle, cifar10, mnist
+from official.utils.data.datasets import array_pickle, cifar10, mnist
 from tests.helpers import cifar_batches, write_cifar, write_mnist
 
 

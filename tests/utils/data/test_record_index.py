@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from official.bert.records import Records, serialize
 from official.utils import InputContext
-from official.utils.data import identity, order, record_index
-from official.utils.data.record_index import RecordIndex
+from official.utils.data import identity, order
+from official.utils.data.datasets import record_index
+from official.utils.data.datasets.record_index import RecordIndex
 
 SHARDS, PER_SHARD, BATCH = 40, 24, 16
 SIZE = SHARDS * PER_SHARD

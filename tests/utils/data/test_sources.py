@@ -8,9 +8,10 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from official.resnet.imagenet_preprocessing import Preprocessing
+from official.resnet.imagenet.preprocessing import Preprocessing
 from official.utils import InputContext, InputError
-from official.utils.data import convert, labels, records, sources, tfds
+from official.utils.data.datasets import convert, records, sources, tfds
+from official.utils.data.images import labels
 from tests.images import COLOURS, colours_of, picture, write_folders
 
 RAW = Preprocessing(32, mean=(0.0, 0.0, 0.0))

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from official.mnist import mnist_main
 from official.utils import Estimator, InputError, ModeKeys, RunConfig, debug
-from official.utils.data import images, mnist
+from official.utils.data.datasets import mnist
+from official.utils.data.images import in_memory
 from official.utils.debug import CollectionKeys, EstimatorHook, SaveConfig, create_trial, modes
 from tests import toy
 from tests.helpers import ROOT, fingerprint
@@ -20,7 +21,7 @@ EACH_STEP = SaveConfig(save_interval=1)
 @pytest.mark.parametrize(("model", "replicas"), [("cnn", 1), ("linear", 2)])
 @pytest.mark.slow
 def test_steps_are_counted_as_in_smdebug(tmp_path, model, replicas):
-    data = images.synthetic(mnist.SHAPE, 10, 200)
+    data = in_memory.synthetic(mnist.SHAPE, 10, 200)
     batches = partial(data.batches, batch_size=2, preprocess=mnist_main.preprocess)
     config = RunConfig(train_distribute=toy.mirrored(replicas))
     estimator = Estimator(mnist_main.mnist_model_fn, tmp_path / "run", config, {"model": model})

@@ -5,7 +5,7 @@ import tensorflow as tf
 from absl import flags
 
 from official.resnet.cifar10_main import Cifar10Settings
-from official.resnet.settings import ResNetSettings
+from official.resnet.classifier.settings import ResNetSettings
 from official.utils import InputError
 from official.utils.flags import command_line
 

@@ -8,11 +8,11 @@ import dataclasses
 import keras
 import tensorflow as tf
 
-from official.bert import mlperf_rules as bert_rules
 from official.bert import run_pretraining
+from official.bert.pretraining import mlperf_rules as bert_rules
 from official.models.bert import BertConfig
 from official.resnet import imagenet_main
-from official.resnet import mlperf_rules as resnet_rules
+from official.resnet.classifier import mlperf_rules as resnet_rules
 from official.utils import EstimatorSpec, Experiment, model
 
 FAMILIES = {

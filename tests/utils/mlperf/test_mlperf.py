@@ -7,7 +7,8 @@ from unittest import mock
 import pytest
 import tensorflow as tf
 
-from official.resnet import imagenet_main, mlperf_rules
+from official.resnet import imagenet_main
+from official.resnet.classifier import mlperf_rules
 from official.utils import Diverged, InputError, Recipe
 from official.utils.errors import ZooError
 from official.utils.mlperf import score

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from official.bert import run_pretraining
-from official.resnet import mlperf_rules
+from official.resnet.classifier import mlperf_rules
 from official.utils import InputError, run_record
 from official.utils.errors import ZooError
 from official.utils.mlperf import rules, score, system

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from official.utils import Hook, Preempted
 from official.utils.logs import console
-from official.utils.training.checkpoints import Checkpoints
+from official.utils.training.weights.checkpoints import Checkpoints
 from tests import toy
 
 

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from official.utils import Diverged, InputError, Preempted, Recipe, model
-from official.utils.training.checkpoints import Checkpoints
+from official.utils.training.weights.checkpoints import Checkpoints
 from tests import toy
 from tests.helpers import fingerprint
 

@@ -19,7 +19,7 @@ from official.resnet.cifar10_main import Cifar10Settings, cifar10_model_fn
 from official.resnet.imagenet_main import ImagenetSettings, imagenet_model_fn
 from official.utils import Estimator, EstimatorSpec, InputError, Recipe, RunConfig, model
 from official.utils.flags import command_line
-from official.utils.training import checkpoints
+from official.utils.training.weights import checkpoints
 from tests import toy
 from tests.helpers import write_cifar
 

@@ -21,7 +21,7 @@ from official.utils import (
     WarmStart,
     model,
 )
-from official.utils.training.checkpoints import Checkpoints
+from official.utils.training.weights.checkpoints import Checkpoints
 from tests import toy
 from tests.helpers import fingerprint
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from official.utils import InputError, Recipe
-from official.utils.training.checkpoints import Checkpoints
+from official.utils.training.weights.checkpoints import Checkpoints
 from tests import toy
 
 

@@ -14,7 +14,7 @@ import official
 from official.utils import Estimator, InputError, Recipe, run_record
 from official.utils.commands import catalog
 from official.utils.run.model_code import ModelCode
-from official.utils.training.trained_run import TrainedRun
+from official.utils.training.weights.trained_run import TrainedRun
 from tests import toy
 from tests.helpers import ROOT
 

@@ -8,7 +8,7 @@ import pytest
 
 from official.utils import InputError
 from official.utils.errors import StorageError
-from official.utils.training import checkpoints
+from official.utils.training.weights import checkpoints
 from tests import toy
 from tests.helpers import fingerprint
 

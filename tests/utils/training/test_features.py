@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from official.utils import Estimator, EstimatorSpec, RunConfig, Weighted, model
 from official.utils.export import named_tensors
-from official.utils.training import rows
+from official.utils.training.devices import rows
 from tests import toy
 
 LISTS = [[1, 2, 2], [], [3], [4, 1], [], [], [5, 5, 0, 2]]

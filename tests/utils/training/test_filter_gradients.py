@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import layers
 
 from official.utils import model_to_estimator
-from official.utils.training import filter_gradients
+from official.utils.training.step import onednn_workarounds
 
 
 def gradient_function(layer, shape):
@@ -41,7 +41,7 @@ def test_the_gradient_is_right_and_avoids_the_faulty_shapes(kind, size, stride, 
         layer.build((None, *shape))
     exact.set_weights(ours.get_weights())
     images = np.random.default_rng(0).normal(size=(8, *shape))
-    with filter_gradients.avoiding_onednn_bugs():
+    with onednn_workarounds.avoiding_onednn_bugs():
         traced = gradient_function(ours, shape).get_concrete_function()
     (op,) = (each for each in traced.graph.get_operations() if "BackpropFilter" in each.type)
     assert max(op.get_attr("strides")) == 1 if size == 1 else op.get_attr("padding") == b"VALID"

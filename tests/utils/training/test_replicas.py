@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from official.utils import Estimator, InputError, RunConfig
 from official.utils.data.input_fn import sent_compactly
-from official.utils.training.cluster import Cluster
+from official.utils.training.devices.cluster import Cluster
 from tests import toy
 from tests.helpers import sampled
 

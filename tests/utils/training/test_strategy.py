@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 from official.utils import InputError, ModeKeys, Recipe, RunSettings
-from official.utils.training import runtime, strategy
+from official.utils.training.devices import runtime, strategy
 from tests import toy
 from tests.helpers import finish, python
 

@@ -2,7 +2,7 @@ import keras
 import tensorflow as tf
 
 from official import _internals as internals
-from official.utils.training.taps import tapped
+from official.utils.training.inspection.layer_calls import tapped
 from tests import toy
 
 

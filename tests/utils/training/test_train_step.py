@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from official.utils import EstimatorSpec, InputError, ModeKeys, Subset, Weighted, model
-from official.utils.training.strategy import use_logical_cpus
+from official.utils.training.devices.strategy import use_logical_cpus
 from tests import toy
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from official.utils.debug import create_trial, modes
-from official.utils.training import checkpoints
+from official.utils.training.weights import checkpoints
 from tests import toy
 from tests.helpers import finish, python
 

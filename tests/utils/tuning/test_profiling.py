@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from official.utils import InputError, Recipe
-from official.utils.training.clock import PHASES
+from official.utils.training.state.clock import PHASES
 from tests import toy
 
 

@@ -15,8 +15,8 @@ from official.resnet.compression.trained import TrainedResNet
 from official.utils import Estimator, InputError, RunConfig
 from official.utils.export import litert
 from official.utils.report import page, runs
-from official.utils.training import checkpoints
-from official.utils.training.trained_run import TrainedRun
+from official.utils.training.weights import checkpoints
+from official.utils.training.weights.trained_run import TrainedRun
 from tests import toy
 from tests.helpers import ROOT, write_cifar
 

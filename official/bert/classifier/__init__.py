@@ -1,0 +1,1 @@
+"""The tasks, heads and outputs of run_classifier."""

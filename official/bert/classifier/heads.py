@@ -1,0 +1,246 @@
+"""The heads of run_classifier. Each says all that is special to one `problem_type`."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+from tokenizers import Tokenizer
+
+from official.bert.classifier import tagging, task_features, tasks
+from official.bert.classifier.tasks import InputExample
+from official.bert.pretrained.weight_names import NETWORK
+from official.bert.sequences import Sequences
+from official.models.bert import BertClassifier, BertTagger, Features
+from official.utils import EstimatorSpec, InputError, ModeKeys, Weighted
+from official.utils.data.text import text_labels
+from official.utils.data.text.text_labels import Labels
+from official.utils.training import classification
+from official.utils.training.classification import ClassCounts
+
+_log = logging.getLogger(__name__)
+
+_LARGE_TARGET = 20
+
+Rows = Mapping[str, np.ndarray]
+"""The predictions for a whole split, by name."""
+
+
+def stacked(predictions: Iterable[Rows]) -> dict[str, np.ndarray]:
+    """Joins the predictions for single examples."""
+    rows = list(predictions)
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+
+@dataclass(frozen=True)
+class Head:
+    """Gives each text one class. The other heads override what they do differently."""
+
+    label_names: tuple[str, ...]
+    max_seq_length: int
+    positive_label: str | None = None
+
+    network: ClassVar[Any] = BertClassifier
+    architecture: ClassVar[str] = "BertForSequenceClassification"
+    """The name of its class in transformers."""
+    metrics: ClassVar[tuple[str, ...]] = ("accuracy", "f1", "matthews")
+    """The scores that a run can go by. The first is the default."""
+    spec_fn: ClassVar[Any] = staticmethod(classification.classifier_spec)
+    has_classes: ClassVar[bool] = True
+    has_one_class: ClassVar[bool] = True
+    """Whether each example is of exactly one class."""
+    tags_words: ClassVar[bool] = False
+    """Whether it labels each word, and not the whole text."""
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.label_names if self.has_classes else self.label_names[:1]
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.label_names if self.has_classes else ()
+
+    @property
+    def positive_class(self) -> int | None:
+        """The class whose F1 is reported. With None, that is the mean over the classes."""
+        if self.positive_label is None:
+            return 1 if self.has_one_class and len(self.label_names) == 2 else None
+        if self.positive_label not in self.label_names:
+            raise InputError(
+                f"positive_label {self.positive_label!r} is none of {self.label_names!s:.200}"
+            )
+        return self.label_names.index(self.positive_label)
+
+    @staticmethod
+    def label_parser(labels: Labels, delimiter: str | None) -> Callable[[str, str], str]:
+        """Returns a function from a table's cell and its place to an example's `label`."""
+        return labels.add
+
+    def encode(
+        self, examples: Sequence[InputExample], tokenizer: Tokenizer, labelled: bool
+    ) -> tuple[Sequences, dict[str, np.ndarray], int]:
+        """Returns the token sequences, their other features, and how many were truncated."""
+        columns = {"label_ids": self.targets(examples)} if labelled else {}
+        sequences, truncated = task_features.convert(examples, tokenizer, self.max_seq_length)
+        return sequences, columns, truncated
+
+    def targets(self, examples: Sequence[InputExample]) -> np.ndarray:
+        """What the loss compares the outputs with, for each example."""
+        number_of = tasks.label_numbers(self.label_names)
+        return np.array([number_of(e.label, e.place or e.guid) for e in examples], np.int32)
+
+    def spec(
+        self, mode: ModeKeys, logits: tf.Tensor, labels: Any, features: Features
+    ) -> EstimatorSpec:
+        """The loss and the predictions. In evaluation, those include what `scores` needs."""
+        plain: EstimatorSpec = self.spec_fn(mode, logits, labels, network=NETWORK)
+        if mode != ModeKeys.EVAL:
+            return plain
+        for_scores = {"label_ids": plain.records["label"], "cross_entropy": plain.records["loss"]}
+        for_scores |= {"dev_set": features["dev_set"]} if "dev_set" in features else {}
+        return replace(plain, predictions={**plain.predictions, **for_scores})
+
+    def scores(self, rows: Rows) -> dict[str, float]:
+        """The scores of an evaluation. Of MNLI's two dev sets, the matched has the plain names."""
+        from sklearn.metrics import matthews_corrcoef  # slow to import
+
+        is_main = rows.get("dev_set", np.zeros_like(rows["classes"])) == 0
+        is_right = rows["classes"] == rows["label_ids"]
+        truths, guesses = rows["label_ids"][is_main], rows["classes"][is_main]
+        is_constant = len({*truths, *guesses}) == 1  # for which scikit-learn warns
+        counts = ClassCounts.of(truths, guesses, len(self.label_names))
+        found = {
+            "accuracy": is_right[is_main].mean(),
+            "f1": counts.mean_f1(only=self.positive_class),
+            "matthews": 0.0 if is_constant else float(matthews_corrcoef(truths, guesses)),
+        }
+        if not is_main.all():
+            found["mismatched_accuracy"] = is_right[~is_main].mean()
+            found["loss"] = found["cross_entropy"] = rows["cross_entropy"][is_main].mean()
+        return found
+
+    def answers(self, rows: Rows) -> tuple[Any, list[tuple[Any, Any]]]:
+        """The rows of test_results.tsv, and each example's label with its probability."""
+        shares, names = rows["probabilities"], [self.label_names[n] for n in rows["classes"]]
+        return shares, list(zip(names, shares.max(-1), strict=True))
+
+    def _as_json(self, numbers: np.ndarray, shares: np.ndarray) -> tuple[str, str]:
+        names, rounded = [self.label_names[n] for n in numbers], shares.astype(float).round(6)
+        return json.dumps(names, ensure_ascii=False), json.dumps(rounded.tolist())
+
+
+class Regression(Head):
+    """Gives each text a number."""
+
+    metrics = ("pearson", "spearman")
+    spec_fn = staticmethod(classification.regression_spec)
+    has_classes = has_one_class = False
+
+    @staticmethod
+    def label_parser(labels: Labels, delimiter: str | None) -> Callable[[str, str], str]:
+        return lambda cell, place: repr(text_labels.number(cell, place))
+
+    def targets(self, examples: Sequence[InputExample]) -> np.ndarray:
+        values = np.array([text_labels.number(str(e.label), e.place) for e in examples], np.float32)
+        if (size := np.abs(values).mean()) > _LARGE_TARGET:
+            _log.warning("labels of about %.3g are learned slowly; scale them", size)
+        return values
+
+    def scores(self, rows: Rows) -> dict[str, float]:
+        """A correlation with values that are all equal counts as zero."""
+        from scipy import stats  # slow to import
+
+        values, truths = (rows[name].astype(np.float64) for name in ("values", "label_ids"))
+        is_constant = not (np.ptp(values) and np.ptp(truths))
+        return {
+            "pearson": 0.0 if is_constant else stats.pearsonr(values, truths).statistic,
+            "spearman": 0.0 if is_constant else stats.spearmanr(values, truths).statistic,
+            "rmse": np.sqrt(np.mean((values - truths) ** 2)),
+        }
+
+    def answers(self, rows: Rows) -> tuple[Any, list[tuple[Any, Any]]]:
+        return rows["values"][:, None], [(value, "") for value in rows["values"]]
+
+
+class MultiLabel(Head):
+    """Gives each text any number of labels. An example's `label` is a JSON list of them."""
+
+    metrics = ("f1", "macro_f1", "accuracy")
+    spec_fn = staticmethod(classification.multi_label_spec)
+    has_one_class = False
+
+    @staticmethod
+    def label_parser(labels: Labels, delimiter: str | None) -> Callable[[str, str], str]:
+        return lambda cell, place: json.dumps(sorted(labels.add_several(cell, delimiter, place)))
+
+    def targets(self, examples: Sequence[InputExample]) -> np.ndarray:
+        number_of = tasks.label_numbers(self.label_names)
+        rows = np.zeros((len(examples), len(self.label_names)), np.int8)
+        for row, each in zip(rows, examples, strict=True):
+            row[[number_of(label, each.place) for label in json.loads(each.label or "[]")]] = 1
+        return rows
+
+    def scores(self, rows: Rows) -> dict[str, float]:
+        """The mean of the labels' F1 scores. The spec's own `f1` pools all labels."""
+        counts = ClassCounts.of(rows["label_ids"], rows["present"], len(self.label_names))
+        return {"macro_f1": counts.mean_f1()}
+
+    def answers(self, rows: Rows) -> tuple[Any, list[tuple[Any, Any]]]:
+        both = zip(map(np.flatnonzero, rows["present"]), rows["probabilities"], strict=True)
+        return rows["probabilities"], [self._as_json(on, shares[on]) for on, shares in both]
+
+
+class Tagging(Head):
+    """Gives each word a tag."""
+
+    network, architecture = BertTagger, "BertForTokenClassification"
+    metrics = ("f1", "accuracy")
+    has_one_class, tags_words = False, True
+
+    def encode(
+        self, examples: Sequence[InputExample], tokenizer: Tokenizer, labelled: bool
+    ) -> tuple[Sequences, dict[str, np.ndarray], int]:
+        return *tagging.convert(examples, tokenizer, self.label_names, self.max_seq_length), 0
+
+    def spec(
+        self, mode: ModeKeys, logits: tf.Tensor, labels: Any, features: Features
+    ) -> EstimatorSpec:
+        """Predictions are padded to max_seq_length, so that those of all batches can be joined."""
+
+        def padded(values: tf.Tensor, filler: int = 0) -> tf.Tensor:
+            missing = tf.maximum(0, self.max_seq_length - tf.shape(logits)[1])
+            paddings = [[0, 0], [0, missing], [0, 0]][: values.shape.rank]
+            return tf.pad(values, paddings, constant_values=filler)
+
+        classes = tf.argmax(logits, axis=-1)
+        predictions = {"classes": padded(classes)}
+        predictions |= {name: features[name] for name in ("sentence", "row") if name in features}
+        if labels is not None:
+            labels = tf.cast(labels, tf.int64)
+            predictions["label_ids"] = padded(labels, tagging.NO_TAG)
+        if mode == ModeKeys.PREDICT:
+            predictions["probabilities"] = padded(tf.nn.softmax(logits))
+            return EstimatorSpec(mode, predictions)
+        is_word = tf.cast(labels != tagging.NO_TAG, tf.float32)
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(labels, 0), logits)
+        metrics = {"accuracy": Weighted(tf.equal(classes, labels), is_word)}
+        return EstimatorSpec(mode, predictions, {NETWORK: Weighted(losses, is_word)}, metrics)
+
+    def scores(self, rows: Rows) -> dict[str, float]:
+        return tagging.Comparison(rows, self.label_names).scores()
+
+    def answers(self, rows: Rows) -> tuple[Any, list[tuple[Any, Any]]]:
+        sentences = tagging.by_sentence(rows, "probabilities").values()
+        return (), [self._as_json(shares.argmax(-1), shares.max(-1)) for (shares,) in sentences]
+
+
+HEADS: dict[str, type[Head]] = {
+    "classification": Head,
+    "regression": Regression,
+    "multi_label": MultiLabel,
+    "tagging": Tagging,
+}
+"""By `problem_type`."""

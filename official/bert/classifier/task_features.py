@@ -1,0 +1,52 @@
+"""Turns a task's examples into token sequences."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from official.bert import sequences, tokenization
+from official.bert.classifier.tasks import InputExample
+from official.bert.sequences import Sequences
+from official.utils.data import cache
+from official.utils.data.packed import chunks
+
+_FORMAT = 2  # of the cached arrays
+
+
+def convert(
+    examples: Sequence[InputExample], tokenizer: Tokenizer, max_seq_length: int
+) -> tuple[Sequences, int]:
+    """Does what `tokenize` does, through the cache."""
+
+    def compute() -> cache.Arrays:
+        rows, truncated = tokenize(examples, tokenizer, max_seq_length)
+        return vars(rows) | {"truncated": np.array(truncated)}
+
+    texts = cache.fingerprint_of_rows((each.text_a, each.text_b or "") for each in examples)
+    key = cache.fingerprint(_FORMAT, tokenization.digest(tokenizer), max_seq_length, texts)
+    arrays = dict(cache.arrays(f"classifier-{key}", compute))
+    truncated = int(arrays.pop("truncated"))
+    return Sequences(**arrays), truncated
+
+
+def tokenize(
+    examples: Sequence[InputExample], tokenizer: Tokenizer, max_seq_length: int
+) -> tuple[Sequences, int]:
+    """Returns the sequences of the examples, and how many of those were truncated."""
+    truncated, between = 0, len(tokenization.marks(tokenizer)[1])
+
+    def pairs() -> Iterator[tuple[list[int], list[int]]]:
+        nonlocal truncated
+        for chunk in chunks(examples):
+            firsts = sequences.encode(tokenizer, [e.text_a for e in chunk], offsets=False)
+            others = [e.text_b for e in chunk if e.text_b]
+            seconds = sequences.encode(tokenizer, others, offsets=False)
+            for each, encoded in zip(chunk, firsts, strict=True):
+                first, second = encoded.ids, next(seconds).ids if each.text_b else []
+                room = max_seq_length - 2 - between * bool(second)
+                kept = sequences.truncated_lengths(len(first), len(second), room)
+                truncated += kept != (len(first), len(second))
+                yield first[: kept[0]], second[: kept[1]]
+
+    return Sequences.of(tokenizer, pairs()), truncated

@@ -1,0 +1,1 @@
+"""Finds and reads the model that a run starts from."""

@@ -1,0 +1,1 @@
+"""The examples, records and MLPerf rules of run_pretraining."""

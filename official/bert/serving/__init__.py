@@ -1,0 +1,1 @@
+"""Exports a trained BERT, and applies it to raw text."""

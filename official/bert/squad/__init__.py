@@ -1,0 +1,1 @@
+"""The data and the answers of run_squad."""

@@ -1,0 +1,1 @@
+"""The data, the fast recipes and the upstream names of cifar10_main."""

@@ -1,0 +1,69 @@
+"""Adds what any image classifier can do: start from pretrained weights, fine-tune and compress.
+
+Only a run that asks for compression, or starts from a quantized run, goes on into compression/.
+"""
+
+from typing import Any
+
+import tensorflow as tf
+
+from official.resnet.classifier import pretrained
+from official.resnet.classifier.optimization import SGD_SETTINGS
+from official.resnet.classifier.settings import ResNetSettings
+from official.resnet.compression import sources, techniques
+from official.resnet.networks import NETWORK, freeze_body
+from official.utils import EstimatorSpec, ModeKeys, Networks, WarmStart
+from official.utils.training.model_fn import ModelFn
+from official.utils.training.weights.trained_run import TrainedRun
+
+
+def implied(settings: ResNetSettings, in_model_dir: bool) -> dict[str, Any]:
+    """The defaults that the initial weights, the teacher and the network bring.
+
+    A resumed run has them in its own folder, and reads no other.
+    """
+    resumed = TrainedRun.resumed_by(settings) if in_model_dir else None
+    found = {} if resumed else pretrained.implied(settings)
+    if settings.compression.is_on:
+        found |= sources.implied(settings, resumed)
+    is_given = "network" in settings.given
+    network = settings.network if is_given else found.get("network", settings.network)
+    if network == "vit" and not settings.given.intersection(SGD_SETTINGS):
+        found["optimizer"] = "adamw"
+    return settings.classifier.defaults_for(network) | found
+
+
+def with_fine_tuning_and_compression(plain: ModelFn) -> ModelFn:
+    """Decorates a model_fn. Unless the settings ask for more, the result computes what it does."""
+
+    def networks(params: ResNetSettings) -> Networks:
+        built = _named_and_frozen(plain.networks_fn(params), params)
+        return techniques.networks(built, params) if params.compression.is_on else built
+
+    def model_fn(
+        features: tf.Tensor, labels: Any, mode: ModeKeys, params: ResNetSettings, networks: Networks
+    ) -> EstimatorSpec:
+        if mode == ModeKeys.TRAIN and params.compression.is_on:
+            return techniques.training_spec(plain, features, labels, params, networks)
+        return plain(features, labels, mode, params, networks)
+
+    model_fn.__doc__ = plain.__doc__
+    wrapper = plain.with_networks(networks).wrap(model_fn)
+    wrapper.warm_start_fn, wrapper.adjust_networks = _warm_start, _named_and_frozen
+    return wrapper
+
+
+def _warm_start(params: ResNetSettings) -> WarmStart | None:
+    run = TrainedRun.find(params.pretrained_model_checkpoint_path)
+    if params.compression.is_on or (run and run.settings.get("enable_quantize")):
+        return sources.warm_start(params)
+    return pretrained.warm_start(params)
+
+
+def _named_and_frozen(networks: Networks, params: ResNetSettings) -> Networks:
+    """Whoever has built it, a lone network gets the recipe's name, and `fine_tune` freezes it."""
+    if len(networks) == 1 and NETWORK not in networks:
+        networks = {NETWORK: next(iter(networks.values()))}
+    if params.fine_tune:
+        freeze_body(networks[NETWORK])
+    return networks

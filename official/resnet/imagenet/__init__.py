@@ -1,0 +1,1 @@
+"""The data, the preprocessing and the upstream names of imagenet_main."""

@@ -1,0 +1,65 @@
+"""Between the ImageNet recipe and its data: the split to batch, and what a run says of the data."""
+
+import logging
+import os
+from typing import Any
+
+import tensorflow as tf
+
+from official.resnet.classifier.settings import ResNetSettings
+from official.resnet.imagenet import splits
+from official.resnet.imagenet.image_settings import NUM_IMAGES
+from official.resnet.imagenet.loading import Data
+from official.utils import Classes, files
+from official.utils.data.images import decoding, encoded, labels
+from official.utils.data.input_fn import running_params
+
+_log = logging.getLogger(__name__)
+
+
+def split_of(
+    data: Data | None, data_dir: files.PathLike | None, params: ResNetSettings, is_training: bool
+) -> encoded.EncodedSplit:
+    """The training or the validation images of `data`. Without that, it reads just those."""
+    if data:
+        return data.train if is_training and data.train else data.validation
+    if params.use_synthetic_data:
+        size = NUM_IMAGES["train"] if is_training else splits.SYNTHETIC_EVAL_IMAGES
+        return encoded.synthetic(size, params.label_names)
+    settings = params.settled(data_dir=data_dir and os.fspath(data_dir))
+    split = splits.for_input_fn(settings, is_training)
+    if split.background_is_empty and params.num_label_classes == len(split.class_ids) - 1:
+        split = labels.with_classes(split, split.class_ids[1:], "num_label_classes")
+    found, outputs = len(split.class_ids), len(params.label_names)
+    if found != outputs and params == running_params():
+        _log.warning(
+            "%s has %d classes and the model %d; see label_names", data_dir, found, outputs
+        )
+    return split
+
+
+def completed(settings: ResNetSettings, data: Data) -> ResNetSettings:
+    """The settings with what the data says: its classes, and the number of training images."""
+    facts: dict[str, Any] = {"class_ids": data.validation.class_ids}
+    if data.train:
+        is_weighted = settings.class_balance == "weights"
+        facts["class_counts"] = data.train.class_counts().tolist() if is_weighted else ()
+        facts["num_train_examples"] = len(data.train)
+    return settings.with_derived(label_names=data.label_names, **facts)
+
+
+def described(data: Data, params: ResNetSettings) -> dict[str, Any]:
+    """The fields of an Experiment that describe its data."""
+    validation, names = data.validation, data.label_names
+    first = validation.read(tf.constant(validation.numbers[0])).content
+    as_file = params.image_bytes_as_serving_input
+    example = decoding.plain_file(first)[0] if as_file else decoding.as_viewed(first)
+    return {
+        "dataset_name": params.dataset or ("ImageNet" if len(names) in (1000, 1001) else "images"),
+        "eval_examples": len(validation),
+        "train_data": (data.train or validation).identify(),
+        "eval_data": validation.identify(),
+        "raw_examples": example[None],
+        "files": data.files,
+        "classes": Classes(names, validation.picture if validation.blocks is None else None),
+    }

@@ -1,0 +1,103 @@
+"""Which images the ImageNet recipe trains on, and which it evaluates."""
+
+import json
+
+from official.resnet.classifier.settings import ResNetSettings
+from official.resnet.imagenet.image_settings import NUM_IMAGES
+from official.utils import InputError
+from official.utils.data.datasets import sources
+from official.utils.data.datasets.image_lists import Columns
+from official.utils.data.images import encoded, labels
+from official.utils.data.images.encoded import EncodedSplit
+from official.utils.errors import NoSuchData
+from official.utils.training.earlier_runs import EarlierRuns
+
+SYNTHETIC_EVAL_IMAGES = 20
+
+
+def splits(
+    settings: ResNetSettings, earlier: EarlierRuns
+) -> tuple[EncodedSplit | None, EncodedSplit, dict[str, str]]:
+    """The training images (None for eval_only), the validation images, and any hold-out's file."""
+    try:
+        validation = checked_split(settings, is_training=False)
+    except NoSuchData:
+        if settings.validation_labels:
+            raise InputError(f"validation_labels needs a val/ in {settings.data_dir}") from None
+        is_training_split = sources.training_folder(settings.data_dir or "")
+        if settings.eval_only and is_training_split and not earlier.sides:
+            raise  # since the weights may have trained on all of it
+        return _held_out(checked_split(settings, is_training=True), settings, earlier)
+    if settings.eval_only:
+        return None, validation, {}
+    if settings.validation_fraction:
+        raise InputError(f"validation_fraction has no effect beside {validation.origin}")
+    return checked_split(settings, is_training=True), validation, {}
+
+
+def for_input_fn(settings: ResNetSettings, is_training: bool) -> EncodedSplit:
+    """The split that a main would use, with the classes of the model or of the training data.
+
+    Only `validation_fraction` divides a `train/`, since a caller may never evaluate.
+    """
+    settings = settings.settled(eval_only=settings.eval_only and not is_training)
+    data_dir, earlier = settings.data_dir or "", EarlierRuns(settings, "class_ids")
+    class_ids = tuple(earlier.trained_classes()) if settings.eval_only else settings.class_ids
+    if not settings.validation_fraction and (settings.dataset or sources.has_splits(data_dir)):
+        split = checked_split(settings, is_training=is_training)
+        class_ids = class_ids or sources.training_classes(data_dir)
+    else:
+        train, validation, _ = splits(settings, earlier)
+        split = train if is_training and train else validation
+        class_ids = class_ids or with_label_sets(train or validation, settings).class_ids
+    if settings.multi_label:
+        return with_label_sets(split, settings, class_ids)
+    return labels.with_classes(split, class_ids, "the training data") if class_ids else split
+
+
+def checked_split(settings: ResNetSettings, *, is_training: bool) -> EncodedSplit:
+    """One split as the data has it, with every image known to decode."""
+    if settings.use_synthetic_data:
+        count = settings.num_label_classes
+        class_ids = labels.numbered(count) if count else labels.UNNAMED_IMAGENET
+        size = NUM_IMAGES["train"] if is_training else SYNTHETIC_EVAL_IMAGES
+        return encoded.synthetic(size, class_ids)
+    columns = Columns(
+        settings.path_column, settings.label_column, settings.multi_label, settings.label_delimiter
+    )
+    split = sources.open_split(
+        settings.data_dir, settings.dataset, is_training, columns, settings.validation_labels
+    )
+    return split.checked(skip_unreadable=settings.skip_unreadable_images)
+
+
+def with_label_sets(
+    split: EncodedSplit, settings: ResNetSettings, class_ids: tuple[str, ...] = ()
+) -> EncodedSplit:
+    """For `multi_label`, gives each image a row of 0 and 1, over `class_ids` or its own labels."""
+    if not settings.multi_label:
+        return split
+    if settings.use_synthetic_data:
+        raise InputError("multi_label needs real data")
+    if not all(each.startswith("[") for each in split.class_ids):
+        raise InputError(f"multi_label needs a table of paths and labels; {split.origin} is none")
+    sets = [json.loads(each) for each in split.class_ids]
+    occurring = sorted({label for each in sets for label in each})
+    if unknown := [each for each in occurring if class_ids and each not in class_ids]:
+        raise InputError(f"{split.origin} has the label {unknown[0]!r}, which training lacks")
+    class_ids = class_ids or tuple(occurring)
+    return split.relabelled(class_ids, ([name in own for name in class_ids] for own in sets))
+
+
+def _held_out(
+    whole: EncodedSplit, settings: ResNetSettings, earlier: EarlierRuns
+) -> tuple[EncodedSplit | None, EncodedSplit, dict[str, str]]:
+    assert whole.labels is not None and whole.hashes is not None
+    groups = [whole.class_ids[label] for label in whole.labels]
+    are_classes = not settings.multi_label
+    division = earlier.hold_out(whole.origin, whole.hashes, groups, whole.class_ids, are_classes)
+    held = division.is_held_out
+    validation = whole if held.all() else whole.part(held, f"{whole.origin}, held out")
+    if settings.eval_only:
+        return None, validation, {}
+    return whole.part(~held), validation, division.to_files()

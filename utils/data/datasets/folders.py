@@ -1,0 +1,177 @@
+"""Finds images in folders: a folder for each class, or one folder of unlabelled images."""
+
+import logging
+import os
+import unicodedata
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from official.utils import files
+from official.utils.data import identity
+from official.utils.data.images import encoded, labels
+from official.utils.data.images.encoded import Encoded, EncodedSplit, some_of
+from official.utils.errors import InputError
+from official.utils.run_record import RUN_RECORD, is_run_folder
+
+_log = logging.getLogger(__name__)
+
+# Some cannot be read. They are listed so that they are reported, not ignored as stray files.
+_EXTENSIONS = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"),
+    *(".heic", ".heif", ".avif", ".jp2", ".jxl", ".ppm", ".pgm"),
+)
+_TOOL_FOLDERS = ("__MACOSX", "@eaDir", ".ipynb_checkpoints", ".git", ".Trash", ".thumbnails")
+
+
+def find_split(data_dir: str, is_training: bool) -> str | None:
+    """Finds `train`, or else `val`, `validation`, `valid` or a labelled `test`, ignoring case."""
+    entries = files.list_dir(data_dir)
+    for names in [("train",)] if is_training else [("val", "validation"), ("valid",), ("test",)]:
+        paths = [files.join(data_dir, each) for each in entries if each.lower() in names]
+        if len(paths) > 1:
+            raise InputError(f"both {paths[0]} and {paths[1]} exist; keep one of them")
+        is_a_class = names == ("valid",) and "invalid" in map(str.lower, entries)
+        if paths and not ((names == ("test",) or is_a_class) and is_flat(paths[0])):
+            return paths[0]
+    return None
+
+
+def images_in(folder: str) -> list[str]:
+    """Returns the sorted paths of the images in a folder, at any depth."""
+    return sorted(path for _, _, paths in _walk(folder) for path in paths if _is_image(path))
+
+
+def is_flat(folder: str) -> bool:
+    """Whether the folder holds images and no folder."""
+    names = list(filter(_is_visible, files.list_dir(folder)))
+    others = (files.join(folder, name) for name in names if not _is_image(name))
+    return any(map(_is_image, names)) and not any(map(files.is_dir, others))
+
+
+def images_by_class(folder: str) -> dict[str, list[str]]:
+    """Returns the images at any depth of each subfolder, by its name. Both are sorted."""
+    by_class: dict[str, list[str]] = {}
+    stray, owners = [], dict[str, str]()
+    for name in files.list_dir(folder):
+        path = files.join(folder, name)
+        if not _is_visible(name):
+            if not name.startswith(_TOOL_FOLDERS) and any(map(_is_image, files.list_dir(path))):
+                _log.warning("%s has images but is hidden, so it is left out; rename it", path)
+            continue
+        if not files.is_dir(path):
+            if _is_image(name):
+                raise InputError(f"{path}: this image is not in a class's folder")
+            if os.path.islink(path) and not os.path.exists(path):
+                _log.warning("%s is a broken link, so it is left out", path)
+            stray.append(path)
+            continue
+        # macOS writes an accent as a character of its own, and other systems do not.
+        class_id, found = unicodedata.normalize("NFC", name), []
+        for real, inner, paths in _walk(path, (_real_path(folder),)):
+            owner = owners.setdefault(real, inner)
+            if not f"{owner}/".startswith(f"{path}/"):
+                raise InputError(
+                    f"{inner} and {owner} are one folder, so its images would be in two classes; "
+                    "remove the link"
+                )
+            found += paths
+        stray += [each for each in found if not _is_image(each)]
+        if images := list(filter(_is_image, found)):
+            by_class.setdefault(class_id, []).extend(images)
+        elif found:
+            _log.warning(
+                "Class %r is left out: no file in it, such as %s, has an image's extension",
+                *(class_id, found[0]),
+            )
+        else:
+            _log.warning("Class %r is left out: %s is empty", class_id, path)
+    if stray:
+        _log.info("Ignoring %d files that are not images, such as %s", len(stray), stray[0])
+    return {class_id: sorted(by_class[class_id]) for class_id in sorted(by_class)}
+
+
+def read_split(folder: str) -> EncodedSplit:
+    by_class = images_by_class(folder)
+    if not by_class:
+        raise InputError(f"{folder}: holds no folders of images")
+    for alike in labels.lookalikes(by_class):
+        _log.warning(
+            "%s: the folders %s are separate classes, though their names look alike. "
+            "Merge them unless that is meant",
+            *(folder, some_of(alike)),
+        )
+    for class_id in filter(labels.looks_missing, by_class):
+        _log.warning(
+            "%s: the folder %r is a class, though its name suggests images that have no label. "
+            "Move it away unless that is meant",
+            *(folder, class_id),
+        )
+    return split_of(folder, by_class)
+
+
+def read_unlabelled(folder: str) -> EncodedSplit | None:
+    """Returns all images in a folder, at any depth, as one class, or None if there are none.
+
+    Images inside run folders, such as a GAN's samples, are left out.
+    """
+    found = [path for _, _, paths in _walk(folder) for path in paths]
+    folders = {os.path.dirname(path) for path in found if path.endswith(RUN_RECORD)}
+    runs = tuple(files.join(folder, "") for folder in folders if is_run_folder(folder))
+    paths = sorted(path for path in found if _is_image(path) and not path.startswith(runs))
+    return split_of(folder, {"": paths}) if paths else None
+
+
+def split_of(folder: str, by_class: dict[str, list[str]]) -> EncodedSplit:
+    """Returns the split that has these paths for each class. Messages call it `folder`."""
+    class_ids, sizes = tuple(by_class), [len(paths) for paths in by_class.values()]
+    paths = [path for own in by_class.values() for path in own]
+    path_table = tf.constant(paths)
+    label_table = tf.constant(np.repeat(np.arange(len(sizes)), sizes), tf.int64)
+
+    def read(number: tf.Tensor) -> Encoded:
+        content = tf.io.read_file(tf.gather(path_table, number))
+        return Encoded(content, tf.gather(label_table, number), encoded.no_boxes())
+
+    return EncodedSplit(
+        folder,
+        np.arange(len(paths)),
+        read,
+        paths.__getitem__,
+        class_ids,
+        f"{identity.files_key(paths)}{sizes}",  # the same paths may have other labels in a table
+    )
+
+
+def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, str, list[str]]]:
+    """Yields the real path, the path and the visible files of each folder, following links.
+
+    `above` are the real paths of the folders that led here.
+    """
+    real = _real_path(folder)
+    if any(each.startswith(real) for each in above):
+        raise InputError(f"{folder}: this link leads back to {real}, in a loop; remove it")
+    found = []
+    for name in filter(_is_visible, files.list_dir(folder)):
+        path = files.join(folder, name)
+        # The name is tested first, since is_dir would be slow on millions of images.
+        if not _is_image(name) and files.is_dir(path):
+            yield from _walk(path, (*above, real))
+        else:
+            found.append(path)
+    yield real, folder, found
+
+
+def _real_path(folder: str) -> str:
+    """Returns the path with its links resolved, and with a slash at the end."""
+    real = folder if files.is_remote(folder) else os.path.realpath(folder.removeprefix("file://"))
+    return real.rstrip("/") + "/"
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith((".", "__MACOSX", "@eaDir"))
+
+
+def _is_image(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in _EXTENSIONS

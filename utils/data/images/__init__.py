@@ -1,0 +1,1 @@
+"""Decodes, transforms and batches images."""

@@ -1,0 +1,69 @@
+"""Decodes image files for training, evaluation and `predict`, as a viewer shows them.
+
+JPEG stays with TensorFlow's ops, and every other format goes to Pillow. A SavedModel cannot call
+Pillow, so it takes `transforms.decode_image` instead.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official.utils.data.images import image_ops, pictures
+from official.utils.data.images.pictures import Picture
+from official.utils.errors import InputError
+
+Window = Callable[[tf.Tensor], tf.Tensor]
+"""Maps an image's stored shape to the top, left, height and width of the crop to decode."""
+
+
+def as_stored(content: tf.Tensor, window: Window | None = None) -> Picture:
+    """Decodes a file, but does not rotate it. An unreadable one raises InvalidArgumentError."""
+
+    def jpeg() -> Picture:
+        if window is None:
+            pixels = image_ops.decode_jpeg(content)
+        else:  # decodes only the window
+            crop = window(image_ops.jpeg_shape(content))
+            pixels = tf.io.decode_and_crop_jpeg(content, crop, 3, dct_method=image_ops.JPEG_METHOD)
+        return Picture(pixels, image_ops.jpeg_orientation(content), tf.constant(False))
+
+    def other() -> Picture:
+        types = (tf.uint8, tf.int32, tf.bool, tf.string)
+        *found, fault = tf.numpy_function(_with_pillow, [content], types, stateful=False)
+        with tf.control_dependencies([tf.debugging.Assert(fault == "", [fault])]):
+            pixels, orientation, is_dim = map(tf.ensure_shape, found, ([None, None, 3], [], []))
+        if window is not None:
+            top, left, height, width = tf.unstack(window(tf.shape(pixels)))
+            pixels = pixels[top : top + height, left : left + width]
+        return Picture(pixels, orientation, is_dim)
+
+    return tf.cond(tf.io.is_jpeg(content), jpeg, other)
+
+
+def as_viewed(content: tf.Tensor, window: Window | None = None) -> tf.Tensor:
+    """Decodes a file to uint8 RGB, rotated upright, with any transparency shown over white."""
+    stored = as_stored(content, window)
+    return image_ops.upright(stored.pixels, stored.orientation)
+
+
+def plain_file(content: tf.Tensor) -> tuple[tf.Tensor, bool]:
+    """Re-encodes a file so that any export decodes it as `as_viewed` does. It runs eagerly.
+
+    Returns an 8-bit RGB PNG, or the file itself if it is an upright JPEG, and `Picture.is_dim`.
+    """
+    if tf.io.is_jpeg(content) and image_ops.jpeg_orientation(content) == 1:
+        image_ops.jpeg_shape(content)  # checks the size limits
+        return content, False
+    pixels, orientation, is_dim = as_stored(content)
+    return tf.io.encode_png(image_ops.upright(pixels, orientation), compression=1), bool(is_dim)
+
+
+def _with_pillow(content: Any) -> tuple[np.ndarray, np.int32, bool, str]:
+    """Returns an error as its last value, since TensorFlow would print a raised one's traceback."""
+    try:
+        pixels, orientation, is_dim = pictures.read(np.asarray(content, object).item())
+    except InputError as error:
+        return np.zeros([0, 0, 3], np.uint8), np.int32(1), False, str(error)
+    return pixels, np.int32(orientation), is_dim, ""

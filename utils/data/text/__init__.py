@@ -1,0 +1,1 @@
+"""Reads texts and their labels, and batches sequences."""

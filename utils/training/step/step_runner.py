@@ -1,0 +1,140 @@
+"""Compiles a training step for an input, and runs it once or many times in each call."""
+
+import abc
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from official import _internals as internals
+from official.utils.training.contract import ModeKeys
+from official.utils.training.devices.cluster import Cluster, compiled
+from official.utils.training.devices.feed import Batch, TrainingInput
+from official.utils.training.inspection.probe import ProbeRequest, ProbeResult, StepView
+from official.utils.training.state.train_state import TrainState
+from official.utils.training.step import onednn_workarounds
+
+StepValues = dict[str, tf.Tensor]
+"""The loss, the learning rate and the metrics of one step."""
+
+
+class StepRunner(abc.ABC):
+    """Traces the step once for each kind of input, however often that input is opened again."""
+
+    def __init__(self, cluster: Cluster, state: TrainState, iterations_per_loop: int) -> None:
+        self._cluster = cluster
+        self._state = state
+        self._loops = iterations_per_loop > 1
+        self._input_kind: tuple[Any, ...] = ()
+        self._traced: Any = None
+        self._traced_loop: Any = None
+        self._traced_probes: dict[ProbeRequest, Any] = {}
+        self.waited = 0.0
+        """The seconds that the last call spent waiting for its input."""
+
+    @abc.abstractmethod
+    def step(self, batch: Batch) -> StepValues:
+        """Trains on one batch, which is spread over the replicas."""
+
+    @abc.abstractmethod
+    def probe(self, request: ProbeRequest, batch: Batch) -> ProbeResult:
+        """Computes the requested tensors of a step on `batch`, and changes no variable."""
+
+    def run(self, iterator: TrainingInput, count: int) -> tuple[int, StepValues]:
+        """Takes `count` steps, or fewer if the input ends. Returns how many, and the last values.
+
+        It does not wait for the device to finish them.
+        """
+        if not self._loops:
+            batch = self.next_batch(iterator)
+            return (0, {}) if batch is None else (1, self.run_on(batch))
+        self._trace_for(iterator)
+        # Pass bare handles, since tf.function would trace again for each distributed iterator.
+        handles = tf.nest.flatten(iterator.iterator, expand_composites=True)
+        self._traced_loop = self._traced_loop or self._trace_loop(iterator, handles)
+        done, values, waited = self._traced_loop(tf.constant(count), *handles)
+        self.waited = float(waited)
+        return int(done), values
+
+    def next_batch(self, iterator: TrainingInput) -> Batch | None:
+        """Returns the next batch for `run_on` and `view`, or None if the input has ended."""
+        self._trace_for(iterator)
+        start = time.monotonic()
+        batch = next(iterator, None)
+        self.waited = time.monotonic() - start
+        return batch
+
+    def run_on(self, batch: Batch) -> StepValues:
+        """Takes one step."""
+        return self._traced(batch)
+
+    def view(self, batch: Batch, step: int) -> StepView:
+        """Returns the hooks' view of the step that is about to run on `batch`."""
+        _, expand, *_ = kind = self._input_kind
+
+        def probe(request: ProbeRequest) -> ProbeResult:
+            if request not in self._traced_probes:
+                self._traced_probes[request] = self._trace(partial(self.probe, request), kind)
+            return self._traced_probes[request](batch)
+
+        def batches() -> tuple[Batch, ...]:
+            own = self._cluster.strategy.experimental_local_results(batch)
+            return tuple(each.expanded_by(expand) for each in own)
+
+        return StepView(ModeKeys.TRAIN, step, self._state, self._cluster, batches, probe)
+
+    def _trace_for(self, iterator: TrainingInput) -> None:
+        kind = (iterator.element_spec, iterator.expand, iterator.is_endless, iterator.is_full)
+        if kind != self._input_kind:
+            self._traced = self._trace(self.step, kind)
+            self._input_kind, self._traced_loop, self._traced_probes = kind, None, {}
+
+    def _trace(self, function: Callable[[Batch], Any], input_kind: tuple[Any, ...]) -> Any:
+        spec, expand, _, is_full = input_kind
+
+        def received(own: Batch) -> Batch:
+            # A constant mask spares the step the masking, and an all-reduce to count its examples.
+            mask = tf.constant(1.0, shape=own.mask.shape) if is_full else own.mask
+            return own.expanded_by(expand)._replace(mask=mask)
+
+        def on_sent_batch(batch: Batch) -> Any:
+            return function(self._cluster.strategy.run(received, (batch,)))
+
+        with internals.constant_collective_keys(), onednn_workarounds.avoiding_onednn_bugs():
+            return compiled(on_sent_batch).get_concrete_function(spec)
+
+    def _trace_loop(self, source: TrainingInput, handles: list[tf.Tensor]) -> Any:
+        structure, is_endless = tf.type_spec_from_value(source.iterator), source.is_endless
+        zeros = dict.fromkeys(self._traced.structured_outputs, 0.0)
+
+        def loop(count: tf.Tensor, *handles: tf.Tensor) -> tuple[tf.Tensor, StepValues, tf.Tensor]:
+            iterator = tf.nest.pack_sequence_as(structure, list(handles), expand_composites=True)
+
+            def body(done: tf.Tensor, _: tf.Tensor, values: StepValues, waited: tf.Tensor) -> Any:
+                with tf.control_dependencies([done]):
+                    start = tf.timestamp()
+                with tf.control_dependencies([start]):
+                    batch = iterator.get_next() if is_endless else iterator.get_next_as_optional()
+                with tf.control_dependencies(tf.nest.flatten(batch, expand_composites=True)):
+                    waited += tf.timestamp() - start
+                with tf.control_dependencies([waited]):
+                    if is_endless:
+                        return done + 1, True, self._traced(batch), waited
+                    return tf.cond(
+                        batch.has_value(),
+                        lambda: (done + 1, True, self._traced(batch.get_value()), waited),
+                        lambda: (done, False, values, waited),
+                    )
+
+            done, _, values, waited = tf.while_loop(
+                lambda done, more, *_: more & (done < count),
+                body,
+                (0, True, zeros, tf.zeros([], tf.float64)),
+                parallel_iterations=1,
+            )
+            return done, values, waited
+
+        with internals.constant_collective_keys():
+            return compiled(loop).get_concrete_function(tf.TensorSpec([], tf.int32), *handles)
