@@ -8,7 +8,7 @@ from tests.helpers import finish, python
 
 PROGRAM = """
 import pathlib, sys
-from official.bert import classifier_features, run_classifier, tasks
+from official.bert import run_classifier
 from official.utils import predict
 from official.utils.commands import run_exports
 from tests import bert

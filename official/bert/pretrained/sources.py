@@ -22,6 +22,7 @@ CONFIG_FILE = "bert_config.json"
 RUN_ASSETS = "assets"
 """The folder in which a run keeps its config and vocabulary."""
 
+_BERT_MAINS = [f"official.bert.run_{name}" for name in ("classifier", "squad", "pretraining")]
 _OPTIMIZER_STATE = r".*/(adam_[mv]|LAMB(_1)?)|global_step|beta[12]_power"
 _MAY_DIFFER = {
     *("hidden_dropout_prob", "attention_probs_dropout_prob", "classifier_dropout"),
@@ -109,9 +110,7 @@ def locate(name: str) -> Source:
 
 
 def of_run(run: TrainedRun) -> Source:
-    recipe = run.record.author
-    if recipe.startswith("official.") and not recipe.startswith(f"{__package__}."):
-        raise InputError(f"{run.path} was written by {recipe}, and so it holds no BERT")
+    run.refuse_other_mains("the run", *_BERT_MAINS)
     return Source(
         run.file(RUN_ASSETS),
         run.weights,

@@ -203,8 +203,8 @@ def export(folder, decode, dtype):
         tf.TensorSpec(*each, "input_tensor") for each in (([1], tf.string), (shape, dtype))
     )
     module.files = tf.function(lambda x: {"seen": decode(x[0])[None]}, [files], autograph=False)
-    module.raw = tf.function(lambda x: {"seen": x}, [raw], autograph=False)
-    signatures = {"predict_bytes": module.files, "features": module.raw}
+    module.predict = tf.function(lambda x: {"seen": x}, [raw], autograph=False)
+    signatures = {"predict_bytes": module.files, "features": module.predict}
     tf.saved_model.save(module, str(folder), signatures)
     return Predictor(str(folder))
 

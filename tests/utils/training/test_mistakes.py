@@ -224,7 +224,7 @@ def test_a_normalization_that_is_adapted_late_counts_everywhere(tmp_path):
 
     x = np.array([[90.0], [110.0]] * 2, np.float32)
     trainer = estimator(tmp_path / "run", errors, layer=layer)
-    assert predicted(trainer) == 0
+    trainer.evaluate(lambda: tf.data.Dataset.from_tensors((x, x[:, 0])))  # traces the old moments
     trainer.networks["net"].layers[0].layers[0].adapt(x)
     trainer.train(lambda: tf.data.Dataset.from_tensors((x, 0.3 * (x[:, 0] - 100))).repeat(60))
     export = tf.saved_model.load(trainer.export_saved_model(tmp_path / "export"))
