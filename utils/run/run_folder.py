@@ -218,8 +218,8 @@ class RunFolder:
 
     def _own_entries(self, folder: str) -> list[str]:
         path = self.file(folder)
-        names = (name for name in files.list_dir(path) if re.fullmatch(_OWN_ENTRIES[folder], name))
-        return [files.join(path, name) for name in names]
+        own = re.compile(f"{_OWN_ENTRIES[folder]}|{files.TEMPORARY.pattern}")
+        return [files.join(path, name) for name in files.list_dir(path) if own.fullmatch(name)]
 
 
 def has_source(record: RunRecord, name: str, path: str) -> bool:
