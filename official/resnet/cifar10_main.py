@@ -63,7 +63,10 @@ class Cifar10Settings(ResNetSettings):
 
 
 def augment(batch: tf.Tensor, seeds: tf.Tensor, params: Cifar10Settings) -> tf.Tensor:
-    """Pads each training image with zeros, crops it back at random, and mirrors half of them."""
+    """Pads each training image with zeros, crops it back at random, and mirrors half of them.
+
+    `batch` is uint8, [n, 32, 32, 3]. `seeds` is [n, 2], a stateless seed for each image.
+    """
     return transforms.shift_and_flip(batch, seeds, pad=params.shift, flip=params.mirror)
 
 

@@ -410,7 +410,7 @@ class Estimator:
         if self.warm_start and not self._is_warm:
             source = self.warm_start.source
             if self._options.only_evaluates and (folder := run_record.folder_of(source)):
-                self.cluster.on_chief(lambda: self.code.compare_with(folder))
+                self.cluster.on_chief(lambda: self.code.require_own_functions_of(folder))
             self._is_warm, self._is_wholly_warm = True, self.warm_start.apply(self.state)
 
     def _require_no_older_run(self) -> None:

@@ -77,19 +77,20 @@ class ModelCode:
     def write(self, folder: str) -> None:
         files.write_json(files.join(folder, MODEL_CODE), dataclasses.asdict(self))
 
-    def compare_with(self, folder: str) -> bool:
-        """Warns if the run in `folder` had other code, and returns whether it had.
-
-        Raises:
-            InputError: if it had the user's own model, and this is our stock one.
-        """
-        if (before := self.read(folder)) is None:
-            return False
-        if before.own_functions and not self.own_functions:
+    def require_own_functions_of(self, folder: str) -> None:
+        """Refuses to stand for a run that had the user's own model, if this is our stock one."""
+        before = self.read(folder)
+        if before and before.own_functions and not self.own_functions:
             raise InputError(
                 f"{folder} was trained with your own {', '.join(before.own_functions)}, and this "
                 "model is without. Open it with the program that made it"
             )
+
+    def compare_with(self, folder: str) -> bool:
+        """Warns if the run in `folder` had other code, and returns whether it had."""
+        self.require_own_functions_of(folder)
+        if (before := self.read(folder)) is None:
+            return False
         changed = self.fingerprint != before.fingerprint or (
             self.version == before.version
             and self.package_fingerprint != before.package_fingerprint
@@ -101,8 +102,8 @@ class ModelCode:
         if changed:
             _log.warning(
                 "the model's code has changed since %s was trained%s. Its weights and earlier "
-                "scores come from the old code. To train the new code from the start, use another "
-                "model_dir, or clean",
+                "scores come from the old code. Restore that code, or train the new code from the "
+                "start in another model_dir",
                 *(folder, f" at commit {before.git_commit}" if before.git_commit else ""),
             )
         return changed

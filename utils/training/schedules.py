@@ -50,8 +50,14 @@ def polynomial(peak: float, end: float, start_step: int, end_step: int, power: f
     return Schedule(rate)
 
 
-def with_warmup(schedule: Schedule, peak: float, steps: int, start: int = 0) -> Schedule:
-    """Replaces the schedule with a linear rise from zero to `peak`, for `steps` from `start` on."""
+def with_warmup(
+    decay: Callable[[tf.Tensor], Any], peak: float, steps: int, start: int = 0
+) -> Schedule:
+    """Rises from zero to `peak` for `steps` from `start` on, and then follows `decay`.
+
+    `decay` is a schedule, or a plain function of the step.
+    """
+    schedule = decay if isinstance(decay, Schedule) else Schedule(decay)
     if not steps:
         return schedule
     return Schedule(

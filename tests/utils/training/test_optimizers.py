@@ -92,3 +92,11 @@ def test_the_fused_adam_equals_kerass():
     gradients, options = [[1.0], [-2.0], [0.1]], {"beta_1": 0.5, "epsilon": 1e-8}
     expected = weight_after(keras.optimizers.Adam(0.1, **options), gradients)
     assert weight_after(Adam(0.1, **options), gradients) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_plain_function_of_the_step_may_be_the_decay():
+    for warmup, first in ((0, 1.0), (2, 0.0)):
+        optimizer = keras.optimizers.SGD(with_warmup(lambda step: 0.5**step, 1, warmup))
+        assert float(optimizer.learning_rate) == first
+        optimizer.iterations.assign(3)
+        assert float(optimizer.learning_rate) == 0.125

@@ -52,7 +52,11 @@ class TrainedRun:
             raise InputError(f"{name} is not a run folder")
         if mains and run.record.recipe not in mains:
             wanted = " or ".join(mains)
-            raise InputError(f"{name} was written by {run.record.author}, and not by {wanted}")
+            raise InputError(
+                f"{name} was written by {run.record.author}, and not by {wanted}. If it has that "
+                "main's network, evaluate it there with --pretrained_model_checkpoint_path, "
+                "--eval_only and a new --model_dir, and use that folder"
+            )
         if mains and run.own_functions:
             raise InputError(
                 f"{name} was trained with your own {', '.join(run.own_functions)}, so its network "
