@@ -37,9 +37,12 @@ setup(
     # Each lower bound has been run. `.ci/wheel --resolution lowest-direct` runs them again.
     install_requires=[
         "absl-py>=2.1,<3",
+        "chardet>=7.8,<8",
+        "defusedxml>=0.7.1,<1",  # with it, openpyxl refuses XML that expands without bound
         "filelock>=3.16,<5",
         "google-crc32c>=1.7,<2",
         "huggingface-hub>=0.30,<3",
+        "ijson>=3.6,<4",
         "importlib-resources>=6.0,<8",  # TFDS needs it to download, and does not say so
         "jinja2>=3.1,<4",
         "keras>=3.16,<3.17",  # we use a few of its private names, which any release may change
@@ -47,9 +50,11 @@ setup(
         "ml-dtypes>=0.5.1,<1",
         "mlperf-logging>=4.1.1,<5",
         "numpy>=2.0,<3",
+        "openpyxl>=3.1.5,<4",
         "pillow>=11.3,<14",  # 11.3 is the first whose wheels read AVIF
         "protobuf>=6.33.6,<8",  # 6.31 warns at each import of TensorFlow 2.20
         "psutil>=6.0,<8",
+        "pyarrow>=27,<29",
         "pydantic>=2.9,<3",
         "pyyaml>=6.0,<7",
         "safetensors>=0.5,<1",
@@ -83,6 +88,7 @@ setup(
             "pytest-xdist",
             "ruff",
             "setuptools",
+            "types-openpyxl",
             "types-psutil",
             "types-pyyaml",
             "types-tqdm",

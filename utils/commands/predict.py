@@ -83,7 +83,7 @@ def main(arguments: Sequence[str]) -> None:
 
 def _apply(options: argparse.Namespace) -> None:
     output, top_k = options.output, 1 if options.top_k is None else options.top_k
-    if output and (options.json or not output.lower().endswith(tables.EXTENSIONS)):
+    if output and (options.json or not output.lower().endswith((".tsv", ".csv", ".jsonl"))):
         raise InputError("--output is a .csv, .tsv or .jsonl file, and takes the place of --json")
     if output and os.path.realpath(output) in map(os.path.realpath, options.files):
         raise InputError(f"--output would replace the input {output}")

@@ -15,12 +15,10 @@ import numpy as np
 
 from official.utils import files
 from official.utils.data.packed import Packed
-from official.utils.data.text.json_stream import JsonStream
+from official.utils.data.text import json_stream
 from official.utils.errors import InputError
 
 _log = logging.getLogger(__name__)
-
-MAX_BYTES = 2**31
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _KINDS = {list: "a list", str: "text", int: "a whole number", bool: "true or false"}
@@ -141,7 +139,7 @@ def _f1(guess: list[str], truth: list[str]) -> float:
 
 
 class _Parser:
-    """Reads one file, a paragraph or a row at a time."""
+    """Reads one file, an article or a row at a time."""
 
     def __init__(self, path: str, *, locate: bool) -> None:
         self.path, self._locate = path, locate
@@ -151,8 +149,7 @@ class _Parser:
         self._has_answers = self._has_empty_lists = False
 
     def questions(self) -> Sequence[Question]:
-        files.size_of(self.path, limit=MAX_BYTES)
-        questions = Packed(self._rows(JsonStream(self.path)), self._question)
+        questions = Packed(self._rows(), self._question)
         if not questions:
             raise InputError(f"{self.path}: holds no questions")
         hashes, self._hashes = np.sort(self._hashes), array.array("q")
@@ -171,42 +168,19 @@ class _Parser:
             impossible = not answers
         return Question(name, text, passage, tuple(Answer(*each) for each in answers), impossible)
 
-    def _rows(self, stream: JsonStream) -> Iterator[tuple[Any, ...]]:
-        while mark := stream.peek():
-            if mark == "[":
-                for _ in stream.items():
-                    stream.peek()
-                    yield from self._object(stream, f"the row in line {stream.line}")
+    def _rows(self) -> Iterator[tuple[Any, ...]]:
+        for article, (line, fields) in enumerate(json_stream.objects(self.path)):
+            place = f"the row in line {line}"
+            if isinstance(fields.get("paragraphs"), list):
+                for number, each in enumerate(fields["paragraphs"]):
+                    yield from self._paragraph(each, f"data[{article}].paragraphs[{number}]")
+            elif fields.keys() & {"context", "question"}:
+                yield self._row(fields, self._field(fields, "context", str, place), place)
             else:
-                yield from self._object(stream, f"line {stream.line}", is_top=True)
-
-    def _object(
-        self, stream: JsonStream, place: str, *, is_top: bool = False
-    ) -> Iterator[tuple[Any, ...]]:
-        """Yields the questions in the whole dataset, in an article, or in one flat row."""
-        if stream.peek() != "{":
-            stream.value()
-            raise InputError(f"{self.path}: {place} must be a JSON object")
-        fields, is_nested = {}, False
-        for key in stream.keys():  # noqa: SIM118
-            if key == "data" and is_top and stream.peek() == "[":
-                is_nested = True
-                for number in stream.items():
-                    yield from self._object(stream, f"data[{number}]")
-            elif key == "paragraphs" and stream.peek() == "[":
-                is_nested = True
-                for number in stream.items():
-                    yield from self._paragraph(stream.value(), f"{place}.paragraphs[{number}]")
-            else:
-                fields[key] = stream.value()
-        if is_nested:
-            return
-        if not fields.keys() & {"context", "question"}:
-            raise InputError(
-                f"{self.path}: {place} needs {'data' if is_top else 'paragraphs'!r} as a list, or "
-                f"else a 'context' and a 'question'; it has the keys {list(fields)!s:.100}"
-            )
-        yield self._row(fields, self._field(fields, "context", str, place), place)
+                raise InputError(
+                    f"{self.path}: line {line} needs 'data' or 'paragraphs' as a list, or else a "
+                    f"'context' and a 'question'; it has the keys {list(fields)!s:.100}"
+                )
 
     def _paragraph(self, paragraph: Any, place: str) -> Iterator[tuple[Any, ...]]:
         passage = self._field(paragraph, "context", str, place)

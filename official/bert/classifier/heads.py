@@ -16,7 +16,7 @@ from official.bert.pretrained.weight_names import NETWORK
 from official.bert.sequences import Sequences
 from official.models.bert import BertClassifier, BertTagger, Features
 from official.utils import EstimatorSpec, InputError, ModeKeys, Weighted
-from official.utils.data.text import text_labels
+from official.utils.data.text import quantities
 from official.utils.data.text.text_labels import Labels
 from official.utils.training import classification
 from official.utils.training.classification import ClassCounts
@@ -141,10 +141,11 @@ class Regression(Head):
 
     @staticmethod
     def label_parser(labels: Labels, delimiter: str | None) -> Callable[[str, str], str]:
-        return lambda cell, place: repr(text_labels.number(cell, place))
+        return lambda cell, place: repr(labels.numbers.number(cell, place))
 
     def targets(self, examples: Sequence[InputExample]) -> np.ndarray:
-        values = np.array([text_labels.number(str(e.label), e.place) for e in examples], np.float32)
+        number = quantities.Column().number
+        values = np.array([number(str(e.label), e.place) for e in examples], np.float32)
         if (size := np.abs(values).mean()) > _LARGE_TARGET:
             _log.warning("labels of about %.3g are learned slowly; scale them", size)
         return values

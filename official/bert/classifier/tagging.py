@@ -18,8 +18,8 @@ from official.bert.classifier import tasks
 from official.bert.classifier.tasks import InputExample
 from official.bert.sequences import Sequences
 from official.utils import InputError, files
-from official.utils.data import tables
 from official.utils.data.packed import chunks
+from official.utils.data.text import json_stream
 from official.utils.logs import per_class
 from official.utils.training.classification import ClassCounts
 
@@ -58,7 +58,7 @@ def has_word_lists(path: str, keys: Sequence[str]) -> bool:
     """Whether a file is in CoNLL's columns, or its first JSON line has a list of words."""
     if not path.lower().endswith(".jsonl"):
         return path.lower().endswith(EXTENSIONS)
-    _, first = next(tables.json_objects(path), (0, {}))
+    _, first = next(json_stream.objects(path), (0, {}))
     words, tags = _words_and_tags(first, keys)
     if isinstance(first.get(keys[0]), str):  # a classifier's row may bring its tokens too
         return bool(words and tags and len(words) == len(tags)) and keys[1] not in first
@@ -96,7 +96,7 @@ def _are_numbered(rows: Sequence[Sequence[str]], labelled: bool) -> bool:
 def _json_sentences(
     path: str, keys: Sequence[str], labelled: bool
 ) -> Iterator[tuple[int, list[str], list[str]]]:
-    for number, row in tables.json_objects(path):
+    for number, row in json_stream.objects(path):
         words, tags = _words_and_tags(row, keys)
         place = f"{path}, line {number}"
         if not words:

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,7 +11,7 @@ from typing import ClassVar
 from official.utils import InputError, files
 from official.utils.data import tables
 from official.utils.data.datasets import tfds
-from official.utils.data.text.text_labels import class_key
+from official.utils.data.text.text_labels import class_key, plain
 
 _log = logging.getLogger(__name__)
 
@@ -243,16 +244,22 @@ PROCESSORS: dict[str, type[DataProcessor]] = {
 
 
 def label_numbers(labels: Sequence[str]) -> Callable[[str | None, str], int]:
-    """Returns a function from a label and its place in a file to its number. `1.0` equals `1`."""
+    """Returns a function from a label and its place in a file to its number.
+
+    `1.0` equals `1`, and `spam` equals `SPAM` unless the labels have two such spellings.
+    """
+    spellings = Counter(plain(str(label)) for label in labels)
+    alike = {key: n for n, label in enumerate(labels) if spellings[key := plain(str(label))] == 1}
     numbers = {class_key(str(label)): number for number, label in enumerate(labels)}
     numbers |= {str(label): number for number, label in enumerate(labels)}
 
     def number_of(label: str | None, place: str) -> int:
         key = label if label in numbers else class_key(str(label))
-        if label is None or key not in numbers:
+        number = numbers[key] if key in numbers else alike.get(plain(str(label)))
+        if label is None or number is None:
             known = ", ".join(map(str, labels))
             raise InputError(f"{place}: unknown label {label!r:.80}; the labels are {known:.200}")
-        return numbers[key]
+        return number
 
     return number_of
 

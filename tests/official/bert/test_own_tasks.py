@@ -127,7 +127,7 @@ def test_what_is_ambiguous_or_would_leak_is_refused(tmp_path, pretrained):
             text_labels.Labels().add_several(cell, None, "")
     assert text_labels.Labels().add_several("[0, 1]", None, "") == {"0", "1"}
     with pytest.raises(InputError, match="may mark thousands"):
-        text_labels.number("1,000", "")
+        text_labels.Labels().numbers.number("1,000", "")
     given = settings_for(tmp_path, "regression", pretrained)
     with pytest.raises(InputError, match="metric must be one of pearson, spearman"):
         main.plan(main.recipe.resolve(given | {"metric": "f1"}))
@@ -200,9 +200,9 @@ def test_rows_that_a_run_without_evaluation_trained_on_are_never_scored(tmp_path
 
 
 def test_a_path_is_never_taken_for_a_sentence_silently(tmp_path, log):
-    (tmp_path / "a.json").write_text("[]")
+    (tmp_path / "a.pdf").write_text("[]")
     reader = mock.Mock(columns=("text",))
-    for path in (tmp_path, tmp_path / "a.json"):
+    for path in (tmp_path, tmp_path / "a.pdf"):
         with pytest.raises(InputError, match="is not a file of texts"):
             TextPredictor(reader, False).expand([str(path)])
     texts = ["my file.csv", "docs", "either/or", "Fine."]

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from official.utils import InputError, files
+from official.utils import InputError
 from official.utils.data import squad
+from official.utils.data.text import text_files
 from tests.helpers import write_squad
 
 PASSAGE = "The red fox met a red hen."
@@ -71,7 +72,7 @@ def test_bad_questions_are_named(tmp_path, questions, message):
 
 def test_malformed_json_is_named_with_its_place(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps({"data": []}, indent=1)[:-1])
-    with pytest.raises(InputError, match="a.json: not valid JSON: .*line 3"):
+    with pytest.raises(InputError, match="a.json: not valid JSON: .*line 2"):
         squad.read(tmp_path / "a.json")
 
 
@@ -100,6 +101,6 @@ def test_a_value_that_spans_the_readers_chunks_is_whole(tmp_path, monkeypatch):
     questions = [question(f"é{number}", "red hen") for number in range(600)]
     path = write_squad(tmp_path / "a.json", {PASSAGE: questions})
     whole = squad.read(path)
-    monkeypatch.setattr(files, "_CHUNK_BYTES", 7)
+    monkeypatch.setattr(text_files.pieces, "__defaults__", (7,))
     packed = squad.read_packed(path)
     assert (list(packed), packed[-1], packed[510:514]) == (whole, whole[-1], whole[510:514])

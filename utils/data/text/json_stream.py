@@ -1,98 +1,90 @@
-"""Walks through a JSON or JSON Lines file, holding only a small part of it at a time."""
+"""Reads the objects of a JSON or JSON Lines file, holding only one of them at a time."""
 
+import itertools
 import json
-import re
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
-from official.utils import files
+import ijson
+
+from official.utils.data.text import text_files
 from official.utils.errors import InputError, first_line
 
-_MARGIN = 8  # A number that ends closer than this to the buffer's end may be cut short.
-_SPACE = re.compile(r"[ \t\r\n]*")
-_DECODER = json.JSONDecoder()
+FORMATS = (".jsonl", ".ndjson", ".json")
+
+_MAX_DEPTH = 100
+_STEPS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
 
-class JsonStream:
-    """A cursor in a JSON file. `value` parses the next value; `items` and `keys` step into it."""
+class _Event(NamedTuple):
+    line: int
+    kind: str
+    value: Any
 
-    def __init__(self, path: str) -> None:
-        self._path, self._chunks = path, files.text_chunks(path)
-        self._text, self._at, self._dropped = "", 0, 0
-        self._line, self._counted = 1, 0
 
-    @property
-    def line(self) -> int:
-        self._line += self._text.count("\n", self._counted, self._at)
-        self._counted = self._at
-        return self._line
+def objects(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yields each object after the line that it starts in.
 
-    def peek(self) -> str:
-        """Returns the next character that is not a space, or "" at the end of the file."""
-        while True:
-            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
+    The objects may follow each other, or be in a list, which may be under the key `data`.
+    """
+    start = next((text.strip() for _, text in text_files.pieces(path) if text.strip()), "")
+    is_by_line = text_files.format_of(path) in (".jsonl", ".ndjson") and start[:1] != "["
+    for line, value in _line_values(path) if is_by_line else _values(path) if start else ():
+        if not isinstance(value, dict):
+            raise InputError(f"{path}, line {line}: each row must be a JSON object")
+        yield line, value
 
-    def value(self) -> Any:
-        self.peek()
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self._text, self._at)
-            except json.JSONDecodeError as error:
-                if not self._read_more():
-                    self._at = error.pos
-                    self._refuse(error.msg.removesuffix(" at"))
-            except (ValueError, RecursionError) as error:
-                self._refuse(first_line(error))
+
+def _line_values(path: str) -> Iterator[tuple[int, Any]]:
+    for number, line in text_files.lines(path):
+        try:
+            yield from [(number, json.loads(line))] if line.strip() else []
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", error)
+            raise InputError(f"{path}, line {number}: not valid JSON: {reason}") from None
+
+
+def _values(path: str) -> Iterator[tuple[int, Any]]:
+    events = _events(path)
+
+    def until(end: str) -> Iterator[_Event]:
+        return itertools.takewhile(lambda event: event.kind != end, events)
+
+    def value_from(first: _Event) -> Any:
+        builder, depth = ijson.ObjectBuilder(), 0
+        for line, kind, value in itertools.chain([first], events):
+            builder.event(kind, value)
+            if not (depth := depth + _STEPS.get(kind, 0)):
+                return builder.value
+            if depth > _MAX_DEPTH:
+                raise InputError(f"{path}, line {line}: not valid JSON: it is nested too deeply")
+
+    for top in events:
+        if top.kind != "start_map":
+            items = until("end_array") if top.kind == "start_array" else [top]
+            yield from ((item.line, value_from(item)) for item in items)
+            continue
+        fields, has_rows = {}, False
+        for key in until("end_map"):
+            if (first := next(events)).kind == "start_array" and key.value == "data":
+                has_rows = True
+                yield from ((item.line, value_from(item)) for item in until("end_array"))
             else:
-                if end + _MARGIN < len(self._text) or not self._read_more():
-                    self._at = end
-                    return value
+                fields[key.value] = value_from(first)
+        if not has_rows:
+            yield top.line, fields
 
-    def items(self) -> Iterator[int]:
-        """Yields the index of each item of a list. The caller must then read that item."""
-        return self._members("[", "]")
 
-    def keys(self) -> Iterator[str]:
-        """Yields each key of an object. The caller must then read its value."""
-        for _ in self._members("{", "}"):
-            if self.peek() != '"':
-                self._refuse("Expecting property name enclosed in double quotes")
-            key = self.value()
-            self._take(":")
-            yield key
-
-    def _members(self, opening: str, closing: str) -> Iterator[int]:
-        self._take(opening)
-        count = 0
-        while self.peek() != closing:
-            if count:
-                self._take(",")
-            yield count
-            count += 1
-        self._take(closing)
-
-    def _take(self, mark: str) -> None:
-        if self.peek() != mark:
-            self._refuse(f"Expecting {mark!r}")
-        self._at += 1
-
-    def _read_more(self) -> bool:
-        """At least doubles the unread text, so that a long value is not parsed over and over."""
-        parts, missing = [], len(self._text) - self._at
-        for chunk in self._chunks:
-            parts.append(chunk)
-            if (missing := missing - len(chunk)) < 0:
-                break
-        if parts:
-            self._line, self._dropped = self.line, self._dropped + self._at
-            self._text = "".join([self._text[self._at :], *parts])
-            self._at = self._counted = 0
-        return bool(parts)
-
-    def _refuse(self, reason: str) -> NoReturn:
-        raise InputError(
-            f"{self._path}: not valid JSON: {reason} at line {self.line} "
-            f"(character {self._dropped + self._at + 1:,} of the file)"
-        ) from None
+def _events(path: str) -> Iterator[_Event]:
+    """The parser is fed a line at a time, since it does not count lines itself."""
+    found, line = ijson.sendable_list(), 1
+    parser = ijson.basic_parse_coro(found, multiple_values=True, use_float=True)
+    try:
+        for line, piece in text_files.pieces(path):
+            parser.send(piece.encode())
+            yield from (_Event(line, *each) for each in found)
+            found.clear()
+        parser.close()
+        yield from (_Event(line, *each) for each in found)
+    except (ijson.JSONError, UnicodeError) as error:
+        raise InputError(f"{path}: not valid JSON: {first_line(error)} (line {line})") from None

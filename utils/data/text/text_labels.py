@@ -1,6 +1,7 @@
 """Turns the labels in a table's column into classes, and names those that are likely mistakes."""
 
 import csv
+import itertools
 import json
 import logging
 import math
@@ -9,6 +10,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 
+from official.utils.data.text import quantities
 from official.utils.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -60,32 +62,55 @@ def several(cell: str, delimiter: str | None = None) -> list[str]:
     return [label for part in parts if (label := str(part).strip())]
 
 
-def number(cell: str, place: str) -> float:
-    """The value of a cell, which may have a decimal comma."""
-    if re.fullmatch(r"\s*-?[1-9]\d{0,2},\d{3}\s*", cell):
-        raise InputError(
-            f"{place}: the comma in {cell} may mark thousands or decimals; use a point"
-        )
-    if (value := _number(cell)) is None or abs(value) > 1e30:
-        raise InputError(f"{place}: the label {cell!r:.80} is not a number")
-    return value
-
-
 def kind_of(cells: Iterable[str], path: str) -> str:
-    """Whether a column of labels is for `regression`, `multi_label` or `classification`."""
+    """Whether a column of labels is for `regression`, `multi_label` or `classification`.
+
+    A column that may well be for two of them is an error.
+    """
     distinct = {cell.strip() for cell in cells}
-    values = [_number(cell) for cell in distinct]
-    has_fraction = any(value % 1 for value in values if value is not None)
-    are_scores = has_fraction and 2 * values.count(None) < len(values)
+    numbers = [each for each in map(quantities.parse, distinct) if each]
+    are_numbers = 2 * len(numbers) > len(distinct)
+    are_scores = are_numbers and any(v % 1 for each in numbers for v in each.values.values())
     has_lists = any(cell.startswith("[") and _LIST.fullmatch(cell) for cell in distinct)
-    are_joined = bool(_joined(distinct)[0])
-    if are_scores and (are_joined or any(re.fullmatch(r"\d+(,\d+){2,}", c) for c in distinct)):
-        raise InputError(f"{path}: its labels may be decimals or lists; give --problem_type")
-    if are_scores and any("," in cell for cell in distinct):
+    joined, (spaced, maybe_spaced) = _joined(distinct)[0], _spaced(distinct)
+
+    def either(meanings: str, one: str, other: str) -> InputError:
+        return InputError(
+            f"{path}: its labels may be {meanings}; give --problem_type {one} or "
+            f"--problem_type {other}"
+        )
+
+    if are_scores and (joined or any(re.fullmatch(r"\d+(,\d\d?){2,}", c) for c in distinct)):
+        raise either("decimals or lists", "regression", "multi_label")
+    if are_scores and any(re.fullmatch(r"\d+,\d+", cell) for cell in distinct):
         _log.warning("%s: its labels are read as decimals; for lists, give --problem_type", path)
     if are_scores:
         return "regression"
-    return "multi_label" if are_joined or has_lists else "classification"
+    if joined or has_lists or spaced:
+        return "multi_label"
+    if maybe_spaced:
+        raise either(
+            f"names or lists, as in {min(maybe_spaced)!r}", "classification", "multi_label"
+        )
+    if are_numbers and any(each.unit and not each.unit.isalpha() for each in numbers):
+        raise either(f"classes or amounts, as in {max(distinct)!r}", "classification", "regression")
+    return "classification"
+
+
+def _spaced(labels: Collection[str]) -> tuple[list[str], list[str]]:
+    """The labels that are surely lists with spaces between their parts, and all that may be.
+
+    Names have spaces too. They are surely lists if few words make many labels of several lengths,
+    and a label may be one if each of its words is a label too.
+    """
+    words = {label: label.split() for label in labels}
+    if any(re.search(r"[,;|[]", label) for label in labels):
+        return [], []
+    vocabulary, lengths = {*itertools.chain(*words.values())}, {*map(len, words.values())} - {0}
+    spaced = [label for label, own in words.items() if len(own) > 1]
+    if len(labels) >= 2 * len(vocabulary) and len(lengths) > 1:
+        return spaced, spaced
+    return [], [label for label in spaced if all(word in words for word in words[label])]
 
 
 def _joined(labels: Collection[str]) -> tuple[list[str], list[str]]:
@@ -103,8 +128,11 @@ def _joined(labels: Collection[str]) -> tuple[list[str], list[str]]:
 class Labels:
     """Collects the labels of one file. A class is named as `known` or its first row spells it."""
 
-    def __init__(self, known: Iterable[str] = ()) -> None:
+    def __init__(self, known: Iterable[str] = (), column: Collection[str] = ()) -> None:
+        """`column` has the different cells, which show how lists and numbers are written."""
         self._names = {label: label for label in known}
+        self._delimiter = " " if _spaced({*map(str.strip, column), *self._names})[1] else None
+        self.numbers = quantities.Column(column)
         self._by_key = {class_key(label): label for label in self._names}
         self._places: dict[str, str] = {}
         self.counts: Counter[str] = Counter()
@@ -128,7 +156,7 @@ class Labels:
                 f"{place}: {cell:.80} says yes or no for each label. List the names or numbers "
                 'of those that apply instead, as in ["a", "c"]'
             )
-        parts = several(cell, delimiter)
+        parts = several(cell, delimiter or self._delimiter)
         self._most_in_a_cell = max(self._most_in_a_cell, len(parts))
         return {self.add(each, place) for each in parts}
 
@@ -146,7 +174,7 @@ class Labels:
 
     def first_list(self) -> str | None:
         """The first label that only joins others, as `a;b` does beside `a` and `b`."""
-        return next(iter(_joined(self.counts)[0]), None)
+        return next(iter(_joined(self.counts)[0] or _spaced(self.counts)[0]), None)
 
     def _doubts(self, labels: list[str], column: str) -> list[tuple[str, str]]:
         doubts, numbers = [], {label: _number(label) for label in labels}
@@ -163,7 +191,7 @@ class Labels:
         if self._most_in_a_cell == 1 and spaced:
             doubt = f"no cell has several labels. If {spaced!r} does, give --label_delimiter ' '"
             doubts.append((spaced, doubt))
-        lists = {*_joined(labels)[1]}
+        lists = {*_joined(labels)[1], *_spaced(labels)[1]}
         spellings: dict[object, str] = {}
         for label in labels:
             other = spellings.setdefault(scores.get(label, plain(label)), label)
