@@ -139,7 +139,7 @@ def test_a_stored_run_without_warmup_resumes_with_the_logarithm(tmp_path, no_exp
 def test_bad_input_is_named_before_anything_is_written(tmp_path):
     path = tmp_path / "train-v1.1.json"
     path.write_text('{"data":\n [}')
-    with pytest.raises(InputError, match="train-v1.1.json: not valid JSON.* line 2"):
+    with pytest.raises(InputError, match="train-v1.1.json, line 2: not valid JSON"):
         run(tmp_path, data_path=tmp_path)
     write_squad(path, {"a": [{"id": "x", "question": "?", "is_impossible": True}]})
     with pytest.raises(InputError, match="question x: has no answer"):

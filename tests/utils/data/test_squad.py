@@ -72,7 +72,7 @@ def test_bad_questions_are_named(tmp_path, questions, message):
 
 def test_malformed_json_is_named_with_its_place(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps({"data": []}, indent=1)[:-1])
-    with pytest.raises(InputError, match="a.json: not valid JSON: .*line 2"):
+    with pytest.raises(InputError, match="a.json, line 2: not valid JSON"):
         squad.read(tmp_path / "a.json")
 
 

@@ -87,4 +87,4 @@ def _events(path: str) -> Iterator[_Event]:
         parser.close()
         yield from (_Event(line, *each) for each in found)
     except (ijson.JSONError, UnicodeError) as error:
-        raise InputError(f"{path}: not valid JSON: {first_line(error)} (line {line})") from None
+        raise InputError(f"{path}, line {line}: not valid JSON: {first_line(error)}") from None
