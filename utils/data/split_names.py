@@ -32,9 +32,9 @@ def find(folder: str, names: Iterable[str], split: str, ends: Sequence[str] = ("
     stems = {n: n.lower().removesuffix(e) for n in names for e in ends if n.lower().endswith(e)}
     parts = {name: match for name, stem in stems.items() if (match := _NAME.fullmatch(stem))}
     forms = {match.group(1, 3) for match in parts.values() if match[2] in WORDS["train"]}
-    form = forms.pop() if len(forms) == 1 else ("", "")
+    forms = {("", ""), *(forms if len(forms) == 1 else ())}
     taken = find(folder, stems, "validation", ends) if split == "test" else None
-    words = {files.join(folder, n): m[2] for n, m in parts.items() if m.group(1, 3) == form}
+    words = {files.join(folder, n): m[2] for n, m in parts.items() if m.group(1, 3) in forms}
     for wanted in WORDS[split]:
         paths = [path for path in words if re.fullmatch(wanted, words[path]) and path != taken]
         if len(paths) > 1:

@@ -8,7 +8,7 @@ from functools import partial
 
 from official.resnet.classifier import hub
 from official.resnet.classifier.settings import ResNetSettings
-from official.resnet.imagenet.splits import splits, with_label_sets
+from official.resnet.imagenet.splits import labelled_test, splits, with_label_sets
 from official.utils import InputError, files, hub_files
 from official.utils.data.images import encoded, labels
 from official.utils.data.images.encoded import EncodedSplit, some_of
@@ -28,6 +28,8 @@ class Data:
     label_names: tuple[str, ...]
     files: Mapping[str, str] = field(default_factory=dict)
     """For the run folder: which images were held out, if the data had no split."""
+    test: EncodedSplit | None = None
+    """A third split with labels, if the data has one. None for eval_only."""
 
 
 def load(settings: ResNetSettings) -> Data:
@@ -50,7 +52,9 @@ def load(settings: ResNetSettings) -> Data:
         )
     sizes = len(train), len(validation), len(classes)
     _log.info("%d training and %d validation images of %d classes", *sizes)
-    return Data(train, validation, (*classes.values(),), record)
+    return Data(
+        train, validation, (*classes.values(),), record, labelled_test(settings, validation)
+    )
 
 
 def _training_classes(train: EncodedSplit, settings: ResNetSettings) -> tuple[str, ...]:

@@ -1,6 +1,8 @@
 """Which images the ImageNet recipe trains on, and which it evaluates."""
 
 import json
+import logging
+from dataclasses import fields
 
 from official.resnet.classifier.settings import ResNetSettings
 from official.resnet.imagenet.image_settings import NUM_IMAGES
@@ -11,6 +13,8 @@ from official.utils.data.images import encoded, labels
 from official.utils.data.images.encoded import EncodedSplit
 from official.utils.errors import NoSuchData
 from official.utils.training.earlier_runs import EarlierRuns
+
+_log = logging.getLogger(__name__)
 
 SYNTHETIC_EVAL_IMAGES = 20
 
@@ -62,13 +66,37 @@ def checked_split(settings: ResNetSettings, *, is_training: bool) -> EncodedSpli
         class_ids = labels.numbered(count) if count else labels.UNNAMED_IMAGENET
         size = NUM_IMAGES["train"] if is_training else SYNTHETIC_EVAL_IMAGES
         return encoded.synthetic(size, class_ids)
-    columns = Columns(
-        settings.path_column, settings.label_column, settings.multi_label, settings.label_delimiter
-    )
     split = sources.open_split(
-        settings.data_dir, settings.dataset, is_training, columns, settings.validation_labels
+        *(settings.data_dir, settings.dataset, is_training),
+        *(_columns(settings), settings.validation_labels),
     )
     return split.checked(skip_unreadable=settings.skip_unreadable_images)
+
+
+def labelled_test(settings: ResNetSettings, validation: EncodedSplit) -> EncodedSplit | None:
+    """The test images, with the classes of `validation`, if they are a third split with labels.
+
+    Training needs none of them, so a fault in them does not stop it.
+    """
+    data_dir, class_ids = (
+        None if settings.use_synthetic_data else settings.data_dir,
+        validation.class_ids,
+    )
+    try:
+        test = sources.open_test(data_dir, settings.dataset, _columns(settings))
+        if test is None or test.origin == validation.origin:
+            return None
+        test = test.checked(skip_unreadable=settings.skip_unreadable_images)
+        if settings.multi_label:
+            return with_label_sets(test, settings, class_ids)
+        return labels.with_classes(test, class_ids, "the training data")
+    except InputError as error:
+        _log.warning("the test split is left out: %s", error)
+        return None
+
+
+def _columns(settings: ResNetSettings) -> Columns:
+    return Columns(**settings.values_of([each.name for each in fields(Columns)]))
 
 
 def with_label_sets(

@@ -68,20 +68,37 @@ def test_added_examples_move_at_most_as_many_and_none_that_a_run_has_seen(keys, 
     assert abs(sum(afresh.values()) - 0.2 * len(keys)) < 1
 
 
-@pytest.mark.parametrize("name", ["valid", "Test"])
+@pytest.mark.parametrize("name", ["valid", "Test", "dev", "evaluation"])
 def test_other_names_for_the_validation_folder(tmp_path, name):
     (write_folders(tmp_path) / "val").rename(tmp_path / name)
     assert load(tmp_path).validation.origin == str(tmp_path / name)
     with pytest.raises(InputError, match="validation_fraction has no effect"):
         load(tmp_path, holdout=0.5)
     (tmp_path / "train").rename(tmp_path / "Training")
+    data = load(tmp_path)
+    assert (data.label_names, len(data.train), data.test) == (tuple(COLOURS), 18, None)
+
+
+def test_a_third_split_is_the_test_split_if_it_has_labels(tmp_path, log):
+    shutil.copytree(write_folders(tmp_path) / "train/red", tmp_path / "test/unknown")
+    assert load(tmp_path).test is None
+    (tmp_path / "test/unknown").rename(tmp_path / "test/red")
+    assert load(tmp_path).test.labels.tolist() == [2] * 6
+    (tmp_path / "test/red/0.jpg").write_text("damaged")
+    assert load(tmp_path).test is None and "the test split is left out" in log.text
+
+
+def test_splits_of_unlike_names_are_not_taken_for_classes(tmp_path):
+    (write_folders(tmp_path) / "train").rename(tmp_path / "train_set")
+    (tmp_path / "val").rename(tmp_path / "my_test")
     with pytest.raises(InputError, match="look like splits"):
         load(tmp_path)
 
 
-def test_a_class_may_be_named_train(photos, tmp_path):
-    (shutil.copytree(photos, tmp_path / "vehicles") / "red").rename(tmp_path / "vehicles/train")
-    assert load(tmp_path / "vehicles").label_names == ("blue", "green", "train")
+@pytest.mark.parametrize("name", ["train", "training", "testing", "local_train"])
+def test_a_class_may_be_named_like_a_split(photos, tmp_path, name):
+    (shutil.copytree(photos, tmp_path / "vehicles") / "red").rename(tmp_path / "vehicles" / name)
+    assert load(tmp_path / "vehicles").label_names == ("blue", "green", name)
 
 
 @pytest.mark.parametrize(

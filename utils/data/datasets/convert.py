@@ -28,10 +28,12 @@ def convert(
         raise InputError(f"images_per_shard must be positive; got {images_per_shard}")
     if files.list_dir(target):
         raise InputError(f"{target} is not empty")
+    places = {"train": folders.find_split(source, "train")}
+    places["validation"] = folders.evaluation_folder(source)
     splits = {
         name: folders.read_split(folder).checked(skip_unreadable=skip_unreadable)
-        for name in ("train", "validation")
-        if (folder := folders.find_split(source, name == "train"))
+        for name, folder in places.items()
+        if folder
     }
     if not splits:
         raise InputError(f"{source} has no train, val or validation folder")

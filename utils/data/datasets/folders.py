@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils import files
-from official.utils.data import identity
+from official.utils.data import identity, split_names
 from official.utils.data.images import encoded, labels
 from official.utils.data.images.encoded import Encoded, EncodedSplit, some_of
 from official.utils.errors import InputError
@@ -25,17 +25,31 @@ _EXTENSIONS = (
 _TOOL_FOLDERS = ("__MACOSX", "@eaDir", ".ipynb_checkpoints", ".git", ".Trash", ".thumbnails")
 
 
-def find_split(data_dir: str, is_training: bool) -> str | None:
-    """Finds `train`, or else `val`, `validation`, `valid` or a labelled `test`, ignoring case."""
-    entries = files.list_dir(data_dir)
-    for names in [("train",)] if is_training else [("val", "validation"), ("valid",), ("test",)]:
-        paths = [files.join(data_dir, each) for each in entries if each.lower() in names]
-        if len(paths) > 1:
-            raise InputError(f"both {paths[0]} and {paths[1]} exist; keep one of them")
-        is_a_class = names == ("valid",) and "invalid" in map(str.lower, entries)
-        if paths and not ((names == ("test",) or is_a_class) and is_flat(paths[0])):
-            return paths[0]
-    return None
+def find_split(data_dir: str, split: str) -> str | None:
+    """The folder of the train, validation or test split.
+
+    A name that a class may have too, such as `dev`, counts only in the company of other splits.
+    """
+    names = subfolders(data_dir)
+    found = {each: split_names.find(data_dir, names, each) for each in split_names.WORDS}
+    if (path := found[split]) is None:
+        return None
+    name, count = os.path.basename(path).lower(), sum(map(bool, found.values()))
+    is_sure = name in ("train", "val", "validation")
+    is_sure |= name in ("valid", "test") and not is_flat(path)
+    return path if is_sure or count == len(names) or (found["train"] and count > 1) else None
+
+
+def evaluation_folder(data_dir: str) -> str | None:
+    """The folder of the validation split, or else that of the test split if it has classes."""
+    test = find_split(data_dir, "test")
+    return find_split(data_dir, "validation") or (None if not test or is_flat(test) else test)
+
+
+def subfolders(folder: str) -> list[str]:
+    """Returns the names of the visible folders in a folder."""
+    names = (name for name in files.list_dir(folder) if _is_visible(name) and not _is_image(name))
+    return [name for name in names if files.is_dir(files.join(folder, name))]
 
 
 def images_in(folder: str) -> list[str]:
@@ -45,9 +59,8 @@ def images_in(folder: str) -> list[str]:
 
 def is_flat(folder: str) -> bool:
     """Whether the folder holds images and no folder."""
-    names = list(filter(_is_visible, files.list_dir(folder)))
-    others = (files.join(folder, name) for name in names if not _is_image(name))
-    return any(map(_is_image, names)) and not any(map(files.is_dir, others))
+    names = filter(_is_visible, files.list_dir(folder))
+    return any(map(_is_image, names)) and not subfolders(folder)
 
 
 def images_by_class(folder: str) -> dict[str, list[str]]:

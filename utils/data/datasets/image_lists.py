@@ -68,6 +68,15 @@ def read_table(path: str, columns: Columns) -> EncodedSplit:
     return folders.split_of(path, by_class)
 
 
+def has_labels(path: str, columns: Columns) -> bool:
+    """Whether a table has a column of labels, which a test split's often lacks."""
+    try:
+        _column_index(path, next(tables.stream(path)), "label_column", columns.label_column)
+    except InputError:
+        return False
+    return True
+
+
 def read_flat(folder: str, path: str) -> EncodedSplit:
     """Each line of `path` is a file's name and its class, or only the class of the next file."""
     images = folders.images_in(folder)

@@ -1,8 +1,9 @@
 """Finds a split of an image classification set: class folders, TFRecord shards, or TFDS."""
 
 import contextlib
+import itertools
 import logging
-import re
+import os
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +11,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from official.utils import files
-from official.utils.data import tables
+from official.utils.data import split_names, tables
 from official.utils.data.datasets import folders, image_lists, records, tfds
 from official.utils.data.datasets.image_lists import Columns
 from official.utils.data.images import labels
@@ -28,10 +29,7 @@ _FORMS = (
     "--data_dir takes a folder for each class, or train/ and val/ with those, or a table of paths "
     "and labels, or train-*-of-* and validation-*-of-* shards; or give --dataset tfds:NAME"
 )
-_LIKE_TRAINING = re.compile(r"(?i)(.*[_ -])?train(ing)?([_ -]?(set|data|images))?")
-_LIKE_EVALUATION = re.compile(
-    r"(?i)(.*[_ -])?(test(ing)?|val(id|idation)?)([_ -]?(set|data|images))?"
-)
+_TABLES_OF_ALL = ("labels", "metadata")
 
 
 def open_split(
@@ -55,22 +53,34 @@ def open_split(
     if not (files.is_dir(data_dir) or (_is_table(data_dir) and files.exists(data_dir))):
         raise InputError(f"data_dir {data_dir} is not a folder or a table")
     split, columns = "train" if is_training else "validation", columns or Columns()
-    folder = folders.find_split(data_dir, is_training)
+    folder = folders.find_split(data_dir, split)
     for place in filter(None, (data_dir, folder)):
         if shards := records.find_shards(place, split):
             found = records.read_split(shards, _classes_of_shards(data_dir, shards[0]))
             return replace(found, background_is_empty=True)
+    if table := _find_table(data_dir, split, columns):
+        return image_lists.read_table(table, columns)
     if folder and not folders.is_flat(folder):
         return folders.read_split(folder)
-    if table := _find_table(data_dir, is_training):
-        return image_lists.read_table(table, columns)
-    if folder and not is_training:
-        return image_lists.read_flat(folder, flat_labels or _flat_labels(data_dir, folder))
     if is_training and _holds_classes(data_dir):
         return folders.read_split(data_dir)
-    if folder:
+    if is_training and folder:
         return folders.read_split(folder)  # which raises, and names an image that has no class
+    if folder and (flat_labels or os.path.basename(folder).lower().startswith("val")):
+        return image_lists.read_flat(folder, flat_labels or _flat_labels(data_dir, folder))
+    if not is_training and (test := _test_folder(data_dir, columns)):
+        return test
     raise NoSuchData(f"{data_dir} has no {split} data: {_FORMS}")
+
+
+def open_test(data_dir: str | None, dataset: str | None, columns: Columns) -> EncodedSplit | None:
+    """Opens the test split, if there is one with labels."""
+    if dataset or not data_dir:
+        return None
+    table = _find_table(data_dir, "test", columns)
+    if table and image_lists.has_labels(table, columns):
+        return image_lists.read_table(table, columns)
+    return _test_folder(data_dir, columns)
 
 
 def training_classes(data_dir: str) -> tuple[str, ...]:
@@ -80,30 +90,64 @@ def training_classes(data_dir: str) -> tuple[str, ...]:
 
 
 def training_folder(data_dir: str) -> str | None:
-    """Returns train/, unless it is missing or holds only images and no folders."""
-    folder = folders.find_split(data_dir, is_training=True)
-    return None if folder is None or folders.is_flat(folder) else folder
+    """Returns train/, if it holds a folder for each class."""
+    folder = folders.find_split(data_dir, "train")
+    has_classes = folder and not (folders.is_flat(folder) or _find_table(data_dir, "train"))
+    return folder if has_classes else None
 
 
 def has_splits(data_dir: str) -> bool:
     """Whether `data_dir` holds shards or a split's folder, rather than a table of all images."""
     shards = (records.find_shards(data_dir, split) for split in ("train", "validation"))
-    found = training_folder(data_dir) or folders.find_split(data_dir, False) or any(shards)
-    return bool(found) and bool(training_folder(data_dir) or not _find_table(data_dir, True))
+    found = training_folder(data_dir) or folders.evaluation_folder(data_dir) or any(shards)
+    return bool(found) and not _find_table(data_dir, "train")
 
 
 def _is_table(path: str) -> bool:
     return path.lower().endswith(tables.EXTENSIONS)
 
 
-def _find_table(data_dir: str, is_training: bool) -> str | None:
-    """Returns the split's table, if any. A `test` table is ignored: it usually has no labels."""
+def _find_table(data_dir: str, split: str, columns: Columns | None = None) -> str | None:
+    """Returns the split's table, which is in `data_dir` or in the split's folder.
+
+    Class folders come before it, unless a setting in `columns` asks for a table.
+    """
     if not files.is_dir(data_dir):
-        return data_dir if is_training else None
-    stems = ("train", "labels") if is_training else ("val", "validation", "valid")
-    names = [name for name in files.list_dir(data_dir) if _is_table(name)]
-    found = (name for stem in stems for name in names if name.lower().rpartition(".")[0] == stem)
-    return next((files.join(data_dir, name) for name in found), None)
+        return data_dir if split == "train" else None
+    folder, is_asked_for = folders.find_split(data_dir, split), columns not in (None, Columns())
+    if folder and len(folders.subfolders(folder)) > 1 and not is_asked_for:
+        return None
+    # A labels.txt or a labels.json is most often a list of the classes.
+    ends = [
+        end for end in tables.EXTENSIONS if not end.removesuffix(".gz").endswith(("txt", "json"))
+    ]
+    names = [name for name in files.list_dir(data_dir) if name not in image_lists.FLAT_LISTS]
+    if table := split_names.find(data_dir, names, split, ends):
+        return table
+    for place in filter(None, (folder, split == "train" and data_dir)):
+        for stem, name in itertools.product(_TABLES_OF_ALL, files.list_dir(place)):
+            if name.lower() in (stem + end for end in ends):
+                is_beside_classes = stem == "metadata" and _holds_classes(place)
+                return None if is_beside_classes and not is_asked_for else files.join(place, name)
+    return None
+
+
+def _test_folder(data_dir: str, columns: Columns) -> EncodedSplit | None:
+    """Opens test/, unless its images have no labels, as in test/ itself or in test/unknown/."""
+    if not (folder := folders.find_split(data_dir, "test")):
+        return None
+    table = _find_table(data_dir, "test", columns)
+    if (
+        table
+        and table.startswith(files.join(folder, ""))
+        and image_lists.has_labels(table, columns)
+    ):
+        return image_lists.read_table(table, columns)
+    classes, train = folders.subfolders(folder), folders.find_split(data_dir, "train")
+    is_labelled = len(classes) > 1 or (
+        classes and (not train or classes[0] in files.list_dir(train))
+    )
+    return folders.read_split(folder) if is_labelled else None
 
 
 def _flat_labels(data_dir: str, folder: str) -> str:
@@ -118,15 +162,17 @@ def _flat_labels(data_dir: str, folder: str) -> str:
 
 def _holds_classes(data_dir: str) -> bool:
     """Whether the subfolders are classes rather than splits. A class may be named `train`."""
-    names = [name for name in files.list_dir(data_dir) if files.is_dir(files.join(data_dir, name))]
-    splits = [list(filter(each.fullmatch, names)) for each in (_LIKE_TRAINING, _LIKE_EVALUATION)]
-    if all(splits) and not folders.find_split(data_dir, is_training=True):
+    names = folders.subfolders(data_dir)
+    if any(folders.find_split(data_dir, split) for split in ("validation", "test")):
+        return False
+    nested = (name for name in names if not folders.is_flat(files.join(data_dir, name)))
+    splits = {split: name for name in nested if (split := split_names.split_of(name))}
+    if "train" in splits and len(splits) > 1:
         raise InputError(
-            f"{data_dir}: {splits[0][0]} and {splits[1][0]} look like splits, not classes. "
+            f"{data_dir}: {' and '.join(splits.values())} look like splits, not classes. "
             "Rename them to train and val"
         )
-    is_evaluation = all(splits) or folders.find_split(data_dir, is_training=False)
-    return len(names) > 1 and not is_evaluation
+    return len(names) > 1
 
 
 def _classes_of_shards(data_dir: str, shard: str) -> tuple[str, ...]:
