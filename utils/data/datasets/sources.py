@@ -124,7 +124,7 @@ def _find_table(data_dir: str, split: str, columns: Columns | None = None) -> st
     names = [name for name in files.list_dir(data_dir) if name not in image_lists.FLAT_LISTS]
     if table := split_names.find(data_dir, names, split, ends):
         return table
-    for place in filter(None, (folder, split == "train" and data_dir)):
+    for place in filter(None, (folder, data_dir if split == "train" else None)):
         for stem, name in itertools.product(_TABLES_OF_ALL, files.list_dir(place)):
             if name.lower() in (stem + end for end in ends):
                 is_beside_classes = stem == "metadata" and _holds_classes(place)
