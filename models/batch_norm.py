@@ -33,8 +33,9 @@ class FusedBatchNorm(keras.layers.BatchNormalization):
             outputs, mean, variance = self._fused(inputs)
         updates = tf.convert_to_tensor(self.updates)
         rate = 1 - tf.minimum(self.momentum, (1 + updates) / (10 + updates))
-        self.moving_mean.assign(self.moving_mean + rate * (mean - self.moving_mean))
-        self.moving_variance.assign(self.moving_variance + rate * (variance - self.moving_variance))
+        for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            # Without momentum, not even the rounding may depend on the earlier value.
+            moving.assign(moving + rate * (value - moving) if self.momentum else value)
         self.updates.assign(updates + 1)
         return outputs
 

@@ -138,7 +138,7 @@ class Network(Group):
         False, "Freeze the network's body, and train only its last layer.", "ft"
     )
     bn_momentum: Fraction = setting(
-        0.997, "The share of batch norm's moving statistics that each step keeps."
+        0.9, "The share of batch norm's moving statistics that each step keeps."
     )
     label_names: tuple[str, ...] = setting(
         (), "The name of each class, in the order of the outputs.", scope=Scope.MODEL, flag=False
@@ -164,8 +164,7 @@ class Network(Group):
 
     def defaults_for(self, network: str) -> dict[str, Any]:
         """The settings that a network needs unless the user gives others."""
-        # Keras's batch norm has no warm-up of its momentum, as ours has.
-        return {"bn_momentum": 0.9} if network in applications.NAMES else {}
+        return {}
 
     @property
     def architecture(self) -> Architecture:

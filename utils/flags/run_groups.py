@@ -121,6 +121,11 @@ class Computation(Group):
     sync_batch_norm: bool = setting(
         False, "Compute batch norm's statistics over all replicas, instead of on each alone."
     )
+    bn_recompute_examples: NonNegativeInt = setting(
+        0,
+        "Before each checkpoint and evaluation, recompute batch norm's statistics on up to this "
+        "many training examples, so that they fit the weights. 0 keeps the moving averages.",
+    )
     ema_decay: Decay | None = setting(
         None, "Evaluate and export a moving average of the weights, with this decay for each step."
     )

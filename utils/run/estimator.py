@@ -214,6 +214,7 @@ class Estimator:
                 state=self.state,
                 train_step=self.train_step,
                 open_input=lambda step: self.feed.training(input_fn, step),
+                recompute_batch_norm=self._batch_norm_recomputer(input_fn),
                 saver=Saver(
                     self.state, self._checkpoints, config, writes=cluster.is_chief, clock=self.clock
                 ),
@@ -233,6 +234,14 @@ class Estimator:
                     loop.saver.wait()
                 finally:
                     all_hooks.notify("end", loop.last_report)
+
+    def _batch_norm_recomputer(self, input_fn: InputFn) -> Callable[[], None] | None:
+        """It reads the start of the training input, and at most one epoch of it."""
+        if not (limit := self.config.bn_recompute_examples):
+            return None
+        limit = min(limit, getattr(self.params, "num_train_examples", None) or limit)
+        open_input = functools.partial(self.feed.training, input_fn, 0)
+        return functools.partial(self.train_step.recompute_batch_norm, open_input, limit)
 
     def evaluate(
         self,

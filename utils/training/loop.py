@@ -28,6 +28,7 @@ class TrainLoop:
     state: TrainState
     train_step: TrainStep
     open_input: Callable[[int], Any]
+    recompute_batch_norm: Callable[[], None] | None
     saver: Saver
     hooks: Hooks
     cluster: Cluster
@@ -57,16 +58,27 @@ class TrainLoop:
             while self._iterator and (target is None or self.step < target):
                 with self.clock.on(self._phase("compute")):
                     self._advance(target)
-            self.saver.save()
+            self._save()
         except Exception as error:
             if self._can_save_after(error):
                 self.step = self.state.step
-                self.saver.save()
+                self._save(is_urgent=self.step != target)
             raise
         finally:
             self.clock.training_seconds += time.monotonic() - started
             self._pace, self._timed_from = self.pace(), None
         return self._iterator is not None
+
+    def _save(self, *, is_urgent: bool = False) -> None:
+        """Only an urgent checkpoint, which no evaluation is due for, keeps moving statistics."""
+        if self.recompute_batch_norm and not is_urgent and self.step != self.saver.saved_step:
+            self.saver.raise_if_diverged()
+            started = time.monotonic()
+            with self.clock.on("evaluation"):
+                self.recompute_batch_norm()
+            if self._timed_from:  # the pace is that of training alone
+                self._timed_from += Pace(0, time.monotonic() - started)
+        self.saver.save()
 
     def _can_save_after(self, error: Exception) -> bool:
         """Whether the variables still hold a finished step, and so can be saved.
@@ -115,7 +127,7 @@ class TrainLoop:
         stop, overdue = self._poll()
         period = self.config.save_checkpoints_steps
         if stop or overdue or (period and self.step % period == 0):
-            self.saver.save()
+            self._save(is_urgent=stop and self.step != target)
         if stop:
             raise Preempted(self.step)
 

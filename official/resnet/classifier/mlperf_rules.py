@@ -45,6 +45,7 @@ _FIXED = {
     "num_train_examples": _TRAINING_IMAGES,
     "across_epochs": True,
     "bn_momentum": 0.9,
+    "bn_recompute_examples": 0,
     "pixel_mean": CHANNEL_MEANS,
     "pixel_std": (1.0, 1.0, 1.0),
     "framing": "centre",

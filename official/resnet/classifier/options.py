@@ -16,6 +16,8 @@ from official.utils import EstimatorSpec, ModeKeys, Networks, WarmStart
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.weights.trained_run import TrainedRun
 
+BN_RECOMPUTE_EXAMPLES = 2048
+
 
 def implied(settings: ResNetSettings, in_model_dir: bool) -> dict[str, Any]:
     """The defaults that the initial weights, the teacher and the network bring.
@@ -30,6 +32,9 @@ def implied(settings: ResNetSettings, in_model_dir: bool) -> dict[str, Any]:
     network = settings.network if is_given else found.get("network", settings.network)
     if network == "vit" and not settings.given.intersection(SGD_SETTINGS):
         found["optimizer"] = "adamw"
+    # MLPerf's rules ask for moving statistics, and the fast network's keep up with its weights.
+    if not (settings.mlperf_division == "closed" or network == "fast"):
+        found["bn_recompute_examples"] = BN_RECOMPUTE_EXAMPLES
     return settings.classifier.defaults_for(network) | found
 
 

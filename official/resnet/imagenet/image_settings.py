@@ -30,7 +30,6 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
         "batch_size": 1024,
         "base_learning_rate": 0.1,
         "nesterov": True,
-        "bn_momentum": 0.9,
         "decay_points": (30 / 90, 60 / 90, 80 / 90),
         "dtype": "bf16",
         "iterations_per_loop": 1251,
@@ -129,7 +128,7 @@ class ImagenetNetwork(Network):
         if network not in applications.NAMES:
             return {}
         mean, std = applications.pixel_scaling(network)
-        return super().defaults_for(network) | {"pixel_mean": mean, "pixel_std": std}
+        return {"pixel_mean": mean, "pixel_std": std}
 
     def preprocessing(self, mirror: bool = True) -> Preprocessing:
         view = (self.image_size, self.crop_fraction, self.resize_method)

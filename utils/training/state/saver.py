@@ -25,7 +25,7 @@ class Saver:
 
     def __post_init__(self) -> None:
         self._pending: Future[None] | None = None
-        self._saved_step, self._saved_at = self.state.step, time.monotonic()
+        self.saved_step, self._saved_at = self.state.step, time.monotonic()
 
     @property
     def seconds(self) -> float:
@@ -40,12 +40,12 @@ class Saver:
         """Saves the current step unless it is saved already. Raises Diverged on a NaN or inf."""
         self.raise_if_diverged()
         step = self.state.step
-        if step == self._saved_step:
+        if step == self.saved_step:
             return
         self.wait()
         with self.clock.on("checkpoints"):
             self._write(step)
-        self._saved_step, self._saved_at = step, time.monotonic()
+        self.saved_step, self._saved_at = step, time.monotonic()
 
     def _write(self, step: int) -> None:
         values = self.state.snapshot()

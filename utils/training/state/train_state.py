@@ -94,6 +94,17 @@ class TrainState:
     def step(self) -> int:
         return int(self.global_step.numpy())
 
+    @property
+    def trained_batch_norms(self) -> list[keras.Layer]:
+        """The batch norms whose statistics training moves, and only inference reads."""
+        moving = {id(each) for each in self.statistics}
+        return [e for e in self.batch_norms if id(e.moving_mean) in moving and not e.renorm]
+
+    def evaluated(self, weight: keras.Variable) -> Any:
+        """Returns the variable whose value evaluation uses: the weight's average, if it has one."""
+        averages = (each for name, each in self.averages.items() if self.weights[name] is weight)
+        return next(averages, weight)
+
     def statistics_of(self, updates: Iterable[Update]) -> list[keras.Variable]:
         """Returns the float weights that these networks update themselves, as batch norm does."""
         layers = (layer for update in updates for layer in layers_of(self.networks[update.name]))

@@ -31,6 +31,7 @@ class StepRunner(abc.ABC):
         self._traced: Any = None
         self._traced_loop: Any = None
         self._traced_probes: dict[ProbeRequest, Any] = {}
+        self._traced_statistics: Any = None
         self.waited = 0.0
         """The seconds that the last call spent waiting for its input."""
 
@@ -90,6 +91,7 @@ class StepRunner(abc.ABC):
         if kind != self._input_kind:
             self._traced = self._trace(self.step, kind)
             self._input_kind, self._traced_loop, self._traced_probes = kind, None, {}
+            self._traced_statistics = None
 
     def _trace(self, function: Callable[[Batch], Any], input_kind: tuple[Any, ...]) -> Any:
         spec, expand, _, is_full = input_kind

@@ -1,5 +1,6 @@
 """Defines a training step, which computes gradients, sums them over replicas and applies them."""
 
+import itertools
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from functools import partial, reduce
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from official import _internals as internals
@@ -132,6 +134,46 @@ class TrainStep(StepRunner):
         with self._restoring(variables):
             outputs = strategy.run(lambda own: forward(own), (batch,))
         return ProbeResult(list(strategy.experimental_local_results(outputs)), gradients)
+
+    def _batch_statistics(self, layers: list[keras.Layer], batch: Batch) -> Any:
+        """Returns the batch's size, and the mean and variance that each layer finds in it.
+
+        It changes no variable.
+        """
+        strategy, state = self._strategy, self._state
+
+        def of_part(part: Batch) -> Any:
+            self._forward(part)
+            found = [v.value for each in layers for v in (each.moving_mean, each.moving_variance)]
+            return tf.reduce_sum(part.mask), [each / state.parts for each in found]
+
+        with _without_momentum(layers), self._restoring(state.set_in_forward_pass + state.seeds):
+            strategy.run(self._reseed)
+            sums = strategy.run(sum_over_replicas, (self._sum_over_parts(of_part, batch),))
+        return strategy.experimental_local_results(sums)[0]
+
+    def recompute_batch_norm(self, open_input: Callable[[], Iterator[Batch]], limit: int) -> None:
+        """Gives the weights that evaluation uses the statistics of `limit` training examples.
+
+        It reads no more batches than training has. The result does not depend on the moving
+        statistics, and training does not read them, so a run stays exact whenever this is called.
+        """
+        state = self._state
+        if not (layers := state.trained_batch_norms):
+            return
+        self._traced_statistics = self._traced_statistics or self._trace(
+            partial(self._batch_statistics, layers), self._input_kind
+        )
+        examples, found = 0, []
+        with state.averaged():
+            for batch in itertools.islice(open_input(), state.step):
+                size, statistics = self._traced_statistics(batch)
+                found.append([each.numpy() for each in statistics])
+                if (examples := examples + int(size)) >= limit:
+                    break
+        variables = (v for each in layers for v in (each.moving_mean, each.moving_variance))
+        for variable, values in zip(variables, zip(*found, strict=True), strict=False):
+            state.evaluated(variable).assign(np.mean(values, 0, np.float64).astype(variable.dtype))
 
     @contextmanager
     def _restoring(self, variables: list[keras.Variable]) -> Iterator[None]:
@@ -299,6 +341,19 @@ class TrainStep(StepRunner):
             for name, average in self._state.averages.items():
                 gap = self._state.weights[name].value - average
                 average.assign_add(tf.cast(rate, gap.dtype) * gap)
+
+
+@contextmanager
+def _without_momentum(layers: list[keras.Layer]) -> Iterator[None]:
+    """A pass that is traced inside leaves each batch's own statistics in these batch norms."""
+    momenta = [layer.momentum for layer in layers]
+    try:
+        for layer in layers:
+            layer.momentum = 0.0
+        yield
+    finally:
+        for layer, momentum in zip(layers, momenta, strict=True):
+            layer.momentum = momentum
 
 
 def _backward(tape: tf.GradientTape, loss: tf.Tensor, updates: list[Update]) -> Gradients:
