@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils import InputContext, InputError, files
-from official.utils.data import order
+from official.utils.data import identity, order
 from official.utils.data.datasets.record_index import RecordIndex
 from official.utils.data.input_fn import default_context
 from official.utils.errors import first_line
@@ -54,6 +54,7 @@ class Records:
     """A hash of the records' content."""
     blocks: np.ndarray | None = None
     """For remote files, the block that each record is fetched with."""
+    checksums: np.ndarray | None = None
 
     @classmethod
     def open(cls, paths: Sequence[str], spec: Spec, vocab_size: int | None = None) -> "Records":
@@ -81,7 +82,22 @@ class Records:
                     f"{index.describe(number)}: has the token id {largest}, but vocab_size is "
                     f"{vocab_size}; it was made with another vocabulary"
                 )
-        return cls(len(index), index.read, spec, index.digest, index.blocks)
+        return cls(len(index), index.read, spec, index.digest, index.blocks, index.checksums)
+
+    def side(self, count: int, *, held_out: bool) -> "Records":
+        """About `count` records that are held out, or else all the others.
+
+        The checksums choose them, so the order of the files does not matter and copies stay
+        together. Remote files give their first records, which take few blocks to fetch.
+        """
+        lots = self.checksums if self.blocks is None else np.arange(self.size)
+        assert lots is not None
+        numbers = np.flatnonzero((lots <= np.partition(lots, count - 1)[count - 1]) == held_out)
+        chosen, blocks = tf.constant(numbers), None if self.blocks is None else self.blocks[numbers]
+        digest = identity.digest(self.digest, count, held_out)
+        return Records(
+            len(numbers), lambda n: self.read(tf.gather(chosen, n)), self.spec, digest, blocks
+        )
 
     def batches(
         self,

@@ -16,7 +16,7 @@ import tensorflow as tf
 from pydantic import PositiveFloat, PositiveInt
 
 from official.bert.classifier import outputs, task_data, upstream
-from official.bert.classifier.heads import HEADS, Head, Rows
+from official.bert.classifier.heads import Head, Rows
 from official.bert.classifier.outputs import serving
 from official.bert.classifier.task_settings import Task
 from official.bert.classifier.upstream import *  # noqa: F403
@@ -24,7 +24,6 @@ from official.bert.optimization import Optimization
 from official.bert.pretrained import initial_model
 from official.bert.pretrained.variants import TESTED
 from official.bert.pretrained.weight_names import NETWORK
-from official.bert.serving.export import TOKEN_INPUTS
 from official.bert.serving.raw_text import classifier_reader
 from official.bert.settings import SMALL, BertSettings, Prediction, implied
 from official.models.bert import Features
@@ -60,12 +59,13 @@ class ClassifierSettings(BertSettings):
     num_train_examples: PositiveInt | None = 3668  # MRPC's, until the data has been read
 
     def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
-        return {**super().implied(in_model_dir=in_model_dir), **self.task.implied(self)}
+        found = super().implied(in_model_dir=in_model_dir)
+        return {**found, **self.task.implied(self, found.get("bert_config", self.bert_config))}
 
     @property
     def head(self) -> Head:
         """The output layer, the loss and the scores that `problem_type` asks for."""
-        return HEADS[self.problem_type](self.label_names, self.max_seq_length, self.positive_label)
+        return Head.of(self)
 
     @property
     def classifier_head(self) -> tuple[str, tuple[str, ...]]:
@@ -104,8 +104,7 @@ def model_fn(
 ) -> EstimatorSpec:
     """Applies the head to token sequences. The labels may also come as the feature `label_ids`."""
     labels = features.get("label_ids") if labels is None else labels
-    tokens = {name: features[name] for name in TOKEN_INPUTS}
-    logits = networks[NETWORK](tokens, training=mode == ModeKeys.TRAIN)
+    logits = params.head.logits(networks[NETWORK], features, training=mode == ModeKeys.TRAIN)
     return params.head.spec(mode, logits, labels, features)
 
 

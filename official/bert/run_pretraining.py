@@ -63,7 +63,8 @@ class PretrainingSettings(BertSettings):
         """Under MLPerf's recipe, the batch size brings the reference's hyperparameters."""
         trains_mlperf = self.recipe == "mlperf" and not self.eval_only
         tuned = mlperf_rules.at_reference_point(self) if trains_mlperf else {}
-        return {**tuned, **super().implied(in_model_dir=in_model_dir)}
+        held_out = self.record_files.implied(self)
+        return {**tuned, **held_out, **super().implied(in_model_dir=in_model_dir)}
 
     @property
     def steps_between_evals(self) -> int:

@@ -4,7 +4,7 @@ import array
 import functools
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import tensorflow as tf
@@ -30,6 +30,8 @@ class Sequences:
     lengths: np.ndarray
     first_lengths: np.ndarray
     """The length of each first segment, with its [CLS] and [SEP]."""
+    is_whole: bool = field(default=False, kw_only=True)
+    """Whether no text was truncated. The longest then decides the padding, not max_seq_length."""
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, pairs: Iterable[tuple[list[int], list[int]]]) -> "Sequences":
@@ -42,6 +44,9 @@ class Sequences:
             lengths.append(len(row))
             first_lengths.append(len(row) - len(second) - bool(second))
         return cls(ids.finished(), np.asarray(lengths), np.asarray(first_lengths))
+
+    def whole(self) -> "Sequences":
+        return replace(self, is_whole=True)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -77,10 +82,13 @@ class Sequences:
         starts = tf.cumsum(tf.cast(lengths, tf.int64), exclusive=True)
         values = {name: tf.constant(column) for name, column in columns.items()}
         of_tokens = {name: values.pop(name) for name in columns if len(columns[name]) > len(self)}
+        longest = int(self.lengths.max(initial=1)) if self.is_whole else params.max_seq_length
+        buckets = params.length_buckets
+        buckets *= -(-longest // params.max_seq_length) if buckets > 1 else 1
 
         def features(numbers: tf.Tensor, seeds: tf.Tensor) -> dict[str, tf.Tensor]:
             own = tf.gather(lengths, numbers)
-            places = tf.range(bucket_length(own, params.max_seq_length, params.length_buckets))
+            places = tf.range(bucket_length(own, longest, buckets))
             mask = tf.cast(places < own[:, None], tf.int32)
             at = tf.gather(starts, numbers)[:, None] + tf.cast(places * mask, tf.int64)
             is_second = places >= tf.gather(first_lengths, numbers)[:, None]

@@ -94,10 +94,12 @@ class BertSettings(RunSettings):
     do_train: bool = free(False, "Train the model.")
     do_eval: bool = free(False, "Evaluate the model, during training and after it.")
     max_seq_length: Annotated[int, Field(ge=5)] = setting(
-        128, "Give the model sequences of at most this many tokens, its special tokens included."
+        128,
+        "Give the model sequences of at most this many tokens, its special tokens included. For "
+        "the custom task, the default is as many as the texts need and the model allows.",
     )
     length_buckets: Annotated[int, Field(ge=1, le=16)] = setting(
-        8, "Pad each batch to one of this many lengths. A TPU uses only one, max_seq_length."
+        8, "Pad each batch to one of this many lengths. A TPU uses only one, the longest."
     )
     eval_batch_size: PositiveInt = free(8, "The number of examples in one step of evaluation.")
     num_tpu_cores: PositiveInt = free(8, "Only 8 is accepted. Every core of a TPU is used.")

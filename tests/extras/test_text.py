@@ -40,5 +40,5 @@ print(served["input_mask"].numpy().sum(1))
 )
 def test_the_export_takes_strings_and_names_a_text_that_it_reads_otherwise(tmp_path):
     out, err = finish(python("-c", PROGRAM, tmp_path))
-    assert out == "True\nTrue\nTrue\n[16 16  4]\n"
+    assert out == "True\nTrue\nTrue\n[26 29  4]\n"
     assert "for 1 of 6 texts, such as 'a [MASK]'" in err

@@ -1,29 +1,25 @@
 """The heads of run_classifier. Each says all that is special to one `problem_type`."""
 
 import json
-import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 from tokenizers import Tokenizer
 
-from official.bert.classifier import tagging, task_features, tasks
+from official.bert.classifier import tagging, task_features, tasks, windows
 from official.bert.classifier.tasks import InputExample
-from official.bert.pretrained.weight_names import NETWORK
+from official.bert.pretrained.weight_names import NETWORK, UNSCALED
 from official.bert.sequences import Sequences
+from official.bert.serving.export import TOKEN_INPUTS
 from official.models.bert import BertClassifier, BertTagger, Features
 from official.utils import EstimatorSpec, InputError, ModeKeys, Weighted
 from official.utils.data.text import quantities
 from official.utils.data.text.text_labels import Labels
 from official.utils.training import classification
 from official.utils.training.classification import ClassCounts
-
-_log = logging.getLogger(__name__)
-
-_LARGE_TARGET = 20
 
 Rows = Mapping[str, np.ndarray]
 """The predictions for a whole split, by name."""
@@ -42,6 +38,8 @@ class Head:
     label_names: tuple[str, ...]
     max_seq_length: int
     positive_label: str | None = None
+    truncate: bool = True
+    label_scale: tuple[float, float] = UNSCALED
 
     network: ClassVar[Any] = BertClassifier
     architecture: ClassVar[str] = "BertForSequenceClassification"
@@ -54,6 +52,14 @@ class Head:
     """Whether each example is of exactly one class."""
     tags_words: ClassVar[bool] = False
     """Whether it labels each word, and not the whole text."""
+    takes_max: ClassVar[bool] = False
+    """Whether a long text's logit is the largest among its windows, and not their mean."""
+
+    @staticmethod
+    def of(settings: Any, **changes: Any) -> "Head":
+        """The head that the settings ask for, with `changes` in the place of some of them."""
+        values = settings.as_dict() | changes
+        return HEADS[values["problem_type"]](*(values[each.name] for each in fields(Head)))
 
     @property
     def output_names(self) -> tuple[str, ...]:
@@ -84,8 +90,30 @@ class Head:
     ) -> tuple[Sequences, dict[str, np.ndarray], int]:
         """Returns the token sequences, their other features, and how many were truncated."""
         columns = {"label_ids": self.targets(examples)} if labelled else {}
-        sequences, truncated = task_features.convert(examples, tokenizer, self.max_seq_length)
-        return sequences, columns, truncated
+        sequences, others, truncated = self.tokenize(examples, tokenizer, task_features.convert)
+        return sequences, columns | others, truncated
+
+    def tokenize(
+        self, examples: Sequence[InputExample], tokenizer: Tokenizer, convert: Callable[..., Any]
+    ) -> tuple[Sequences, dict[str, np.ndarray], int]:
+        """Like `encode`, without labels. `convert` is one of task_features' two functions."""
+        length = self.max_seq_length if self.truncate else task_features.WHOLE
+        rows, truncated = convert(examples, tokenizer, length)
+        columns = windows.columns(rows, tokenizer, self.max_seq_length)
+        return rows if self.truncate else rows.whole(), columns, truncated
+
+    def logits(self, network: Any, features: Features, training: bool) -> tf.Tensor:
+        """The network's outputs. Those of a long text are pooled over its windows."""
+
+        def of_window(window: Features) -> tf.Tensor:
+            return network({name: window[name] for name in TOKEN_INPUTS}, training=training)
+
+        size = len(self.output_names)
+        return windows.pooled(of_window, features, self.max_seq_length, size, self.takes_max)
+
+    def scale_of(self, targets: np.ndarray) -> tuple[float, float]:
+        """The `label_scale` for these training targets."""
+        return UNSCALED
 
     def targets(self, examples: Sequence[InputExample]) -> np.ndarray:
         """What the loss compares the outputs with, for each example."""
@@ -133,7 +161,7 @@ class Head:
 
 
 class Regression(Head):
-    """Gives each text a number."""
+    """Gives each text a number. The network's own output is standardised by `label_scale`."""
 
     metrics = ("pearson", "spearman")
     spec_fn = staticmethod(classification.regression_spec)
@@ -145,10 +173,20 @@ class Regression(Head):
 
     def targets(self, examples: Sequence[InputExample]) -> np.ndarray:
         number = quantities.Column().number
-        values = np.array([number(str(e.label), e.place) for e in examples], np.float32)
-        if (size := np.abs(values).mean()) > _LARGE_TARGET:
-            _log.warning("labels of about %.3g are learned slowly; scale them", size)
-        return values
+        return np.array([number(str(e.label), e.place) for e in examples], np.float32)
+
+    def scale_of(self, targets: np.ndarray) -> tuple[float, float]:
+        return float(targets.mean(dtype=np.float64)), float(targets.std(dtype=np.float64)) or 1.0
+
+    def spec(
+        self, mode: ModeKeys, logits: tf.Tensor, labels: Any, features: Features
+    ) -> EstimatorSpec:
+        """All is in the labels' units, except the loss that training minimises."""
+        mean, deviation = self.label_scale
+        spec = super().spec(mode, logits * deviation + mean, labels, features)
+        if mode != ModeKeys.TRAIN:
+            return spec
+        return replace(spec, losses={NETWORK: spec.records["loss"] / deviation**2})
 
     def scores(self, rows: Rows) -> dict[str, float]:
         """A correlation with values that are all equal counts as zero."""
@@ -171,7 +209,7 @@ class MultiLabel(Head):
 
     metrics = ("f1", "macro_f1", "accuracy")
     spec_fn = staticmethod(classification.multi_label_spec)
-    has_one_class = False
+    has_one_class, takes_max = False, True
 
     @staticmethod
     def label_parser(labels: Labels, delimiter: str | None) -> Callable[[str, str], str]:
@@ -204,7 +242,8 @@ class Tagging(Head):
     def encode(
         self, examples: Sequence[InputExample], tokenizer: Tokenizer, labelled: bool
     ) -> tuple[Sequences, dict[str, np.ndarray], int]:
-        return *tagging.convert(examples, tokenizer, self.label_names, self.max_seq_length), 0
+        rows, columns = tagging.convert(examples, tokenizer, self.label_names, self.max_seq_length)
+        return rows if self.truncate else rows.whole(), columns, 0
 
     def spec(
         self, mode: ModeKeys, logits: tf.Tensor, labels: Any, features: Features

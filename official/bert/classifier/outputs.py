@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from official.bert import reports
-from official.bert.classifier import tagging
+from official.bert.classifier import tagging, windows
 from official.bert.classifier.heads import Rows, stacked
 from official.bert.classifier.task_data import Split, TaskData
 from official.bert.pretrained.initial_model import ConfigAndTokenizer
@@ -29,13 +29,15 @@ def serving(params: BertSettings, data: TaskData | None = None) -> Serving:
     some = data.dev.examples[: text_signature.TEXTS_COMPARED] if data and data.dev else ()
     texts = [text for each in some for text in (each.text_a, each.text_b) if text]
     is_pair = params.task.takes_pairs
+    reading = (bert.tokenizer, params, is_pair, texts, params.truncate or params.head.tags_words)
     exported = export.serving(
         bert,
         params.head.architecture,
         params.head.output_names,
         problem_type=params.problem_type,
         max_length=params.max_seq_length,
-        other_inputs=partial(text_signature.signatures, bert.tokenizer, params, is_pair, texts),
+        label_scale=params.label_scale,
+        other_inputs=partial(text_signature.signatures, *reading),
     )
     return replace(exported, label_names=params.head.class_names)
 
@@ -50,12 +52,13 @@ def experiment_fields(data: TaskData, params: BertSettings, input_fn: InputFn) -
         _log.info("F1 is that of the label %s", params.label_names[head.positive_class])
     tag_files: Sequence[str] = (per_class.TABLE, per_class.DETAILS) if head.tags_words else ()
     test_files = [name for both in _TEST_FILES[: len(data.tests)] for name in both]
+    fits_export = dev and windows.TEXT_LENGTHS not in dev.columns
     return {
         "metric": params.metric or data.processor.metric or head.metrics[0],
         "eval_examples": dev and len(dev.examples),
         "train_data": data.train and data.train.identify(),
         "eval_data": dev and dev.identify(),
-        "raw_examples": dev and dev.sequences.first(3, params),
+        "raw_examples": dev.sequences.first(3, params) if dev and fits_export else None,
         "files": data.files,
         "classes": Classes(head.class_names, dev.text) if dev and not head.tags_words else None,
         "outputs": partial(_outputs, data, params, input_fn),

@@ -11,9 +11,9 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from official.bert import synthetic
-from official.bert.classifier import tasks
+from official.bert.classifier import tasks, windows, words
 from official.bert.classifier.custom_task import CustomProcessor
-from official.bert.classifier.heads import HEADS
+from official.bert.classifier.heads import HEADS, Head
 from official.bert.classifier.task_settings import COLUMNS
 from official.bert.classifier.tasks import DataProcessor, InputExample
 from official.bert.pretrained import sources
@@ -117,25 +117,34 @@ def _load(
         dev = [held_out] if evaluates else []
     tests = {name: read(name) for name in processor.test_splits if predicts}
     read.cache_clear()  # the undivided examples are large, and tokenizing needs the room
-    head = HEADS[processor.problem_type](tuple(processor.labels), settings.max_seq_length)
+    labels = tuple(processor.labels)
+    head = Head.of(settings, problem_type=processor.problem_type, label_names=labels)
+    if head.tags_words and (trains or not earlier.resumed):
+        record |= words.to_files(_whole_words([train, *dev, *tests.values()], earlier))
 
     def split(title: str, parts: Sequence[Examples], labelled: bool = True) -> Split:
         examples = _packed(itertools.chain(*parts)) if parts[1:] else parts[0]
         sequences, columns, truncated = head.encode(examples, tokenizer, labelled)
         if parts[1:]:
             columns["dev_set"] = np.arange(len(parts), dtype=np.int32).repeat([*map(len, parts)])
-        counts = len(examples), truncated, settings.max_seq_length
-        _log.info("%s: %d rows read, %d truncated to %d tokens", title, *counts)
+        length = settings.max_seq_length
+        too_long = truncated or np.count_nonzero(sequences.lengths > length)
+        fate = "truncated to" if head.truncate else "cut into windows of up to"
+        _log.info("%s: %d rows read, %d %s %d tokens", title, len(examples), too_long, fate, length)
+        if title == "train":
+            sequences, columns = windows.apart(sequences, columns, tokenizer, length)
         sequences.warn_of_unknowns(tokenizer, title)
         origin = settings.data_origin(data_dir) + ", held out" * (parts is dev and not has_dev)
         return Split(examples, sequences, columns, truncated, origin)
 
     training = split("train", [train]) if trains else None
-    facts = {
+    facts: dict[str, Any] = {
         "label_names": head.label_names,
         "problem_type": processor.problem_type,
         "has_text_pairs": processor.is_pair if isinstance(processor, CustomProcessor) else None,
     }
+    if training and settings.task_name == "custom" and not earlier.resumed:
+        facts["label_scale"] = head.scale_of(training.columns["label_ids"])
     return TaskData(
         processor,
         bert,
@@ -145,6 +154,12 @@ def _load(
         facts | ({"num_train_examples": len(training.sequences)} if training else {}),
         bert.to_files() | record,
     )
+
+
+def _whole_words(splits: Iterable[Examples], earlier: EarlierRuns) -> set[str]:
+    """How a tagger's words are split, here and in the runs that its weights come from."""
+    sentences = (each.text_a.split("\n") for split in splits for each in split)
+    return words.kept_whole(sentences).union(*map(words.of_run, earlier.sources))
 
 
 def _packed(examples: Iterable[InputExample]) -> Examples:

@@ -12,6 +12,8 @@ from official.utils.data import cache
 from official.utils.data.packed import chunks
 
 _FORMAT = 2  # of the cached arrays
+WHOLE = 2**30
+"""A max_seq_length that truncates nothing."""
 
 
 def convert(
@@ -21,13 +23,14 @@ def convert(
 
     def compute() -> cache.Arrays:
         rows, truncated = tokenize(examples, tokenizer, max_seq_length)
-        return vars(rows) | {"truncated": np.array(truncated)}
+        arrays = {"ids": rows.ids, "lengths": rows.lengths, "first_lengths": rows.first_lengths}
+        return arrays | {"truncated": np.array(truncated)}
 
     texts = cache.fingerprint_of_rows((each.text_a, each.text_b or "") for each in examples)
     key = cache.fingerprint(_FORMAT, tokenization.digest(tokenizer), max_seq_length, texts)
-    arrays = dict(cache.arrays(f"classifier-{key}", compute))
-    truncated = int(arrays.pop("truncated"))
-    return Sequences(**arrays), truncated
+    stored = cache.arrays(f"classifier-{key}", compute)
+    rows = Sequences(stored["ids"], stored["lengths"], stored["first_lengths"])
+    return rows, int(stored["truncated"])
 
 
 def tokenize(

@@ -6,7 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator
 
 from official.bert.classifier.tasks import PROCESSORS, DataProcessor
+from official.bert.pretrained.weight_names import UNSCALED
 from official.bert.settings import BertSettings
+from official.models.bert import BertConfig
 from official.utils import InputError, Scope, setting
 from official.utils.flags.fields import Group, free
 from official.utils.training.weights.trained_run import TrainedRun
@@ -58,6 +60,17 @@ class Task(Group):
         None,
         "The class whose F1 is reported. Unset: the later of two classes, or the mean over more.",
     )
+    truncate: bool = setting(
+        True,
+        "Cut a text off at max_seq_length, and do not read the rest in further windows. Unset: "
+        "only GLUE's and XNLI's texts are cut.",
+    )
+    label_scale: tuple[float, float] = setting(
+        UNSCALED,
+        "The mean and the standard deviation by which a regression's labels are standardised.",
+        scope=Scope.MODEL,
+        flag=False,
+    )
     label_names: tuple[str, ...] = setting(
         ("0", "1"), "The name of each output's class.", scope=Scope.MODEL, flag=False
     )
@@ -75,13 +88,18 @@ class Task(Group):
         if task and settings.asks_for("problem_type") and self.problem_type != task.problem_type:
             raise InputError(f"{task.name} is {task.problem_type}; leave problem_type out")
 
-    def implied(self, settings: BertSettings) -> dict[str, Any]:
-        """A standard task brings its labels. A run that is only applied reads text as it did."""
+    def implied(self, settings: BertSettings, config: BertConfig | None) -> dict[str, Any]:
+        """A standard task brings its labels, and the user's own texts are read to their end.
+
+        A run that is only applied reads text as it did.
+        """
         run = TrainedRun.find(settings.init_checkpoint) if settings.eval_only else None
-        names = ["max_seq_length"]
+        names, found = ["max_seq_length", "truncate", "label_scale"], dict[str, Any]()
         if self.task_name == "custom":
             names += [*COLUMNS, "label_delimiter", "has_text_pairs"]
-        found = {name: run.settings[name] for name in names if run and name in run.settings}
+            found = {"max_seq_length": config.max_length, "truncate": False} if config else {}
+        if run:
+            found = {name: run.settings[name] for name in names if name in run.settings}
         if self.standard and not settings.use_synthetic_data:
             found |= {"label_names": self.standard.labels}
             found |= {"problem_type": self.standard.problem_type}

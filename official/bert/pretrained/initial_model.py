@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 from tokenizers import Tokenizer
 
 from official.bert import synthetic, tokenization
@@ -17,6 +18,8 @@ from official.utils import InputError, WarmStart, files
 from official.utils.training.weights.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
+
+_LARGEST_STANDARD_WEIGHT = 10
 
 
 def load_pretrained(name: files.PathLike) -> tuple[BertEncoder, Tokenizer]:
@@ -100,7 +103,9 @@ def warm_start(params: BertSettings) -> WarmStart | None:
 
     def read() -> weight_names.Weights:
         source, head = sources.locate(name), params.classifier_head
-        return _weights_for_classifier(source, *head) if head else source.weights()
+        if not head:
+            return source.weights()
+        return _standardised(_weights_for_classifier(source, *head), *params.label_scale)
 
     reset_head = False if params.eval_only else None
     return WarmStart(name, reset_head, read, heads=weight_names.HEADS)
@@ -135,6 +140,20 @@ def choose_tokenizer(
 
 def _ids(tokens: list[str]) -> dict[str, int]:
     return {token: number for number, token in enumerate(tokens) if token}
+
+
+def _standardised(
+    weights: weight_names.Weights, mean: float, deviation: float
+) -> weight_names.Weights:
+    """Makes a regression's head give standardised labels, or leaves out one for other units."""
+    if (mean, deviation) == weight_names.UNSCALED:
+        return weights
+    weights = weight_names.in_label_units(weights, -mean / deviation, 1 / deviation)
+    head = [name for name in weights if name.startswith(weight_names.CLASSIFIER)]
+    if all(np.abs(weights[name]).max() < _LARGEST_STANDARD_WEIGHT for name in head):
+        return weights
+    _log.warning("the pretrained head predicts numbers far from these labels, so it is not used")
+    return {name: weight for name, weight in weights.items() if name not in head}
 
 
 def _weights_for_classifier(

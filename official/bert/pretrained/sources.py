@@ -37,7 +37,7 @@ class Source:
     folder: str
     """The folder, or the name on the hub, that has its config and vocabulary."""
     weights: Callable[[], Weights]
-    """Reads its weights, under our names."""
+    """Reads its weights, under our names. A regression's head gives the labels' own units."""
     config_name: str = CONFIG_FILE
     label_names: tuple[str, ...] = ()
     """The labels of its classifier, if it names them."""
@@ -111,9 +111,10 @@ def locate(name: str) -> Source:
 
 def of_run(run: TrainedRun) -> Source:
     run.refuse_other_mains("the run", *_BERT_MAINS)
+    scale = run.settings.get("label_scale", weight_names.UNSCALED)
     return Source(
         run.file(RUN_ASSETS),
-        run.weights,
+        lambda: weight_names.in_label_units(run.weights(), *scale),
         label_names=tuple(run.settings.get("label_names") or ()),
         problem_type=run.settings.get("problem_type", Source.problem_type),
     )

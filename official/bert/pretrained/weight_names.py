@@ -16,6 +16,8 @@ HEADS = (
     *(f"{NETWORK}/{each}/" for each in ("span", "masked_lm", "next_sentence")),
 )
 """The prefixes of the layers on top of the encoder. A checkpoint may have or lack each."""
+UNSCALED = (0.0, 1.0)
+"""The mean and the standard deviation for labels that are learned as they are."""
 
 # Each layer's name here and in transformers. # is the number of a block, and @ the encoder's name.
 _BERT = {
@@ -110,6 +112,12 @@ def to_transformers(weights: Weights, variant: str = "bert") -> Weights:
             tensor = tensor.T if name.endswith("kernel") else tensor
             tensors[_translate(part, theirs)] = np.ascontiguousarray(tensor)
     return tensors
+
+
+def in_label_units(weights: Weights, mean: float, deviation: float) -> Weights:
+    """Folds a regression's scale into its head, which then gives output * deviation + mean."""
+    shifts = {f"{CLASSIFIER}kernel": 0, f"{CLASSIFIER}bias": mean}
+    return weights | {k: weights[k] * deviation + v for k, v in shifts.items() if k in weights}
 
 
 @functools.cache

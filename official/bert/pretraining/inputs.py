@@ -1,11 +1,12 @@
 """Opens the records that run_pretraining reads, or makes synthetic ones."""
 
 import logging
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 import tensorflow as tf
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from official.bert import synthetic
 from official.bert.pretrained import initial_model
@@ -17,8 +18,12 @@ from official.models.bert import Features
 from official.utils import DataIdentity, InputError, files, setting
 from official.utils.data.text.buckets import bucket_length
 from official.utils.flags.fields import Group, Paths, free
+from official.utils.training.weights.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
+
+_HELD_OUT_RECORDS = 1000
+_MOST_HELD_OUT = 0.05
 
 S = TypeVar("S", bound=BertSettings)
 
@@ -32,11 +37,25 @@ class RecordFiles(Group):
 
     input_file: Paths = free((), "Train on these record files or patterns, separated by commas.")
     eval_file: Paths = free(
-        (), "Evaluate on these held-out record files. Unset: 100 batches of input_file."
+        (), "Evaluate on these record files. Unset: on the held_out_records of input_file."
+    )
+    held_out_records: NonNegativeInt = setting(
+        0,
+        "Never train on this many records of input_file, or on a twentieth if that is fewer. "
+        "Unset: 1,000, unless there is an eval_file.",
     )
     max_predictions_per_seq: PositiveInt = setting(
         20, "The most masked tokens in a sequence. Give the number that wrote the records."
     )
+
+    def implied(self, settings: BertSettings) -> dict[str, Any]:
+        """Training holds records out even if it does not evaluate, since a later command may."""
+        if self.eval_file or settings.use_synthetic_data:
+            return {}
+        if not settings.eval_only:
+            return {"held_out_records": _HELD_OUT_RECORDS}
+        run = TrainedRun.find(settings.init_checkpoint)
+        return {"held_out_records": run.settings.get("held_out_records", 0)} if run else {}
 
     def patterns(self, is_training: bool) -> tuple[str, ...]:
         return self.input_file if is_training else self.eval_file or self.input_file
@@ -50,12 +69,18 @@ def load(is_training: bool, params: BertSettings) -> Records:
         raise InputError("give input_file")
     records = Records.open(files.expand(patterns), _spec(params), vocab_size)
     _log.info("%s: %d records", ", ".join(patterns), records.size)
+    if params.held_out_records and (is_training or not params.eval_file):
+        count = min(params.held_out_records, math.ceil(_MOST_HELD_OUT * records.size))
+        records = records.side(count, held_out=not is_training)
+        if not records.size:
+            raise InputError("input_file has too few records to hold some out; give eval_file")
+        _log.info("%d of them are %s", records.size, "trained on" if is_training else "held out")
     return records
 
 
 def with_sizes(params: S, train: Records | None, dev: Records | None) -> S:
     """Completes the settings with the lengths of an epoch and of an evaluation."""
-    if dev and params.input_file and not params.eval_file:
+    if dev and params.input_file and not (params.eval_file or params.held_out_records):
         _log.warning("evaluating on input_file; give eval_file for a held-out score")
         params = params.with_derived(max_eval_steps=params.max_eval_steps or 100)
     return params.with_derived(num_train_examples=train.size) if train else params

@@ -23,6 +23,7 @@ def serving(
     *,
     problem_type: str | None = None,
     max_length: int | None = None,
+    label_scale: tuple[float, float] = weight_names.UNSCALED,
     other_inputs: Callable[[], Mapping[str, OtherInput]] = dict,
 ) -> Serving:
     """`architecture` is the name of BERT's class in transformers. A variant gets its own."""
@@ -30,6 +31,7 @@ def serving(
 
     def extra_files(networks: Networks) -> dict[str, str | bytes]:
         weights = {name: each.numpy() for name, each in named_weights(networks).items()}
+        weights = weight_names.in_label_units(weights, *label_scale)
         tensors = weight_names.to_transformers(weights, config.variant)
         values = variants.to_transformers(config, head, label_names, problem_type)
         options = {

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tokenizers import Regex, pre_tokenizers
 
-from official.bert.classifier import tagging, task_features
-from official.bert.classifier.heads import stacked
+from official.bert.classifier import tagging, task_features, windows, words
+from official.bert.classifier.heads import Head, stacked
 from official.bert.classifier.tasks import InputExample
 from official.bert.pretrained.initial_model import ConfigAndTokenizer
 from official.bert.sequences import Sequences
-from official.bert.serving.export import TOKEN_INPUTS
 from official.bert.squad import answering, windowing
 from official.utils.data.squad import Question
 from official.utils.run.finished import FinishedModel
@@ -21,9 +19,6 @@ from official.utils.run.finished import FinishedModel
 _log = logging.getLogger(__name__)
 
 _BATCH_SIZE = 16
-_WORDS = pre_tokenizers.Sequence(
-    [pre_tokenizers.BertPreTokenizer(), pre_tokenizers.Split(Regex(r"\p{Han}"), "isolated")]
-)
 
 Rows = Sequence[tuple[str, ...]]
 Outputs = dict[str, Any]
@@ -36,15 +31,16 @@ class _Reader:
     def __init__(self, model: FinishedModel) -> None:
         self._model, self._params = model, model.params
         self._tokenizer = ConfigAndTokenizer.of_run(model.run).require_tokenizer()
-        specs = dict.fromkeys(TOKEN_INPUTS, tf.TensorSpec([None, None], tf.int32))
-        self._embed = tf.function(self._mean_tokens, input_signature=[specs], autograph=False)
+        self._embed = tf.function(self._mean_of_windows, autograph=False)
 
     def __call__(self, rows: Rows, embeddings: bool) -> Iterator[Mapping[str, Any]]:
         outputs = self._outputs(rows)
         if not embeddings:
             return outputs
-        batches = self._whole_texts(rows).batches(False, _BATCH_SIZE, self._params, {})
-        vectors = np.concatenate([self._embed(batch) for batch in batches])
+        sequences, columns = self._whole_texts(rows)
+        batches = sequences.batches(False, _BATCH_SIZE, self._params, columns)
+        embed = self._embed.get_concrete_function(batches.element_spec)
+        vectors = np.concatenate([embed(batch) for batch in batches])
         return (own | {"features": vector} for own, vector in zip(outputs, vectors, strict=True))
 
     def _outputs(self, rows: Rows) -> Iterator[Outputs]:
@@ -55,12 +51,17 @@ class _Reader:
     ) -> Iterator[Outputs]:
         return self._model.predict(rows.batches(False, _BATCH_SIZE, self._params, columns))
 
-    def _whole_texts(self, rows: Rows) -> Sequences:
+    def _whole_texts(self, rows: Rows) -> tuple[Sequences, dict[str, np.ndarray]]:
         examples, length = [InputExample("", *row) for row in rows], self._params.max_seq_length
-        found, truncated = task_features.tokenize(examples, self._tokenizer, length)
+        head = getattr(self._params, "head", Head((), length))  # SQuAD has none
+        found, columns, truncated = head.tokenize(examples, self._tokenizer, task_features.tokenize)
         if truncated:
             _log.warning("%d texts are cut to the run's max_seq_length, %d", truncated, length)
-        return found
+        return found, columns
+
+    def _mean_of_windows(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        length, size = self._params.max_seq_length, self._model.network.encoder.config.hidden_size
+        return windows.pooled(self._mean_tokens, features, length, size)
 
     def _mean_tokens(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """The mean of the last layer over a text's tokens, as sentence-transformers takes it."""
@@ -84,7 +85,7 @@ class ClassifierReader(_Reader):
         self.label_names = params.head.class_names
 
     def _outputs(self, rows: Rows) -> Iterator[Outputs]:
-        outputs = self._predict(self._whole_texts(rows))
+        outputs = self._predict(*self._whole_texts(rows))
         numbers = ({"label": each["values"], "probability": None} for each in outputs)
         return outputs if self.label_names else numbers
 
@@ -94,19 +95,22 @@ class TaggerReader(_Reader):
 
     def __init__(self, model: FinishedModel) -> None:
         super().__init__(model)
-        self.columns = (model.params.text_column,)
+        self.columns, self._whole_words = (model.params.text_column,), words.of_run(model.run)
 
     def _outputs(self, rows: Rows) -> Iterator[Outputs]:
         """An entity's probability is the mean of its words'."""
         texts = [text for (text,) in rows]
-        split = [_WORDS.pre_tokenize_str(text) for text in texts]
-        examples = [InputExample("", "\n".join(word for word, _ in words)) for words in split]
-        names, length = self._params.label_names, self._params.max_seq_length
-        columns = stacked(self._predict(*tagging.convert(examples, self._tokenizer, names, length)))
-        for number, (shares,) in tagging.by_sentence(columns, "probabilities").items():
-            words, text = split[number], texts[number]
-            found = tagging.entities(names[each] for each in shares.argmax(-1)[: len(words)])
-            places = [(words[each.start][1][0], words[each.end - 1][1][1]) for each in found]
+        split = [list(words.spans(text, self._whole_words)) for text in texts]
+        examples = [
+            InputExample("", "\n".join(text[start:end] for start, end in spans))
+            for text, spans in zip(texts, split, strict=True)
+        ]
+        sequences, columns, _ = self._params.head.encode(examples, self._tokenizer, False)
+        outputs, names = stacked(self._predict(sequences, columns)), self._params.label_names
+        for number, (shares,) in tagging.by_sentence(outputs, "probabilities").items():
+            spans, text = split[number], texts[number]
+            found = tagging.entities(names[each] for each in shares.argmax(-1)[: len(spans)])
+            places = [(spans[each.start][0], spans[each.end - 1][1]) for each in found]
             yield {
                 "label": [each.kind for each in found],
                 "probability": [float(shares[e.start : e.end].max(-1).mean()) for e in found],

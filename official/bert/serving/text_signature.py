@@ -10,6 +10,7 @@ import tensorflow as tf
 from tokenizers import Tokenizer
 
 from official.bert import tokenization
+from official.bert.classifier import task_features, windows
 from official.bert.settings import BertSettings
 from official.utils.data.serving import OtherInput
 
@@ -25,7 +26,11 @@ _CHINESE = (
 
 
 def signatures(
-    tokenizer: Tokenizer | None, params: BertSettings, is_pair: bool, texts: Sequence[str]
+    tokenizer: Tokenizer | None,
+    params: BertSettings,
+    is_pair: bool,
+    texts: Sequence[str],
+    truncate: bool = True,
 ) -> dict[str, OtherInput]:
     """Returns the signature if it can be built, and warns if it tokenizes `texts` differently."""
     if not (tokenizer and params.text_signature and importlib.util.find_spec("tensorflow_text")):
@@ -45,7 +50,11 @@ def signatures(
     def to_features(batch: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         first = to_ids(batch["text"])
         second = to_ids(batch["text_pair"]) if is_pair else first[:, :0]
-        return _packed(first, second, start, end, params.max_seq_length)
+        if truncate:
+            return _packed(first, second, start, end, params.max_seq_length)
+        lengths = tf.cast(tf.stack([first.row_lengths(), second.row_lengths()], 1), tf.int32)
+        whole = _packed(first, second, start, end, task_features.WHOLE)
+        return whole | {windows.TEXT_LENGTHS: lengths}
 
     names = ("text", "text_pair")[: 1 + is_pair]
     return {NAME: OtherInput(dict.fromkeys(names, tf.TensorSpec([None], tf.string)), to_features)}
@@ -90,7 +99,7 @@ def differing(tokenizer: Tokenizer, to_ids: Callable[..., Any], texts: Sequence[
 def _packed(
     first: tf.RaggedTensor, second: tf.RaggedTensor, start: int, end: int, length: int
 ) -> dict[str, tf.Tensor]:
-    """Truncates as `classifier_features.fit` does, and adds special tokens and padding."""
+    """Truncates as `truncated_lengths` does, and adds special tokens and padding."""
     one, two = (tf.cast(each.row_lengths(), tf.int32) for each in (first, second))
     has_second = tf.minimum(two, 1)
     room = length - 2 - has_second

@@ -176,12 +176,12 @@ def test_bad_settings_are_named_before_the_folder_exists(
 
 
 def test_an_unknown_dev_label_is_named_and_unknown_tokens_warn(given_settings, tmp_path, log):
-    (tmp_path / "train.tsv").write_text("text\tlabel\n中\tgood\n" + "film " * 20 + "\tbad\n")
+    (tmp_path / "train.tsv").write_text("text\tlabel\n中\tgood\n" + "film " * 15 + "\tbad\n")
     (tmp_path / "dev.tsv").write_text("text\tlabel\nfilm\tgood\nfilm\tfine\n")
     with pytest.raises(InputError, match="dev.tsv, line 3: unknown label 'fine'; .* bad, good"):
         plan(given_settings, data_dir=tmp_path, do_train=True, do_eval=True)
-    assert "train: 2 rows read, 1 truncated to 16 tokens" in log.text
-    assert "7% of the tokens of train are unknown" in log.text
+    assert "train: 2 rows read, 1 cut into windows of up to 16 tokens" in log.text
+    assert "6% of the tokens of train are unknown" in log.text
 
 
 def test_the_metric_and_the_batch_sizes_follow_their_flags(given_settings):

@@ -171,14 +171,26 @@ def test_the_mlperf_recipe_on_bert_large_keeps_the_rules():
     assert other.deviations == ["optimizer is adamw, not lamb"]
 
 
-def test_without_held_out_records_evaluation_is_short_and_says_so(settings, log):
-    params = run_pretraining.recipe.resolve(settings | {"do_eval": True, "eval_file": ""})
-    assert (run_pretraining.plan(params).params.max_eval_steps, params.warmup_steps) == (
-        100,
-        10_000,
-    )
-    assert params.steps_between_evals == 1000
-    assert "give eval_file for a held-out score" in log.text
+def test_without_an_eval_file_records_are_held_out(settings, tmp_path, log):
+    def plan(**more):
+        return run_pretraining.plan(run_pretraining.recipe.resolve(settings | more))
+
+    def rows(input_fn, count):
+        found = input_fn().unbatch().take(count).as_numpy_iterator()
+        return {(np.trim_zeros(e["input_ids"]).tobytes(), *e["masked_lm_positions"]) for e in found}
+
+    paths = [tmp_path / f"records/{name}.tfrecord" for name in "ab"]
+    settings |= {"input_file": paths, "eval_file": "", "do_train": True, "do_eval": True}
+    new, old = plan(), plan(held_out_records=0)
+    size, count = old.params.num_train_examples, new.eval_examples
+    assert (new.params.num_train_examples, count) == (size - count, -(-size // 20))
+    held_out = rows(new.eval_input_fn, size)
+    assert len(held_out) == count and not held_out & rows(new.train_input_fn, size)
+    assert rows(plan(input_file=paths[::-1]).eval_input_fn, size) == held_out
+    assert plan(do_eval=False).train_data == new.train_data
+    assert (new.params.warmup_steps, new.params.steps_between_evals) == (10_000, 1000)
+    assert (new.params.max_eval_steps, old.params.max_eval_steps) == (None, 100)
+    assert log.text.count("give eval_file for a held-out score") == 1
 
 
 @pytest.mark.parametrize(

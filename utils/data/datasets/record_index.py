@@ -49,6 +49,10 @@ class RecordIndex:
         """A hash of the records' lengths and checksums, however they are ordered and sharded."""
         return identity.digest(np.sort(self._index[:, 2] << 32 | self._index[:, 3]))
 
+    @property
+    def checksums(self) -> np.ndarray:
+        return self._index[:, 3]
+
     def __len__(self) -> int:
         return len(self._index)
 
