@@ -2,11 +2,14 @@
 
     python -m benchmarks.growth --scale 0.1
 
-Start-up is a main's `plan` and its first training batch, with an empty cache. Each figure comes
-from a process of its own, and is counted from where that stood after the same job on a few rows.
+Start-up is a main's `plan` and its first training batch, with an empty cache. `predict` is the
+whole command, and `scores` what one evaluation computes. Each figure comes from a process of its
+own, and is counted from where that stood after the same job on a few rows.
 """
 
 import argparse
+import contextlib
+import itertools
 import json
 import multiprocessing
 import os
@@ -26,11 +29,14 @@ import psutil
 import tensorflow as tf
 
 from official.bert import run_classifier, run_squad
+from official.bert.classifier import heads
 from official.models.bert import BertConfig
 from official.qanet import qanet_main
-from official.utils import Recipe
+from official.utils import ModeKeys, Recipe
+from official.utils.commands import predict
 from official.utils.data.datasets.record_index import RecordIndex
 from official.utils.data.input_fn import without_autotuner
+from official.utils.logs import per_class
 from official.utils.training.devices import runtime
 
 _WORDS, _KNOWN_WORDS = 100_000, 30_000
@@ -125,6 +131,46 @@ def start_index(folder: Path) -> None:
     RecordIndex(sorted(map(str, folder.iterdir()))).read(0)
 
 
+def write_texts_to_predict(folder: Path, count: int) -> None:
+    """Rows of 650 bytes, and beside their folder a run with the smallest of BERTs."""
+    with open(folder / "new.csv", "w") as file:
+        file.write("text\n")
+        file.writelines(f"{text}\n" for text in itertools.islice(_texts(140), count))
+    if not (run := folder.parent / "trained").exists():
+        write_rows(folder.parent, _FEW)
+        config = BertConfig(2**15, 8, 1, 1, 8)
+        given = _bert(folder) | {"bert_config": config, "max_seq_length": 256}
+        given |= {"data_dir": str(folder.parent / "train.csv"), "model_dir": str(run)}
+        run_classifier.recipe.run(given | {"task_name": "custom", "train_steps": 1})
+
+
+def run_predict(folder: Path) -> None:
+    paths = [folder.parent / "trained", folder / "new.csv", "--output", folder.parent / "out.csv"]
+    with contextlib.redirect_stdout(None):
+        predict.main(list(map(str, paths)))
+
+
+def write_guesses(folder: Path, count: int) -> None:
+    """The labels of five examples for each class, and guesses of which half are right."""
+    random, labels = np.random.default_rng(0), np.arange(5 * count) % count
+    guesses = np.where(random.random(len(labels)) < 0.5, labels, random.permutation(labels))
+    np.save(folder / "guesses.npy", [labels, guesses])
+
+
+def score_classes(folder: Path) -> None:
+    """What an evaluation keeps of its batches, its scores, and the files about each class."""
+    labels, guesses = np.load(folder / "guesses.npy")
+    head, kept = heads.Head(tuple(map(str, range(labels.max() + 1))), 8), []
+    for start in range(0, len(labels), 32):
+        logits = tf.one_hot(guesses[start : start + 32], len(head.label_names))
+        spec = head.spec(ModeKeys.EVAL, logits, labels[start : start + 32], {})
+        kept.append(tf.nest.map_structure(np.array, [dict(spec.predictions), dict(spec.records)]))
+    rows, records = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *kept)
+    head.scores(rows)
+    records["example"] = np.arange(len(labels))
+    per_class.outputs(per_class.Classes(head.label_names), records, {})
+
+
 class Job(NamedTuple):
     unit: str
     largest: int
@@ -137,6 +183,8 @@ JOBS = {
     "squad": Job("questions", 900_000, write_questions, start_squad),
     "qanet": Job("questions", 900_000, write_questions, start_qanet),
     "shards": Job("shards", 1024, write_shards, start_index),
+    "predict": Job("texts", 100_000, write_texts_to_predict, run_predict),
+    "scores": Job("classes", 10_000, write_guesses, score_classes),
 }
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import dataclasses
+import functools
 import io
 import json
 import math
@@ -27,6 +28,10 @@ TEMPORARY = re.compile(r"\..*@(?P<host>.*)-(?P<process>\d+)-[0-9a-f]{8}\.tmp")
 """The name of a file or a folder that is still being written, or whose writer was killed."""
 OVERWRITE_HELP = "Replace the output even if it is not of the kind that this command writes."
 MAX_LINE_LENGTH = 2**24
+_CREDENTIALS = re.compile(
+    r"(?<=://)(?:[^/]+@|[^/:]+:(?!\d*/)[^@]*@)"  # The password may have a slash, as AWS's keys do.
+    r"|([?&][\w.-]{0,40}(?i:sig|token|key|secret|passw|credential|auth)[\w.-]{0,40}=)[^&'\",]*"
+)
 _CHUNK_BYTES = 2**17  # as separate short lines, a chunk takes several times its size
 
 
@@ -98,6 +103,11 @@ def read_bytes(path: str, *, limit: int = 2**30) -> bytes:
 def is_remote(path: str) -> bool:
     """Whether the path is a URL of object storage or the like, where each request is costly."""
     return "://" in path and not path.startswith("file://")
+
+
+def without_credentials(text: str) -> str:
+    """Removes the user, the password and any secret query value from each URL in a text."""
+    return re.sub(r"://\S+", lambda url: _CREDENTIALS.sub(r"\1", url[0]), text)
 
 
 def size_of(path: str, *, limit: float = math.inf) -> int:
@@ -210,12 +220,13 @@ def _temporary_for(path: str) -> str:
     return join(folder, f".{name:.32}@{platform.node()}-{os.getpid()}-{secrets.token_hex(4)}.tmp")
 
 
-def _is_abandoned(name: str) -> bool:
-    """Whether this is a temporary name, and its process on this machine has ended."""
-    found = TEMPORARY.fullmatch(name)
-    if not found or found["host"] != platform.node():
-        return False
-    return not psutil.pid_exists(int(found["process"]))
+@functools.cache  # once, though a command may write a million files there
+def _remove_abandoned(folder: str) -> None:
+    """Removes the temporary files that killed processes of this machine have left in a folder."""
+    with suppress(OSError, tf.errors.OpError):  # It may be remote, or another command may be at it.
+        for found in filter(None, map(TEMPORARY.fullmatch, os.listdir(folder))):
+            if found["host"] == platform.node() and not psutil.pid_exists(int(found["process"])):
+                remove(join(folder, found[0]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -228,7 +239,8 @@ class Output:
     path: str
     is_own: Callable[[str], bool]
     """Whether what is at this path now is of the kind that the command writes."""
-    overwrite: bool = False
+    overwrite: bool | None = None
+    """The command's --overwrite, or None if it has no such flag."""
     inputs: Sequence[str | None] = ()
     """What the command reads, which not even `overwrite` may replace."""
     is_folder: bool = False
@@ -254,9 +266,7 @@ class Output:
                         remove(join(self.path, name))
                     raise
                 return
-            for name in filter(_is_abandoned, os.listdir(parent) if os.path.isdir(parent) else ()):
-                with suppress(tf.errors.OpError):  # another command may be removing it too
-                    remove(join(parent, name))
+            _remove_abandoned(parent)
         with replacing(place) as temporary:
             yield temporary
             self._require_replaceable()
@@ -284,15 +294,21 @@ class Output:
         if self._is_filled_in_place():
             raise InputError(f"{path} cannot be replaced in one step; give a new or empty folder")
         if not (self.overwrite or self.is_own(path)):
+            cure = "move it" if self.overwrite is None else "--overwrite to replace it"
             raise InputError(
                 f"{path} exists, and is not of the kind that this command writes. Give another "
-                "name, or --overwrite to replace it"
+                f"name, or {cure}"
             )
 
 
 def starts_with(pattern: str) -> Callable[[str], bool]:
     """An `Output.is_own` for files whose beginning matches a regular expression."""
     return lambda path: bool(re.match(pattern.encode(), read_range(path, 0, _CHUNK_BYTES), re.S))
+
+
+def beside(description: str, pattern: str) -> Callable[[str], bool]:
+    """An `Output.is_own` for files that we write after a `description` that starts with this."""
+    return lambda path: exists(description) and starts_with(pattern)(description)
 
 
 def holds(name: str, others: str) -> Callable[[str], bool]:
@@ -318,11 +334,15 @@ def append(path: str, text: str) -> None:
 
 
 def write_json(path: str, value: Any) -> None:
-    write_atomically(path, to_json(value, indent=2) + "\n")
+    """Writes a record, such as a run's settings. Its URLs lose their credentials."""
+    write_atomically(path, to_json(value, indent=2, is_record=True) + "\n")
 
 
-def to_json(value: Any, *, indent: int | None = None) -> str:
-    """Returns strict JSON, in which a number that is not finite becomes null."""
+def to_json(value: Any, *, indent: int | None = None, is_record: bool = False) -> str:
+    """Returns strict JSON, in which a number that is not finite becomes null.
+
+    The URLs in a record lose their credentials.
+    """
 
     def strict(item: Any) -> Any:
         if dataclasses.is_dataclass(item):
@@ -331,6 +351,8 @@ def to_json(value: Any, *, indent: int | None = None) -> str:
             return {key: strict(inner) for key, inner in item.items()}
         if isinstance(item, list | tuple):
             return [strict(inner) for inner in item]
+        if is_record and isinstance(item, str):
+            return without_credentials(item)
         return None if isinstance(item, float) and not math.isfinite(item) else item
 
     return json.dumps(strict(value), indent=indent)

@@ -34,6 +34,7 @@ _LINES_AT_ONCE = 1024
 class CreationSettings(ExampleSettings):
     input_file: Paths = setting((), "The text files or patterns to read, comma-separated.")
     output_file: Paths = setting((), "Write records to these comma-separated files in turn.")
+    overwrite: bool = setting(False, files.OVERWRITE_HELP)
     vocab_file: Path | None = setting(
         None, "The WordPiece vocabulary file. If unset, init_checkpoint's is used."
     )
@@ -59,12 +60,11 @@ def create(overrides: Mapping[str, Any]) -> int:
         raise InputError("give vocab_file, or an init_checkpoint that has its vocabulary")
     tokenizer.encode_special_tokens = True  # a [SEP] in the text is text
     inputs = files.expand(settings.input_file)
-    read = map(os.path.realpath, [*inputs, settings.vocab_file or ""])
-    if both := set(read) & set(map(os.path.realpath, settings.output_file)):
-        raise InputError(f"output_file would overwrite the input {min(both)}")
+    read, is_own = [*inputs, settings.vocab_file], files.starts_with(r".{4}\0{4}.*masked_lm_ids")
+    outputs = [files.Output(x, is_own, settings.overwrite, read) for x in settings.output_file]
     maker, count = ExampleMaker(tokenizer, settings), 0
     with contextlib.ExitStack() as stack:
-        writers = [stack.enter_context(records.writer(path)) for path in settings.output_file]
+        writers = [stack.enter_context(records.writer(each)) for each in outputs]
         for pool, others in _pools(inputs, tokenizer):
             for _ in range(settings.dupe_factor):
                 made = [records.serialize(e) for each in pool for e in maker.examples(each, others)]

@@ -1,6 +1,5 @@
 """TFRecord files of padded token sequences, as google-research/bert writes them."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,12 +35,10 @@ def serialize(values: Values) -> bytes:
 
 
 @contextmanager
-def writer(path: str) -> Iterator[Callable[[Values | bytes], None]]:
+def writer(output: files.Output) -> Iterator[Callable[[Values | bytes], None]]:
     """Gives a function that writes one record. The file appears only once it is complete."""
-    with files.replacing(path) as temporary:
-        tf.io.gfile.makedirs(os.path.dirname(path) or ".")
-        with tf.io.TFRecordWriter(temporary) as file:
-            yield lambda row: file.write(row if isinstance(row, bytes) else serialize(row))
+    with output.replacing() as temporary, tf.io.TFRecordWriter(temporary) as file:
+        yield lambda row: file.write(row if isinstance(row, bytes) else serialize(row))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ evaluation set, and both it and the latency come from the LiteRT interpreter.
 import argparse
 import logging
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import keras
@@ -30,7 +29,10 @@ FOLDER, REPORT = "litert", "litert.json"
 
 
 def export(
-    run_dir: str, data_dir: str | None = None, output_dir: str | None = None
+    run_dir: str,
+    data_dir: str | None = None,
+    output_dir: str | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Writes model_int8.tflite, model_float32.tflite and the report that it returns."""
     litert.runtime()
@@ -38,7 +40,11 @@ def export(
     size = trained.classifier.input_size
     if shipped_weights.is_shipped(run_dir) and not output_dir:
         raise InputError(f"{run_dir} is part of the package, so give --output_dir")
-    write = partial(_write, RunFolder(trained.run.path), output_dir)
+    folder = output_dir or trained.run.file(FOLDER)
+    names = {"report": REPORT} | {kind: f"model_{kind}.tflite" for kind in ("float32", "int8")}
+    paths = {kind: files.join(folder, name) for kind, name in names.items()}
+    is_own = files.beside(paths["report"], r'\{\s*"quantization_aware"')
+    outputs = {k: files.Output(path, is_own, overwrite) for k, path in paths.items() if output_dir}
     experiment, (network, aware) = _data_of(trained, data_dir), _networks(trained)
     assert experiment.train_input_fn and experiment.eval_input_fn
     examples = experiment.train_input_fn(context=InputContext()).unbatch().take(CALIBRATION_IMAGES)
@@ -47,8 +53,7 @@ def export(
         "float32": litert.convert(network, size),
         "int8": litert.convert(aware or network, size, calibration),
     }
-    paths = {kind: write(f"model_{kind}.tflite", content) for kind, content in contents.items()}
-    _log.info("Wrote both files; evaluating them on %d images", experiment.eval_examples)
+    _log.info("Evaluating both files on %d images", experiment.eval_examples)
     runners = [litert.Runner(content) for content in contents.values()]
     scores = [each.evaluate(without_autotuner(experiment.eval_input_fn())) for each in runners]
     serving_fn = experiment.model_fn.serving_fn
@@ -70,17 +75,13 @@ def export(
             "int8 is smaller but slower than float32 on this processor; measure both on the device "
             "that will run them"
         )
-    write(REPORT, files.to_json(report, indent=2) + "\n")
+    contents["report"] = (files.to_json(report, indent=2) + "\n").encode()
+    for kind, output in outputs.items():
+        output.write(contents[kind])
+    if not output_dir:  # In the run folder they are outputs, which go when training goes on.
+        listed = {f"{FOLDER}/{name}": contents[kind] for kind, name in names.items()}
+        RunFolder(trained.run.path).write_outputs(listed)
     return report
-
-
-def _write(folder: RunFolder, output_dir: str | None, name: str, content: str | bytes) -> str:
-    """In the run folder it is an output, which goes when training goes on."""
-    if output_dir:
-        files.write_with_folders(files.join(output_dir, name), content)
-    else:
-        folder.write_outputs({f"{FOLDER}/{name}": content})
-    return files.join(output_dir or folder.file(FOLDER), name)
 
 
 def _data_of(trained: TrainedResNet, data_dir: str | None) -> Experiment:
@@ -120,6 +121,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("run_dir")
     parser.add_argument("--data_dir", help="the run's by default")
     parser.add_argument("--output_dir", help="RUN_DIR/litert by default")
+    parser.add_argument("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
     with console.program():
         export(**vars(parser.parse_args(arguments)))
 

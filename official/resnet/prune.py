@@ -25,14 +25,16 @@ _log = logging.getLogger("official.resnet.prune")
 REPORT = "pruning.json"
 
 
-def prune(run_dir: str, slim_ratio: float, output_dir: str) -> dict[str, Any]:
+def prune(
+    run_dir: str, slim_ratio: float, output_dir: str, overwrite: bool = False
+) -> dict[str, Any]:
     """Writes a run folder whose one checkpoint has the smaller network, and returns its report."""
     if not 0 <= slim_ratio < 1:
         raise InputError(f"slim_ratio is a fraction under 1; got {slim_ratio}")
-    trained, folder = TrainedResNet(run_dir), run_folder.RunFolder(output_dir)
+    trained = TrainedResNet(run_dir)
     record = trained.run.record
-    if files.list_dir(output_dir) or (files.exists(output_dir) and not files.is_dir(output_dir)):
-        raise InputError(f"output_dir {output_dir} is in use; give a new or an empty folder")
+    is_pruned = files.holds(REPORT, r"checkpoints|(settings|result)\.json")
+    output = files.Output(output_dir, is_pruned, overwrite, [trained.run.path], is_folder=True)
     if not record.settings.get("gap_train"):
         _log.warning(
             "%s was trained without --gap_train, so few of its scales will be small", run_dir
@@ -45,16 +47,18 @@ def prune(run_dir: str, slim_ratio: float, output_dir: str) -> dict[str, Any]:
     report = {"source": run_dir, "slim_ratio": slim_ratio, "before": before, "after": after}
 
     weights = {f"networks/{NETWORK}/{each.path}": each.numpy() for each in smaller.weights}
-    folder.checkpoints.save(0, weights | {"global_step": np.array(0, np.int64)})
-    folder.write(run_record.RESULT, {"stop_reason": "completed", "global_step": 0})
     # The new folder says nothing of how the run was compressed, or where its weights came from.
     cls = trained.recipe.settings
     dropped = {*cls.groups["compression"].types, *cls.source_paths}
     settings = {name: value for name, value in record.settings.items() if name not in dropped}
     settings |= {"model_dir": output_dir, "pruned_filters": smaller.architecture.filters}
     fresh: Any = {"given": [], "data": {}, "files": [], "outputs": []}
-    dataclasses.replace(record, settings=settings, **fresh).write(output_dir)
-    folder.write_files({REPORT: files.to_json(report, indent=2) + "\n"})
+    with output.replacing() as draft:
+        folder = run_folder.RunFolder(draft)
+        folder.checkpoints.save(0, weights | {"global_step": np.array(0, np.int64)})
+        folder.write(run_record.RESULT, {"stop_reason": "completed", "global_step": 0})
+        dataclasses.replace(record, settings=settings, **fresh).write(draft)
+        folder.write_files({REPORT: files.to_json(report, indent=2, is_record=True) + "\n"})
     for name, label in (("parameters", "Parameters"), ("flops", "FLOPs for an image")):
         old, new = before[name], after[name]
         _log.info("%s", f"{label}: {old:,} to {new:,}, {1 - new / old:.1%} fewer")
@@ -72,7 +76,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--slim_ratio", type=float, default=0.5, help="the share of scales that count as small"
     )
-    parser.add_argument("--output_dir", required=True, help="a new or an empty folder")
+    parser.add_argument("--output_dir", required=True, help="a folder for the pruned network alone")
+    parser.add_argument("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
     with console.program():
         prune(**vars(parser.parse_args(arguments)))
 

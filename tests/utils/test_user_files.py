@@ -24,7 +24,7 @@ def test_only_a_file_of_the_same_kind_is_replaced_unless_told(tmp_path):
         files.Output(str(path), IS_OURS).write(text)
         assert path.read_text() == text
     with pytest.raises(InputError, match="--overwrite"):
-        files.Output(str(path), IS_OURS)
+        files.Output(str(path), IS_OURS, overwrite=False)
     files.Output(str(path), IS_OURS, overwrite=True).write("ours")
     assert path.read_text() == "ours" and os.listdir(path.parent) == ["out"]
 
@@ -32,7 +32,7 @@ def test_only_a_file_of_the_same_kind_is_replaced_unless_told(tmp_path):
 def test_a_file_that_appears_meanwhile_is_safe(tmp_path):
     output = files.Output(str(tmp_path / "out"), IS_OURS)
     (tmp_path / "out").write_text("theirs")
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="or move it"):
         output.write("ours")
     assert (tmp_path / "out").read_text() == "theirs" and os.listdir(tmp_path) == ["out"]
 
@@ -87,7 +87,7 @@ def test_a_kill_leaves_the_earlier_folder_and_the_rerun_tidies_up(tmp_path):
         fill(temporary, "index", "part3")
     assert sorted(os.listdir(folder)) == ["index", "part3"] and os.listdir(tmp_path) == ["out"]
     fill(folder, "notes")
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="not of the kind"):
         files.Output(str(folder), HOLDS_OURS, is_folder=True)
 
 

@@ -14,6 +14,8 @@ from official.utils.benchmark import shell, summary, task_file
 from official.utils.benchmark.runner import run_task
 from official.utils.errors import InputError, ZooError
 
+_IS_RESULT = files.starts_with(r'\{(\s*"[^".]*\.[^"]*": [\w.+-]+,?)+\s*\}')
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m official benchmark", description=__doc__)
@@ -32,6 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--baseline", help="Compare with this earlier result file; exit with 1 on a regression.")
     add("--tolerance", type=float, help="Let any metric be worse by this fraction of its baseline.")
     add("--output", default="dlbenchmark_result.json", help="The result file. Logs go beside it.")
+    add("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
     add("flags", nargs="*", help=argparse.SUPPRESS)
     return parser
 
@@ -43,21 +46,25 @@ def _number(text: str) -> float:
 def main(arguments: Sequence[str]) -> None:
     options = _parser().parse_args(arguments)
     _check_options(options)
-    task, output = _chosen_task(options), options.output
+    inputs = [options.baseline, options.task_file]
+    output = files.Output(options.output, _IS_RESULT, options.overwrite, inputs)
+    task = _chosen_task(options)
     keys = summary.ResultKeys(task.name, options.framework, options.metrics_suffix)
     baseline = options.baseline and summary.read_baseline(options.baseline, keys)
-    with files.writing(output):
-        files.remove(output)  # so that an old result cannot be mistaken for a failed task's
-    stem = os.path.join(os.path.dirname(output), re.sub(r"[^\w.+-]", "_", task.name))
+    stem = os.path.join(os.path.dirname(output.path), re.sub(r"[^\w.+-]", "_", task.name))
     runs = []
     for number in range(1, options.repeat + 1):
-        print(f"Run {number} of {options.repeat}: {task.command}", flush=True)
+        print(
+            f"Run {number} of {options.repeat}: {files.without_credentials(task.command)}",
+            flush=True,
+        )
         log = f"{stem}.log" if number == 1 else f"{stem}.{number}.log"
         runs.append(run_task(task, log, options.time_limit).metrics)
     numbers = summary.summarise(runs)
     content = {keys.key_for(name): value for name, value in numbers.items()}
-    files.write_json(output, content)
-    print(*(f"{key}: {value:.6g}" for key, value in content.items()), f"Wrote {output}", sep="\n")
+    output.write(files.to_json(content, indent=2) + "\n")
+    print(*(f"{key}: {value:.6g}" for key, value in content.items()), sep="\n")
+    print(f"Wrote {output.path}")
     if baseline:
         verdicts = summary.compare(numbers, baseline, task.higher_is_better, options.tolerance)
         failed = []
@@ -74,11 +81,6 @@ def _check_options(options: argparse.Namespace) -> None:
             raise InputError(f"--{name.replace('_', '-')} must be {least} or more; got {value}")
     if options.tolerance is not None and not options.baseline:
         raise InputError("--tolerance needs --baseline")
-    if files.is_dir(options.output):
-        raise InputError(f"--output must be a file, and {options.output} is a folder")
-    for given in filter(None, [options.baseline, options.task_file]):
-        if os.path.realpath(given) == os.path.realpath(options.output):
-            raise InputError(f"the result would replace {given}; copy it, or give another --output")
 
 
 def _chosen_task(options: argparse.Namespace) -> task_file.Task:

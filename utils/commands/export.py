@@ -1,11 +1,13 @@
 """Writes a run's model as a SavedModel, or an image classifier as a Keras, LiteRT or ONNX file.
 
 PATH.json, beside such a file, has the class names and says how to prepare an image. The command
-then runs what it wrote, in that format's own runtime, and compares it with `predict`.
+then runs what it wrote, in that format's own runtime, and compares it with `predict`. If they
+differ, it fails and leaves nothing.
 """
 
 import argparse
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,11 +28,17 @@ _log = logging.getLogger(__name__)
 
 SAVED_MODEL = "saved_model"
 TOLERANCE = 1e-4
+_GRAPH = "saved_model.pb"
 _TRIAL_IMAGES, _TRIAL_SIDE = 4, 300
 
 
 def export(
-    run_dir: str, kind: str, output: str, given: Mapping[str, Any] = {}, main: str | None = None
+    run_dir: str,
+    kind: str,
+    output: str,
+    given: Mapping[str, Any] = {},
+    main: str | None = None,
+    overwrite: bool = False,
 ) -> float | None:
     """Returns the largest difference in a probability, or None for a model that takes no images.
 
@@ -40,30 +48,49 @@ def export(
     reference = run_exports.load(source)
     pixels = _trial_images(reference)
     if kind == SAVED_MODEL:
-        if files.list_dir(output) or (files.exists(output) and not files.is_dir(output)):
-            raise InputError(f"{output} exists; a SavedModel needs a new or empty folder")
-        with files.writing(output):
-            saved_model.copy_to(source, output)
-        copy = run_exports.load(output)
-        if pixels is None:
-            return None
-        found = _predicted(copy, pixels)
-    else:
-        if pixels is None:
-            raise InputError(f"{kind} is for image classifiers; export {run_dir} as saved_model")
-        model = catalog.finished_model(TrainedRun.open(run_dir), main, given)
-        is_multi_label = "present" in reference.signatures[FEATURE_SIGNATURE].structured_outputs
-        found = _write_file(model, kind, output, pixels, is_multi_label)
-    return float(np.abs(found - _predicted(reference, pixels)).max())
+        others = [re.escape(name) for name in files.list_dir(source) if name != _GRAPH]
+        is_own = files.holds(_GRAPH, "|".join(others))
+        with files.Output(output, is_own, overwrite, [source], is_folder=True).replacing() as draft:
+            saved_model.copy_to(source, draft)
+            copy = run_exports.load(draft)
+            return None if pixels is None else _compare(_predicted(copy, pixels), reference, pixels)
+    if pixels is None:
+        raise InputError(f"{kind} is for image classifiers; export {run_dir} as saved_model")
+    if not output.endswith(suffix := formats.FORMATS[kind].suffix):
+        raise InputError(f"the name of a {kind} file must end in {suffix}; got {output}")
+    is_own = files.beside(f"{output}.json", r'\{\s*"labels": .*"multi_label": ')
+    file, about = (files.Output(path, is_own, overwrite) for path in (output, f"{output}.json"))
+    model = catalog.finished_model(run := TrainedRun.open(run_dir), main, given)
+    is_multi_label = "present" in reference.signatures[FEATURE_SIGNATURE].structured_outputs
+    content, description, found = _convert(model, kind, pixels, is_multi_label)
+    is_rounded = run.settings.get("dtype") in ("fp16", "bf16") or run.settings.get(
+        "enable_quantize"
+    )
+    difference = _compare(found, reference, pixels, 1 if is_rounded else TOLERANCE)
+    with file.replacing() as draft:  # so that a full disk leaves both earlier files
+        files.write_atomically(draft, content)
+        about.write(files.to_json(description, indent=2) + "\n")
+    return difference
 
 
-def _write_file(
-    model: FinishedModel, kind: str, output: str, pixels: np.ndarray, is_multi_label: bool
-) -> np.ndarray:
-    """Writes the file and its description, once it has run. Returns its outputs for `pixels`."""
+def _compare(
+    found: np.ndarray, reference: Any, pixels: np.ndarray, limit: float = TOLERANCE
+) -> float:
+    """Returns the largest difference from `predict`'s probabilities, or fails above `limit`."""
+    difference = float(np.abs(found - _predicted(reference, pixels)).max())
+    if not difference <= limit:
+        raise ZooError(
+            f"the export's probabilities differ from predict's by {difference:.1e}, which is over "
+            f"{TOLERANCE:.0e}, so nothing was written"
+        )
+    return difference
+
+
+def _convert(
+    model: FinishedModel, kind: str, pixels: np.ndarray, is_multi_label: bool
+) -> tuple[bytes, dict[str, Any], np.ndarray]:
+    """Returns the file's content, its description, and its outputs for `pixels`."""
     chosen = formats.FORMATS[kind]
-    if not output.endswith(chosen.suffix):
-        raise InputError(f"the name of a {kind} file must end in {chosen.suffix}; got {output}")
     assert model.model_fn.serving_fn
     serving = model.model_fn.serving_fn(model.params)
     prepared = np.asarray(serving.preprocess(tf.constant(pixels)))
@@ -80,14 +107,11 @@ def _write_file(
     whole = keras.Model(images, squash(model.network(images)))
     try:
         content = chosen.write(whole, description)
-        outputs = chosen.run(content, prepared)
+        return content, description, chosen.run(content, prepared)
     except ZooError:
         raise
     except Exception as error:  # each converter and runtime has errors of its own
         raise ZooError(f"this network does not convert to {kind}: {first_line(error)}") from error
-    files.write_with_folders(output, content)
-    files.write_json(f"{output}.json", description)
-    return outputs
 
 
 def _trial_images(model: Any) -> np.ndarray | None:
@@ -108,18 +132,19 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("run_dir", help="The folder of a finished run, or a zoo: name.")
     parser.add_argument("--format", required=True, choices=[SAVED_MODEL, *formats.FORMATS])
     parser.add_argument("--output", required=True, help="The file, or folder, to write.")
+    parser.add_argument("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
     parser.add_argument("--main", help=catalog.MAIN_HELP)
     for name in (code := ("network", "teacher_network")):
         parser.add_argument(f"--{name}", help=f"The run's --{name}, if that is MODULE:FUNCTION.")
     options = parser.parse_args(arguments)
     given = {name: getattr(options, name) for name in code if getattr(options, name)}
-    difference = export(options.run_dir, options.format, options.output, given, options.main)
+    tf.config.experimental.enable_tensor_float_32_execution(False)  # a GPU would round otherwise
+    difference = export(
+        options.run_dir, options.format, options.output, given, options.main, options.overwrite
+    )
     if difference is None:
         print(f"Wrote {options.output}, which loads")
         return
     print(f"Wrote {options.output}. Its probabilities are within {difference:.1e} of predict's")
     if not difference <= TOLERANCE:
-        _log.warning(
-            "that is over %.0e. It is expected only of a run in fp16 or bf16, or a quantized one",
-            TOLERANCE,
-        )
+        _log.warning("that is over %.0e, since the run is quantized, or in fp16 or bf16", TOLERANCE)

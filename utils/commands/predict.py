@@ -5,10 +5,12 @@ or .jsonl file of them.
 """
 
 import argparse
+import itertools
 import json
 import logging
-import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -26,12 +28,13 @@ from official.utils.training.devices.strategy import unusable_gpu_warning
 _log = logging.getLogger(__name__)
 
 MAX_SAMPLES = 10**6
-_SAMPLES_AT_ONCE = 64
+_SAMPLES_AT_ONCE, _PNG_HEADER = 64, 33
+_OPTIONAL_COLUMN = re.compile(r"(label|probability)_\d+|embedding(_\d+)?")
 _OF_SAMPLES = ("num_samples", "seed", "output_dir")
-_OF_INPUTS = ("json", "output", "top_k", "embeddings", "columns", "pair")
+_OF_INPUTS = ("json", "output", "top_k", "min_probability", "embeddings", "columns", "pair")
 
 
-def write_samples(run_dir: str, folder: str, seeds: range) -> None:
+def write_samples(run_dir: str, folder: str, seeds: range, overwrite: bool = False) -> None:
     """Writes a generated image for each seed, as sample_SEED.png. It depends only on its seed."""
     model = run_exports.load(run_dir)
     if SAMPLE_SIGNATURE not in model.signatures:
@@ -43,8 +46,12 @@ def write_samples(run_dir: str, folder: str, seeds: range) -> None:
         if images is None:
             raise InputError(f"{run_dir} has no uint8 images among its outputs, {list(outputs)}")
         for seed, image in zip(some, images, strict=True):
-            path = files.join(folder, f"sample_{seed:05d}.png")
-            files.write_with_folders(path, tf.io.encode_png(image).numpy())
+            png, path = (
+                tf.io.encode_png(image).numpy(),
+                files.join(folder, f"sample_{seed:05d}.png"),
+            )
+            is_same_size = files.starts_with("".join(rf"\x{x:02x}" for x in png[:_PNG_HEADER]))
+            files.Output(path, is_same_size, overwrite).write(png)
     print(f"Wrote {len(seeds)} samples in {folder}")
 
 
@@ -54,6 +61,8 @@ def main(arguments: Sequence[str]) -> None:
     add("run_dir", help="A run folder, a zoo: name, or an image model's SavedModel.")
     add("files", nargs="*", help="The files, folders or texts. Omit them for a generator.")
     add("--output", help="Write the results to this .csv, .tsv or .jsonl file.")
+    add("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
+    add("--min_probability", type=float, help="Leave the label empty if it is less probable.")
     add("--top_k", type=int, help="Give this many classes for each input. Default: 1.")
     add("--embeddings", action="store_true", help="Also give each input's embedding.")
     add("--pair", "--context", help="The second text of a pair, or a question's passage.")
@@ -78,38 +87,51 @@ def main(arguments: Sequence[str]) -> None:
     if not (0 < count <= MAX_SAMPLES and 0 <= first < 2**31):
         raise InputError(f"--num_samples goes from 1 to {MAX_SAMPLES:,}, and --seed from 0 to 2^31")
     folder = options.output_dir or files.join(options.run_dir, "samples")
-    write_samples(options.run_dir, folder, range(first, first + count))
+    write_samples(options.run_dir, folder, range(first, first + count), options.overwrite)
 
 
 def _apply(options: argparse.Namespace) -> None:
     output, top_k = options.output, 1 if options.top_k is None else options.top_k
     if output and (options.json or not output.lower().endswith((".tsv", ".csv", ".jsonl"))):
         raise InputError("--output is a .csv, .tsv or .jsonl file, and takes the place of --json")
-    if output and os.path.realpath(output) in map(os.path.realpath, options.files):
-        raise InputError(f"--output would replace the input {output}")
-    logging.getLogger("official").setLevel(logging.WARNING)  # standard output is for the results
+    if options.json and options.min_probability is not None:
+        raise InputError("--json prints every output as it is, so leave out --min_probability")
+    (log := logging.getLogger("official")).setLevel(logging.WARNING)  # stdout is for the results
     predictor: Any = predictors.open_predictor(options.run_dir, options.embeddings, options.main)
     if options.pair is not None and isinstance(predictor, Predictor):
         raise InputError("--pair is for a text model")
     given = options.files if options.pair is None else [(x, options.pair) for x in options.files]
-    inputs = predictor.expand(given, options.columns.split(",") if options.columns else ())
+    inputs = predictor.expand(
+        given, columns := options.columns.split(",") if options.columns else ()
+    )
+    if isinstance(predictor, Predictor):
+        count = len(inputs)
+        if output and (missing := next((x for x in options.files if not files.exists(x)), None)):
+            raise InputError(f"{missing}: no such file or folder")
+    else:  # This pass keeps no row, and finds a bad one before the work starts.
+        log.setLevel(logging.ERROR)
+        count = sum(1 for _ in predictor.expand(given, columns))
+        log.setLevel(logging.WARNING)
     failures = 0
 
     def rows() -> Iterator[Row]:
         nonlocal failures
         is_hidden = None if output else True  # None shows the bar on a terminal
-        for own, outputs in tqdm(predictor.results(inputs), total=len(inputs), disable=is_hidden):
+        for own, outputs in tqdm(predictor.results(inputs), total=count, disable=is_hidden):
             if "error" in outputs:
                 failures += 1
                 continue
             row = predictors.to_row(own, outputs, predictor.label_names, top_k)
             is_raw = options.json or not (output or "label" in row)
             named = {"file": own["input"]} if isinstance(predictor, Predictor) else own
+            row = predictors.without_unsure_labels(row, options.min_probability)
             yield named | outputs if is_raw else row
+        if output and failures == count > 0:
+            raise InputError(f"no input could be read, so {output} is not written")
 
     if output:
-        _write(output, rows())
-        print(f"Wrote {len(inputs) - failures} rows to {output}")
+        _write(rows(), options)
+        print(f"Wrote {count - failures} rows to {output}")
     else:
         for row in rows():
             print(files.to_json(row) if options.json or options.embeddings else _sentence(row))
@@ -125,6 +147,8 @@ def _sentence(row: Row) -> str:
         [value for key, cell in row.items() if key.startswith(name) for value in _listed(cell)]
         for name in ("label", "probability")
     )
+    if row["label"] == "" and row.get("probability") and "start" not in row:
+        return f"{row['input']}: unsure ({row['probability']:.1%})"
     parts = [f"{label} ({share:.1%})" for label, share in zip(labels, shares, strict=False)]
     if "spans" in row:
         parts = [f"{span['text']} = {part}" for span, part in zip(row["spans"], parts, strict=True)]
@@ -135,14 +159,14 @@ def _listed(cell: Any) -> list[Any]:
     return cell if isinstance(cell, list) else [] if cell is None else [cell]
 
 
-def _write(path: str, rows: Iterable[Row]) -> None:
+def _write(rows: Iterator[Row], options: argparse.Namespace) -> None:
     """In a table, an embedding gets a column for each number, and any other list is JSON."""
-    suffix = path.lower().rpartition(".")[2]
-    with files.writing(path):
-        tf.io.gfile.makedirs(os.path.dirname(path) or ".")
-    with files.replacing(path) as temporary, tf.io.gfile.GFile(temporary, "w") as file:
+    suffix, first = options.output.lower().rpartition(".")[2], list(itertools.islice(rows, 1))
+    is_own = partial(_has_columns, list(first[0]) if first else ["input", "label", "probability"])
+    output = files.Output(options.output, is_own, options.overwrite, options.files)
+    with output.replacing() as draft, tf.io.gfile.GFile(draft, "w") as file:
         file.write("")
-        for number, row in enumerate(rows):
+        for number, row in enumerate(itertools.chain(first, rows)):
             if suffix == "jsonl":
                 file.write(files.to_json(row) + "\n")
                 continue
@@ -150,6 +174,15 @@ def _write(path: str, rows: Iterable[Row]) -> None:
             cells = (_as_cell(each) for each in row.values())
             write = tables.to_csv if suffix == "csv" else tables.to_tsv
             file.write(write([cells] if number else [row, cells]))
+
+
+def _has_columns(columns: Iterable[str], path: str) -> bool:
+    """Whether a table has just these columns, apart from those of --top_k and --embeddings."""
+    try:
+        found = next(tables.stream(path)).cells
+    except InputError:
+        return False
+    return all(map(_OPTIONAL_COLUMN.fullmatch, set(found) ^ set(columns)))
 
 
 def _as_cell(value: Any) -> Any:

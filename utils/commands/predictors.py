@@ -41,6 +41,7 @@ def predict(
     inputs: Input | Iterable[Input],
     *,
     top_k: int = 1,
+    min_probability: float | None = None,
     embeddings: bool = False,
     columns: Sequence[str] = (),
     main: str | None = None,
@@ -52,6 +53,8 @@ def predict(
         inputs: one input or a list of them. For an image model, each is a file or a folder. For a
             text model, each is a text, a tuple of two, or a .txt, .csv, .tsv or .jsonl file.
         top_k: how many classes to give, as `label`, `label_2` and so on.
+        min_probability: a row whose `probability` is lower gets an empty label. Where a row has a
+            list of labels, those that are less probable are left out.
         embeddings: whether each row also gets its `embedding`.
         columns: the columns of a table that hold the texts, if they are not the run's own.
         main: for a text model of your own, the module or the .py file of its recipe.
@@ -62,7 +65,8 @@ def predict(
     is_one = isinstance(inputs, str | os.PathLike | tuple)
     listed: Any = [inputs] if is_one else inputs
     results = predictor.results(predictor.expand(listed, columns))
-    return [to_row(given, outputs, predictor.label_names, top_k) for given, outputs in results]
+    rows = (to_row(given, outputs, predictor.label_names, top_k) for given, outputs in results)
+    return [without_unsure_labels(row, min_probability) for row in rows]
 
 
 def open_predictor(
@@ -94,6 +98,22 @@ def to_row(given: Row, outputs: Row, label_names: Sequence[str], top_k: int) -> 
         end = f"_{rank}" * (rank > 1)
         row |= {f"label{end}": label_names[number], f"probability{end}": float(shares[number])}
     return row | last
+
+
+def without_unsure_labels(row: Row, min_probability: float | None) -> Row:
+    """The row, without the labels that `predict`'s `min_probability` rules out."""
+    if min_probability is None or "error" in row:
+        return row
+    if not 0 <= min_probability <= 1:
+        raise InputError(f"min_probability goes from 0 to 1; got {min_probability}")
+    if (share := row.get("probability")) is None:
+        raise InputError("min_probability needs a model that gives probabilities")
+    if isinstance(share, list):
+        is_sure = [each >= min_probability for each in share]
+        names = row.keys() & {"label", "probability", "spans"}
+        return row | {name: list(itertools.compress(row[name], is_sure)) for name in names}
+    labels = [name for name in row if re.fullmatch(r"label(_\d+)?", name)]
+    return row if share >= min_probability else row | dict.fromkeys(labels, "")
 
 
 class Predictor:
@@ -142,7 +162,8 @@ class Predictor:
                 outputs = self._run([self._read(path) for path in batch])
             except (InputError, tf.errors.InvalidArgumentError):
                 outputs = list(map(self._alone, batch))
-            yield from zip(({"input": path} for path in batch), outputs, strict=True)
+            given = ({"input": files.without_credentials(path)} for path in batch)
+            yield from zip(given, outputs, strict=True)
 
     def _alone(self, path: str) -> Row:
         try:
@@ -176,18 +197,18 @@ class TextPredictor:
         self._reader, self._embeddings = reader, embeddings
         self.label_names = reader.label_names
 
-    def expand(self, inputs: Iterable[Any], columns: Sequence[str] = ()) -> list[tuple[str, ...]]:
-        """A tuple of texts for each input, and for each row of those that are files."""
+    def expand(
+        self, inputs: Iterable[Any], columns: Sequence[str] = ()
+    ) -> Iterator[tuple[str, ...]]:
+        """Yields a tuple of texts for each input, and for each row of those that are files."""
         wanted = tuple(columns or self._reader.columns)
         if len(wanted) != len(self._reader.columns):
             raise InputError(f"columns must name {' and '.join(self._reader.columns)}")
-        rows = list(itertools.chain.from_iterable(_texts_of(each, wanted) for each in inputs))
-        if odd := next((row for row in rows if len(row) != len(wanted)), None):
-            advice = (
-                "Give the second with --pair, or a table" if len(odd) == 1 else "Give only that"
-            )
-            raise InputError(f"this model takes {' and '.join(wanted)}. {advice}")
-        return rows
+        for row in itertools.chain.from_iterable(_texts_of(each, wanted) for each in inputs):
+            if len(row) != len(wanted):
+                advice = "the second with --pair, or a table" if len(row) == 1 else "only that"
+                raise InputError(f"this model takes {' and '.join(wanted)}. Give {advice}")
+            yield row
 
     def results(self, rows: Iterable[tuple[str, ...]]) -> Iterator[tuple[Row, Row]]:
         """Each row's `input`, with `input_pair` if it has two texts, and its outputs."""
@@ -219,8 +240,12 @@ def _texts_of(given: Any, columns: Sequence[str]) -> Iterable[tuple[str, ...]]:
     if files.is_dir(path) or (isinstance(given, str) and not path.lower().endswith(_TEXT_FILES)):
         raise InputError(f"{path} is not a file of texts, which ends in {', '.join(_TEXT_FILES)}")
     if not path.lower().endswith(tables.EXTENSIONS):
-        return [(line,) for line in files.lines(path)]
-    header, *rows = tables.read(path, keep_empty=True)
+        return ((line,) for line in files.lines(path))
+    return _table_texts(path, columns)
+
+
+def _table_texts(path: str, columns: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    header = next(rows := tables.stream(path, keep_empty=True))
     names = [cell.strip().lower() for cell in header.cells]
     if lacking := [name for name in columns if names.count(name.lower()) != 1]:
         raise InputError(
@@ -228,9 +253,11 @@ def _texts_of(given: Any, columns: Sequence[str]) -> Iterable[tuple[str, ...]]:
             f"{header.cells!s:.200}; name those to use with --columns"
         )
     places = [names.index(name.lower()) for name in columns]
-    if short := next((r for r in rows if any(r.cells[n] is tables.ABSENT for n in places)), None):
-        raise InputError(f"{path}, line {short.line}: lacks a key that other lines have")
-    return [tuple(row.cells[place] for place in places) for row in rows]
+    for row in rows:
+        texts = tuple(row.cells[place] for place in places)
+        if any(each is tables.ABSENT for each in texts):
+            raise InputError(f"{path}, line {row.line}: lacks a key that other lines have")
+        yield texts
 
 
 def _plain(value: Any) -> Any:

@@ -37,6 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--output", default="tuned.yaml", help="Write the settings to this file.")
+    add("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
     add("--budget", type=float, default=900, help="Search for about this many seconds.")
     add("--trial_seconds", type=float, default=5, help="Time each trial for this many seconds.")
     add("module", help="A module with a `recipe`, by name or as a .py file.")
@@ -48,9 +49,7 @@ def main(arguments: Sequence[str]) -> None:
     options = _parser().parse_args(arguments)
     if min(options.budget, options.trial_seconds) <= 0:
         raise InputError("budget and trial_seconds must be positive")
-    output = options.output
-    if files.exists(output) and not files.read_bytes(output).startswith(_HEADER.encode()):
-        raise InputError(f"{output} was not written by tune; give another --output")
+    output = files.Output(options.output, files.starts_with(_HEADER), options.overwrite)
     recipe = load_recipe(options.module)
     given = command_line.overrides_from_arguments(recipe.settings, options.flags)
     settings = recipe.resolve(given)
@@ -66,8 +65,8 @@ def main(arguments: Sequence[str]) -> None:
     # A main takes one --config_file, so this one must hold what the command's own did.
     kept = command_line.overrides_from_arguments(recipe.settings, _config_flags(options.flags))
     content = yaml.safe_dump({**kept, **best})
-    files.write_with_folders(output, f"{_HEADER}, for {options.module}.\n{content}")
-    print(f"Wrote {output}. Add --config_file {output} to the same command.")
+    output.write(f"{_HEADER}, for {options.module}.\n{content}")
+    print(f"Wrote {output.path}. Add --config_file {output.path} to the same command.")
 
 
 def search(trials: "Trials", settings: RunSettings, given: Changes, deadline: float) -> Changes:

@@ -38,7 +38,8 @@ class DataIdentity:
         return cls.of(origin, len(questions), texts) if len(questions) else None
 
     def __str__(self) -> str:
-        return f"{self.origin} ({self.examples:,} examples, fingerprint {self.digest[:8]})"
+        origin = files.without_credentials(self.origin)
+        return f"{origin} ({self.examples:,} examples, fingerprint {self.digest[:8]})"
 
 
 def digest(*content: Any) -> str:

@@ -62,7 +62,7 @@ class TraceFolder:
 
     def update_record(self, **changes: Any) -> None:
         record = self.record() or {"format_version": FORMAT_VERSION, "evaluations": []}
-        content = files.to_json(record | changes, indent=2)
+        content = files.to_json(record | changes, indent=2, is_record=True)
         files.write_with_folders(files.join(self.path, RECORD), content)
 
     def entries(self) -> list[StepFile]:

@@ -103,6 +103,7 @@ def copy(source: str, base: str) -> str:
 
 
 def copy_to(source: str, target: str) -> None:
+    source = source.rstrip("/")
     for folder, _, names in tf.io.gfile.walk(source, topdown=False):
         inner = target + folder.removeprefix(source)
         tf.io.gfile.makedirs(inner)
@@ -164,10 +165,6 @@ def _new_version(base: str, fill: Callable[[str], Any]) -> str:
     """A folder named by the time, as TensorFlow Serving expects. It appears only when whole."""
     taken = [int(name) for name in files.list_dir(base) if name.isdecimal()]
     path = files.join(base, str(max([int(time.time()), *(each + 1 for each in taken)])))
-    if "://" in path:  # object stores cannot rename a folder; saved_model.pb comes last
-        with files.writing(path):
-            fill(path)
-    else:
-        with files.replacing(path) as temporary:
-            fill(temporary)
+    with files.Output(path, lambda taken: False, is_folder=True).replacing() as draft:
+        fill(draft)  # An object store is filled in place, and there saved_model.pb comes last.
     return path

@@ -11,6 +11,7 @@ from typing import NoReturn
 import tensorflow as tf
 from tqdm import tqdm
 
+from official.utils import files
 from official.utils.errors import InputError, ZooError, first_line
 from official.utils.flags import script_mode
 
@@ -30,7 +31,8 @@ class _Handler(logging.Handler):
         stream = sys.stderr if trouble else sys.stdout
         prefix = f"{record.levelname.lower()}: " if trouble else ""
         try:
-            tqdm.write(prefix + record.getMessage(), stream)  # above any progress bar
+            line = prefix + files.without_credentials(record.getMessage())
+            tqdm.write(line, stream)  # above any progress bar
             stream.flush()
         except OSError as error:  # a closed terminal or pipe, or a full disk
             with open(os.devnull, "wb") as nowhere:
@@ -55,7 +57,7 @@ def program() -> Iterator[None]:
         _fail("interrupted", 130)
     except Exception as error:
         kind = "" if isinstance(error, ZooError) else f"{type(error).__name__}: "
-        script_mode.report_failure(f"{kind}{error}")
+        script_mode.report_failure(files.without_credentials(f"{kind}{error}"))
         if known := _explained(error):
             _fail(str(known), known.exit_status)
         raise

@@ -19,6 +19,13 @@ _log = logging.getLogger(__name__)
 
 METRIC_LOG_FILE_NAME = "metric.log"
 BENCHMARK_RUN_LOG_FILE_NAME = "benchmark_run.log"
+RECORDED_VARIABLES = (
+    *("TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS", "TF_XLA_FLAGS", "TF_USE_LEGACY_KERAS"),
+    *("TF_NUM_INTEROP_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_DETERMINISTIC_OPS"),
+    *("TF_GPU_THREAD_MODE", "TF_GPU_THREAD_COUNT", "TF_GPU_ALLOCATOR", "TF_FORCE_GPU_ALLOW_GROWTH"),
+    *("TF_CUDNN_USE_AUTOTUNE", "TF_CUDNN_DETERMINISTIC", "TF_ENABLE_WINOGRAD_NONFUSED"),
+)
+"""No others are recorded, since other programs keep secrets under names that start with TF_."""
 
 
 class BaseBenchmarkLogger:
@@ -67,7 +74,7 @@ class BaseBenchmarkLogger:
         test_id: str | None = None,
     ) -> None:
         version = {"version": tf.version.VERSION, "git_hash": tf.version.GIT_VERSION}
-        variables = {name: value for name, value in os.environ.items() if name.startswith("TF_")}
+        variables = {name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ}
         run = {
             "model_name": model_name,
             "dataset": {"name": dataset_name},
@@ -81,7 +88,7 @@ class BaseBenchmarkLogger:
         self._write("run", run)
 
     def _write(self, kind: str, record: dict[str, Any]) -> None:
-        _log.info("Benchmark %s: %s", kind, files.to_json(record))
+        _log.info("Benchmark %s: %s", kind, files.to_json(record, is_record=True))
 
 
 class BenchmarkLogger(BaseBenchmarkLogger):
@@ -96,7 +103,7 @@ class BenchmarkLogger(BaseBenchmarkLogger):
         if kind == "run":
             files.write_json(files.join(self._folder, BENCHMARK_RUN_LOG_FILE_NAME), record)
         else:
-            line = files.to_json(record) + "\n"
+            line = files.to_json(record, is_record=True) + "\n"
             files.append(files.join(self._folder, METRIC_LOG_FILE_NAME), line)
 
 

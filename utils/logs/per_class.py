@@ -22,6 +22,7 @@ _log = logging.getLogger(__name__)
 TABLE, DETAILS = "per_class.csv", "per_class.json"
 MISTAKES = 24
 _THUMBNAIL, _TEXT_LENGTH = 160, 400
+_MIN_PROBABILITIES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999)
 
 Records = Mapping[str, np.ndarray]
 
@@ -50,7 +51,17 @@ def outputs(classes: Classes, records: Records, about: Mapping[str, Any]) -> dic
     wrong = np.flatnonzero((labels != guesses).reshape(len(labels), -1).any(1))
     worst = wrong[np.argsort(-records["loss"][wrong], kind="stable")[:MISTAKES]]
     mistakes = [_mistake(classes, records, row) for row in worst]
-    return to_files(names, counts, pairs, mistakes, about)
+    curve = _coverage(records["probability"], labels == guesses) if "probability" in records else []
+    return to_files(names, counts, pairs, mistakes, {**about, "coverage": curve})
+
+
+def _coverage(probabilities: np.ndarray, is_right: np.ndarray) -> list[dict[str, float]]:
+    """For some values of --min_probability, the share that keeps its label, and its accuracy."""
+    return [
+        {"min_probability": least, "coverage": kept.mean(), "accuracy": is_right[kept].mean()}
+        for least in _MIN_PROBABILITIES
+        if (kept := probabilities >= least).any()
+    ]
 
 
 def to_files(
@@ -68,7 +79,7 @@ def to_files(
     confusion = [[*pair, count] for pair, count in sorted(pairs.items())]
     details = {**about, "classes": rows, "confusion": confusion, "mistakes": mistakes}
     table = {TABLE: tables.to_csv([rows[0], *(row.values() for row in rows)])} if rows else {}
-    return table | {DETAILS: files.to_json(details) + "\n"}
+    return table | {DETAILS: files.to_json(details, is_record=True) + "\n"}
 
 
 def is_about(path: str, about: Mapping[str, Any]) -> bool:

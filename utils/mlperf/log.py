@@ -6,6 +6,7 @@ import itertools
 import logging
 import os
 import platform
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -85,6 +86,7 @@ class MlperfHook(Hook):
     ) -> None:
         self._settings = settings
         self._path = settings.mlperf_log or ""
+        self._output = files.Output(self._path, files.starts_with(re.escape(rules.MARK)))
         self._benchmark = benchmark
         self._dataset = dataset
         self._metric = metric
@@ -122,7 +124,7 @@ class MlperfHook(Hook):
         self._run_start_ms = now_ms() - self._data_ms
         if self._closed and self._run_start_ms - self._started_ms >= _MAX_INIT_MINUTES * 60_000:
             self._deviations.append(f"initialisation took over {_MAX_INIT_MINUTES} minutes")
-        files.write_with_folders(self._path, "")
+        self._output.write("")
         sink = logging.Logger("mlperf")
         sink.addHandler(_Appender(self._path))
         self._logger = logger = MLLogger(sink, root_dir=os.path.dirname(__file__))
@@ -231,4 +233,4 @@ class _Appender(logging.Handler):
         self._path = path
 
     def emit(self, record: logging.LogRecord) -> None:
-        files.append(self._path, record.getMessage() + "\n")
+        files.append(self._path, files.without_credentials(record.getMessage()) + "\n")

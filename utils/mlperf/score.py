@@ -69,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--first_seed", type=int, default=1, help="Seeds count up from this.")
     add("--output_dir", default="runs/mlperf", help="Write the runs, submission and score here.")
     add("--system_file", help="A YAML or JSON file that describes the system, such as its cooling.")
+    add("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
     add("module", help="The main to run, such as official.resnet.imagenet_main.")
     add("flags", nargs=argparse.REMAINDER, help="Flags to pass to the module.")
     return parser
@@ -86,6 +87,8 @@ def main(arguments: Sequence[str]) -> None:
     fields = system.read_fields(options.system_file) if options.system_file else {}
     command = [options.module, *options.flags]
     folder, first = options.output_dir, options.first_seed
+    is_score = files.starts_with(r'\{\s*"command": \[')
+    score_file = files.Output(files.join(folder, "score.json"), is_score, options.overwrite)
     seeds = range(first, first + options.runs)
     minutes = [_run(command, folder, seed) for seed in seeds]
     logged = {k: event["value"] for k, event in _last_events(_log_of(folder, first)).items()}
@@ -102,12 +105,12 @@ def main(arguments: Sequence[str]) -> None:
     elif result is not None:
         run = files.read_json(files.join(folder, f"seed_{first}", "result.json"))
         described = system.describe(logged, run) | fields
-        scaling, verdicts = _submit(folder, benchmark, described, command, seeds, result)
+        scaling, verdicts = _submit(options, benchmark, described, command, seeds, result)
         result *= scaling
     summary = {"command": command, "seeds": list(seeds), "minutes": minutes, "score": result}
     checks = {each.tool: each.status for each in verdicts}
-    score_file = files.join(folder, "score.json")
-    files.write_json(score_file, {**summary, "scaling": scaling, "checks": checks})
+    content = {**summary, "scaling": scaling, "checks": checks}
+    score_file.write(files.to_json(content, indent=2, is_record=True) + "\n")
     if result is None:
         raise ZooError("no score: more than one run missed the target")
     scaled = f", times {scaling:.4f} for converging faster than the reference" * (scaling != 1)
@@ -117,7 +120,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _submit(
-    output_dir: str,
+    options: argparse.Namespace,
     benchmark: str,
     described: Mapping[str, str],
     command: list[str],
@@ -125,27 +128,32 @@ def _submit(
     minutes: float,
 ) -> tuple[float, list[Verdict]]:
     """Writes and checks a submission. Returns the factor for the score, and the verdicts."""
+    output_dir = options.output_dir
     with tempfile.TemporaryDirectory() as scratch:  # since the checkers need a local folder
         submission = Submission(Path(scratch), benchmark, described)
         logs = [files.read_bytes(_log_of(output_dir, seed)) for seed in seeds]
         submission.write(logs, command, seeds)
         verdicts = submission.check(minutes)
-        _replace_submission(output_dir, Path(scratch))
+        _replace_submission(output_dir, Path(scratch), options.overwrite)
         print(f"The submission is in {files.join(output_dir, submission.name)}")
         for each in verdicts:
             print(f"{each.status}  {each.tool:11}  {each.detail}")
         return submission.scaling, verdicts
 
 
-def _replace_submission(output_dir: str, source: Path) -> None:
-    """Copies `source` in, and removes only those files that an earlier call has written."""
+def _replace_submission(output_dir: str, source: Path, overwrite: bool) -> None:
+    """Copies `source` in, and replaces or removes only the files of an earlier call."""
     listing = files.join(output_dir, "submitted_files.json")
     names = [each.relative_to(source).as_posix() for each in source.rglob("*") if each.is_file()]
-    for name in files.read_json(listing) if files.exists(listing) else ():
+    earlier = files.read_json(listing) if files.exists(listing) else []
+    is_listed = {files.join(output_dir, name) for name in earlier}.__contains__
+    outputs = [files.Output(files.join(output_dir, name), is_listed, overwrite) for name in names]
+    files.write_json(listing, sorted({*earlier, *names}))  # for the rerun, if this one is killed
+    for name in earlier:
         if name not in names and ".." not in name.split("/") and not name.startswith("/"):
             files.remove(files.join(output_dir, name))
-    for name in names:
-        files.write_with_folders(files.join(output_dir, name), (source / name).read_bytes())
+    for name, output in zip(names, outputs, strict=True):
+        output.write((source / name).read_bytes())
     files.write_json(listing, sorted(names))
 
 
@@ -173,7 +181,7 @@ def _run(command: list[str], output_dir: str, seed: int) -> float:
             raise SystemExit(status if status > 0 else 1)  # the run has printed its own error
         files.write_json(files.join(folder, _SOURCE), _source_digest())
         files.write_json(done, command)
-    if files.read_json(done) != command:
+    if files.read_json(done) != list(map(files.without_credentials, command)):
         raise InputError(f"{folder} holds a run of another command; use another --output_dir")
     minutes = minutes_to_train(log)
     return math.inf if minutes is None else minutes

@@ -128,7 +128,8 @@ def _implementation(command: Sequence[str], seeds: Sequence[int]) -> dict[str, s
     pins = (f"{name}=={installed[name]}\n" for name in installed.keys() - {"reference-zoo"})
     contents["requirements.txt"] = "".join(sorted(pins, key=str.lower))
     options = f"--runs={len(seeds)} --first_seed={seeds[0]}"
-    script = f"#!/bin/sh\npython -m official mlperf {options} {shlex.join(command)}\n"
+    public = shlex.join(map(files.without_credentials, command))
+    script = f"#!/bin/sh\npython -m official mlperf {options} {public}\n"
     return contents | {
         "run_and_time.sh": script,
         "README.md": "# Reference Zoo\n\nThis is the code that made the results. To repeat them, "

@@ -13,7 +13,9 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "-o", "--output", default="report.html", help="Write the page here. Default: report.html."
     )
+    parser.add_argument("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
     options = parser.parse_args(arguments)
-    html = page.render([runs.read_run(path) for path in options.run_dirs])
-    files.write_atomically(options.output, html)
+    is_report = files.starts_with(r"<!doctype html>.*<title>Run report</title>")
+    output = files.Output(options.output, is_report, options.overwrite)
+    output.write(page.render([runs.read_run(path) for path in options.run_dirs]))
     print(f"Wrote {options.output}")

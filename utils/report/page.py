@@ -11,6 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from official.utils import files
 from official.utils.report.runs import Curves, Run, evaluation_curves
 
 _MAX_CLASSES = 30
@@ -20,11 +21,15 @@ _PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#
 
 def render(runs: Sequence[Run]) -> str:
     source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    template = jinja2.Environment(autoescape=True).from_string(source)
+    template = jinja2.Environment(autoescape=True, finalize=_public).from_string(source)
     names = sorted({name for run in runs for name in run.settings} - {"model_dir"})
     rows = {name: [_as_text(run.settings.get(name)) for run in runs] for name in names}
     references = {str(run.reference): run.reference for run in runs if run.reference}
     reference_curves = [evaluation_curves(each.evaluations) for each in references.values()]
+    coverage = [
+        {each["coverage"]: each["accuracy"] for each in run.per_class.get("coverage", ())}
+        for run in runs
+    ]
     return template.render(
         runs=runs,
         references=list(references),
@@ -35,9 +40,15 @@ def render(runs: Sequence[Run]) -> str:
             "Training": _charts([run.training for run in runs]),
         },
         class_tables=[_class_table(run.per_class) for run in runs],
+        coverage=_chart(coverage, "coverage") if any(coverage) else None,
         differing={name: row for name, row in rows.items() if len(set(row)) > 1},
         shared={name: row[0] for name, row in rows.items() if len(set(row)) == 1},
     )
+
+
+def _public(value: Any) -> Any:
+    """The URLs in the folder of an earlier release may have their credentials."""
+    return files.without_credentials(value) if type(value) is str else value
 
 
 def _class_table(details: dict[str, Any]) -> dict[str, Any]:
@@ -73,7 +84,7 @@ def _charts(curves: Sequence[Curves]) -> dict[str, str]:
     return {name: _chart([each.get(name, {}) for each in curves]) for name in names}
 
 
-def _chart(lines: Sequence[dict[int, float]]) -> str:
+def _chart(lines: Sequence[dict[Any, float]], across: str = "step") -> str:
     """Draws the lines, and returns the chart as an SVG data URL."""
     with matplotlib.rc_context({"font.size": 9, "svg.fonttype": "none"}):
         figure = Figure(figsize=(4.4, 2.6), layout="constrained")
@@ -83,8 +94,8 @@ def _chart(lines: Sequence[dict[int, float]]) -> str:
             marker = "o" if len(steps) < 40 else ""
             values = [line[step] for step in steps]
             axes.plot(steps, values, marker=marker, markersize=3, **_style(index))  # type: ignore[arg-type]
-        axes.set_xlabel("step")
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.set_xlabel(across)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=across == "step"))
         axes.grid(color="#e6e6e6")
         axes.spines[["top", "right"]].set_visible(False)
         image = io.BytesIO()

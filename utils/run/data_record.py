@@ -32,7 +32,7 @@ class DataRecord:
         names = ("max_eval_steps", *settings.evaluation_settings)
         scoring = {k: settings[k] for k in names if k not in (*settings.source_paths, "id_column")}
         self.scored = dataclasses.asdict(self.evaluation) | {
-            "settings": json.loads(files.to_json(scoring))
+            "settings": json.loads(files.to_json(scoring, is_record=True))
         }
         """The evaluation data, with the settings that decide what is scored and how."""
 

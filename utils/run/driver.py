@@ -24,6 +24,7 @@ from official.utils.run.experiment import Experiment, Outcome
 from official.utils.run.history import Evaluation, History
 from official.utils.run.model_code import module_of
 from official.utils.run_record import EXPORT, RESULT
+from official.utils.training.classification import wilson_interval
 from official.utils.training.contract import ModeKeys
 from official.utils.training.devices import runtime
 from official.utils.training.devices.run_config import RunConfig
@@ -41,7 +42,7 @@ Result = dict[str, Any]
 
 # Keys of result.json that only a process that trained can fill, and a later one keeps.
 _STORY_KEYS = ("stop_reason", "evaluations", "best")
-_SCORE_KEYS = ("metrics", "eval_examples")
+_SCORE_KEYS = ("metrics", "eval_examples", "accuracy_interval")
 _SPEED_KEYS = (
     "examples_per_sec",
     "train_seconds",
@@ -400,8 +401,15 @@ class _Driver:
         return {
             "metrics": _metrics(evaluation),
             "eval_examples": evaluation.get("eval_examples", 0),
+            "accuracy_interval": self._accuracy_interval(evaluation),
             "weights_sha256": self.estimator.state.weights_sha256(),
         }
+
+    def _accuracy_interval(self, evaluation: Evaluation) -> list[float] | None:
+        accuracy, count = evaluation.get("accuracy"), evaluation.get("eval_examples")
+        if accuracy is None or not (count and 0 <= accuracy <= 1):
+            return None
+        return wilson_interval(accuracy, min(count, self.experiment.accuracy_examples or count))
 
     def _per_class(self, evaluation: Evaluation | None, checkpoint: str | None) -> dict[str, str]:
         """The files about each class. It repeats the evaluation if another has come since."""
@@ -426,6 +434,9 @@ class _Driver:
         """Writes the outputs and the export of the last weights, or of `checkpoint`."""
         folder, on_chief, estimator = self.folder, self.cluster.on_chief, self.estimator
         step = (evaluation or result)["global_step"]
+        if evaluation and (interval := self._accuracy_interval(evaluation)):
+            shares = (100 * each for each in (evaluation["accuracy"], *interval))
+            _log.info("Accuracy is %.1f%%, with a 95%% interval of %.1f%% to %.1f%%", *shares)
         outputs = dict(self.experiment.outputs(self._outcome(evaluation, checkpoint)))
         if outputs := outputs | self._per_class(evaluation, checkpoint):
             on_chief(lambda: folder.write_outputs(outputs))
@@ -433,7 +444,8 @@ class _Driver:
                 on_chief(functools.partial(files.write_with_folders, copy, outputs[name]))
             _log.info("Wrote %s in %s", ", ".join(outputs), folder.path)
         path = estimator.export_saved_model(folder.file(EXPORT), None, checkpoint)
-        on_chief(lambda: folder.keep_only_export(path))
+        if not self.settings.eval_only:
+            on_chief(lambda: folder.keep_only_export(path))
         base = self.settings.export_dir
         if base and os.path.abspath(base) != os.path.abspath(folder.file(EXPORT)):
             path = on_chief(lambda: saved_model.copy(path, base))

@@ -53,6 +53,8 @@ class Experiment:
     """A fingerprint of the training data. Without one, only its size is compared on resuming."""
     eval_data: DataIdentity | None = None
     """A fingerprint of the evaluation data. Without one, its size and `raw_examples` serve."""
+    accuracy_examples: int | None = None
+    """If only the first evaluation examples count towards `accuracy`, how many they are."""
     raw_examples: Any = None
     """The first evaluation examples as a client would send them, which `check` sends."""
     mlperf: Benchmark | None = None

@@ -232,7 +232,9 @@ def has_source(record: RunRecord, name: str, path: str) -> bool:
 
 
 def _place(path: str) -> str:
-    return path.rstrip("/") if "://" in path else os.path.realpath(shipped_weights.locate(path))
+    if "://" in path:
+        return files.without_credentials(path).rstrip("/")
+    return os.path.realpath(shipped_weights.locate(path))
 
 
 def _differences(record: RunRecord, settings: Settings, *scopes: Scope) -> dict[str, str]:
@@ -241,7 +243,7 @@ def _differences(record: RunRecord, settings: Settings, *scopes: Scope) -> dict[
     # Converting a setting that is a dataclass gives the fields that it has gained their defaults.
     nested = {k: v for k, v in stored.items() if v and dataclasses.is_dataclass(settings[k])}
     now, before = json.loads(
-        files.to_json([settings.as_dict(), stored | settings.converted(nested)])
+        files.to_json([settings.as_dict(), stored | settings.converted(nested)], is_record=True)
     )
     return {
         name: f"{name} is {now[name]!s:.60}, was {value!s:.60}"

@@ -105,6 +105,13 @@ def f1_score(hits: Any, guesses_and_labels: Any) -> tf.Tensor:
     return tf.math.divide_no_nan(2 * hits, guesses_and_labels)
 
 
+def wilson_interval(accuracy: float, examples: int) -> list[float]:
+    """The 95% interval of an accuracy that was measured on this many examples."""
+    pull = 1.959964**2 / examples
+    half = (pull * accuracy * (1 - accuracy) + pull**2 / 4) ** 0.5
+    return [min(1.0, max(0.0, (accuracy + pull / 2 + x) / (1 + pull))) for x in (-half, half)]
+
+
 class ClassCounts(NamedTuple):
     """For each class, the number of its right guesses, of all its guesses, and of its labels."""
 
@@ -130,6 +137,12 @@ class ClassCounts(NamedTuple):
         f1 = np.where(guesses + labels, f1_score(hits, guesses + labels), np.nan)
         with np.errstate(invalid="ignore"):
             return {"precision": hits / guesses, "recall": hits / labels, "f1": f1}
+
+    def matthews(self) -> float:
+        """Matthews' correlation, for one class to an example. 0 if either side is constant."""
+        hits, guesses, labels = (each / self.labels.sum() for each in self)
+        spread = (1 - guesses @ guesses) * (1 - labels @ labels)
+        return float((hits.sum() - guesses @ labels) / spread**0.5) if spread else 0.0
 
     def mean_f1(self, only: int | None = None) -> float:
         """The mean F1 of the classes that occur or are guessed, or the F1 of the class `only`."""

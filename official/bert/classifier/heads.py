@@ -129,21 +129,20 @@ class Head:
             return plain
         for_scores = {"label_ids": plain.records["label"], "cross_entropy": plain.records["loss"]}
         for_scores |= {"dev_set": features["dev_set"]} if "dev_set" in features else {}
-        return replace(plain, predictions={**plain.predictions, **for_scores})
+        # Evaluation keeps all of these, and no score needs a number for each class of each example.
+        guesses = {k: v for k, v in plain.predictions.items() if k != "probabilities"}
+        return replace(plain, predictions=guesses | for_scores)
 
     def scores(self, rows: Rows) -> dict[str, float]:
         """The scores of an evaluation. Of MNLI's two dev sets, the matched has the plain names."""
-        from sklearn.metrics import matthews_corrcoef  # slow to import
-
         is_main = rows.get("dev_set", np.zeros_like(rows["classes"])) == 0
         is_right = rows["classes"] == rows["label_ids"]
         truths, guesses = rows["label_ids"][is_main], rows["classes"][is_main]
-        is_constant = len({*truths, *guesses}) == 1  # for which scikit-learn warns
         counts = ClassCounts.of(truths, guesses, len(self.label_names))
         found = {
             "accuracy": is_right[is_main].mean(),
             "f1": counts.mean_f1(only=self.positive_class),
-            "matthews": 0.0 if is_constant else float(matthews_corrcoef(truths, guesses)),
+            "matthews": counts.matthews(),
         }
         if not is_main.all():
             found["mismatched_accuracy"] = is_right[~is_main].mean()

@@ -53,9 +53,11 @@ def experiment_fields(data: TaskData, params: BertSettings, input_fn: InputFn) -
     tag_files: Sequence[str] = (per_class.TABLE, per_class.DETAILS) if head.tags_words else ()
     test_files = [name for both in _TEST_FILES[: len(data.tests)] for name in both]
     fits_export = dev and windows.TEXT_LENGTHS not in dev.columns
+    dev_sets = dev.columns.get("dev_set") if dev else None
     return {
         "metric": params.metric or data.processor.metric or head.metrics[0],
         "eval_examples": dev and len(dev.examples),
+        "accuracy_examples": None if dev_sets is None else int((dev_sets == 0).sum()),
         "train_data": data.train and data.train.identify(),
         "eval_data": dev and dev.identify(),
         "raw_examples": dev.sequences.first(3, params) if dev and fits_export else None,

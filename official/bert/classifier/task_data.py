@@ -217,7 +217,9 @@ def _hold_out(
     """Returns the examples to train on, those that are held out, and the record of that."""
     data_dir, run = settings.data_dir or "", earlier.resumed or next(iter(earlier.sources), None)
     only_trains = settings.do_train and not settings.do_eval
-    is_training_data = files.is_dir(data_dir) or (run and run.settings.get("data_dir") == data_dir)
+    is_training_data = files.is_dir(data_dir) or (
+        run and run.settings.get("data_dir") == files.without_credentials(data_dir)
+    )
     has_trained = is_training_data if settings.eval_only else earlier.resumed
     if (evaluates and only_trains) or (has_trained and not (only_trains or earlier.sides)):
         raise InputError(f"{data_dir} has no dev file, and the model held out none of its rows")

@@ -95,7 +95,8 @@ def file_based_convert_examples_to_features(
     output_file: files.PathLike,
 ) -> None:
     """Writes a TFRecord file for `file_based_input_fn_builder`. A missing label is written as 0."""
-    with records.writer(os.fspath(output_file)) as write:
+    output = files.Output(os.fspath(output_file), files.starts_with(r".{4}\0{4}.*input_ids"))
+    with records.writer(output) as write:
         for each in _padded(examples, label_list, max_seq_length, tokenizer):
             tokens = {name: getattr(each, name) for name in TOKEN_INPUTS}
             write(tokens | {"label_ids": [each.label_id], "is_real_example": [1]})

@@ -70,6 +70,8 @@ def test_lists_are_several_labels_and_every_row_gets_an_answer(tmp_path, pretrai
     result = train(tmp_path, "multi_label", pretrained)
     assert result["metrics"]["f1"] == result["metrics"]["macro_f1"] == 1
     assert (tmp_path / "run/per_class.csv").read_text().splitlines()[1].startswith("good,")
+    exported = [each.read_bytes() for each in tmp_path.glob("run/export/**/*") if each.is_file()]
+    assert exported and not any(text.encode() in each for text in TEXTS for each in exported)
     (tmp_path / "in.csv").write_text("Review,n\nparis is good a,1\n,2\n=film is bad a,3\n")
     flags = [str(tmp_path / "in.csv"), "--columns", "review", "--output", str(tmp_path / "o.csv")]
     predict_command.main([str(tmp_path / "run"), *flags])
@@ -204,7 +206,7 @@ def test_a_path_is_never_taken_for_a_sentence_silently(tmp_path, log):
     reader = mock.Mock(columns=("text",))
     for path in (tmp_path, tmp_path / "a.pdf"):
         with pytest.raises(InputError, match="is not a file of texts"):
-            TextPredictor(reader, False).expand([str(path)])
+            list(TextPredictor(reader, False).expand([str(path)]))
     texts = ["my file.csv", "docs", "either/or", "Fine."]
-    assert TextPredictor(reader, False).expand(texts) == [(text,) for text in texts]
+    assert list(TextPredictor(reader, False).expand(texts)) == [(text,) for text in texts]
     assert "there is no file 'my file.csv'" in log.text

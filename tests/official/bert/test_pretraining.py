@@ -110,7 +110,7 @@ def test_bad_text_is_named_and_leaves_no_records(create, text, tmp_path, log):
     for settings, message in (
         ({"input_file": f"{text},{tmp_path}/bad.txt"}, "bad.txt, line 3: not UTF-8"),
         ({"input_file": tmp_path / "*.text"}, r"\*.text: no such file"),
-        ({"output_file": text}, "would overwrite the input"),
+        ({"output_file": text}, "would replace"),
         ({"do_lower_case": False}, "is uncased"),
     ):
         with pytest.raises(InputError, match=message):

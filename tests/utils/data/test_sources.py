@@ -131,7 +131,10 @@ def test_shards_hold_what_the_folders_did_with_labels_from_one(folder, shards):
         images, classes = everything(found)
         assert colours_of(images) == (classes - 1).tolist()
     assert np.array_equal(images, everything(split(folder, False))[0])
-    with pytest.raises(InputError, match="not empty"):
+    convert.convert(str(folder), str(shards))
+    assert not list(shards.glob("train-*-of-00004"))
+    (shards / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="--overwrite"):
         convert.convert(str(folder), str(shards))
 
 

@@ -110,7 +110,7 @@ def test_tune_writes_what_won_for_config_file(tmp_path, monkeypatch, capsys):
     assert yaml.safe_load(output.read_text()) == {"dropout": 0.25, "iterations_per_loop": 10}
     assert "After:  151.0 examples/s, 1.51x" in capsys.readouterr().out
     assert not any("inter_op_parallelism_threads" in each for each in tried)
-    with pytest.raises(InputError, match="own.yaml was not written by tune"):
+    with pytest.raises(InputError, match="own.yaml exists, and is not of the kind"):
         command.main(["--output", str(own), "tests.toy"])
     tried.clear()
     command.main(["--output", str(output), "--budget", "1e-9", "--trial_seconds", "2", "tests.toy"])

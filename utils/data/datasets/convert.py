@@ -21,13 +21,18 @@ _log = logging.getLogger(__name__)
 
 
 def convert(
-    source: str, target: str, *, images_per_shard: int = 1250, skip_unreadable: bool = False
+    source: str,
+    target: str,
+    *,
+    images_per_shard: int = 1250,
+    skip_unreadable: bool = False,
+    overwrite: bool = False,
 ) -> None:
     """Copies each image's bytes into a shard. Training images are shuffled across the shards."""
     if images_per_shard < 1:
         raise InputError(f"images_per_shard must be positive; got {images_per_shard}")
-    if files.list_dir(target):
-        raise InputError(f"{target} is not empty")
+    holds_shards = files.holds(sources.SHARD_CLASSES_FILE, r"(train|validation)-\d+-of-\d+")
+    output = files.Output(target, holds_shards, overwrite, [source], is_folder=True)
     places = {"train": folders.find_split(source, "train")}
     places["validation"] = folders.evaluation_folder(source)
     splits = {
@@ -39,15 +44,18 @@ def convert(
         raise InputError(f"{source} has no train, val or validation folder")
     first = next(iter(splits.values()))
     splits = {k: labels.with_classes(v, first.class_ids, first.origin) for k, v in splits.items()}
-    files.write_with_folders(files.join(target, sources.SHARD_CLASSES_FILE), _classes_file(first))
-    for name, split in splits.items():
-        numbers = split.numbers
-        if name == "train":
-            numbers = np.random.default_rng(0).permutation(numbers)
-        count = math.ceil(len(split) / images_per_shard)
-        for index, part in enumerate(np.array_split(numbers, count)):
-            _write_shard(files.join(target, f"{name}-{index:05d}-of-{count:05d}"), split, part)
-        _log.info("Wrote %d %s images to %d shards in %s", len(split), name, count, target)
+    with output.replacing() as draft:
+        files.write_with_folders(
+            files.join(draft, sources.SHARD_CLASSES_FILE), _classes_file(first)
+        )
+        for name, split in splits.items():
+            numbers = split.numbers
+            if name == "train":
+                numbers = np.random.default_rng(0).permutation(numbers)
+            count = math.ceil(len(split) / images_per_shard)
+            for index, part in enumerate(np.array_split(numbers, count)):
+                _write_shard(files.join(draft, f"{name}-{index:05d}-of-{count:05d}"), split, part)
+            _log.info("Wrote %d %s images to %d shards in %s", len(split), name, count, target)
 
 
 def _classes_file(split: EncodedSplit) -> str:
@@ -80,7 +88,8 @@ def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m official convert", description=__doc__)
     add = parser.add_argument
     add("source", help="A folder that holds train/, and val/ or validation/.")
-    add("target", help="A new or empty folder for the shards.")
+    add("target", help="A folder for the shards alone.")
     add("--images_per_shard", type=int, default=1250, help="The shard size. Default: 1250.")
     add("--skip_unreadable_images", action="store_true", dest="skip_unreadable")
+    add("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
     convert(**vars(parser.parse_args(arguments)))

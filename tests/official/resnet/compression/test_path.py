@@ -47,13 +47,13 @@ def stored(folder):
     return checkpoints.read(checkpoints.locate(str(folder)))
 
 
-def test_pruning_writes_a_smaller_run_and_replaces_nothing(root):
+def test_pruning_writes_a_smaller_run_and_replaces_no_other(root):
     report = json.loads((root / "pruned/pruning.json").read_text())
     assert report["after"] == pruning.cost(TrainedResNet(str(root / "pruned")).network(), 32)
     assert report["after"]["flops"] < 0.7 * report["before"]["flops"]
     assert "pruned" in page.render([runs.read_run(str(root / "pruned"))])
-    with pytest.raises(InputError, match="is in use"):
-        prune.prune(str(root / "parent"), 0.5, str(root / "pruned"))
+    with pytest.raises(InputError, match="would replace"):
+        prune.prune(str(root / "parent"), 0.5, str(root / "parent"), overwrite=True)
 
 
 def test_the_loss_has_each_technique_with_its_weight(root):
