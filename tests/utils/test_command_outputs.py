@@ -67,6 +67,20 @@ def test_predict_spares_a_persons_table(texts, own):
     assert Path("labels.csv").read_text() == "input,label,probability\na text,long,0.9\n"
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "encoding"),
+    [
+        ("in.txt", "café, then\nb\n", "utf-16"),
+        ("in.txt", "id\tText\n1\tcafé, then\n2\tb\n", "utf-8"),
+        ("in.csv", "text\ncafé, then\nb\n", "utf-8"),
+        ("in.csv", "Reviews\n\nid;text\n1;café, then\n2;b\n", "utf-8"),
+    ],
+)
+def test_predict_reads_texts_as_people_save_them(texts, name, content, encoding):
+    Path(name).write_text(content, encoding)
+    assert [row["input"] for row in official.utils.predict("run", name)] == ["café, then", "b"]
+
+
 def test_a_mistyped_folder_leaves_the_earlier_results(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Image.new("L", (8, 8)).save("good.png")

@@ -1,7 +1,7 @@
 """Applies a finished run's model to images or to texts, or writes a generator's samples.
 
-An input is an image or a folder of them. For a text model it is a sentence, or a .txt, .csv, .tsv
-or .jsonl file of them.
+An input is an image or a folder of them. For a text model it is a sentence, or a .txt file or a
+table of them.
 """
 
 import argparse
@@ -96,7 +96,7 @@ def _apply(options: argparse.Namespace) -> None:
         raise InputError("--output is a .csv, .tsv or .jsonl file, and takes the place of --json")
     if options.json and options.min_probability is not None:
         raise InputError("--json prints every output as it is, so leave out --min_probability")
-    (log := logging.getLogger("official")).setLevel(logging.WARNING)  # stdout is for the results
+    logging.getLogger("official").setLevel(logging.WARNING)  # standard output is for the results
     predictor: Any = predictors.open_predictor(options.run_dir, options.embeddings, options.main)
     if options.pair is not None and isinstance(predictor, Predictor):
         raise InputError("--pair is for a text model")
@@ -109,9 +109,7 @@ def _apply(options: argparse.Namespace) -> None:
         if output and (missing := next((x for x in options.files if not files.exists(x)), None)):
             raise InputError(f"{missing}: no such file or folder")
     else:  # This pass keeps no row, and finds a bad one before the work starts.
-        log.setLevel(logging.ERROR)
         count = sum(1 for _ in predictor.expand(given, columns))
-        log.setLevel(logging.WARNING)
     failures = 0
 
     def rows() -> Iterator[Row]:

@@ -16,6 +16,7 @@ from official.utils.data import tables
 from official.utils.data.datasets import folders
 from official.utils.data.images import decoding, pictures
 from official.utils.data.packed import chunks
+from official.utils.data.text import text_files
 from official.utils.errors import InputError
 from official.utils.export.named_tensors import INPUT_NAME
 from official.utils.export.saved_model import (
@@ -51,7 +52,7 @@ def predict(
     Args:
         run_dir: the run folder.
         inputs: one input or a list of them. For an image model, each is a file or a folder. For a
-            text model, each is a text, a tuple of two, or a .txt, .csv, .tsv or .jsonl file.
+            text model, each is a text, a tuple of two, or a .txt file or a table.
         top_k: how many classes to give, as `label`, `label_2` and so on.
         min_probability: a row whose `probability` is lower gets an empty label. Where a row has a
             list of labels, those that are less probable are left out.
@@ -239,20 +240,19 @@ def _texts_of(given: Any, columns: Sequence[str]) -> Iterable[tuple[str, ...]]:
         return [(path,)]
     if files.is_dir(path) or (isinstance(given, str) and not path.lower().endswith(_TEXT_FILES)):
         raise InputError(f"{path} is not a file of texts, which ends in {', '.join(_TEXT_FILES)}")
-    if not path.lower().endswith(tables.EXTENSIONS):
-        return ((line,) for line in files.lines(path))
-    return _table_texts(path, columns)
+    if path.lower().endswith(tables.EXTENSIONS) or _has_tabbed_header(path, columns):
+        return _table_texts(path, columns)
+    return ((line,) for _, line in text_files.lines(path))
+
+
+def _has_tabbed_header(path: str, columns: Sequence[str]) -> bool:
+    _, line = next(text_files.lines(path), (1, ""))
+    return "\t" in line and tables.has_column(tables.Row(1, line.split("\t")), columns)
 
 
 def _table_texts(path: str, columns: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    header = next(rows := tables.stream(path, keep_empty=True))
-    names = [cell.strip().lower() for cell in header.cells]
-    if lacking := [name for name in columns if names.count(name.lower()) != 1]:
-        raise InputError(
-            f"{path}, line {header.line}: needs one column named {lacking[0]!r}, and has "
-            f"{header.cells!s:.200}; name those to use with --columns"
-        )
-    places = [names.index(name.lower()) for name in columns]
+    header = next(rows := tables.stream(path, columns, keep_empty=True))
+    places = [tables.column(path, header, [name], "columns") for name in columns]
     for row in rows:
         texts = tuple(row.cells[place] for place in places)
         if any(each is tables.ABSENT for each in texts):

@@ -70,11 +70,11 @@ def test_every_compute_method_and_the_keys(monkeypatch):
         (dict.fromkeys(["patterns", "metrics", "compute_method"]), "left no result.json"),
     ],
 )
-def test_a_fault_names_the_task_and_old_numbers_never_stand_in(changes, message):
-    run()
-    with pytest.raises(ZooError, match=f"task job: .*{message}") as caught:
+def test_a_fault_names_the_task_and_leaves_the_earlier_result(changes, message):
+    earlier = run()
+    with pytest.raises(ZooError, match=f"task job: .*{message}"):
         run(**changes)
-    assert Path("dlbenchmark_result.json").exists() == isinstance(caught.value, InputError)
+    assert json.loads(Path("dlbenchmark_result.json").read_text()) == earlier
     assert not Path("ran").exists()
 
 
