@@ -210,6 +210,7 @@ def test_mnli_scores_and_predicts_both_sets(pretrained, tmp_path):
     rows = batch | {"classes": np.array([2, 2, 2, 0, 2, 1]), "cross_entropy": np.arange(6)}
     scores = main.scores(rows, (), experiment.params)
     assert (scores["accuracy"], scores["mismatched_accuracy"]) == (0.75, 0.5)
+    assert (experiment.eval_examples, experiment.accuracy_examples) == (6, 4)
     assert (scores["loss"], scores["f1"]) == pytest.approx((1.5, 3 / 7))
     assert main.scores(rows, (), experiment.params.replace(positive_label="neutral"))[
         "f1"
