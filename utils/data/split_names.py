@@ -8,10 +8,10 @@ from official.utils.errors import InputError
 
 WORDS = {
     "train": ("train", "training"),
-    "validation": ("val|validation", "valid", "dev", "development", "eval|evaluation"),
-    "test": ("test", "testing", "eval|evaluation"),
+    "validation": ("val|validation", "valid", "dev", "development", "testa", "eval|evaluation"),
+    "test": ("test", "testing", "testb", "eval|evaluation"),
 }
-"""For each split, the words that name it, the likeliest first."""
+"""For each split, the words that name it, the likeliest first. CoNLL has testa and testb."""
 
 _ANY = "|".join(word for words in WORDS.values() for word in words)
 _NAME = re.compile(rf"(|.*[^a-z])({_ANY})((?:set|data|images|labels)?(?:[^a-z].*)?)")

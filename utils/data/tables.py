@@ -19,6 +19,8 @@ _log = logging.getLogger(__name__)
 _TEXT_FORMATS = (".tsv", ".csv", *json_stream.FORMATS)
 EXTENSIONS = (*_TEXT_FORMATS, ".xlsx", ".parquet", *(f"{each}.gz" for each in _TEXT_FORMATS))
 """The endings of files that are surely tables. Any other, such as .txt, is read as .tsv."""
+NAMED = (*json_stream.FORMATS, ".parquet")
+"""The formats that name their columns themselves, and so always give a header."""
 
 _ROWS_SEARCHED = 30
 """How far down a header may be."""
@@ -71,7 +73,7 @@ def stream(path: str, names: Collection[str] = (), *, keep_empty: bool = False) 
     rows = _as_wide_as(first, parsed, path)
     if not keep_empty:
         yield from filter(_is_filled, rows)
-    elif parse in (_json_rows, _parquet_rows):
+    elif text_files.format_of(path) in NAMED:
         yield from rows
     elif len(first.cells) == 1:
         yield from _with_blank_lines(itertools.chain(leading, rows))

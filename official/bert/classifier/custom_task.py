@@ -1,24 +1,24 @@
 """The user's own task, in train, dev and test files, or in one file."""
 
-import itertools
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from official.bert.classifier import tagging
+from official.bert.classifier import conll, tagged_rows, tagging
 from official.bert.classifier.heads import HEADS
-from official.bert.classifier.tasks import DataProcessor, InputExample, body, entry
+from official.bert.classifier.tasks import DataProcessor, InputExample, body
 from official.utils import InputError, files
-from official.utils.data import tables
-from official.utils.data.text import text_labels
+from official.utils.data import split_names, tables
+from official.utils.data.text import text_files, text_labels
 from official.utils.data.text.text_labels import Labels
 
 _log = logging.getLogger(__name__)
 
 MAX_LABELS = 10_000
-_ROWS_SAMPLED = 5000
+_ENDINGS = ((".tsv", ".csv", ".jsonl"), tables.EXTENSIONS, (*conll.FORMATS, ".txt"), ("",))
+"""Of files for the same split, such as train.csv and train.xlsx, the earlier kind is read."""
 
 
 class _Columns(NamedTuple):
@@ -44,7 +44,8 @@ class CustomProcessor(DataProcessor):
     """A trained model's labels. If there are none, reading the training file finds them."""
     problem_type: str = "classification"
     label_delimiter: str | None = None
-    _assumes_classes = False
+    tag_column: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
 
     def has_dev(self, data_dir: files.PathLike | None) -> bool:
         return bool(self._path_of(data_dir, "dev"))
@@ -57,51 +58,51 @@ class CustomProcessor(DataProcessor):
             )
         if not files.is_dir(folder):
             return None if split == "dev" else folder
-        stems = ("dev", "validation", "valid", "val") if split == "dev" else (split,)
-        for ends, stem in itertools.product((tables.EXTENSIONS, tagging.EXTENSIONS), stems):
-            paths = [path for end in ends if (path := entry(folder, stem + end))]
-            if len(paths) > 1:
-                raise InputError(
-                    f"{folder} must hold one {stem} file; it has {' and '.join(paths)}"
-                )
-            if paths:
-                return paths[0]
-        return None
+        names = [n for n in files.list_dir(folder) if not files.is_dir(files.join(folder, n))]
+        usual = "validation" if split == "dev" else split
+        paths = (split_names.find(folder, names, usual, endings) for endings in _ENDINGS)
+        return next(filter(None, paths), None)
 
     def guess_problem_type(self, data_dir: files.PathLike | None) -> None:
-        """Takes the problem_type that suits the labels in the training file's first rows."""
+        """Takes the problem_type that suits the training file and its labels."""
         path = self._require_path(data_dir, "train")
         if self.label_delimiter:
             self.problem_type = "multi_label"
-        elif tagging.has_word_lists(path, (self.text_column, self.label_column)):
+        elif self.tag_column or self._has_tags(path):
             self.problem_type = "tagging"
         else:
-            rows, columns = self._columns(path, is_test=False)
-            cells = (row.cells[columns.label or 0] for row in itertools.islice(rows, _ROWS_SAMPLED))
-            self.problem_type = text_labels.kind_of(cells, path)
-        self._assumes_classes = HEADS[self.problem_type].has_one_class
-        if not self._assumes_classes:
-            advice = "--problem_type says otherwise"
-            _log.info("Going by its labels, this task is %s; %s", self.problem_type, advice)
+            self.problem_type = text_labels.kind_of(self._label_cells(path), path)
+
+    def _has_tags(self, path: str) -> bool:
+        keys = self.text_column, self.label_column
+        if tagged_rows.has_rows(path):
+            return tagged_rows.Reader(path, keys, None, labelled=True).has_tags()
+        return text_files.format_of(path) in conll.FORMATS or conll.is_conll(path, keys)
+
+    def _label_cells(self, path: str) -> set[str]:
+        rows, columns = self._columns(path, is_test=False)
+        return {row.cells[columns.label or 0] for row in rows}
 
     def _require_path(self, data_dir: files.PathLike | None, split: str) -> str:
         if path := self._path_of(data_dir, split):
             return path
-        raise InputError(f"{data_dir} must hold one {split}.tsv, .csv or .jsonl; it has none")
+        raise InputError(
+            f"{data_dir} must hold one {split} file, such as {split}.csv or .conll; it has none"
+        )
 
     def stream(self, data_dir: files.PathLike | None, split: str) -> Iterator[InputExample]:
         path, head = self._require_path(data_dir, split), HEADS[self.problem_type]
         finds_labels = split == "train" and not self.labels
         if head.tags_words:
-            keys, self.is_pair = (self.text_column, self.label_column), False
-            yield from tagging.read(path, keys, labelled=split != "test")
+            yield from self._sentences(path, labelled=split != "test")
             if finds_labels:
-                self.labels = tagging.tags_in(tagging.read(path, keys, labelled=True))
+                self.labels = tagging.tags_in(self._sentences(path, labelled=True))
             return
         rows, columns = self._columns(path, split == "test")
         text, pair, label, guid = columns
         used = [each for each in columns if each is not None]
-        labels, empty, first_empty = Labels(self.labels), 0, ""
+        column = () if head.has_one_class or label is None else self._label_cells(path)
+        labels, empty, first_empty = Labels(self.labels, column), 0, ""
         parse_label = head.label_parser(labels, self.label_delimiter)
         for number, (line, cells) in enumerate(rows):
             place = f"{path}, line {line}"
@@ -126,34 +127,34 @@ class CustomProcessor(DataProcessor):
         if finds_labels:
             self.labels = self._classes(labels, path) if head.has_classes else (self.label_column,)
 
+    def _sentences(self, path: str, labelled: bool) -> Iterator[InputExample]:
+        kind = tagged_rows.Reader if tagged_rows.has_rows(path) else conll.Reader
+        reader = kind(path, (self.text_column, self.label_column), self.tag_column, labelled)
+        self.is_pair, self.columns, number = False, self.columns or reader.columns, -1
+        for number, (line, words, tags) in enumerate(reader):
+            label = "\n".join(tags) if labelled else None
+            yield InputExample(str(number), "\n".join(words), None, label, f"{path}, line {line}")
+        if number < 0:
+            raise InputError(f"{path}: holds no sentences")
+
     def _classes(self, labels: Labels, path: str) -> tuple[str, ...]:
         if len(labels.counts) < 2:
             raise InputError(f"{path} has only one label; there must be 2 to {MAX_LABELS:,}")
-        classes = labels.classes(self.label_column)
-        kind = text_labels.kind_of(classes, path) if self._assumes_classes else self.problem_type
-        if kind != self.problem_type:  # the guess saw only the first rows
-            raise InputError(f"{path}: its later labels suit {kind}; give --problem_type")
-        return classes
+        return labels.classes(self.label_column)
 
     def _columns(self, path: str, is_test: bool) -> tuple[Iterator[tables.Row], _Columns]:
-        rows = tables.stream(path, keep_empty=is_test)  # predictions must stay in line with them
+        known = (self.text_column, self.text_pair_column, self.label_column, self.id_column)
+        rows = tables.stream(path, known, keep_empty=is_test)  # predictions must stay in line
         first = next(rows)
-        names = [cell.strip().lower() for cell in first.cells]
 
         def find(setting: str, required: bool) -> int | None:
-            wanted = getattr(self, setting)
-            count = names.count(wanted.strip().lower())
-            if count > 1 or (not count and (required or wanted != getattr(type(self), setting))):
-                fault = f"{count} columns are named" if count else "there is no column"
-                raise InputError(
-                    f"{path}, line {first.line}: {fault} {wanted!r}. The columns are: "
-                    f"{', '.join(first.cells):.200}. Name the one to use with --{setting}"
-                )
-            return names.index(wanted.strip().lower()) if count else None
+            name = getattr(self, setting)
+            if required or name != getattr(type(self), setting) or tables.has_column(first, [name]):
+                return tables.column(path, first, [name], setting)
+            return None
 
-        known = (self.text_column, self.text_pair_column, self.label_column, self.id_column)
-        has_header = path.lower().endswith("jsonl") or any(each.lower() in names for each in known)
-        if is_test and not has_header and len(names) == 1 + bool(self.is_pair):
+        has_header = text_files.format_of(path) in tables.NAMED or tables.has_column(first, known)
+        if is_test and not has_header and len(first.cells) == 1 + bool(self.is_pair):
             _log.warning("%s has no header %r, so its first line is a row", path, self.text_column)
             columns = _Columns(text=0, pair=1 if self.is_pair else None)
             return body(path, first, rows, is_header=False), columns
@@ -164,4 +165,8 @@ class CustomProcessor(DataProcessor):
         self.is_pair = pair is not None
         label = None if is_test else find("label_column", True)
         guid = find("id_column", False) if is_test else None
+        used = {"text": text, "second text": pair, "label": label}
+        self.columns = self.columns or {
+            r: first.cells[at] for r, at in used.items() if at is not None
+        }
         return body(path, first, rows, is_header=True), _Columns(text, pair, label, guid)

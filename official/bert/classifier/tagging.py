@@ -1,14 +1,13 @@
-"""Token tagging: its files, its sequences, and its score, the F1 of whole entities.
+"""Token tagging: its sequences, and its score, the F1 of whole entities.
 
 An example's `text_a` holds its words and its `label` their tags, with a line feed between them.
 """
 
 import array
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer, pre_tokenizers
@@ -17,20 +16,15 @@ from official.bert import sequences, tokenization
 from official.bert.classifier import tasks
 from official.bert.classifier.tasks import InputExample
 from official.bert.sequences import Sequences
-from official.utils import InputError, files
 from official.utils.data.packed import chunks
-from official.utils.data.text import json_stream
 from official.utils.logs import per_class
 from official.utils.training.classification import ClassCounts
 
-EXTENSIONS = (".conll", ".iob", ".bio", ".txt")
-"""The extensions of files in CoNLL's format, which has a line for each word."""
 NO_TAG = -1
 """The label of padding, of marks, and of the tokens after a word's first."""
 OUTSIDE = "O"
 
-_USUAL_KEYS = (("tokens", "words"), ("tags", "ner_tags", "labels"))
-_SCHEME = re.compile(r"([BIESLU])(?:[-_](.*))?")
+_SCHEME = re.compile(r"([BIMESLU])(?:[-_](.*))?")
 
 Rows = Mapping[str, np.ndarray]
 
@@ -40,78 +34,6 @@ class Entity(NamedTuple):
     start: int
     end: int
     """The place after its last word."""
-
-
-def read(path: str, keys: Sequence[str], *, labelled: bool) -> Iterator[InputExample]:
-    """The sentences of a file. `keys` name a JSON line's words and tags, before the usual names."""
-    is_json = path.lower().endswith(".jsonl")
-    found = _json_sentences(path, keys, labelled) if is_json else _conll_sentences(path, labelled)
-    number = -1
-    for number, (line, words, tags) in enumerate(found):
-        label = "\n".join(tags) if labelled else None
-        yield InputExample(str(number), "\n".join(words), None, label, f"{path}, line {line}")
-    if number < 0:
-        raise InputError(f"{path}: holds no sentences")
-
-
-def has_word_lists(path: str, keys: Sequence[str]) -> bool:
-    """Whether a file is in CoNLL's columns, or its first JSON line has a list of words."""
-    if not path.lower().endswith(".jsonl"):
-        return path.lower().endswith(EXTENSIONS)
-    _, first = next(json_stream.objects(path), (0, {}))
-    words, tags = _words_and_tags(first, keys)
-    if isinstance(first.get(keys[0]), str):  # a classifier's row may bring its tokens too
-        return bool(words and tags and len(words) == len(tags)) and keys[1] not in first
-    return words is not None
-
-
-def _conll_sentences(path: str, labelled: bool) -> Iterator[tuple[int, list[str], list[str]]]:
-    """A line has a word, perhaps after its number, and its tag last. A blank line ends them."""
-    lines, has_numbers = enumerate(files.lines(path), 1), False
-    for is_filled, group in itertools.groupby(lines, lambda each: bool(each[1].strip())):
-        rows = [
-            (number, line.strip().split("\t") if "\t" in line.strip() else line.split())
-            for number, line in group
-            if is_filled and not re.match(r"-DOCSTART-|# \S+ = ", line)
-        ]
-        for number, cells in rows if labelled else ():
-            if len(cells) < 2 or len(cells) != len(rows[0][1]):
-                raise InputError(f"{path}, line {number}: needs a word and a tag, in even columns")
-        if rows:
-            if rows[1:]:  # a lone word may be the number 1
-                has_numbers = _are_numbered([cells for _, cells in rows], labelled)
-            at_word = int(has_numbers and len(rows[0][1]) > 1)
-            words, tags = ([cells[at].strip() for _, cells in rows] for at in (at_word, -1))
-            yield rows[0][0], words, tags
-
-
-def _are_numbered(rows: Sequence[Sequence[str]], labelled: bool) -> bool:
-    """Whether a sentence's first column counts its words, and leaves a column for them."""
-    return any(
-        all(len(cells) > 1 + labelled and cells[0] == str(n) for n, cells in enumerate(rows, start))
-        for start in (0, 1)
-    )
-
-
-def _json_sentences(
-    path: str, keys: Sequence[str], labelled: bool
-) -> Iterator[tuple[int, list[str], list[str]]]:
-    for number, row in json_stream.objects(path):
-        words, tags = _words_and_tags(row, keys)
-        place = f"{path}, line {number}"
-        if not words:
-            raise InputError(f"{place}: needs a list of words as `tokens`; see --text_column")
-        if labelled and len(tags or ()) != len(words):
-            raise InputError(f"{place}: needs a tag for each of its {len(words)} words as `tags`")
-        if labelled and not all(isinstance(tag, str) and tag.split() == [tag] for tag in tags):
-            raise InputError(f"{place}: each tag must be a name such as B-PER, and not a number")
-        yield number, [" ".join(str(word).split()) for word in words], tags
-
-
-def _words_and_tags(row: Mapping[str, Any], keys: Sequence[str]) -> Iterator[Any]:
-    """The two lists of a JSON line, under `keys` or their usual names. A missing one is None."""
-    for key, usual in zip(keys, _USUAL_KEYS, strict=True):
-        yield next((row[name] for name in (key, *usual) if isinstance(row.get(name), list)), None)
 
 
 def tags_in(examples: Iterable[InputExample]) -> tuple[str, ...]:
@@ -173,11 +95,11 @@ def entities(tags: Iterable[str]) -> list[Entity]:
     for place, tag in enumerate(tags):
         match = _SCHEME.fullmatch(tag)
         prefix, kind = (match[1], match[2] or "") if match else ("S", tag)
-        if is_open and prefix in "IEL" and found[-1].kind == kind:
+        if is_open and prefix in "IMEL" and found[-1].kind == kind:
             found[-1] = found[-1]._replace(end=place + 1)
         elif tag != OUTSIDE:
             found.append(Entity(kind, place, place + 1))
-        is_open = prefix in "BI"
+        is_open = prefix in "BIM"
     return found
 
 

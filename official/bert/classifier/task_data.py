@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +23,7 @@ from official.bert.pretrained.initial_model import ConfigAndTokenizer
 from official.bert.sequences import Sequences
 from official.bert.settings import BertSettings
 from official.utils import DataIdentity, InputError, files
-from official.utils.data import holdout
+from official.utils.data import holdout, summary
 from official.utils.data.input_fn import running_params
 from official.utils.data.packed import Packed
 from official.utils.data.text import text_labels
@@ -137,6 +139,8 @@ def _load(
         origin = settings.data_origin(data_dir) + ", held out" * (parts is dev and not has_dev)
         return Split(examples, sequences, columns, truncated, origin)
 
+    if trains:
+        _summarize(train, processor)
     training = split("train", [train]) if trains else None
     facts: dict[str, Any] = {
         "label_names": head.label_names,
@@ -160,6 +164,23 @@ def _whole_words(splits: Iterable[Examples], earlier: EarlierRuns) -> set[str]:
     """How a tagger's words are split, here and in the runs that its weights come from."""
     sentences = (each.text_a.split("\n") for split in splits for each in split)
     return words.kept_whole(sentences).union(*map(words.of_run, earlier.sources))
+
+
+def _summarize(examples: Examples, processor: DataProcessor) -> None:
+    head = HEADS[processor.problem_type]
+
+    def labels_of(example: InputExample) -> list[str]:
+        is_list = head.has_classes and not (head.has_one_class or head.tags_words)
+        return json.loads(example.label or "[]") if is_list else str(example.label).split("\n")
+
+    counts = Counter(
+        itertools.chain.from_iterable(map(labels_of, examples if head.has_classes else ()))
+    )
+    for first in examples[:1]:
+        text = " | ".join(filter(None, (first.text_a, first.text_b))).replace("\n", " ")
+        origin = first.place.rpartition(", ")[0] or processor.name
+        example = text, ", ".join(labels_of(first))
+        summary.log(origin, processor.problem_type, processor.columns, counts, example)
 
 
 def _packed(examples: Iterable[InputExample]) -> Examples:

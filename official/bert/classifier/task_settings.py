@@ -13,7 +13,7 @@ from official.utils import InputError, Scope, setting
 from official.utils.flags.fields import Group, free
 from official.utils.training.weights.trained_run import TrainedRun
 
-COLUMNS = ("text_column", "text_pair_column", "label_column", "id_column")
+COLUMNS = ("text_column", "text_pair_column", "label_column", "id_column", "tag_column")
 _OF_CUSTOM = (*COLUMNS, "label_delimiter", "validation_fraction", "split_seed")
 
 
@@ -48,6 +48,11 @@ class Task(Group):
     text_column: str = setting("text", "The custom task's column that holds the text.")
     text_pair_column: str = setting("text_pair", "Its column that holds a second text, if any.")
     label_column: str = setting("label", "The custom task's column that holds the label.")
+    tag_column: str | None = setting(
+        None,
+        "For tagging, the column that holds the tags: its name, such as xpos in CoNLL-U, or its "
+        "number, from 1. Unset: upos in CoNLL-U, and else the last.",
+    )
     id_column: str = free(
         "id", "The column that identifies a test row. Without it, rows are numbered from 0."
     )

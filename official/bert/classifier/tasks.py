@@ -4,7 +4,7 @@ import itertools
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -40,6 +40,8 @@ class DataProcessor:
     problem_type = "classification"
     is_pair: bool | None = False
     """Whether each example has two texts."""
+    columns: Mapping[str, str] = {}
+    """The names of the columns that were read, by their role, if the user chose the file."""
     dev_splits: ClassVar[tuple[str, ...]] = ("dev",)
     test_splits: ClassVar[tuple[str, ...]] = ("test",)
 

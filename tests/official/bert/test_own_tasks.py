@@ -10,6 +10,7 @@ import pytest
 
 from official.bert import run_classifier as main
 from official.bert.classifier import tagging, task_data
+from official.bert.classifier.custom_task import CustomProcessor
 from official.utils import InputError, predict
 from official.utils.commands import predict as predict_command
 from official.utils.commands.predictors import TextPredictor
@@ -145,6 +146,7 @@ def test_what_is_ambiguous_or_would_leak_is_refused(tmp_path, pretrained):
     [
         ("B-A I-A B-A O I-A I-B", [("A", 0, 2), ("A", 2, 3), ("A", 4, 5), ("B", 5, 6)]),
         ("B-A E-A I-A S-A", [("A", 0, 2), ("A", 2, 3), ("A", 3, 4)]),
+        ("B-A M-A M-A E-A S-A", [("A", 0, 4), ("A", 4, 5)]),
         ("NN NN O", [("NN", 0, 1), ("NN", 1, 2)]),
     ],
 )
@@ -158,7 +160,7 @@ def test_a_long_sentence_keeps_every_word_and_json_equals_conll(tmp_path, tokeni
     line["ner_tags"] = ["O", "B-LOC", "I-LOC", "O", "B-ACT"]
     (tmp_path / "a.jsonl").write_text(json.dumps(line))
     (one,), (other,) = (
-        tagging.read(str(tmp_path / name), ("text", "label"), labelled=True)
+        CustomProcessor(problem_type="tagging").read(tmp_path / name, "train")
         for name in ("a.txt", "a.jsonl")
     )
     assert (one.text_a, one.label) == (other.text_a, other.label)
@@ -178,9 +180,8 @@ def test_numbered_words_and_a_text_beside_its_tokens_are_tagged(tmp_path):
     (tmp_path / "a.jsonl").write_text(json.dumps(line))
 
     def words(name):
-        path = str(tmp_path / name)
-        assert tagging.has_word_lists(path, ("text", "label"))
-        return [each.text_a for each in tagging.read(path, ("text", "label"), labelled=True)]
+        (processor := CustomProcessor()).guess_problem_type(tmp_path / name)
+        return [each.text_a for each in processor.read(tmp_path / name, "train")]
 
     assert words("a.conll") == ["Paris\nis", "7"] and words("a.jsonl") == ["Paris\nis"]
     assert words("b.conll") == ["1", "in\n2", "1"]

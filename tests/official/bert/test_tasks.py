@@ -191,7 +191,7 @@ def test_custom_splits_must_agree_and_be_unambiguous(tmp_path):
     with pytest.raises(InputError, match="dev.tsv, line 1: there is no column 'text_pair'"):
         processor.get_dev_examples(tmp_path)
     (tmp_path / "train.csv").write_text(CUSTOM["train.csv"])
-    with pytest.raises(InputError, match="it has .*train.tsv and .*train.csv"):
+    with pytest.raises(InputError, match="both .*train.csv and .*train.tsv exist"):
         processor.get_train_examples(tmp_path)
 
 
@@ -200,8 +200,8 @@ def test_empty_rows_keep_their_place_and_doubtful_ones_are_named(tmp_path, log):
     found = CustomProcessor().get_test_examples(tmp_path)
     assert [each.text_a for each in found] == ["a", "", "", "b", ""]
     (tmp_path / "train.tsv").write_text("text\tlabel\na\tSpam\nb\tspam\nc\t\u00e9\nd\te\u0301\n")
-    CustomProcessor().get_train_examples(tmp_path)
-    assert "Labels: \u00e9 (2), Spam (1), spam (1)" in log.text
+    found = CustomProcessor().get_train_examples(tmp_path)
+    assert [each.label for each in found] == ["Spam", "spam", "\u00e9", "\u00e9"]
     assert "line 3: the labels 'spam' and 'Spam' are taken for two classes" in log.text
     (tmp_path / "dev.jsonl").write_text('{"text": "a", "label": 1}\n{"txt": "b", "label": 1}')
     with pytest.raises(InputError, match="dev.jsonl, line 2: lacks a key"):

@@ -56,7 +56,10 @@ class Column:
             raise InputError(f"{place}: the label {cell!r:.80} is not a number")
         self._unit = self._unit or found.unit
         if found.unit and found.unit.rstrip("s") != self._unit.rstrip("s"):
-            raise InputError(f"{place}: {cell} has another unit than the {self._unit} above it")
+            raise InputError(
+                f"{place}: {cell} has another unit than the {self._unit} above it. Use one unit, "
+                "or give --problem_type classification"
+            )
         if len(found.values) == 1:
             return min(found.values.values())
         if "," in cell and len(self._marks) != 1:

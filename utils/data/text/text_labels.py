@@ -163,7 +163,6 @@ class Labels:
     def classes(self, column: str) -> tuple[str, ...]:
         """Returns the sorted classes, and warns of each that looks like a mistake."""
         labels = sorted(self.counts)
-        _log.info("Labels: %.400s", ", ".join(f"{a} ({n})" for a, n in self.counts.most_common()))
         doubts = self._doubts(labels, column)
         for label, doubt in doubts[:_MOST_WARNINGS]:
             _log.warning("%s: %s", self._places[label], doubt)
