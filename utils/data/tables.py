@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 _TEXT_FORMATS = (".tsv", ".csv", *json_stream.FORMATS)
 EXTENSIONS = (*_TEXT_FORMATS, ".xlsx", ".parquet", *(f"{each}.gz" for each in _TEXT_FORMATS))
-"""The endings of files that are surely tables. Any other, such as .txt, is read as .tsv."""
+"""The endings of files that are surely tables. Any other, such as .txt, is read like .tsv."""
 NAMED = (*json_stream.FORMATS, ".parquet")
 """The formats that name their columns themselves, and so always give a header."""
 
@@ -62,7 +62,7 @@ def read(path: str, names: Collection[str] = (), *, keep_empty: bool = False) ->
 
 def stream(path: str, names: Collection[str] = (), *, keep_empty: bool = False) -> Iterator[Row]:
     """Yields the rows of `read` one at a time, so that the file is never in memory."""
-    parse = _PARSERS.get(text_files.format_of(path), _tsv_rows)
+    parse = _PARSERS.get(text_files.format_of(path), _text_rows)
     parsed, leading = parse(path, names), []
     for first in parsed:
         if _is_filled(first):
@@ -166,10 +166,16 @@ def _lines(path: str, start: int) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def _tsv_rows(path: str, names: Collection[str]) -> Iterator[Row]:
-    start = _text_start(path, "\t", names).line
-    if _is_quoted(path, start):
-        return _quoted_rows(path, _lines(path, start), "\t")
+def _text_rows(path: str, names: Collection[str]) -> Iterator[Row]:
+    """The header shows the separator, which depends on the country. One column needs none."""
+    starts = {each: _text_start(path, each, names) for each in (_NO_DELIMITER, *",;\t")}
+    delimiter = max(starts, key=lambda each: starts[each].fit)
+    is_csv = text_files.format_of(path) == ".csv"
+    if not is_csv and starts[delimiter].names_found <= starts["\t"].names_found:
+        delimiter = "\t"
+    start = starts[delimiter].line
+    if is_csv or delimiter != "\t" or _is_quoted(path, start):
+        return _quoted_rows(path, _lines(path, start), delimiter)
     return _plain_rows(path, start)
 
 
@@ -203,13 +209,6 @@ def _is_quoted(path: str, start: int) -> bool:
         return False
     # A writer quotes a cell for the quotes in it, or else it quotes every text.
     return has_doubled or all_have_quotes
-
-
-def _csv_rows(path: str, names: Collection[str]) -> Iterator[Row]:
-    """The header shows the separator, which depends on the country. One column needs none."""
-    starts = {each: _text_start(path, each, names) for each in (_NO_DELIMITER, *",;\t")}
-    delimiter = max(starts, key=lambda each: starts[each].fit)
-    return _quoted_rows(path, _lines(path, starts[delimiter].line), delimiter)
 
 
 def _quoted_rows(
@@ -281,7 +280,7 @@ def _parquet_rows(path: str, names: Collection[str]) -> Iterator[Row]:
         yield from _typed_rows(path, itertools.chain([table.schema_arrow.names], rows))
 
 
-_PARSERS = {".csv": _csv_rows, ".xlsx": _xlsx_rows, ".parquet": _parquet_rows}
+_PARSERS = {".xlsx": _xlsx_rows, ".parquet": _parquet_rows}
 _PARSERS |= dict.fromkeys(json_stream.FORMATS, _json_rows)
 
 

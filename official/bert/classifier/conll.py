@@ -28,13 +28,17 @@ def is_conll(path: str, keys: Sequence[str]) -> bool:
     """Whether a file whose name does not say so holds words, and not whole texts, with labels."""
     sentences = list(_sentences(itertools.islice(text_files.lines(path), 1000)))
     rows = [row for sentence in sentences for row in sentence]
-    is_table = any(all(tables.has_column(row, [key]) for key in keys) for row in rows)
+    top = [(n, line) for n, line in itertools.islice(text_files.lines(path), 30) if line.strip()]
+    headers = [Row(number, re.split("[\t,;]", line.replace('"', ""))) for number, line in top]
+    is_table = any(all(tables.has_column(each, [key]) for key in keys) for each in headers)
     phrases = sum(any(" " in cell for cell in row.cells) for row in rows)
     if 2 * phrases >= len(rows) or (is_table and len(sentences) <= 2):  # one may be a title
         return False
     columns = zip(*(row.cells for row in rows), strict=False)
     if any(map(_are_entity_tags, columns)) or _is_conll_u(rows) or (sentences[1:] and not is_table):
         return True
+    if not sentences[1:] and any(tables.has_column(each, keys) for each in headers):
+        return False  # a table that lacks a column, as its reader will say
     raise InputError(
         f"{path} may hold tagged words or labelled texts; give --problem_type tagging, or "
         f"--problem_type classification with a header that names {keys[0]!r} and {keys[1]!r}"

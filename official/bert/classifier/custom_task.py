@@ -48,7 +48,12 @@ class CustomProcessor(DataProcessor):
     columns: Mapping[str, str] = field(default_factory=dict)
 
     def has_dev(self, data_dir: files.PathLike | None) -> bool:
-        return bool(self._path_of(data_dir, "dev"))
+        if self._path_of(data_dir, "dev"):
+            return True
+        for name in files.list_dir(os.fspath(data_dir or "")):
+            if split_names.split_of(name) == "validation":
+                _log.warning("%s is not read; a dev file must be named like the train file", name)
+        return False
 
     def _path_of(self, data_dir: files.PathLike | None, split: str) -> str | None:
         """The file of a split, if it has one. A `data_dir` that is a file has no dev split."""
@@ -124,6 +129,8 @@ class CustomProcessor(DataProcessor):
                 )
         if empty:
             _log.warning("%d rows have no text and are kept; the first is %s", empty, first_empty)
+        if labels.numbers.ends_in_total:
+            _log.warning("%s: this row looks like a total, but is taken for an example", place)
         if finds_labels:
             self.labels = self._classes(labels, path) if head.has_classes else (self.label_column,)
 

@@ -38,7 +38,7 @@ class Reader:
         self, path: str, keys: Sequence[str], tag_column: str | None, labelled: bool
     ) -> None:
         """`keys` name the words and the tags, and are tried before the usual names."""
-        self._path, self._labelled = path, labelled
+        self._path, self._labelled, self._has_warned = path, labelled, False
         self._text, self._label = keys[0].lower(), (tag_column or keys[1]).lower()
         self._word_names = (self._text, *conll.WORD_NAMES)
         self._tag_names = (self._label, *(() if tag_column else conll.TAG_NAMES))
@@ -115,6 +115,9 @@ class Reader:
             tags += [OUTSIDE] * len(before) + [
                 f"{'I' if n else 'B'}-{kind}" for n in range(len(inside))
             ]
+        if len(tokens) > len(_words(text)) and not self._has_warned:
+            self._has_warned = True
+            _log.warning("%s: a span starts or ends within a word; check its offsets", place)
         return tokens, tags
 
     def _rows(self) -> Iterator[tuple[int, Fields]]:

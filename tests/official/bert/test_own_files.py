@@ -69,6 +69,7 @@ def test_labels_joined_by_spaces_are_split_but_names_are_not(tmp_path):
         ),
         ("a.csv", table(["5%", "10%"]), "classification or --problem_type regression"),
         ("a.csv", table(["3", "5", "3,5"]), "regression or --problem_type multi_label"),
+        ("a.tsv", "name\tlabel\nAnna\tf\n", "there is no column 'text'"),
         ("a.txt", "Anna\tf\nTom\tm\n", "tagging, or --problem_type classification"),
         ("a.csv", table(["1.5 kg", "500 g"]), "line 3: 500 g has another unit"),
         ("a.csv", table(["2,333", "1,200"]), "line 2: the comma in 2,333 may mark thousands"),
@@ -148,6 +149,17 @@ def test_splits_are_found_by_their_usual_names(tmp_path, names):
     (processor := CustomProcessor()).guess_problem_type(tmp_path)
     found = [processor.read(tmp_path, split)[0].text_a for split in ("train", "dev", "test")]
     assert tuple(found) == names
+
+
+def test_what_is_read_but_doubtful_is_named(tmp_path, log):
+    read(tmp_path, "a.csv", table([1.5, 2, 3, 6.5]))
+    assert "a.csv, line 5: this row looks like a total" in log.text
+    read(tmp_path, "a.jsonl", json.dumps({"text": TEXT, "label": [[2, 10, "LOC"]]}))
+    assert "a.jsonl, line 1: a span starts or ends within a word" in log.text
+    for name in ("wnut17train.conll", "emerging.dev.conll"):
+        (tmp_path / name).write_text(COLUMNS)
+    assert not CustomProcessor().has_dev(tmp_path)
+    assert "emerging.dev.conll is not read" in log.text
 
 
 def test_a_label_matches_in_any_case_unless_the_model_has_two():

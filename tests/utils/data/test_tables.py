@@ -116,6 +116,7 @@ SAVED = {
     "title.csv": "Reviews, 2024;\n;\n" + EXCEL,
     "details.csv": "Exported;today\nBy;me\n\n" + EXCEL,
     "title.tsv": "Reviews\n\n" + EXCEL.replace(";", "\t"),
+    "semicolons.txt": EXCEL,
     "list.json": JSON,
     "list.jsonl": JSON,
     "pandas.json": f'{{"schema": {{}}, "data": {JSON}}}',

@@ -1,5 +1,6 @@
 """Reads numbers as people write them: with a unit, a decimal comma, or marks between thousands."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -49,6 +50,12 @@ class Column:
     def __init__(self, cells: Iterable[str] = ()) -> None:
         clear = (each.values for each in map(parse, cells) if each and len(each.values) == 1)
         self._marks, self._unit = {mark for values in clear for mark in values}, ""
+        self._count, self._sum, self._last = 0, 0.0, 0.0
+
+    @property
+    def ends_in_total(self) -> bool:
+        """Whether the last number that was read is the sum of several before it."""
+        return self._count > 3 and bool(self._last) and math.isclose(self._sum, 2 * self._last)
 
     def number(self, cell: str, place: str) -> float:
         """Returns a cell's value, without its unit, which must be that of the other cells."""
@@ -60,10 +67,11 @@ class Column:
                 f"{place}: {cell} has another unit than the {self._unit} above it. Use one unit, "
                 "or give --problem_type classification"
             )
-        if len(found.values) == 1:
-            return min(found.values.values())
-        if "," in cell and len(self._marks) != 1:
+        values, mark = found.values, "," if self._marks == {","} else "."
+        if len(values) > 1 and "," in cell and len(self._marks) != 1:
             raise InputError(
                 f"{place}: the comma in {cell} may mark thousands or decimals; use a point"
             )
-        return found.values["," if self._marks == {","} else "."]
+        self._last = values.get(mark, min(values.values()))
+        self._count, self._sum = self._count + 1, self._sum + self._last
+        return self._last

@@ -42,7 +42,7 @@ def require_size(path: str, size: int) -> None:
 def opened(path: str) -> Iterator[Any]:
     """Opens a local or remote file to read its bytes, which are unpacked if it ends in .gz."""
     damage = files.as_input_error(f"{path}: cannot be unpacked", OSError, EOFError, zlib.error)
-    with io.BufferedReader(_RawFile(path), 2**17) as file, damage:
+    with io.BufferedReader(_RawFile(path), 2**20) as file, damage:
         yield gzip.GzipFile(fileobj=file) if path.lower().endswith(".gz") else file
 
 
