@@ -240,14 +240,9 @@ def _texts_of(given: Any, columns: Sequence[str]) -> Iterable[tuple[str, ...]]:
         return [(path,)]
     if files.is_dir(path) or (isinstance(given, str) and not path.lower().endswith(_TEXT_FILES)):
         raise InputError(f"{path} is not a file of texts, which ends in {', '.join(_TEXT_FILES)}")
-    if path.lower().endswith(tables.EXTENSIONS) or _has_tabbed_header(path, columns):
+    if path.lower().endswith(tables.EXTENSIONS) or tables.has_tabbed_header(path, columns):
         return _table_texts(path, columns)
     return ((line,) for _, line in text_files.lines(path))
-
-
-def _has_tabbed_header(path: str, columns: Sequence[str]) -> bool:
-    _, line = next(text_files.lines(path), (1, ""))
-    return "\t" in line and tables.has_column(tables.Row(1, line.split("\t")), columns)
 
 
 def _table_texts(path: str, columns: Sequence[str]) -> Iterator[tuple[str, ...]]:

@@ -103,6 +103,12 @@ def has_column(header: Row, names: Iterable[str]) -> bool:
     return not {*map(_plain, names)}.isdisjoint(map(_plain, header.cells))
 
 
+def has_tabbed_header(path: str, names: Collection[str]) -> bool:
+    """Whether a text file has a header with tabs in it, and with some of the names."""
+    start = _text_start(path, "\t", names)
+    return bool(start.names_found) and start.width > 1
+
+
 def to_csv(rows: Iterable[Iterable[Any]]) -> str:
     """Like `to_tsv`, with commas."""
     return to_tsv(rows, delimiter=",")

@@ -139,6 +139,12 @@ def test_a_letter_far_down_decides_the_encoding(tmp_path):
         assert read(tmp_path, f"{encoding}.csv", content.encode(encoding))[-2:] == ROWS[1:]
 
 
+def test_lines_of_text_are_told_from_a_table_with_a_title(tmp_path):
+    for content, expected in (("Reviews\n\nid\ttext\n1\ta\n", True), ("text\na\tb\n", False)):
+        (tmp_path / "a.txt").write_text(content)
+        assert tables.has_tabbed_header(str(tmp_path / "a.txt"), ["text"]) == expected
+
+
 def test_one_column_keeps_its_commas_and_data_is_no_header(tmp_path):
     assert read(tmp_path, "a.csv", 'text\na, b\n"c; d"\n') == [["text"], ["a, b"], ["c; d"]]
     assert read(tmp_path, "a.csv", "id;text\n1;a, b, text\n")[1] == ["1", "a, b, text"]
