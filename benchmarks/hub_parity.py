@@ -3,7 +3,8 @@
     python -m benchmarks.hub_parity --images FOLDER [MODEL ...]
 
 Both get the same tensors, which the library's own preprocessing makes of eight of the images. That
-preprocessing is also compared with ours. It needs the `compare` extra.
+preprocessing is also compared with ours. A model without a head is compared by its features, and a
+ViT also at another size. It needs the `compare` extra.
 """
 
 import argparse
@@ -13,15 +14,19 @@ import numpy as np
 import torch
 from PIL import Image
 
+from official.models.resnet import HEAD
 from official.resnet import imagenet_main
 from official.resnet.classifier import hub
 from official.utils.data.datasets import folders
+from official.utils.training.inspection.layer_calls import tapped
 
-TOLERANCE = 1e-4
+TOLERANCE, OTHER_SIZE = 1e-4, 100
 
 
-def theirs(name: str, images: list[Image.Image]) -> tuple[torch.Tensor, torch.Tensor]:
-    """The preprocessed images, with their channels first, and the logits."""
+def theirs(
+    name: str, images: list[Image.Image], size: int | None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The preprocessed images, with their channels first, and the logits or the features."""
     if name.startswith("timm/"):
         import timm
 
@@ -33,23 +38,40 @@ def theirs(name: str, images: list[Image.Image]) -> tuple[torch.Tensor, torch.Te
 
     processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
     batch = processor(images, return_tensors="pt")["pixel_values"]
-    return batch, transformers.AutoModelForImageClassification.from_pretrained(name)(batch).logits
+    batch = batch[..., :size, :size]
+    if not hub.label_names(name):
+        return batch, transformers.AutoModel.from_pretrained(name)(batch).pooler_output
+    model = transformers.AutoModelForImageClassification.from_pretrained(name)
+    return batch, model(batch, **({"interpolate_pos_encoding": True} if size else {})).logits
 
 
 def compare(name: str, images: list[Image.Image]) -> float:
-    """Prints the differences, and returns the largest in a logit."""
-    batch, expected = (each.numpy() for each in theirs(name, images))
+    """Prints the differences, and returns the largest in an output."""
+    batch, expected = (each.numpy() for each in theirs(name, images, None))
     batch, model_fn = batch.transpose(0, 2, 3, 1), imagenet_main.imagenet_model_fn
-    given = {"pmcp": name, "eval_only": True, "label_names": hub.label_names(name)}
+    labels = hub.label_names(name)
+    given = {"pmcp": name, "eval_only": bool(labels), "label_names": labels or ("a", "b")}
     params = model_fn.resolve(given)
-    logits = model_fn(batch[:1], None, "infer", params).networks["resnet"](batch).numpy()
+    network = model_fn(batch[:1], None, "infer", params).networks["resnet"]
+
+    def outputs(batch: np.ndarray) -> np.ndarray:
+        with tapped([network.get_layer(HEAD)]) as calls:
+            logits = network(batch)
+        return np.asarray(logits if labels else calls[-1].inputs)
+
+    difference = np.abs(outputs(batch) - expected).max()
     view = params.classifier.preprocessing()
     ours = np.stack([view.centre(np.asarray(image)) for image in images])
-    levels, difference = np.abs(ours - batch) * params.pixel_std, np.abs(logits - expected).max()
+    levels = np.abs(ours - batch) * params.pixel_std
     print(
-        f"{name}: logits of up to {np.abs(expected).max():.1f} differ by {difference:.1e}; pixels "
+        f"{name}: outputs of up to {np.abs(expected).max():.1f} differ by {difference:.1e}; pixels "
         f"by {levels.mean():.2f} of 255 on average, and {levels.max():.0f} at most"
     )
+    if params.network == "vit":
+        batch, expected = (each.numpy() for each in theirs(name, images, OTHER_SIZE))
+        resized = np.abs(outputs(batch.transpose(0, 2, 3, 1)) - expected).max()
+        print(f"{name}: at {OTHER_SIZE} pixels, outputs differ by {resized:.1e}")
+        difference = max(difference, resized)
     return float(difference)
 
 

@@ -325,9 +325,12 @@ class Block(keras.Layer):
     """Self-attention and a feed-forward layer, each with a residual sum and a norm.
 
     The norm follows the sum, as in BERT, or with `norm_first` starts the branch, as in a ViT.
+    With `layer_scale`, each branch ends in a learned factor for each channel, as in DINOv2.
     """
 
-    def __init__(self, config: BertConfig, name: str, *, norm_first: bool = False) -> None:
+    def __init__(
+        self, config: BertConfig, name: str, *, norm_first: bool = False, layer_scale: bool = False
+    ) -> None:
         super().__init__(name=name)
         self.norm_first = norm_first
         size, inner = config.hidden_size, config.intermediate_size
@@ -339,6 +342,10 @@ class Block(keras.Layer):
             self.intermediate = _dense(config, size, inner, "intermediate", _activation(config))
             self.output_dense = _dense(config, inner, size, "output")
             self.output_norm = layer_norm(config, "output_norm")
+            self.attention_scale, self.output_scale = (
+                keras.Variable("ones", (size,), "float32", name=each) if layer_scale else None
+                for each in ("attention_scale", "output_scale")
+            )
         self.attention_dropout = keras.layers.Dropout(config.attention_probs_dropout_prob)
         self.dropout = keras.layers.Dropout(config.hidden_dropout_prob)
         self.built = True
@@ -360,11 +367,17 @@ class Block(keras.Layer):
             tokens, context = packing.unpack(tokens)[:, 0], context[:, 0]
         else:
             context = packing.pack(context)
-        tokens += self.dropout(self.attention_output(context), training=training)
+        branch = _scaled(self.attention_output(context), self.attention_scale)
+        tokens += self.dropout(branch, training=training)
         tokens = tokens if self.norm_first else self.attention_norm(tokens)
         branch = self.output_norm(tokens) if self.norm_first else tokens
-        tokens += self.dropout(self.output_dense(self.intermediate(branch)), training=training)
+        branch = _scaled(self.output_dense(self.intermediate(branch)), self.output_scale)
+        tokens += self.dropout(branch, training=training)
         return tokens if self.norm_first else self.output_norm(tokens)
+
+
+def _scaled(tokens: tf.Tensor, scale: keras.Variable | None) -> tf.Tensor:
+    return tokens if scale is None else tokens * tf.cast(scale, tokens.dtype)
 
 
 def _dense(

@@ -1,6 +1,9 @@
 """The Vision Transformer (Dosovitskiy et al., arXiv:2010.11929), on BERT's blocks."""
 
+from typing import Any
+
 import keras
+import numpy as np
 import tensorflow as tf
 
 from official.models.bert import BertConfig, Block, layer_norm
@@ -19,8 +22,17 @@ def vision_transformer(
     intermediate_size: int | None = None,
     dropout: float = 0.0,
     layer_norm_eps: float = 1e-12,
+    layer_scale: bool = False,
+    native_size: int | None = None,
 ) -> keras.Model:
-    """Builds a ViT, by default ViT-Tiny. Patches are 16 pixels wide, or 1/8 of a small image."""
+    """Builds a ViT, by default ViT-Tiny. Patches are 16 pixels wide, or 1/8 of a small image.
+
+    `native_size` is the size of image that the learned positions are for, by default `image_size`.
+    """
+    native_size = native_size or image_size
+    patch_size = patch_size or min(16, native_size // 8)
+    if not 0 < patch_size <= (most := min(image_size, native_size)):
+        raise ValueError(f"patch_size must be from 1 to {most}; got {patch_size}")
     config = BertConfig(
         *(1, hidden_size, num_hidden_layers, num_attention_heads),
         intermediate_size or 4 * hidden_size,
@@ -29,25 +41,35 @@ def vision_transformer(
         layer_norm_eps=layer_norm_eps,
         approximate_gelu=False,
     )
-    return VisionTransformer(
-        config, image_size, patch_size or min(16, image_size // 8), num_classes
-    )
+    return VisionTransformer(config, native_size, patch_size, num_classes, layer_scale)
 
 
 @keras.saving.register_keras_serializable(package="official")
 class VisionTransformer(SavedByArguments, keras.Model):
-    """Maps channels-last images of one size to float32 logits."""
+    """Maps channels-last images to float32 logits.
+
+    It learns positions for images of `image_size`, and interpolates them for any other size.
+    """
 
     def __init__(
-        self, config: BertConfig, image_size: int, patch_size: int, num_classes: int
+        self,
+        config: BertConfig,
+        image_size: int,
+        patch_size: int,
+        num_classes: int,
+        layer_scale: bool = False,
     ) -> None:
         super().__init__(name="vit")
         self.remember(
-            config=config, image_size=image_size, patch_size=patch_size, num_classes=num_classes
+            config=config,
+            image_size=image_size,
+            patch_size=patch_size,
+            num_classes=num_classes,
+            layer_scale=layer_scale,
         )
         self.embeddings = _Patches(config, image_size, patch_size)
         self.blocks = [
-            Block(config, f"layer{number}", norm_first=True)
+            Block(config, f"layer{number}", norm_first=True, layer_scale=layer_scale)
             for number in range(config.num_hidden_layers)
         ]
         self.norm = layer_norm(config, "final_norm")
@@ -70,9 +92,8 @@ class _Patches(keras.Layer):
 
     def __init__(self, config: BertConfig, image_size: int, patch_size: int) -> None:
         super().__init__(name="embeddings")
-        if not 0 < patch_size <= image_size:
-            raise ValueError(f"patch_size must be from 1 to {image_size}; got {patch_size}")
-        size, count = config.hidden_size, (image_size // patch_size) ** 2
+        self.side = image_size // patch_size
+        size, count = config.hidden_size, self.side**2
         start = keras.initializers.TruncatedNormal(stddev=config.initializer_range)
         with keras.name_scope(self.name):
             self.class_token = keras.Variable(start, (size,), "float32", name="class_token")
@@ -83,8 +104,28 @@ class _Patches(keras.Layer):
         self.built = True
 
     def call(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
-        length, size = self.positions.shape
-        patches = tf.reshape(self.projection(images), [-1, length - 1, size])
+        grid = self.projection(images)
+        positions = self._positions_for(*(each or self.side for each in grid.shape[1:3]))
+        length, size = positions.shape
+        patches = tf.reshape(grid, [-1, length - 1, size])
         first = tf.pad(tf.convert_to_tensor(self.class_token)[None], [[0, length - 1], [0, 0]])
-        added = tf.cast(first, patches.dtype) + tf.cast(self.positions, patches.dtype)
+        added = tf.cast(first, patches.dtype) + tf.cast(positions, patches.dtype)
         return self.dropout(tf.pad(patches, [[0, 0], [1, 0], [0, 0]]) + added, training=training)
+
+    def _positions_for(self, rows: int, columns: int) -> Any:
+        if rows == columns == self.side:
+            return self.positions
+        first, grid = tf.split(tf.cast(self.positions, tf.float32), [1, self.side**2])
+        grid = tf.matmul(_bicubic(self.side, rows), tf.reshape(grid, [self.side, -1]))
+        grid = tf.matmul(_bicubic(self.side, columns), tf.reshape(grid, [rows, self.side, -1]))
+        return tf.concat([first, tf.reshape(grid, [rows * columns, -1])], 0)
+
+
+def _bicubic(old: int, new: int) -> np.ndarray:
+    """Returns the matrix that resizes one axis as PyTorch does. TensorFlow has another kernel."""
+    centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
+    gap, a = np.abs(taps - centres), -0.75
+    near, far = (a + 2) * gap**3 - (a + 3) * gap**2 + 1, a * (gap - 1) * (gap - 2) ** 2
+    weights = np.where(gap <= 1, near, far)[..., None] * np.eye(old)[taps.clip(0, old - 1)]
+    return weights.sum(1).astype(np.float32)

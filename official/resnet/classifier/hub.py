@@ -1,4 +1,4 @@
-"""Reads a ResNet of transformers or timm, or a ViT, by name or from a folder. Only safetensors."""
+"""Reads the safetensors of a ResNet, a ViT or DINOv2, from the Hugging Face hub or a folder."""
 
 import re
 from collections.abc import Callable
@@ -14,8 +14,9 @@ TESTED = (
     "timm/resnet50.a1_in1k",
     "microsoft/resnet-50",
     "google/vit-base-patch16-224",
+    "facebook/dinov2-small",
 )
-"""The weights whose logits benchmarks/hub_parity.py compares with their own library's."""
+"""The weights whose outputs benchmarks/hub_parity.py compares with their own library's."""
 
 Json = dict[str, Any]
 
@@ -29,7 +30,7 @@ _NORM_WEIGHTS = {
     "num_batches_tracked": "updates",
 }
 _VIT_NAMES = (
-    (r"^vit\.", ""),
+    (r"^(vit|dinov2)\.", ""),
     (r"^classifier", HEAD),
     (r"^layernorm", "final_norm"),
     (r"\.cls_token$", ".class_token"),
@@ -39,8 +40,12 @@ _VIT_NAMES = (
     (r"attention\.attention\.", ""),
     (r"attention\.output", "attention_output"),
     (r"\.dense", ""),
-    ("layernorm_before", "attention_norm"),
-    ("layernorm_after", "output_norm"),
+    ("layernorm_before|norm1", "attention_norm"),
+    ("layernorm_after|norm2", "output_norm"),
+    (r"mlp\.fc1", "intermediate"),
+    (r"mlp\.fc2", "output"),
+    (r"layer_scale1\.lambda1", "attention_scale"),
+    (r"layer_scale2\.lambda1", "output_scale"),
     (r"norm\.weight$", "norm.gamma"),
     (r"norm\.bias$", "norm.beta"),
     (r"weight$", "kernel"),
@@ -76,7 +81,7 @@ def weights(source: str) -> dict[str, np.ndarray]:
             tensor = tensor[0, 0] if tensor.shape[1] == 1 else tensor[0]
         else:
             tensor = tensor.transpose((2, 3, 1, 0) if tensor.ndim == 4 else None)
-        if not re.match(r"(vit\.)?pooler\.", name):  # which a ViT's classifier does not use
+        if not re.search(r"^(vit\.)?pooler\.|\.mask_token$", name):  # which no classifier uses
             converted[f"resnet/{kind.our_name(name)}"] = tensor
     return hub_files.with_fused_attention(converted)
 
@@ -102,37 +107,57 @@ def _torch_resnet(depth: int) -> Json:
     return {"resnet_size": depth, "resnet_version": 1, "torch_layout": True}
 
 
-def _vit_settings(source: str, config: Json) -> Json:
+def _vit_settings(source: str, config: Json, **more: Any) -> Json:
     _require(source, config, num_channels=3, hidden_act="gelu", qkv_bias=True)
     sizes = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
     options = {name: config[name] for name in ("patch_size", *sizes)}
     options["layer_norm_eps"] = config.get("layer_norm_eps", 1e-12)
-    return {"network": "vit", "network_options": options} | _processor_settings(source, crops=False)
+    view = _processor_settings(source, crops=False)
+    options["native_size"] = config.get("image_size", view["image_size"])
+    return {"network": "vit", "network_options": options | more} | view
+
+
+def _dinov2_settings(source: str, config: Json) -> Json:
+    if config.get("use_swiglu_ffn"):
+        raise InputError(
+            f"{source} has SwiGLU layers, as dinov2-giant does, which are not supported. Use "
+            "facebook/dinov2-small, dinov2-base or dinov2-large"
+        )
+    inner = int(config["hidden_size"] * config.get("mlp_ratio", 4))
+    config = {"layer_norm_eps": 1e-6} | config | {"intermediate_size": inner}
+    return _vit_settings(source, config, layer_scale=True)
 
 
 def _processor_settings(source: str, *, crops: bool) -> Json:
-    """What transformers' processor does: ConvNext's, which `crops`, for a ResNet, or else ViT's."""
+    """What transformers' processor does. A ResNet's `crops`, and another only if it says so."""
     processor = hub_files.read_json(source, "preprocessor_config.json")
     _require(source, processor, do_resize=True)
+    size = _side(source, processor, "size")
+    is_cropped, fraction = crops and size < _UNCROPPED_FROM, processor.get("crop_pct") or 0.875
     if processor.get("do_center_crop") and not crops:
-        raise InputError(f"{source}: do_center_crop is not supported for a ViT")
-    sides = processor["size"]
-    size, *others = {*sides.values()} - {None} if isinstance(sides, dict) else [sides]
-    if others:
-        raise InputError(f"{source}: size is {sides}; only a square is supported")
+        if not (isinstance(sides := processor["size"], dict) and sides.get("shortest_edge")):
+            raise InputError(f"{source}: do_center_crop is supported only with a shortest_edge")
+        crop = _side(source, processor, "crop_size")
+        is_cropped, fraction, size = True, crop / size, crop
     scale = 1 / processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
     mean, std = (
         processor[name] if processor.get("do_normalize", True) else [plain] * 3
         for name, plain in (("image_mean", 0), ("image_std", 1))
     )
-    is_cropped = crops and size < _UNCROPPED_FROM
-    view = {"crop_fraction": processor.get("crop_pct") or 0.875}
-    return (view if is_cropped else {"framing": "stretch"}) | {
+    return ({"crop_fraction": fraction} if is_cropped else {"framing": "stretch"}) | {
         "image_size": size,
         "resize_method": _RESIZES[processor.get("resample", 2)],
         "pixel_mean": [scale * each for each in mean],
         "pixel_std": [scale * each for each in std],
     }
+
+
+def _side(source: str, processor: Json, key: str) -> int:
+    sides = processor[key]
+    side, *others = {*sides.values()} - {None} if isinstance(sides, dict) else [sides]
+    if others:
+        raise InputError(f"{source}: {key} is {sides}; only a square is supported")
+    return int(side)
 
 
 def _timm_settings(source: str, config: Json) -> Json:
@@ -188,6 +213,7 @@ class _Kind(NamedTuple):
 _KINDS = {
     "resnet": _Kind(_resnet_settings, _resnet_name),
     "vit": _Kind(_vit_settings, _vit_name),
+    "dinov2": _Kind(_dinov2_settings, _vit_name),
     **{f"resnet{depth}": _Kind(_timm_settings, _timm_name) for depth in IMAGENET_BLOCKS},
 }
 """By transformers' `model_type`, or timm's `architecture`."""
@@ -197,7 +223,7 @@ def _kind(source: str, config: Json) -> _Kind:
     kind = config.get("model_type") or config.get("architecture")
     if kind not in list(_KINDS):
         raise InputError(
-            f"{source}: its model_type is {kind!r}. Weights load for transformers' resnet and vit, "
-            "and for timm's plain resnet18 to resnet200"
+            f"{source}: its model_type is {kind!r}. Weights load for transformers' resnet, vit "
+            "and dinov2, and for timm's plain resnet18 to resnet200"
         )
     return _KINDS[kind]

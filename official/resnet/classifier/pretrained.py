@@ -68,7 +68,11 @@ def shape_of(run: TrainedRun, settings: ResNetSettings) -> dict[str, Any]:
     names -= {"label_names", "class_ids"}  # the data decides these
     if not settings.eval_only:  # training may have another task, and chooses whether to quantize
         names -= {"multi_label", "enable_quantize", "q_bits"}
-    return {name: value for name, value in run.settings.items() if name in names}
+    shape = {name: value for name, value in run.settings.items() if name in names}
+    if shape.get("network") == "vit" and "image_size" in shape:  # so that it takes another size
+        options = {"native_size": shape["image_size"]} | (shape.get("network_options") or {})
+        shape["network_options"] = options
+    return shape
 
 
 def warn_if_body_is_random(settings: ResNetSettings) -> None:
