@@ -116,6 +116,7 @@ def _read_folder(settings: GanSettings, if_none: InputError) -> np.ndarray:
     shape = settings.architecture.image_shape
     _require_room(len(split) * math.prod(shape), split.origin)
     split = split.checked(skip_unreadable=settings.skip_unreadable_images)
+    split.warn_of_bit_depth()
     _log.info("%s: %d images, each cropped and resized to %s", split.origin, len(split), shape)
     key = cache.fingerprint(split.fingerprint, shape, split.numbers.tolist())
     return cache.array(f"viewed-squares-{key}", lambda: _squares(split, shape))

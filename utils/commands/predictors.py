@@ -133,6 +133,7 @@ class Predictor:
             raise InputError(f"the export of {run_dir} gives no embeddings; rerun with --eval_only")
         self._signature = signatures[FILE_FEATURE_SIGNATURE if embeddings else FILE_SIGNATURE]
         self._takes_pictures = bool(run_exports.picture_spec(self._model))
+        self._bit_depth = int(getattr(self._model, "bit_depth", pictures.FULL_DEPTH))
         self.label_names = _plain(np.asarray(getattr(self._model, "label_names", ())))
 
     def __call__(self, path: str) -> Row:
@@ -180,9 +181,9 @@ class Predictor:
         content = files.read_bytes(path, limit=MAX_FILE_BYTES)
         if not self._is_picture(content):
             return tf.constant(content)
-        file, is_dim = decoding.plain_file(tf.constant(content))
-        if is_dim:
-            _log.warning("%s has 16 bits but only low values. %s", path, pictures.DIM_ADVICE)
+        file, bits_used = decoding.plain_file(tf.constant(content), self._bit_depth)
+        if fault := pictures.depth_fault(bits_used, self._bit_depth):
+            _log.warning("%s has %s", path, fault)
         return file
 
     def _run(self, contents: list[tf.Tensor]) -> list[Row]:

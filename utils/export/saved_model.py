@@ -65,6 +65,8 @@ def write(
     module = tf.Module()
     module.global_step = tf.Variable(step, dtype=tf.int64, trainable=False)
     module.label_names = tf.Variable(list(serving.label_names), dtype=tf.string, trainable=False)
+    if bit_depth := serving.description.get("bit_depth"):  # for a client that decodes files itself
+        module.bit_depth = tf.Variable(bit_depth, dtype=tf.int64, trainable=False)
     module.predict = signature(serving.preprocess, serving.inputs)
     # A network that takes no part in predicting, such as a teacher, is left out.
     used = {id(each): each for each in module.predict.get_concrete_function().variables}

@@ -12,11 +12,11 @@ from official.models.resnet import Architecture, imagenet_architecture
 from official.resnet.classifier import hub, mlperf_rules, options
 from official.resnet.classifier.optimization import SGD_SETTINGS
 from official.resnet.classifier.settings import ResNetSettings
-from official.resnet.imagenet.preprocessing import CHANNEL_MEANS, Preprocessing
+from official.resnet.imagenet.preprocessing import CHANNEL_MEANS, UNCROPPED, Preprocessing
 from official.resnet.networks import NETWORKS, Network, PixelScale, Task, require_resnet
 from official.utils import Group, InputError, RunSettings, Scope, setting
 from official.utils.data.datasets import sources
-from official.utils.data.images import labels
+from official.utils.data.images import labels, pictures
 from official.utils.flags.fields import Listed, Path, free
 from official.utils.training.weights.trained_run import TrainedRun
 
@@ -66,7 +66,7 @@ class ImagenetNetwork(Network):
     main_only: ClassVar[tuple[str, ...]] = ("fit_head",)
     input_settings: ClassVar[tuple[str, ...]] = (
         *("image_size", "crop_fraction", "framing", "resize_method", "pixel_mean", "pixel_std"),
-        *("crop_area", "multi_label", "class_ids", "label_names"),
+        *("bit_depth", "crop_area", "multi_label", "class_ids", "label_names"),
     )
 
     image_size: Annotated[int, Field(ge=32, le=4096)] = _of_model(
@@ -75,10 +75,16 @@ class ImagenetNetwork(Network):
     crop_fraction: Annotated[float, Field(ge=0.1, le=1)] = _of_model(
         0.875, "The fraction of an image's short side that evaluation's centre crop keeps."
     )
-    framing: Literal["centre", "torchvision", "stretch"] = _of_model(
+    framing: Literal["centre", "torchvision", "stretch", "whole"] = _of_model(
         "centre",
         "How evaluation makes an image square: centre crops it, torchvision does so with that "
-        "library's rounding, and stretch resizes all of it.",
+        "library's rounding, and stretch resizes all of it. whole does too, and gives training "
+        "crops the image's shape. A main chooses whole if many of your images are long.",
+    )
+    bit_depth: Annotated[int, Field(ge=8, le=16)] = _of_model(
+        pictures.FULL_DEPTH,
+        "How many bits the data in 16-bit files has, such as 12. A main finds that out from the "
+        "brightest value in your images.",
     )
     resize_method: Literal["bilinear", "pil_bilinear", "pil_bicubic"] = _of_model(
         "bilinear",
@@ -121,7 +127,7 @@ class ImagenetNetwork(Network):
             raise InputError(f"crop_area is the least and then the most; got {self.crop_area}")
         settings.require_effect(
             fit_head=(self.fine_tune, "fine_tune"),
-            crop_fraction=(self.framing != "stretch", "another framing than stretch"),
+            crop_fraction=(self.framing not in UNCROPPED, "a framing that crops"),
         )
 
     def defaults_for(self, network: str) -> dict[str, Any]:
@@ -132,7 +138,8 @@ class ImagenetNetwork(Network):
 
     def preprocessing(self, mirror: bool = True) -> Preprocessing:
         view = (self.image_size, self.crop_fraction, self.resize_method)
-        return Preprocessing(*view, *self.pixel_scale, self.framing, self.crop_area, mirror)
+        crops = (self.framing, self.crop_area, mirror)
+        return Preprocessing(*view, *self.pixel_scale, *crops, self.bit_depth)
 
     @property
     def architecture(self) -> Architecture:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -10,6 +11,7 @@ from official.resnet.classifier.settings import ResNetSettings
 from official.resnet.imagenet import splits
 from official.resnet.imagenet.image_settings import NUM_IMAGES
 from official.resnet.imagenet.loading import Data
+from official.resnet.imagenet.view import view_from_data
 from official.utils import Classes, files
 from official.utils.data.images import decoding, encoded, labels
 from official.utils.data.input_fn import running_params
@@ -45,6 +47,7 @@ def completed(settings: ResNetSettings, data: Data) -> ResNetSettings:
         is_weighted = settings.class_balance == "weights"
         facts["class_counts"] = data.train.class_counts().tolist() if is_weighted else ()
         facts["num_train_examples"] = len(data.train)
+    facts |= view_from_data(settings, data)
     return settings.with_derived(label_names=data.label_names, **facts)
 
 
@@ -53,7 +56,9 @@ def described(data: Data, params: ResNetSettings) -> dict[str, Any]:
     validation, names = data.validation, data.label_names
     first = validation.read(tf.constant(validation.numbers[0])).content
     as_file = params.image_bytes_as_serving_input
-    example = decoding.plain_file(first)[0] if as_file else decoding.as_viewed(first)
+    file = decoding.plain_file(first, params.bit_depth)[0]
+    example = file if as_file else decoding.as_viewed(file)
+    picture = partial(validation.picture, bit_depth=params.bit_depth)
     return {
         "dataset_name": params.dataset or ("ImageNet" if len(names) in (1000, 1001) else "images"),
         "eval_examples": len(validation),
@@ -61,5 +66,5 @@ def described(data: Data, params: ResNetSettings) -> dict[str, Any]:
         "eval_data": validation.identify(),
         "raw_examples": example[None],
         "files": data.files,
-        "classes": Classes(names, validation.picture if validation.blocks is None else None),
+        "classes": Classes(names, picture if validation.blocks is None else None),
     }

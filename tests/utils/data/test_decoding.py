@@ -114,10 +114,38 @@ def test_16_bits_are_scaled_and_12_bits_in_them_get_a_warning(tmp_path, log):
     for kind in ("PNG", "TIFF", "PPM"):
         shows(file_of(ramp, kind), np.array([[[0], [64], [255]]]), exported=kind == "PNG")
     dark, colour = file_of(np.uint8([[3]]), "PNG"), png(1, 1, 16, 2, b"\0" + b"\x0f\xff" * 3)
-    checked(tmp_path, full=file_of(ramp, "PNG"), night=dark)
+    checked(tmp_path, full=file_of(ramp, "PNG"), night=dark).warn_of_bit_depth()
     assert "16 bits" not in log.text
-    checked(tmp_path, a=file_of(ramp >> 4, "PNG"), b=file_of(ramp >> 4, "TIFF"), c=colour)
+    dim = {"a": file_of(ramp >> 4, "PNG"), "b": file_of(ramp >> 4, "TIFF"), "c": colour}
+    checked(tmp_path, **dim).warn_of_bit_depth()
     assert f"3 of 5 images, such as {tmp_path}/a/0.jpg, have 16 bits but only low" in log.text
+
+
+def colour_tiff(values, order, compressed):
+    """Pillow cannot write 16-bit colour. `values` is one row."""
+    data = values.astype(f"{order}u2").tobytes()
+    data = zlib.compress(data) if compressed else data
+    tags = {256: len(values), 257: 1, 258: 16, 259: 8 if compressed else 1, 262: 2, 273: 122}
+    tags |= {277: 3, 278: 1, 279: len(data)}
+    entries = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, n, 0) for tag, n in tags.items())
+    start = {"<": b"II", ">": b"MM"}[order] + struct.pack(f"{order}HIH", 42, 8, len(tags))
+    return start + entries + bytes(4) + data
+
+
+def test_12_bits_give_256_levels_in_grey_and_in_colour():
+    ramp = np.arange(0, 4200, 9, dtype=np.uint16)
+    grey, colours = ramp[:, None].repeat(3, 1), np.stack([ramp, ramp[::-1], ramp // 2], 1)
+    rgba = np.c_[colours, np.full_like(ramp, 0xFFFF)]
+    cases = [(file_of(ramp[None], kind), grey) for kind in ("PNG", "TIFF")]
+    for kind, row in ((2, colours), (6, rgba)):
+        cases += [(png(len(ramp), 1, 16, kind, b"\0" + row.astype(">u2").tobytes()), colours)]
+    cases += [(colour_tiff(colours, order, zipped), colours) for order in "<>" for zipped in (0, 1)]
+    for content, values in [*cases, (file_of(np.uint8([[3]]), "PNG"), np.full((1, 3), 48))]:
+        expected = np.minimum(values >> 4, 255)
+        assert np.array_equal(pictures.read(content, 12).pixels[0], expected)
+        if pictures.format_of(content) == "PNG":
+            assert np.array_equal(transforms.decode_image(tf.constant(content), 3, 12)[0], expected)
+    assert "become white" in pictures.depth_fault(pictures.read(cases[2][0]).bits_used, 12)
 
 
 def test_crops_of_a_sideways_photo_are_upright_and_keep_to_the_stored_box():

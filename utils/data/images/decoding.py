@@ -11,14 +11,16 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils.data.images import image_ops, pictures
-from official.utils.data.images.pictures import Picture
+from official.utils.data.images.pictures import FULL_DEPTH, Picture
 from official.utils.errors import InputError
 
 Window = Callable[[tf.Tensor], tf.Tensor]
 """Maps an image's stored shape to the top, left, height and width of the crop to decode."""
 
 
-def as_stored(content: tf.Tensor, window: Window | None = None) -> Picture:
+def as_stored(
+    content: tf.Tensor, window: Window | None = None, bit_depth: int = FULL_DEPTH
+) -> Picture:
     """Decodes a file, but does not rotate it. An unreadable one raises InvalidArgumentError."""
 
     def jpeg() -> Picture:
@@ -27,43 +29,47 @@ def as_stored(content: tf.Tensor, window: Window | None = None) -> Picture:
         else:  # decodes only the window
             crop = window(image_ops.jpeg_shape(content))
             pixels = tf.io.decode_and_crop_jpeg(content, crop, 3, dct_method=image_ops.JPEG_METHOD)
-        return Picture(pixels, image_ops.jpeg_orientation(content), tf.constant(False))
+        return Picture(pixels, image_ops.jpeg_orientation(content), tf.constant(0))
 
     def other() -> Picture:
-        types = (tf.uint8, tf.int32, tf.bool, tf.string)
-        *found, fault = tf.numpy_function(_with_pillow, [content], types, stateful=False)
+        types = (tf.uint8, tf.int32, tf.int32, tf.string)
+        *found, fault = tf.numpy_function(_with_pillow, [content, bit_depth], types, stateful=False)
         with tf.control_dependencies([tf.debugging.Assert(fault == "", [fault])]):
-            pixels, orientation, is_dim = map(tf.ensure_shape, found, ([None, None, 3], [], []))
+            pixels, orientation, bits = map(tf.ensure_shape, found, ([None, None, 3], [], []))
         if window is not None:
             top, left, height, width = tf.unstack(window(tf.shape(pixels)))
             pixels = pixels[top : top + height, left : left + width]
-        return Picture(pixels, orientation, is_dim)
+        return Picture(pixels, orientation, bits)
 
     return tf.cond(tf.io.is_jpeg(content), jpeg, other)
 
 
-def as_viewed(content: tf.Tensor, window: Window | None = None) -> tf.Tensor:
+def as_viewed(
+    content: tf.Tensor, window: Window | None = None, bit_depth: int = FULL_DEPTH
+) -> tf.Tensor:
     """Decodes a file to uint8 RGB, rotated upright, with any transparency shown over white."""
-    stored = as_stored(content, window)
+    stored = as_stored(content, window, bit_depth)
     return image_ops.upright(stored.pixels, stored.orientation)
 
 
-def plain_file(content: tf.Tensor) -> tuple[tf.Tensor, bool]:
+def plain_file(content: tf.Tensor, bit_depth: int = FULL_DEPTH) -> tuple[tf.Tensor, int]:
     """Re-encodes a file so that any export decodes it as `as_viewed` does. It runs eagerly.
 
-    Returns an 8-bit RGB PNG, or the file itself if it is an upright JPEG, and `Picture.is_dim`.
+    Returns an 8-bit RGB PNG, or the file itself if it is an upright JPEG, and its `bits_used`.
     """
     if tf.io.is_jpeg(content) and image_ops.jpeg_orientation(content) == 1:
         image_ops.jpeg_shape(content)  # checks the size limits
-        return content, False
-    pixels, orientation, is_dim = as_stored(content)
-    return tf.io.encode_png(image_ops.upright(pixels, orientation), compression=1), bool(is_dim)
+        return content, 0
+    pixels, orientation, bits = as_stored(content, None, bit_depth)
+    return tf.io.encode_png(image_ops.upright(pixels, orientation), compression=1), int(bits)
 
 
-def _with_pillow(content: Any) -> tuple[np.ndarray, np.int32, bool, str]:
+def _with_pillow(content: Any, bit_depth: Any) -> tuple[np.ndarray, np.int32, np.int32, str]:
     """Returns an error as its last value, since TensorFlow would print a raised one's traceback."""
     try:
-        pixels, orientation, is_dim = pictures.read(np.asarray(content, object).item())
+        pixels, orientation, bits = pictures.read(
+            np.asarray(content, object).item(), int(bit_depth)
+        )
     except InputError as error:
-        return np.zeros([0, 0, 3], np.uint8), np.int32(1), False, str(error)
-    return pixels, np.int32(orientation), is_dim, ""
+        return np.zeros([0, 0, 3], np.uint8), np.int32(1), np.int32(0), str(error)
+    return pixels, np.int32(orientation), np.int32(bits), ""

@@ -57,6 +57,10 @@ class EncodedSplit:
     """The label of each image of the split. `checked` finds them."""
     hashes: np.ndarray | None = None
     """A hash of each image's file. `checked` computes them."""
+    bits_used: np.ndarray | None = None
+    """Each image's `Picture.bits_used`. `checked` finds them."""
+    aspect_ratios: np.ndarray | None = None
+    """Each image's long side over its short one. `checked` finds them."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -74,8 +78,8 @@ class EncodedSplit:
             return self
         rules = pictures.readable_formats(), pictures.LIMITS
         key = cache.fingerprint(self.fingerprint, rules)
-        found = cache.array(f"checked-{key}", self._check_all)
-        labels, hashes, is_dim = found
+        found = cache.array(f"measured-{key}", self._check_all)
+        labels, hashes, bits_used, percents = found
         # Images that failed are tried again, since the cause may have been a disk or a permission.
         if (failed := labels == _UNREADABLE).any():
             found[:, failed] = self._examine(self.numbers[failed])
@@ -91,11 +95,6 @@ class EncodedSplit:
                     "--skip_unreadable_images"
                 )
             _log.warning("skipping %s images, which are unreadable, such as %s", count, first)
-        if len(dim := self.numbers[is_dim == 1]):
-            _log.warning(
-                "%d of %d images, such as %s, have 16 bits but only low values. %s",
-                *(len(dim), len(self), self.describe(dim[0]), pictures.DIM_ADVICE),
-            )
         lowest = int(self.background_is_empty)
         wrong = (labels != _UNREADABLE) & ((labels < lowest) | (labels >= len(self.class_ids)))
         if wrong.any():
@@ -110,7 +109,19 @@ class EncodedSplit:
                 *(self.origin, len(empty), len(self.class_ids) - lowest),
                 some_of([self.class_ids[label] for label in empty]),
             )
-        return replace(self, labels=labels, hashes=hashes).part(readable)
+        measured = replace(self, bits_used=bits_used, aspect_ratios=percents / 100)
+        return replace(measured, labels=labels, hashes=hashes).part(readable)
+
+    def warn_of_bit_depth(self, bit_depth: int = pictures.FULL_DEPTH) -> None:
+        """Warns if reading 16-bit files at this depth spoils some of the images."""
+        if self.bits_used is None:
+            return
+        faults = [pictures.depth_fault(bits, bit_depth) for bits in self.bits_used.tolist()]
+        if spoilt := [index for index, fault in enumerate(faults) if fault]:
+            first, fault = self.describe(self.numbers[spoilt[0]]), faults[spoilt[0]]
+            _log.warning(
+                "%d of %d images, such as %s, have %s", len(spoilt), len(self), first, fault
+            )
 
     def part(self, chosen: np.ndarray, origin: str | None = None) -> Self:
         """Returns the images of a checked split for which `chosen` is true."""
@@ -123,6 +134,8 @@ class EncodedSplit:
             numbers=self.numbers[chosen],
             labels=labels,
             hashes=hashes,
+            bits_used=None if self.bits_used is None else self.bits_used[chosen],
+            aspect_ratios=None if self.aspect_ratios is None else self.aspect_ratios[chosen],
             digest=identity.digest(np.sort(hashes ^ of_classes[labels])),
         )
 
@@ -148,11 +161,11 @@ class EncodedSplit:
             return self.labels.sum(0)
         return np.bincount(self.labels, minlength=len(self.class_ids))
 
-    def picture(self, index: int) -> tuple[str, np.ndarray]:
+    def picture(self, index: int, bit_depth: int = pictures.FULL_DEPTH) -> tuple[str, np.ndarray]:
         """Returns where the image at `index` is, and its pixels as a viewer shows them."""
         number = int(self.numbers[index])
         content = self.read(tf.constant(number, tf.int64)).content
-        return self.describe(number), decoding.as_viewed(content).numpy()
+        return self.describe(number), decoding.as_viewed(content, None, bit_depth).numpy()
 
     def batches(
         self,
@@ -203,18 +216,20 @@ class EncodedSplit:
         return self._examine(self.numbers)
 
     def _examine(self, chosen: np.ndarray) -> np.ndarray:
-        """Returns three rows: each image's label or _UNREADABLE, its hash, and 1 if it is dim."""
+        """Returns rows: labels or _UNREADABLE, hashes, the bits used, and aspect ratios in %."""
         numbers = tf.constant(chosen, tf.int64)
 
         def decode(index: tf.Tensor) -> tuple[tf.Tensor, ...]:
             example = self.read(tf.gather(numbers, index))
             hashed = tf.strings.to_hash_bucket_fast(example.content, 2**62)
-            pixels, _, is_dim = decoding.as_stored(example.content)
-            return index, example.label, hashed, is_dim, tf.size(pixels)
+            pixels, _, bits = decoding.as_stored(example.content)
+            sides = tf.shape(pixels)[:2]
+            percent = 100 * tf.reduce_max(sides) // tf.reduce_min(sides)
+            return index, example.label, hashed, bits, percent
 
-        found = np.full((3, len(chosen)), _UNREADABLE)
+        found = np.full((4, len(chosen)), _UNREADABLE)
         decoded = tf.data.Dataset.range(len(chosen)).map(decode, num_parallel_calls=_THREADS)
-        for indices, *rows, _ in without_autotuner(decoded.ignore_errors().batch(1024)):
+        for indices, *rows in without_autotuner(decoded.ignore_errors().batch(1024)):
             found[:, indices.numpy()] = [row.numpy() for row in rows]
         return found
 

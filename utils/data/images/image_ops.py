@@ -11,13 +11,13 @@ _ORIENTATION_TAG, _LONG_TYPE = 0x112, 4
 _MAX_EXIF_BYTES = 2**16
 
 
-def decode(content: tf.Tensor) -> tf.Tensor:
+def decode(content: tf.Tensor, bit_depth: int = pictures.FULL_DEPTH) -> tf.Tensor:
     """Decodes JPEG, PNG, GIF, BMP or WebP to upright uint8 RGB, with transparency over white."""
 
     def jpeg() -> tuple[tf.Tensor, tf.Tensor]:
         return decode_jpeg(content), _jpeg_exif(content)
 
-    pixels, exif = tf.cond(tf.io.is_jpeg(content), jpeg, lambda: _decode_other(content))
+    pixels, exif = tf.cond(tf.io.is_jpeg(content), jpeg, lambda: _decode_other(content, bit_depth))
     return upright(pixels, _orientation_in(exif))
 
 
@@ -57,7 +57,7 @@ def _require_limits(sides: tf.Tensor) -> tf.Operation:
     return tf.debugging.Assert(is_small & is_not_thin, [pictures.LIMITS])
 
 
-def _decode_other(content: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _decode_other(content: tf.Tensor, bit_depth: int) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the pixels, and bytes that start with the EXIF data if the file has any."""
     header = _bytes_of(content, 32)
 
@@ -68,10 +68,18 @@ def _decode_other(content: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     def after(pattern: str) -> tf.Tensor:
         return tf.strings.regex_replace(content, rf"\A\C*?{pattern}(?:Exif\x00\x00)?", "")
 
+    def in_8_bits() -> tf.Tensor:
+        return tf.io.decode_png(content, channels=4)
+
+    def scaled_from_16_bits() -> tf.Tensor:
+        values = tf.cast(tf.io.decode_png(content, 4, tf.uint16), tf.int32)
+        return tf.saturate_cast(values // [*[2 ** (bit_depth - 8)] * 3, 256], tf.uint8)
+
     def png() -> tuple[tf.Tensor, tf.Tensor]:
         sides = tf.stack([uint(19, 18, 17, 16), uint(23, 22, 21, 20)])
         with tf.control_dependencies([_require_limits(sides)]):
-            rgba = tf.io.decode_png(content, channels=4)
+            is_scaled = (header[24] == 16) & (bit_depth < 16)
+            rgba = tf.cond(is_scaled, scaled_from_16_bits, in_8_bits)
         # The alpha that TensorFlow adds to a file of under 8 bits is not 255.
         before_data = tf.strings.regex_replace(content, r"IDAT\C*", "")
         has_alpha = (header[25] >= 4) | tf.strings.regex_full_match(before_data, r"\C*tRNS\C*")

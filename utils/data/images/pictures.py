@@ -17,10 +17,8 @@ LIMITS = (
     f"An image may have {MAX_PIXELS:,} pixels, and be {MAX_ASPECT_RATIO} times as long as it is "
     "wide. Scale it down or crop it"
 )
-DIM_ADVICE = (
-    "That suggests data of 14 bits or fewer, which looks nearly black to a viewer and to the "
-    "model. Multiply the values so that white is 65,535"
-)
+FULL_DEPTH = 16
+"""A `bit_depth` says how many of a 16-bit file's bits its data has, and so which value is white."""
 
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
@@ -51,8 +49,20 @@ class Picture(NamedTuple):
     """uint8 RGB with any transparency shown over white, not yet rotated."""
     orientation: Any
     """The EXIF orientation, from 1 to 8, which says how to rotate and mirror the pixels."""
-    is_dim: Any
-    """Whether the file has 16 bits and uses only the lowest quarter of their range."""
+    bits_used: Any
+    """For a file of 16 bits, how many of them its brightest value needs. For any other, 0."""
+
+
+def depth_fault(bits_used: int, bit_depth: int) -> str | None:
+    """Says how a file that uses so many bits is spoilt by reading it at `bit_depth`, if it is."""
+    if bits_used > bit_depth:
+        return f"values above the {bit_depth} bits that the model reads, which become white"
+    if bit_depth == FULL_DEPTH and 0 < bits_used <= 14:
+        return (
+            "16 bits but only low values. That suggests data of 14 bits or fewer, which looks "
+            "nearly black to this model. Multiply the values so that white is 65,535"
+        )
+    return None
 
 
 def format_of(content: bytes) -> str | None:
@@ -74,7 +84,7 @@ def readable_formats() -> tuple[str, ...]:
     return tuple(name for name in _SAFE if name not in lacking)
 
 
-def read(content: bytes) -> Picture:
+def read(content: bytes, bit_depth: int = FULL_DEPTH) -> Picture:
     """Decodes the first frame. An InputError says what is wrong, without the file's name."""
     name = _readable_format(content)
     try:
@@ -84,9 +94,8 @@ def read(content: bytes) -> Picture:
             ):
                 raise InputError(f"a {name} image of {image.width}x{image.height}. {LIMITS}")
             image.load()
-            bits = _bits_per_channel(image, content)
-            pixels = _over_white(_in_8_bits(image, bits))
-            return Picture(pixels, _orientation(image), bits == 16 and bool(pixels.max() < 64))
+            scaled, bits_used = _in_8_bits(image, content, bit_depth)
+            return Picture(_over_white(scaled), _orientation(image), bits_used)
     except InputError:
         raise
     except Image.DecompressionBombError:
@@ -131,22 +140,41 @@ def _bits_per_channel(image: Image.Image, content: bytes) -> int:
     return 16 if image.mode.startswith("I") else 8
 
 
-def _in_8_bits(image: Image.Image, bits: int) -> Image.Image:
-    """Scales greyscale of over 8 bits down. Pillow's own conversion would clip it to white."""
-    if not image.mode.startswith(("I", "F")):
-        return image
+def _in_8_bits(image: Image.Image, content: bytes, bit_depth: int) -> tuple[Image.Image, int]:
+    """Scales values of over 8 bits down, where Pillow would clip grey. Also gives `bits_used`."""
+    bits, is_grey = _bits_per_channel(image, content), image.mode.startswith(("I", "F"))
+    if not (is_grey or (bits == FULL_DEPTH and image.mode in ("RGB", "RGBA"))):
+        return image, 0
     if image.mode == "F" or (image.mode, image.format) == ("I", "TIFF"):
         raise InputError(
             f"a {image.format} image of signed, 32-bit or floating-point numbers, which have no "
             "agreed white. Save it with 8 or 16 unsigned bits"
         )
-    values = np.asarray(image)
-    grey = (values >> (bits - 8)).astype(np.uint8)
+    values = np.asarray(image) if is_grey else _colours_in_16_bits(image, content)
+    bits_used = int(values.max()).bit_length() if bits == FULL_DEPTH else 0
+    scaled = np.minimum(values >> ((bit_depth if bits_used else bits) - 8), 255).astype(np.uint8)
+    if not is_grey:
+        coloured = Image.fromarray(np.dstack([scaled, np.asarray(image)[..., 3:]]))
+        coloured.info = image.info
+        return coloured, bits_used
     if image.format == "TIFF" and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0:
-        grey = 255 - grey  # the file says that zero is white
+        scaled = 255 - scaled  # the file says that zero is white
     if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
+        scaled[values == image.info["transparency"]] = 255
+    return Image.fromarray(scaled), bits_used
+
+
+def _colours_in_16_bits(image: Image.Image, content: bytes) -> np.ndarray:
+    """Pillow keeps each value's high byte. With the byte order reversed, it keeps the low one."""
+
+    def reverse(layout: Any) -> Any:
+        if isinstance(layout, tuple):  # which starts with the name of the layout
+            return reverse(layout[0]), *layout[1:]
+        return re.sub(r"(RGB[AX]?;16)(\w)", lambda m: m[1] + ("L" if m[2] == "B" else "B"), layout)
+
+    with Image.open(io.BytesIO(content), formats=[str(image.format)]) as again:
+        again.tile = [tile._replace(args=reverse(tile.args)) for tile in again.tile]
+        return (np.asarray(image, np.uint16) << 8 | np.asarray(again))[..., :3]
 
 
 def _over_white(image: Image.Image) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from official.utils.data.images import image_ops
+from official.utils.data.images.pictures import FULL_DEPTH
 from official.utils.data.input_fn import InputContext
 from official.utils.data.serving import Serving
 
@@ -58,12 +59,12 @@ def standardize(images: tf.Tensor) -> tf.Tensor:
     return tf.image.per_image_standardization(tf.cast(images, tf.float32))
 
 
-def decode_image(content: tf.Tensor, channels: int) -> tf.Tensor:
+def decode_image(content: tf.Tensor, channels: int, bit_depth: int = FULL_DEPTH) -> tf.Tensor:
     """Decodes JPEG, PNG, GIF, BMP or WebP to upright uint8 grey or RGB, over a white background.
 
     It uses only TensorFlow's ops, as an export must. `decoding.as_viewed` reads more formats.
     """
-    image = image_ops.decode(content)
+    image = image_ops.decode(content, bit_depth)
     return tf.image.rgb_to_grayscale(image) if channels == 1 else image
 
 
