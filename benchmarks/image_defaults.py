@@ -91,7 +91,7 @@ def strips(data_dir: Path, seed: int, root: Path) -> Iterable[str]:
     paths = random.permutation(sorted(map(str, data_dir.glob("imagenette/val/*/*"))))[:300]
     photos = [Image.open(path).convert("RGB").resize((128, 128)) for path in paths]
     images = np.full((len(paths), 128, 3, 128, 3), 128, np.uint8)
-    images[np.arange(len(paths)), :, np.arange(len(paths)) % 3] = np.stack(photos)
+    images[np.arange(len(paths)), :, np.arange(len(paths)) % 3] = np.array(photos)
     labels = [Path(path).parent.name for path in paths]
     given = {"pmcp": RESNET_18, "fine_tune": True, "seed": seed}
     return scored(root, images.reshape(-1, 128, 384, 3), labels, 200, **given)

@@ -138,8 +138,9 @@ class ImagenetNetwork(Network):
 
     def preprocessing(self, mirror: bool = True) -> Preprocessing:
         view = (self.image_size, self.crop_fraction, self.resize_method)
-        crops = (self.framing, self.crop_area, mirror)
-        return Preprocessing(*view, *self.pixel_scale, *crops, self.bit_depth)
+        return Preprocessing(
+            *view, *self.pixel_scale, self.framing, self.crop_area, mirror, self.bit_depth
+        )
 
     @property
     def architecture(self) -> Architecture:
