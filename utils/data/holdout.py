@@ -1,8 +1,8 @@
 """Sets a part of a dataset aside for evaluation, where its owner has made no such split.
 
 A hash of each example decides whether it is held out, so renaming or reordering examples does not
-change the split, and copies stay together. A run records its split, so that nothing it has trained
-on is ever evaluated.
+change the split. Examples that look the same to the network stay together. A run records its
+split, so that nothing it has trained on is ever evaluated.
 """
 
 import array
@@ -60,6 +60,11 @@ class Division:
     """A truth value for each example."""
     sides: Sides
 
+    @classmethod
+    def of(cls, keys: np.ndarray, is_held_out: np.ndarray, earlier: Sides) -> "Division":
+        own = Sides(np.unique(keys[~is_held_out]), np.unique(keys[is_held_out]))
+        return cls(is_held_out, Sides.joined(earlier, own) if earlier else own)
+
     def to_files(self) -> dict[str, str]:
         """The record for the run folder, by its name."""
         sides = {"train": self.sides.trained, "eval": self.sides.held_out}
@@ -72,6 +77,18 @@ def key_of(*content: object) -> int:
     return int(identity.digest(*content)[:15], 16)
 
 
+def leaders(keys: np.ndarray, looks: np.ndarray, earlier: Sides) -> np.ndarray:
+    """For each example, the key that decides its side, which all with the same `looks` share.
+
+    That is the key of one that was trained on, or else held out, or else the least. An example in
+    `earlier` keeps its own. Only `keys` are recorded, since `looks` depend on the network.
+    """
+    is_trained, is_held = np.isin(keys, earlier.trained), np.isin(keys, earlier.held_out)
+    order = np.lexsort((keys, ~is_held, ~is_trained, looks))
+    firsts = order[np.searchsorted(looks[order], looks)]
+    return np.where(is_trained | is_held, keys, keys[firsts])
+
+
 def divide(
     keys: np.ndarray,
     groups: Sequence[str],
@@ -79,8 +96,8 @@ def divide(
     seed: int,
     earlier: Sides,
     from_every_group: bool = True,
-) -> Division:
-    """Holds out `fraction` of each group, such as a class. Examples in `earlier` keep their side.
+) -> np.ndarray:
+    """Marks `fraction` of each group, such as a class. Examples in `earlier` keep their side.
 
     Without `earlier`, one more example moves at most one other. With `from_every_group`, a group
     of two examples or more is on both sides.
@@ -103,5 +120,4 @@ def divide(
             new = own[is_new[own]]
             lots = np.fromiter((key_of(seed, int(key)) for key in distinct[new]), np.int64)
             is_held[new[np.argsort(lots)[:lacking]]] = True
-    own_sides = Sides(distinct[~is_held], distinct[is_held])
-    return Division(is_held[place], Sides.joined(earlier, own_sides) if earlier else own_sides)
+    return is_held[place]

@@ -341,6 +341,8 @@ class _Driver:
             console.warn_prominently(self.warning)
         if self.settings.use_synthetic_data:
             _log.warning("the data is synthetic: only this run's speed means anything")
+        elif overlap := self.experiment.overlap:
+            overlap.warn(self.data.evaluation.origin)
 
     def _evaluate(
         self, hooks: list[Any] | None = None, checkpoint: str | None = None
@@ -350,10 +352,23 @@ class _Driver:
         self._last_evaluation = results = self.estimator.evaluate(
             self.experiment.eval_input_fn, self.settings.max_eval_steps, hooks, checkpoint
         )
+        results |= self._score_without_overlap()
         step, count = results["global_step"], results["eval_examples"]
         origin, scores = self.data.evaluation.origin, _scores(results)
         _log.info("Evaluation at step %d on %d examples of %s: %s", step, count, origin, scores)
         return results
+
+    def _score_without_overlap(self) -> dict[str, float]:
+        """The run's score in the last evaluation, without the repeats of training examples."""
+        overlap, estimator = self.experiment.overlap, self.estimator
+        if not (overlap and overlap.count):
+            return {}
+        score_fn: Any = self.experiment.model_fn.score_fn
+        kept = estimator.evaluation_records, estimator.scored_predictions or {}
+        metric = str(self.experiment.metric)
+        return overlap.score_without(
+            metric, *kept, lambda rows: score_fn(rows, None, self.settings)
+        )
 
     def _draw(self, evaluation: Evaluation, checkpoint: str | None = None) -> None:
         outcome, step = self._outcome(evaluation, checkpoint), evaluation["global_step"]
@@ -393,6 +408,7 @@ class _Driver:
             "best": history.best,
             "data": self.cluster.on_chief(self.data.for_result),
             "examples_per_sec": None,
+            **({"overlap_examples": overlap.count} if (overlap := self.experiment.overlap) else {}),
             **({"code_changed": True} if self.estimator.code_changed else {}),
         }
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from official.utils.data.identity import DataIdentity
 from official.utils.data.input_fn import InputFn, wanted
+from official.utils.data.overlap import Overlap
 from official.utils.flags.run_settings import RunSettings
 from official.utils.logs.per_class import Classes
 from official.utils.mlperf.log import Benchmark
@@ -55,6 +56,8 @@ class Experiment:
     """A fingerprint of the evaluation data. Without one, its size and `raw_examples` serve."""
     accuracy_examples: int | None = None
     """If only the first evaluation examples count towards `accuracy`, how many they are."""
+    overlap: Overlap | None = None
+    """For a classifier: the evaluation examples that repeat training examples, if that is known."""
     raw_examples: Any = None
     """The first evaluation examples as a client would send them, which `check` sends."""
     mlperf: Benchmark | None = None

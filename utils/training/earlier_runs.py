@@ -87,6 +87,7 @@ class EarlierRuns:
         self,
         origin: str,
         keys: np.ndarray,
+        looks: np.ndarray,
         groups: Sequence[str],
         class_ids: Iterable[str],
         from_every_group: bool = True,
@@ -97,19 +98,21 @@ class EarlierRuns:
         Args:
             origin: where the data is, for messages.
             keys: a hash of each example's content.
+            looks: a hash of what the network sees of each example.
             groups: the group of each example, such as its class. Each gives the same share.
             class_ids: the data's classes. A source that has some of them may know these examples.
             from_every_group: whether even a small group must be on both sides.
             evaluates: False for a run that is not evaluated, and so need hold nothing out.
         """
-        settings = self._settings
+        settings, leaders = self._settings, holdout.leaders(keys, looks, self.sides)
         if settings.eval_only:
-            division = holdout.Division(~np.isin(keys, self.sides.trained), self.sides)
+            division = holdout.Division(~np.isin(leaders, self.sides.trained), self.sides)
         else:
             fraction = settings.validation_fraction or holdout.FRACTION * evaluates
-            division = holdout.divide(
-                keys, groups, fraction, settings.split_seed, self.sides, from_every_group
+            is_held_out = holdout.divide(
+                leaders, groups, fraction, settings.split_seed, self.sides, from_every_group
             )
+            division = holdout.Division.of(keys, is_held_out, self.sides)
         count = division.is_held_out.sum()
         if evaluates and not count:
             raise InputError(

@@ -62,6 +62,7 @@ def experiment_fields(data: TaskData, params: BertSettings, input_fn: InputFn) -
         "eval_data": dev and dev.identify(),
         "raw_examples": dev.sequences.first(3, params) if dev and fits_export else None,
         "files": data.files,
+        "overlap": data.overlap,
         "classes": Classes(head.class_names, dev.text) if dev and not head.tags_words else None,
         "outputs": partial(_outputs, data, params, input_fn),
         "output_names": [reports.EVAL_RESULTS, *tag_files, *test_files],

@@ -13,7 +13,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from official.bert import synthetic
-from official.bert.classifier import tasks, windows, words
+from official.bert.classifier import task_features, tasks, windows, words
 from official.bert.classifier.custom_task import CustomProcessor
 from official.bert.classifier.heads import HEADS, Head
 from official.bert.classifier.task_settings import COLUMNS
@@ -25,6 +25,7 @@ from official.bert.settings import BertSettings
 from official.utils import DataIdentity, InputError, files
 from official.utils.data import holdout, summary
 from official.utils.data.input_fn import running_params
+from official.utils.data.overlap import Overlap
 from official.utils.data.packed import Packed
 from official.utils.data.text import text_labels
 from official.utils.training.earlier_runs import EarlierRuns
@@ -65,6 +66,7 @@ class TaskData:
     """The settings that follow from the data, such as `label_names`."""
     files: Mapping[str, str]
     """For the run folder: the config, the vocabulary, and which rows were held out."""
+    overlap: Overlap | None = None
 
 
 def load(settings: BertSettings) -> TaskData:
@@ -110,12 +112,17 @@ def _load(
     read = functools.cache(lambda name: _packed(processor.stream(data_dir, name)))
     if not processor.labels:
         processor.labels = _labels(processor, read, settings, earlier)
+    tags_words = HEADS[processor.problem_type].tags_words
+    seen = task_features.WHOLE if tags_words or not settings.truncate else settings.max_seq_length
+    looks = functools.partial(task_features.looks, tokenizer=tokenizer, length=seen)
     record: dict[str, str] = {}
     if has_dev or not (trains or evaluates):
         train = read("train") if trains else ()
         dev = [read(name) for name in processor.dev_splits] if evaluates else []
     else:
-        train, held_out, record = _hold_out(read("train"), processor, settings, earlier, evaluates)
+        train, held_out, record = _hold_out(
+            read("train"), looks, processor, settings, earlier, evaluates
+        )
         dev = [held_out] if evaluates else []
     tests = {name: read(name) for name in processor.test_splits if predicts}
     read.cache_clear()  # the undivided examples are large, and tokenizing needs the room
@@ -149,6 +156,10 @@ def _load(
     }
     if training and settings.task_name == "custom" and not earlier.resumed:
         facts["label_scale"] = head.scale_of(training.columns["label_ids"])
+    overlap = None
+    if trains and dev and not settings.use_synthetic_data:
+        is_repeat = np.isin(np.concatenate([*map(looks, dev)]), looks(train))
+        overlap = Overlap(is_repeat, "sentence" if tags_words else "example")
     return TaskData(
         processor,
         bert,
@@ -157,6 +168,7 @@ def _load(
         [split(name, [examples], labelled=False) for name, examples in tests.items()],
         facts | ({"num_train_examples": len(training.sequences)} if training else {}),
         bert.to_files() | record,
+        overlap,
     )
 
 
@@ -230,6 +242,7 @@ def _labels(
 
 def _hold_out(
     whole: Examples,
+    looks: Callable[[Examples], np.ndarray],
     processor: DataProcessor,
     settings: BertSettings,
     earlier: EarlierRuns,
@@ -247,7 +260,9 @@ def _hold_out(
     keys = np.fromiter((holdout.key_of(e.text_a, e.text_b) for e in whole), np.int64)
     by_class = HEADS[processor.problem_type].has_one_class
     groups = [str(each.label) if by_class else "" for each in whole]
-    division = earlier.hold_out(data_dir, keys, groups, processor.labels, evaluates=not only_trains)
+    division = earlier.hold_out(
+        data_dir, keys, looks(whole), groups, processor.labels, evaluates=not only_trains
+    )
     held = division.is_held_out
     rest = _packed(itertools.compress(whole, ~held)) if held.any() else whole
     return rest, _packed(itertools.compress(whole, held)), division.to_files()

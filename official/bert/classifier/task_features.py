@@ -1,5 +1,6 @@
 """Turns a task's examples into token sequences."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -31,6 +32,13 @@ def convert(
     stored = cache.arrays(f"classifier-{key}", compute)
     rows = Sequences(stored["ids"], stored["lengths"], stored["first_lengths"])
     return rows, int(stored["truncated"])
+
+
+def looks(examples: Sequence[InputExample], tokenizer: Tokenizer, length: int) -> np.ndarray:
+    """A hash of each example's first `length` tokens. It holds only within this process."""
+    rows = convert(examples, tokenizer, length)[0]
+    spans = itertools.pairwise(itertools.accumulate(map(int, rows.lengths), initial=0))
+    return np.fromiter((hash(rows.ids[a:b].astype(np.int32).tobytes()) for a, b in spans), np.int64)
 
 
 def tokenize(

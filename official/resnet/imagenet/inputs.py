@@ -5,6 +5,7 @@ import os
 from functools import partial
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from official.resnet.classifier.settings import ResNetSettings
@@ -15,6 +16,7 @@ from official.resnet.imagenet.view import view_from_data
 from official.utils import Classes, files
 from official.utils.data.images import decoding, encoded, labels
 from official.utils.data.input_fn import running_params
+from official.utils.data.overlap import Overlap
 
 _log = logging.getLogger(__name__)
 
@@ -55,6 +57,7 @@ def described(data: Data, params: ResNetSettings) -> dict[str, Any]:
     """The fields of an Experiment that describe its data."""
     validation, names = data.validation, data.label_names
     first = validation.read(tf.constant(validation.numbers[0])).content
+    looks, seen = validation.looks, data.train.looks if data.train else None
     as_file = params.image_bytes_as_serving_input
     file = decoding.plain_file(first, params.bit_depth)[0]
     example = file if as_file else decoding.as_viewed(file)
@@ -66,5 +69,6 @@ def described(data: Data, params: ResNetSettings) -> dict[str, Any]:
         "eval_data": validation.identify(),
         "raw_examples": example[None],
         "files": data.files,
+        "overlap": None if seen is None or looks is None else Overlap(np.isin(looks, seen)),
         "classes": Classes(names, picture if validation.blocks is None else None),
     }

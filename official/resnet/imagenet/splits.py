@@ -4,6 +4,8 @@ import json
 import logging
 from dataclasses import fields
 
+import numpy as np
+
 from official.resnet.classifier.settings import ResNetSettings
 from official.resnet.imagenet.image_settings import NUM_IMAGES
 from official.utils import InputError
@@ -109,21 +111,21 @@ def with_label_sets(
         raise InputError("multi_label needs real data")
     if not all(each.startswith("[") for each in split.class_ids):
         raise InputError(f"multi_label needs a table of paths and labels; {split.origin} is none")
-    sets = [json.loads(each) for each in split.class_ids]
-    occurring = sorted({label for each in sets for label in each})
-    if unknown := [each for each in occurring if class_ids and each not in class_ids]:
+    occurring = sorted({label for each in split.class_ids for label in json.loads(each)})
+    numbers = {name: number for number, name in enumerate(class_ids or occurring)}
+    if unknown := [each for each in occurring if each not in numbers]:
         raise InputError(f"{split.origin} has the label {unknown[0]!r}, which training lacks")
-    class_ids = class_ids or tuple(occurring)
-    return split.relabelled(class_ids, ([name in own for name in class_ids] for own in sets))
+    sets = [np.fromiter(map(numbers.get, json.loads(each)), np.int32) for each in split.class_ids]
+    return split.with_label_sets(tuple(numbers), sets)
 
 
 def _held_out(
     whole: EncodedSplit, settings: ResNetSettings, earlier: EarlierRuns
 ) -> tuple[EncodedSplit | None, EncodedSplit, dict[str, str]]:
-    assert whole.labels is not None and whole.hashes is not None
+    assert whole.labels is not None and whole.hashes is not None and whole.looks is not None
     groups = [whole.class_ids[label] for label in whole.labels]
-    are_classes = not settings.multi_label
-    division = earlier.hold_out(whole.origin, whole.hashes, groups, whole.class_ids, are_classes)
+    are_classes, keys = not settings.multi_label, (whole.hashes, whole.looks)
+    division = earlier.hold_out(whole.origin, *keys, groups, whole.class_ids, are_classes)
     held = division.is_held_out
     validation = whole if held.all() else whole.part(held, f"{whole.origin}, held out")
     if settings.eval_only:

@@ -58,7 +58,8 @@ def test_one_folder_is_split_by_class_whatever_the_names(photos, tmp_path):
 @given(st.sets(st.integers(0, 2**60), min_size=4, max_size=60), st.integers(1, 3))
 def test_added_examples_move_at_most_as_many_and_none_that_a_run_has_seen(keys, added):
     def divide(keys, earlier):
-        sides = holdout.divide(np.array(keys), ["a"] * len(keys), 0.2, 0, earlier).sides
+        is_held_out = holdout.divide(np.array(keys), ["a"] * len(keys), 0.2, 0, earlier)
+        sides = holdout.Division.of(np.array(keys), is_held_out, earlier).sides
         return sides, dict.fromkeys(sides.trained, False) | dict.fromkeys(sides.held_out, True)
 
     keys = sorted(keys)

@@ -4,19 +4,20 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 
 from official.utils.data import cache, holdout, identity
-from official.utils.data.images import decoding, pictures
+from official.utils.data.images import decoding, image_ops, pictures
 from official.utils.data.input_fn import InputContext, without_autotuner
 from official.utils.data.order import index_batches
 from official.utils.errors import InputError
 
 _log = logging.getLogger(__name__)
 
+_FORMAT = 2  # of the cached checks
 _UNREADABLE = np.iinfo(np.int64).min
 _THREADS = 2 * (os.cpu_count() or 1)  # more than the cores, since some wait for the disk
 
@@ -61,6 +62,10 @@ class EncodedSplit:
     """Each image's `Picture.bits_used`. `checked` finds them."""
     aspect_ratios: np.ndarray | None = None
     """Each image's long side over its short one. `checked` finds them."""
+    looks: np.ndarray | None = None
+    """A hash of each image's pixels, as a viewer shows them. `checked` computes them."""
+    label_sets: Sequence[np.ndarray] | None = None
+    """Where an image may have several classes, the numbers of those that each label stands for."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -77,9 +82,9 @@ class EncodedSplit:
         if self.fingerprint is None:
             return self
         rules = pictures.readable_formats(), pictures.LIMITS
-        key = cache.fingerprint(self.fingerprint, rules)
+        key = cache.fingerprint(_FORMAT, self.fingerprint, rules)
         found = cache.array(f"measured-{key}", self._check_all)
-        labels, hashes, bits_used, percents = found
+        labels, hashes, looks, bits_used, percents = found
         # Images that failed are tried again, since the cause may have been a disk or a permission.
         if (failed := labels == _UNREADABLE).any():
             found[:, failed] = self._examine(self.numbers[failed])
@@ -110,7 +115,7 @@ class EncodedSplit:
                 some_of([self.class_ids[label] for label in empty]),
             )
         measured = replace(self, bits_used=bits_used, aspect_ratios=percents / 100)
-        return replace(measured, labels=labels, hashes=hashes).part(readable)
+        return replace(measured, labels=labels, hashes=hashes, looks=looks).part(readable)
 
     def warn_of_bit_depth(self, bit_depth: int = pictures.FULL_DEPTH) -> None:
         """Warns if reading 16-bit files at this depth spoils some of the images."""
@@ -125,9 +130,10 @@ class EncodedSplit:
 
     def part(self, chosen: np.ndarray, origin: str | None = None) -> Self:
         """Returns the images of a checked split for which `chosen` is true."""
-        assert self.labels is not None and self.hashes is not None
+        assert self.labels is not None and self.hashes is not None and self.looks is not None
         labels, hashes = self.labels[chosen], self.hashes[chosen]
-        of_classes = np.array([holdout.key_of(name) for name in self.class_ids])
+        meanings = self.class_ids if self.label_sets is None else self.label_sets
+        of_classes = np.array([holdout.key_of(each) for each in meanings])
         return replace(
             self,
             origin=origin or self.origin,
@@ -136,11 +142,12 @@ class EncodedSplit:
             hashes=hashes,
             bits_used=None if self.bits_used is None else self.bits_used[chosen],
             aspect_ratios=None if self.aspect_ratios is None else self.aspect_ratios[chosen],
+            looks=self.looks[chosen],
             digest=identity.digest(np.sort(hashes ^ of_classes[labels])),
         )
 
-    def relabelled(self, class_ids: tuple[str, ...], new_labels: Iterable[Any]) -> Self:
-        """Replaces each label by `new_labels[label]`, which may be a multi-hot row."""
+    def relabelled(self, class_ids: tuple[str, ...], new_labels: Iterable[int]) -> Self:
+        """Replaces each label by `new_labels[label]`."""
         table = np.array(list(new_labels), np.int64)
         tensor = tf.constant(table)
 
@@ -153,13 +160,26 @@ class EncodedSplit:
             self, read=read, class_ids=class_ids, background_is_empty=False, labels=labels
         )
 
+    def with_label_sets(self, class_ids: tuple[str, ...], sets: Sequence[np.ndarray]) -> Self:
+        """Reads each label as a row of 0 and 1, with ones at the places in `sets[label]`."""
+        places = tf.constant(np.concatenate(sets), tf.int32)
+        ends = tf.constant(np.cumsum([0, *map(len, sets)]))
+
+        def read(number: tf.Tensor) -> Encoded:
+            example = self.read(number)
+            own = places[ends[example.label] : ends[example.label + 1], None]
+            row = tf.scatter_nd(own, tf.ones_like(own[:, 0], tf.int64), [len(class_ids)])
+            return example._replace(label=row)
+
+        return replace(self, read=read, class_ids=class_ids, label_sets=sets)
+
     def class_counts(self) -> np.ndarray:
         """Returns the number of images in each class, or all ones if the split was not checked."""
         if self.labels is None:
             return np.ones(len(self.class_ids), int)
-        if self.labels.ndim == 2:
-            return self.labels.sum(0)
-        return np.bincount(self.labels, minlength=len(self.class_ids))
+        sets = self.label_sets
+        classes = np.concatenate([sets[label] for label in self.labels]) if sets else self.labels
+        return np.bincount(classes, minlength=len(self.class_ids))
 
     def picture(self, index: int, bit_depth: int = pictures.FULL_DEPTH) -> tuple[str, np.ndarray]:
         """Returns where the image at `index` is, and its pixels as a viewer shows them."""
@@ -216,18 +236,22 @@ class EncodedSplit:
         return self._examine(self.numbers)
 
     def _examine(self, chosen: np.ndarray) -> np.ndarray:
-        """Returns rows: labels or _UNREADABLE, hashes, the bits used, and aspect ratios in %."""
+        """Returns rows: labels or _UNREADABLE, hashes, looks, bits used, and aspect ratios in %."""
         numbers = tf.constant(chosen, tf.int64)
 
         def decode(index: tf.Tensor) -> tuple[tf.Tensor, ...]:
             example = self.read(tf.gather(numbers, index))
             hashed = tf.strings.to_hash_bucket_fast(example.content, 2**62)
-            pixels, _, bits = decoding.as_stored(example.content)
-            sides = tf.shape(pixels)[:2]
+            pixels, orientation, bits = decoding.as_stored(example.content)
+            pixels = image_ops.upright(pixels, orientation)
+            sides = tf.shape(pixels, tf.int64)[:2]
+            look = tf.bitcast(tf.fingerprint(pixels[None])[0], tf.int64) + sides[0]
+            # Dim 16-bit files may differ only in bits that a lower bit_depth would show.
+            look = tf.where((bits > 0) & (bits < pictures.FULL_DEPTH), hashed, look)
             percent = 100 * tf.reduce_max(sides) // tf.reduce_min(sides)
-            return index, example.label, hashed, bits, percent
+            return index, example.label, hashed, look, bits, percent
 
-        found = np.full((4, len(chosen)), _UNREADABLE)
+        found = np.full((5, len(chosen)), _UNREADABLE)
         decoded = tf.data.Dataset.range(len(chosen)).map(decode, num_parallel_calls=_THREADS)
         for indices, *rows in without_autotuner(decoded.ignore_errors().batch(1024)):
             found[:, indices.numpy()] = [row.numpy() for row in rows]
