@@ -27,6 +27,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 import tensorflow as tf
+from PIL import Image
 
 from official.bert import run_classifier, run_squad
 from official.bert.classifier import heads
@@ -34,6 +35,7 @@ from official.models.bert import BertConfig
 from official.qanet import qanet_main
 from official.utils import ModeKeys, Recipe
 from official.utils.commands import predict
+from official.resnet import imagenet_main
 from official.utils.data.datasets.record_index import RecordIndex
 from official.utils.data.input_fn import without_autotuner
 from official.utils.logs import per_class
@@ -101,6 +103,19 @@ def write_shards(folder: Path, count: int) -> None:
         shutil.copy(paths[0], path)
 
 
+def write_images(folder: Path, count: int) -> None:
+    """Small images, each with 3 of 1,000 labels."""
+    random = np.random.default_rng(0)
+    with open(folder / "train.csv", "w") as file:
+        file.write("path,labels\n")
+        for number in range(count):
+            Image.fromarray(random.integers(256, size=(8, 8), dtype=np.uint8)).save(
+                folder / f"{number}.jpg"
+            )
+            labels = random.choice(min(1000, count // 10), 3, replace=False)
+            file.write(f"{number}.jpg,{'|'.join(f'tag{each}' for each in labels)}\n")
+
+
 def _first_batch(recipe: Recipe[Any], folder: Path, **given: Any) -> None:
     given |= {"data_dir": str(folder), "model_dir": str(folder / "run")}
     experiment = recipe.plan(recipe.resolve(given))
@@ -125,6 +140,10 @@ def start_squad(folder: Path) -> None:
 
 def start_qanet(folder: Path) -> None:
     _first_batch(qanet_main.recipe, folder)
+
+
+def start_images(folder: Path) -> None:
+    _first_batch(imagenet_main.recipe, folder, multi_label=True, image_size=32)
 
 
 def start_index(folder: Path) -> None:
@@ -182,6 +201,7 @@ JOBS = {
     "classifier": Job("rows", 3_600_000, write_rows, start_classifier),
     "squad": Job("questions", 900_000, write_questions, start_squad),
     "qanet": Job("questions", 900_000, write_questions, start_qanet),
+    "labels": Job("images", 30_000, write_images, start_images),
     "shards": Job("shards", 1024, write_shards, start_index),
     "predict": Job("texts", 100_000, write_texts_to_predict, run_predict),
     "scores": Job("classes", 10_000, write_guesses, score_classes),

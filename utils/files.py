@@ -52,17 +52,24 @@ def _reading(path: str) -> Iterator[None]:
         raise InputError(f"{path}: no such file") from None
     except tf.errors.OpError as error:
         raise InputError(f"{path}: cannot be read: {first_line(error)}") from None
-    except UnicodeError as error:
-        raise InputError(f"{path}: a name in it is not UTF-8: {error.args[1]!r}") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    except UnicodeError:  # from TensorFlow, about a path or about its own message
+        raise InputError(f"{readable(path)}: cannot be read") from None
+
+
+def readable(path: str) -> str:
+    """The path as text that can be written anywhere, even if its bytes are not UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def exists(path: str) -> bool:
     with _reading(path):
-        return bool(tf.io.gfile.exists(path))
+        return bool(tf.io.gfile.exists(os.fsencode(path)))
 
 
 def is_dir(path: str) -> bool:
-    return exists(path) and bool(tf.io.gfile.isdir(path))
+    return exists(path) and bool(tf.io.gfile.isdir(os.fsencode(path)))
 
 
 def list_dir(folder: str) -> list[str]:
@@ -70,7 +77,9 @@ def list_dir(folder: str) -> list[str]:
     if not is_dir(folder):
         return []
     with _reading(folder):
-        return sorted(name.rstrip("/") for name in tf.io.gfile.listdir(folder))
+        # TensorFlow cannot list a folder in which one name is not UTF-8.
+        names = os.listdir(folder) if os.path.isdir(folder) else tf.io.gfile.listdir(folder)
+        return sorted(name.rstrip("/") for name in names)
 
 
 def expand(patterns: Iterable[str]) -> list[str]:
@@ -96,7 +105,7 @@ def remove(path: str) -> None:
 def read_bytes(path: str, *, limit: int = 2**30) -> bytes:
     """Returns the whole file. A file of more than `limit` bytes is an error."""
     size_of(path, limit=limit)
-    with _reading(path), tf.io.gfile.GFile(path, "rb") as file:
+    with _reading(path), tf.io.gfile.GFile(os.fsencode(path), "rb") as file:
         return bytes(file.read())
 
 
@@ -113,7 +122,7 @@ def without_credentials(text: str) -> str:
 def size_of(path: str, *, limit: float = math.inf) -> int:
     """Returns the size of a file in bytes. A size over `limit` is an error."""
     with _reading(path):
-        size = int(tf.io.gfile.stat(path).length)
+        size = int(tf.io.gfile.stat(os.fsencode(path)).length)
     if size > limit:
         raise InputError(f"{path}: {size:,} bytes is over the limit of {limit:,}")
     return size

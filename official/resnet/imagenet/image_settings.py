@@ -168,7 +168,7 @@ class ImagesAndLabels(Group):
     main_only: ClassVar[tuple[str, ...]] = ("labels_file",)
     input_settings: ClassVar[tuple[str, ...]] = (
         *("dataset", "skip_unreadable_images", "validation_labels", "path_column", "label_column"),
-        *("class_balance", "num_label_classes", "across_epochs"),
+        *("class_balance", "num_label_classes", "across_epochs", "image_dir"),
     )
     ignored: ClassVar[Mapping[str, str]] = {
         "num_cores": "every core of the TPU is used",
@@ -192,6 +192,9 @@ class ImagesAndLabels(Group):
     )
     validation_labels: Path | None = free(
         None, "A file with each image's name and class, for a validation folder that is flat."
+    )
+    image_dir: Path | None = free(
+        None, "The folder in or below which a table's images are. Unset: the table's own folder."
     )
     path_column: str | None = setting(
         None, "The column of a table that holds the image's path. Unset: path, file or the like."

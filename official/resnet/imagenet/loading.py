@@ -10,6 +10,7 @@ from official.resnet.classifier import hub
 from official.resnet.classifier.settings import ResNetSettings
 from official.resnet.imagenet.splits import labelled_test, splits, with_label_sets
 from official.utils import InputError, files, hub_files
+from official.utils.data import summary
 from official.utils.data.images import encoded, labels
 from official.utils.data.images.encoded import EncodedSplit, some_of
 from official.utils.training.earlier_runs import EarlierRuns
@@ -50,10 +51,25 @@ def load(settings: ResNetSettings) -> Data:
         train, validation = (
             labels.with_classes(split, [*classes], train.origin) for split in (train, validation)
         )
+    if train.labels is not None:
+        _log_summary(train, [*classes.values()])
     sizes = len(train), len(validation), len(classes)
     _log.info("%d training and %d validation images of %d classes", *sizes)
     return Data(
         train, validation, (*classes.values(),), record, labelled_test(settings, validation)
+    )
+
+
+def _log_summary(train: EncodedSplit, names: list[str]) -> None:
+    assert train.labels is not None
+    first, sets = train.labels[0], train.label_sets
+    label = [names[each] for each in sets[first]] if sets else names[first]
+    summary.log(
+        train.origin,
+        "multi-label image classification" if sets else "image classification",
+        train.columns,
+        dict(zip(names, train.class_counts().tolist(), strict=True)),
+        (train.describe(train.numbers[0]), label),
     )
 
 

@@ -100,10 +100,14 @@ def test_an_unreadable_image_is_named_or_skipped_and_counted(folder, log, name, 
     assert log.text.count("Checking") == 2
 
 
-def test_a_name_that_is_not_utf_8_is_shown(folder):
-    os.rename(folder / "train/red/0.jpg", os.fsencode(folder / "train/red") + b"/caf\xe9.jpg")
-    with pytest.raises(InputError, match="red: a name in it is not UTF-8: b'caf"):
-        split(folder)
+def test_names_that_are_not_utf_8_are_read(folder):
+    red = os.fsencode(folder / "train/red")
+    os.rename(red + b"/0.jpg", red + b"/caf\xe9.jpg")
+    (folder / "train/green" / os.fsdecode(b"l\xe9eme.txt")).touch()
+    os.rename(red, red + b"\xe9")
+    found = split(folder)
+    assert len(found) == 18 and found.class_ids[2] == "red\\xe9"
+    assert found.picture(17)[0].endswith("caf\\xe9.jpg")
 
 
 def test_unclear_folders_are_named(folder):

@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 # Some cannot be read. They are listed so that they are reported, not ignored as stray files.
 _EXTENSIONS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"),
+    *(".jpg", ".jpeg", ".png", ".jpe", ".jfif", ".gif", ".bmp", ".webp", ".tif", ".tiff"),
     *(".heic", ".heif", ".avif", ".jp2", ".jxl", ".ppm", ".pgm"),
 )
 _TOOL_FOLDERS = ("__MACOSX", "@eaDir", ".ipynb_checkpoints", ".git", ".Trash", ".thumbnails")
@@ -48,19 +48,24 @@ def evaluation_folder(data_dir: str) -> str | None:
 
 def subfolders(folder: str) -> list[str]:
     """Returns the names of the visible folders in a folder."""
-    names = (name for name in files.list_dir(folder) if _is_visible(name) and not _is_image(name))
+    names = (name for name in files.list_dir(folder) if _is_visible(name) and not is_image(name))
     return [name for name in names if files.is_dir(files.join(folder, name))]
+
+
+def files_in(folder: str) -> list[str]:
+    """Returns the paths of the visible files in a folder, at any depth."""
+    return [path for _, _, paths in _walk(folder) for path in paths]
 
 
 def images_in(folder: str) -> list[str]:
     """Returns the sorted paths of the images in a folder, at any depth."""
-    return sorted(path for _, _, paths in _walk(folder) for path in paths if _is_image(path))
+    return sorted(filter(is_image, files_in(folder)))
 
 
 def is_flat(folder: str) -> bool:
     """Whether the folder holds images and no folder."""
     names = filter(_is_visible, files.list_dir(folder))
-    return any(map(_is_image, names)) and not subfolders(folder)
+    return any(map(is_image, names)) and not subfolders(folder)
 
 
 def images_by_class(folder: str) -> dict[str, list[str]]:
@@ -70,18 +75,18 @@ def images_by_class(folder: str) -> dict[str, list[str]]:
     for name in files.list_dir(folder):
         path = files.join(folder, name)
         if not _is_visible(name):
-            if not name.startswith(_TOOL_FOLDERS) and any(map(_is_image, files.list_dir(path))):
+            if not name.startswith(_TOOL_FOLDERS) and any(map(is_image, files.list_dir(path))):
                 _log.warning("%s has images but is hidden, so it is left out; rename it", path)
             continue
         if not files.is_dir(path):
-            if _is_image(name):
+            if is_image(name):
                 raise InputError(f"{path}: this image is not in a class's folder")
             if os.path.islink(path) and not os.path.exists(path):
                 _log.warning("%s is a broken link, so it is left out", path)
             stray.append(path)
             continue
         # macOS writes an accent as a character of its own, and other systems do not.
-        class_id, found = unicodedata.normalize("NFC", name), []
+        class_id, found = unicodedata.normalize("NFC", files.readable(name)), []
         for real, inner, paths in _walk(path, (_real_path(folder),)):
             owner = owners.setdefault(real, inner)
             if not f"{owner}/".startswith(f"{path}/"):
@@ -90,8 +95,8 @@ def images_by_class(folder: str) -> dict[str, list[str]]:
                     "remove the link"
                 )
             found += paths
-        stray += [each for each in found if not _is_image(each)]
-        if images := list(filter(_is_image, found)):
+        stray += [each for each in found if not is_image(each)]
+        if images := list(filter(is_image, found)):
             by_class.setdefault(class_id, []).extend(images)
         elif found:
             _log.warning(
@@ -129,10 +134,10 @@ def read_unlabelled(folder: str) -> EncodedSplit | None:
 
     Images inside run folders, such as a GAN's samples, are left out.
     """
-    found = [path for _, _, paths in _walk(folder) for path in paths]
+    found = files_in(folder)
     folders = {os.path.dirname(path) for path in found if path.endswith(RUN_RECORD)}
     runs = tuple(files.join(folder, "") for folder in folders if is_run_folder(folder))
-    paths = sorted(path for path in found if _is_image(path) and not path.startswith(runs))
+    paths = sorted(path for path in found if is_image(path) and not path.startswith(runs))
     return split_of(folder, {"": paths}) if paths else None
 
 
@@ -140,7 +145,7 @@ def split_of(folder: str, by_class: dict[str, list[str]]) -> EncodedSplit:
     """Returns the split that has these paths for each class. Messages call it `folder`."""
     class_ids, sizes = tuple(by_class), [len(paths) for paths in by_class.values()]
     paths = [path for own in by_class.values() for path in own]
-    path_table = tf.constant(paths)
+    path_table = tf.constant([*map(os.fsencode, paths)])
     label_table = tf.constant(np.repeat(np.arange(len(sizes)), sizes), tf.int64)
 
     def read(number: tf.Tensor) -> Encoded:
@@ -151,7 +156,7 @@ def split_of(folder: str, by_class: dict[str, list[str]]) -> EncodedSplit:
         folder,
         np.arange(len(paths)),
         read,
-        paths.__getitem__,
+        lambda number: files.readable(paths[number]),
         class_ids,
         f"{identity.files_key(paths)}{sizes}",  # the same paths may have other labels in a table
     )
@@ -169,7 +174,7 @@ def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, str, 
     for name in filter(_is_visible, files.list_dir(folder)):
         path = files.join(folder, name)
         # The name is tested first, since is_dir would be slow on millions of images.
-        if not _is_image(name) and files.is_dir(path):
+        if not is_image(name) and files.is_dir(path):
             yield from _walk(path, (*above, real))
         else:
             found.append(path)
@@ -186,5 +191,10 @@ def _is_visible(name: str) -> bool:
     return not name.startswith((".", "__MACOSX", "@eaDir"))
 
 
-def _is_image(name: str) -> bool:
+def is_image(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in _EXTENSIONS
+
+
+def rank_of_extension(name: str) -> int:
+    """Orders the files that share a stem: a photo comes before its mask, which is often a PNG."""
+    return _EXTENSIONS.index(os.path.splitext(name)[1].lower()) if is_image(name) else -1

@@ -1,15 +1,15 @@
 """Reads images whose labels are in a file: a table of paths, or a list for a flat folder."""
 
 import csv
-import itertools
 import json
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from official.utils import files
 from official.utils.data import tables
-from official.utils.data.datasets import folders
+from official.utils.data.datasets import folders, image_paths
 from official.utils.data.images.encoded import EncodedSplit
 from official.utils.data.text import text_labels
 from official.utils.errors import InputError
@@ -17,13 +17,11 @@ from official.utils.errors import InputError
 FLAT_LISTS = ("LOC_val_solution.csv", "imagenet_2012_validation_synset_labels.txt")
 """The files in which Kaggle and tensorflow/models label ImageNet's flat validation folder."""
 
-_USUAL_NAMES = {
-    "path_column": (
-        *("path", "filepath", "imagepath", "file", "filename", "fname", "image", "imagename"),
-        *("imageid", "name", "id"),
-    ),
-    "label_column": ("label", "labels", "class", "category", "tags", "predictionstring"),
-}
+_PATH_NAMES = (
+    *("path", "filepath", "imagepath", "file", "filename", "fname", "image", "imagename"),
+    *("imageid", "name", "id"),
+)
+_LABEL_NAMES = ("label", "labels", "class", "category", "tags", "predictionstring")
 
 
 @dataclass(frozen=True)
@@ -35,29 +33,42 @@ class Columns:
     multi_label: bool = False
     """Whether an image may have several labels. Its class id is then a JSON list of them."""
     label_delimiter: str | None = None
+    image_dir: str | None = None
+
+    @property
+    def names(self) -> dict[str, tuple[str, ...]]:
+        """The names that each column may have, by the setting that chooses one."""
+        return {
+            "path_column": (self.path_column,) if self.path_column else _PATH_NAMES,
+            "label_column": (self.label_column,) if self.label_column else _LABEL_NAMES,
+        }
 
 
 def read_table(path: str, columns: Columns) -> EncodedSplit:
-    """Reads a table of paths and labels. For train.csv, paths start at ./, train/ or images/."""
-    rows = tables.stream(path)
-    header = next(rows)
-    at_path = _column_index(path, header, "path_column", columns.path_column)
-    at_label = _column_index(path, header, "label_column", columns.label_column)
-    labels, affixes = text_labels.Labels(), None
+    """Reads a table of paths and labels. An image that is missing fails the split's check."""
+    header = next(rows := _rows(path, columns))
+    at_path, at_label = (tables.column(path, header, v, k) for k, v in columns.names.items())
+    entries = [(n, cells[at_path].strip().replace("\\", "/"), cells[at_label]) for n, cells in rows]
+    if not entries:
+        raise InputError(f"{path}: holds a header and no rows")
+    images = image_paths.locate(path, {name: None for _, name, _ in entries}, columns.image_dir)
+    folder = columns.image_dir or os.path.dirname(path)
+    if not images:
+        raise InputError(
+            f"{path}, line {entries[0][0]}: there is no image {entries[0][1]!r} in or below "
+            f"{folder or '.'}. Name the folder of the images with --image_dir"
+        )
+    labels = text_labels.Labels(column={cell for _, _, cell in entries})
     found: dict[str, set[str]] = {}
-    for line, cells in rows:
-        place, name = f"{path}, line {line}", cells[at_path].strip().replace("\\", "/")
-        affixes = affixes or _prefix_and_suffix(path, name, place)
-        image = name if os.path.isabs(name) or "://" in name else affixes[0] + name + affixes[1]
+    for line, name, cell in entries:
+        place, image = f"{path}, line {line}", images.get(name) or os.path.join(folder, name)
         own = found.setdefault(image, set())
         if columns.multi_label:
-            own |= labels.add_several(cells[at_label], columns.label_delimiter, place)
+            own |= labels.add_several(cell, columns.label_delimiter, place)
         else:
-            own.add(labels.add(cells[at_label], place))
+            own.add(labels.add(cell, place))
         if len(own) > 1 and not columns.multi_label:
             raise InputError(f"{place}: {name} already has another label; give --multi_label")
-    if not found:
-        raise InputError(f"{path}: holds a header and no rows")
     if (listed := labels.first_list()) and not columns.multi_label:
         raise InputError(f"{path}: the label {listed!r} is a list of labels; give --multi_label")
     order = labels.classes(header.cells[at_label])
@@ -65,16 +76,13 @@ def read_table(path: str, columns: Columns) -> EncodedSplit:
     for image, names in sorted(found.items()):
         class_id = json.dumps(sorted(names)) if columns.multi_label else min(names)
         by_class.setdefault(class_id, []).append(image)
-    return folders.split_of(path, by_class)
+    used = {"image": header.cells[at_path], "label": header.cells[at_label]}
+    return replace(folders.split_of(path, by_class), columns=used)
 
 
 def has_labels(path: str, columns: Columns) -> bool:
     """Whether a table has a column of labels, which a test split's often lacks."""
-    try:
-        _column_index(path, next(tables.stream(path)), "label_column", columns.label_column)
-    except InputError:
-        return False
-    return True
+    return tables.has_column(next(_rows(path, columns)), columns.names["label_column"])
 
 
 def read_flat(folder: str, path: str) -> EncodedSplit:
@@ -124,27 +132,5 @@ def _stem(name: str) -> str:
     return os.path.splitext(os.path.basename(name))[0]
 
 
-def _column_index(path: str, header: tables.Row, setting: str, given: str | None) -> int:
-    def plain(name: str) -> str:
-        return re.sub(r"[\s_-]", "", name).lower()
-
-    names, wanted = list(map(plain, header.cells)), [given] if given else _USUAL_NAMES[setting]
-    for name in map(plain, wanted):
-        if names.count(name) == 1:
-            return names.index(name)
-    how_many = "more than one" if plain(wanted[0]) in names else "no"
-    raise InputError(
-        f"{path}, line {header.line}: there is {how_many} column {wanted[0]!r}. The columns are: "
-        f"{', '.join(header.cells):.200}. Name the one to use with --{setting}"
-    )
-
-
-def _prefix_and_suffix(table: str, name: str, place: str) -> tuple[str, str]:
-    """Returns the folder and the extension that turn a name in the table into an existing path."""
-    if os.path.isabs(name) or "://" in name:
-        return os.path.join(os.path.dirname(table), ""), ""
-    starts = [os.path.join(os.path.dirname(table), at, "") for at in ("", _stem(table), "images")]
-    for start, end in itertools.product(starts, ("", ".jpg", ".jpeg", ".png")):
-        if name and files.exists(start + name + end):
-            return start, end
-    raise InputError(f"{place}: there is no image {name!r} in {' or '.join(starts)}")
+def _rows(path: str, columns: Columns) -> Iterator[tables.Row]:
+    return tables.stream(path, [name for names in columns.names.values() for name in names])

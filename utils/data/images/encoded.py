@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -64,6 +64,8 @@ class EncodedSplit:
     """Each image's long side over its short one. `checked` finds them."""
     looks: np.ndarray | None = None
     """A hash of each image's pixels, as a viewer shows them. `checked` computes them."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """For a table, the columns that were read, by their role."""
     label_sets: Sequence[np.ndarray] | None = None
     """Where an image may have several classes, the numbers of those that each label stands for."""
 
