@@ -164,7 +164,7 @@ class Predictor:
                 outputs = self._run([self._read(path) for path in batch])
             except (InputError, tf.errors.InvalidArgumentError):
                 outputs = list(map(self._alone, batch))
-            given = ({"input": files.without_credentials(path)} for path in batch)
+            given = ({"input": files.readable(files.without_credentials(path))} for path in batch)
             yield from zip(given, outputs, strict=True)
 
     def _alone(self, path: str) -> Row:
@@ -172,7 +172,7 @@ class Predictor:
             return self(path)
         except InputError as error:
             _log.error("%s", error)
-            return {"error": str(error)}
+            return {"error": files.readable(str(error))}
 
     def _is_picture(self, content: bytes) -> bool:
         return self._takes_pictures and pictures.format_of(content) is not None

@@ -83,6 +83,14 @@ class EarlierRuns:
         own = holdout.Sides.read(self.resumed.path) if self.resumed else None
         return own or holdout.Sides.joined(*(holdout.Sides.read(run.path) for run in self.sources))
 
+    def overrules_validation_split(self) -> bool:
+        """Whether training resumes with a hold-out, although the data has a validation split."""
+        if self._settings.eval_only or self._settings.allow_changed_data or not self.resumed:
+            return False
+        if keeps := bool(len(holdout.Sides.read(self.resumed.path).held_out)):
+            _log.warning("this run keeps its hold-out; for the validation split, give --eval_only")
+        return keeps
+
     def hold_out(
         self,
         origin: str,
@@ -122,7 +130,7 @@ class EarlierRuns:
         if count == len(keys) and not settings.eval_only:
             raise InputError(f"{origin} has no examples left to train on; all are held out")
         if count:
-            _log.info("%s has no validation split, so %d examples are held out", origin, count)
+            _log.info("%d examples of %s are held out for evaluation", count, origin)
         if count and not settings.eval_only:
             self._warn_if_unrecorded({*class_ids})
         return division

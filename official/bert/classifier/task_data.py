@@ -103,7 +103,7 @@ def _load(
     bert = ConfigAndTokenizer.of(settings, resuming=resumes)
     tokenizer, earlier = bert.require_tokenizer(), EarlierRuns(settings, "label_names", resumes)
     processor, data_dir = _processor(settings, tokenizer, earlier), settings.data_dir
-    has_dev = processor.has_dev(data_dir)
+    has_dev = processor.has_dev(data_dir) and not earlier.overrules_validation_split()
     if settings.validation_fraction and has_dev:
         raise InputError(f"validation_fraction has no effect, since {data_dir} has a dev file")
     if predicts and trains and not (has_dev or files.is_dir(data_dir or "")):

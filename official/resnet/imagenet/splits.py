@@ -36,6 +36,8 @@ def splits(
         return _held_out(checked_split(settings, is_training=True), settings, earlier)
     if settings.eval_only:
         return None, validation, {}
+    if earlier.overrules_validation_split():
+        return _held_out(checked_split(settings, is_training=True), settings, earlier)
     if settings.validation_fraction:
         raise InputError(f"validation_fraction has no effect beside {validation.origin}")
     return checked_split(settings, is_training=True), validation, {}

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 
 import keras
@@ -150,6 +151,7 @@ def test_valid_may_be_a_class_and_a_flat_folders_classes_may_have_spaces(tmp_pat
 def test_predict_writes_a_folder_as_a_table_and_goes_on_past_a_bad_file(root, tmp_path, log):
     folder = shutil.copytree(root / "photos", tmp_path / "=in")
     (folder / "green/cut.jpg").write_bytes((folder / "green/0.jpg").read_bytes()[:300])
+    (folder / "red/0.jpg").rename(folder / "red" / os.fsdecode(b"caf\xe9.jpg"))
     flags = ["--output", str(tmp_path / "out.csv"), "--top_k", "2", "--embeddings"]
     with pytest.raises(SystemExit, match="2"):
         predict_command.main([str(root / "run"), str(folder), *flags])

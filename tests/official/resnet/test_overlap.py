@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from official.resnet import imagenet_main
+from official.resnet.imagenet import loading
 from official.utils.data import holdout
 from official.utils.data.overlap import Overlap
 from official.utils.run.run_folder import RunFolder
@@ -38,16 +39,23 @@ def test_a_photo_stays_on_one_side_whatever_its_metadata(twins):
 
 
 def test_a_recorded_hold_out_is_kept_even_where_it_parts_twins(twins, tmp_path):
-    whole = load(twins, eval_only=True).validation
-    is_held_out = np.arange(40) % 10 == 0
+    whole, is_held_out = load(twins, eval_only=True).validation, np.arange(40) % 10 == 0
     record = holdout.Division.of(whole.hashes, is_held_out, holdout.Sides()).to_files()
-    run = tmp_path / "run"
-    experiment = imagenet_main.plan(settings_for(twins, model_dir=run, holdout=0.1))
-    run.mkdir()
-    RunFolder(str(run)).bind(imagenet_main.recipe.module, experiment.params, "images", record)
-    resumed = imagenet_main.plan(settings_for(twins, model_dir=run))
-    assert resumed.files == record and resumed.overlap.count == 4
-    assert resumed.eval_data.digest == whole.part(is_held_out).identify().digest
+    (run := tmp_path / "run").mkdir()
+    params = imagenet_main.plan(settings_for(twins)).params
+    RunFolder(str(run)).bind(imagenet_main.recipe.module, params, "images", record)
+    RunFolder(str(run)).checkpoints.save(1, {"weight": np.zeros(1)})
+    assert (
+        loading.load(settings_for(twins).settled(pretrained_model_checkpoint_path=str(run))).files
+        == record
+    )
+
+    shutil.copytree(twins, tmp_path / "split/train")
+    shutil.copytree(twins, tmp_path / "split/dev")
+    for data_dir in (twins, tmp_path / "split"):
+        resumed = imagenet_main.plan(settings_for(data_dir, model_dir=run))
+        assert resumed.files == record and resumed.overlap.count == 4
+        assert resumed.eval_data.digest == whole.part(is_held_out).identify().digest
 
 
 def test_a_new_copy_joins_a_twin_that_was_trained_on_before_one_that_was_held_out():

@@ -23,13 +23,11 @@ def locate(table: str, names: Collection[str], image_dir: str | None) -> dict[st
     if not (unclear := [name for name, paths in found.items() if len(paths) > 1]):
         return {name: paths[0] for name, paths in found.items() if paths}
     split = split_names.split_of(stem) or "train"
-    of_split = (
+    named = (
         name for name in folders.subfolders(root or ".") if split_names.split_of(name) == split
     )
-    for start in (*usual, tuple(os.path.join(root, name, "") for name in of_split)):
-        inside = {
-            n: [each for each in paths if each.startswith(start)] for n, paths in found.items()
-        }
+    for starts in [*zip(usual), tuple(os.path.join(root, name, "") for name in named)]:
+        inside = {name: [p for p in paths if p.startswith(starts)] for name, paths in found.items()}
         if all(len(inside[name]) == 1 for name in unclear):
             return {name: paths[0] for name, paths in inside.items() if paths}
     first, second, *_ = found[unclear[0]]
@@ -40,9 +38,13 @@ def locate(table: str, names: Collection[str], image_dir: str | None) -> dict[st
 
 
 def _search(root: str, names: Collection[str]) -> dict[str, list[str]]:
-    """For each name, the files below `root` whose paths end in as much of it as any does."""
+    """For each name, the files below `root` whose paths end in as much of it as any does.
+
+    A name that is a path from `root` needs no search. One from the working directory comes next
+    after a file that has all of it.
+    """
     by_tail: dict[str, list[str]] = {tail: [] for name in names for tail in _tails(name)}
-    for path in sorted(folders.files_in(root or "."), key=folders.rank_of_extension):
+    for path in folders.files_in(root or "."):
         path = path if root else path.removeprefix("./")
         bare = [os.path.splitext(path)[0]] if folders.is_image(path) else []
         for tail in filter(by_tail.__contains__, itertools.chain(*map(_tails, [path, *bare]))):
@@ -51,11 +53,9 @@ def _search(root: str, names: Collection[str]) -> dict[str, list[str]]:
     for name in names:
         tails = _tails(name)
         tail = next(filter(by_tail.get, tails), "")
-        exact = [
-            each for each in (_joined(root, name), name)[: 1 + (tail != tails[0])] if _is_file(each)
-        ]
-        paths = exact[:1] or by_tail.get(tail, [])
-        found[name] = [*{os.path.dirname(path): path for path in reversed(paths)}.values()][::-1]
+        places = [_joined(root, name), *([] if tail == tails[0] else [name])]
+        exact = next(filter(_is_file, places), None)
+        found[name] = [exact] if exact else _one_in_each_folder(by_tail.get(tail, []), name)
         dropped[name] = "" if exact else tails[0].removesuffix(tail)
     # Where cat/1.jpg is found, a missing cat/2.jpg must not be taken for dog/2.jpg.
     starts = {dropped[name] for name in names if found[name]}
@@ -63,6 +63,14 @@ def _search(root: str, names: Collection[str]) -> dict[str, list[str]]:
         if any(own[:end] in starts for end in range(len(own))):
             found[name] = []
     return found
+
+
+def _one_in_each_folder(paths: list[str], name: str) -> list[str]:
+    """Of the files that fit in one folder, keeps the exact name, or else the likeliest format."""
+    by_folder: dict[str, str] = {}
+    for path in sorted(paths, key=lambda p: (not p.endswith(name), folders.rank_of_extension(p))):
+        by_folder.setdefault(os.path.dirname(path), path)
+    return list(by_folder.values())
 
 
 def _tails(path: str) -> list[str]:
