@@ -33,9 +33,9 @@ from official.bert import run_classifier, run_squad
 from official.bert.classifier import heads
 from official.models.bert import BertConfig
 from official.qanet import qanet_main
+from official.resnet import imagenet_main
 from official.utils import ModeKeys, Recipe
 from official.utils.commands import predict
-from official.resnet import imagenet_main
 from official.utils.data.datasets.record_index import RecordIndex
 from official.utils.data.input_fn import without_autotuner
 from official.utils.logs import per_class
