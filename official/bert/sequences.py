@@ -45,6 +45,10 @@ class Sequences:
             first_lengths.append(len(row) - len(second) - bool(second))
         return cls(ids.finished(), np.asarray(lengths), np.asarray(first_lengths))
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What a cache stores, by the names of the fields."""
+        return {"ids": self.ids, "lengths": self.lengths, "first_lengths": self.first_lengths}
+
     def whole(self) -> "Sequences":
         return replace(self, is_whole=True)
 

@@ -24,8 +24,7 @@ def convert(
 
     def compute() -> cache.Arrays:
         rows, truncated = tokenize(examples, tokenizer, max_seq_length)
-        arrays = {"ids": rows.ids, "lengths": rows.lengths, "first_lengths": rows.first_lengths}
-        return arrays | {"truncated": np.array(truncated)}
+        return rows.arrays() | {"truncated": np.array(truncated)}
 
     texts = cache.fingerprint_of_rows((each.text_a, each.text_b or "") for each in examples)
     key = cache.fingerprint(_FORMAT, tokenization.digest(tokenizer), max_seq_length, texts)

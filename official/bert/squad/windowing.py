@@ -163,7 +163,7 @@ def _cut(questions: Sequence[Question], tokenizer: Tokenizer, params: BertSettin
 
     rows = Sequences.of(tokenizer, pairs())
     columns = np.asarray(table).reshape(-1, 4)
-    return vars(rows) | {
+    return rows.arrays() | {
         "question": columns[:, 0],
         "first_token": columns[:, 1],
         "targets": columns[:, 2:],
