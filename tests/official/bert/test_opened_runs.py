@@ -127,7 +127,5 @@ def test_a_run_without_checkpoints_never_answers_with_its_initial_weights(stoppe
 
 def test_a_run_of_another_family_is_refused_by_name():
     given = {"init_checkpoint": ROOT / "tests/stored/format_1_mnist", "do_train": True}
-    with pytest.raises(
-        InputError, match="written by official.mnist.mnist_main, and so it holds no"
-    ):
+    with pytest.raises(InputError, match="written by official.mnist.mnist_main, and not by"):
         run_squad.recipe.resolve(given)
