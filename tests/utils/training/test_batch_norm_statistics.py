@@ -1,10 +1,13 @@
 """With bn_recompute_examples, a checkpoint holds the statistics of the weights that it holds."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 from official.resnet import cifar10_main, imagenet_main
 from official.utils.data.input_fn import InputContext
+from official.utils.errors import Preempted
 from official.utils.training.weights import checkpoints
 from tests import toy
 
@@ -44,6 +47,19 @@ def test_recomputing_changes_no_other_variable_and_does_not_depend_on_earlier_st
     moving = saved(toy.estimator(tmp_path / "moving", **options).train(toy.train_input, steps=5))
     changed = {name for name in whole if not np.array_equal(whole[name], moving[name])}
     assert changed == {name for name in whole if name.startswith("averages") and "moving" in name}
+
+
+@pytest.mark.parametrize("signalled_at", [2, 4])
+def test_a_signal_saves_at_once_unless_the_weights_are_to_be_evaluated(tmp_path, signalled_at):
+    whole = toy.estimator(tmp_path / "whole", **RECOMPUTING).train(toy.train_input, steps=4)
+    stopped = toy.estimator(tmp_path / "stopped", **RECOMPUTING)
+    with pytest.raises(Preempted), stopped.training(toy.train_input) as loop:
+        loop.run_until(signalled_at - 1)
+        loop.recompute_batch_norm = spy = mock.Mock(wraps=loop.recompute_batch_norm)
+        loop.stop_request.set()
+        loop.run_until(4)
+    assert spy.called == (signalled_at == 4)
+    np.testing.assert_equal(saved(stopped.train(toy.train_input, max_steps=4)), saved(whole))
 
 
 @pytest.mark.parametrize(
