@@ -88,7 +88,7 @@ def digits(data_dir: Path, seed: int, root: Path) -> Iterable[str]:
 
 def strips(data_dir: Path, seed: int, root: Path) -> Iterable[str]:
     random = np.random.default_rng(seed)
-    paths = random.permutation(sorted(map(str, data_dir.glob("imagenette/val/*/*"))))[:300]
+    paths = random.permutation(sorted(map(str, data_dir.glob("imagenette/val/*/*"))))[:250]
     photos = [Image.open(path).convert("RGB").resize((128, 128)) for path in paths]
     images = np.full((len(paths), 128, 3, 128, 3), 128, np.uint8)
     images[np.arange(len(paths)), :, np.arange(len(paths)) % 3] = np.array(photos)
