@@ -46,6 +46,11 @@ def give_own_collective_keys(strategy: tf.distribute.Strategy) -> None:
             inner._cross_device_ops = inner._collective_ops
 
 
+def clear_kernel_cache() -> None:
+    """Frees the kernels of eager ops. TensorFlow keeps those of every dataset that was built."""
+    context.context().clear_kernel_cache()
+
+
 def reduction_of(strategy: tf.distribute.Strategy) -> tf.distribute.CrossDeviceOps | None:
     """Returns the `cross_device_ops` with which a MirroredStrategy sums its replicas' tensors."""
     is_mirrored = isinstance(strategy, tf.distribute.MirroredStrategy)

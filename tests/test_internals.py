@@ -300,6 +300,13 @@ def test_keras_reduction_behind_any_other_tensor_is_none():
     assert internals.keras_reduction_behind(tf.constant(1.0)) is None
 
 
+def test_clear_kernel_cache_lets_a_function_and_a_dataset_go_on():
+    double, numbers = tf.function(lambda x: 2 * x), iter(tf.data.Dataset.range(1, 3))
+    assert double(next(numbers)) == 2
+    internals.clear_kernel_cache()
+    assert double(next(numbers)) == 4
+
+
 def test_every_public_name_has_its_test():
     def names_in(scope):
         for name, value in vars(scope).items():

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from official import _internals
 from official.utils import files
 from official.utils.commands import catalog, run_exports
 from official.utils.data import tables
@@ -31,6 +32,7 @@ _log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 2**28
 _FILES_AT_ONCE, _TEXTS_AT_ONCE = 16, 256
+_BATCHES_BETWEEN_CLEARS = 32
 _TEXT_FILES = (".txt", *tables.EXTENSIONS)
 
 Row = dict[str, Any]
@@ -214,7 +216,9 @@ class TextPredictor:
 
     def results(self, rows: Iterable[tuple[str, ...]]) -> Iterator[tuple[Row, Row]]:
         """Each row's `input`, with `input_pair` if it has two texts, and its outputs."""
-        for batch in chunks(rows, _TEXTS_AT_ONCE):
+        for number, batch in enumerate(chunks(rows, _TEXTS_AT_ONCE), 1):
+            if number % _BATCHES_BETWEEN_CLEARS == 0:  # A reader builds a dataset for each batch.
+                _internals.clear_kernel_cache()
             given = (dict(zip(("input", "input_pair"), row, strict=False)) for row in batch)
             outputs = self._reader(batch, self._embeddings)
             plain = ({name: _plain(value) for name, value in each.items()} for each in outputs)
