@@ -17,7 +17,7 @@ from tests.helpers import ROOT
 PARTS = [path.name for path in (ROOT / "official").iterdir() if (path / "__init__.py").exists()]
 LAYERS = [
     ("errors", "files", "hub_files", "shipped_weights", "stored_records", "own_source", "misc"),
-    ("run_record", "run_migration"),
+    ("run_record", "run_migration", "user_output"),
     ("flags", "data"),
     ("training",),
     ("logs", "debug", "tuning", "mlperf", "export"),

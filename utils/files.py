@@ -2,7 +2,6 @@
 
 import codecs
 import dataclasses
-import functools
 import io
 import json
 import math
@@ -11,12 +10,10 @@ import platform
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import psutil
 import tensorflow as tf
 
 from official.utils.errors import InputError, StorageError, first_line
@@ -26,7 +23,6 @@ join = tf.io.gfile.join
 PathLike = str | os.PathLike[str]
 TEMPORARY = re.compile(r"\..*@(?P<host>.*)-(?P<process>\d+)-[0-9a-f]{8}\.tmp")
 """The name of a file or a folder that is still being written, or whose writer was killed."""
-OVERWRITE_HELP = "Replace the output even if it is not of the kind that this command writes."
 MAX_LINE_LENGTH = 2**24
 _CREDENTIALS = re.compile(
     r"(?<=://)(?:[^/]+@|[^/:]+:(?!\d*/)[^@]*@)"  # The password may have a slash, as AWS's keys do.
@@ -218,111 +214,9 @@ def replacing(path: str) -> Iterator[str]:
             remove(earlier)
 
 
-def _resolved(path: str) -> str:
-    return (
-        path.rstrip("/") if is_remote(path) else os.path.realpath(re.sub("^file://[^/]*", "", path))
-    )
-
-
 def _temporary_for(path: str) -> str:
     folder, name = os.path.split(path)
     return join(folder, f".{name:.32}@{platform.node()}-{os.getpid()}-{secrets.token_hex(4)}.tmp")
-
-
-@functools.cache  # once, though a command may write a million files there
-def _remove_abandoned(folder: str) -> None:
-    """Removes the temporary files that killed processes of this machine have left in a folder."""
-    with suppress(OSError, tf.errors.OpError):  # It may be remote, or another command may be at it.
-        for found in filter(None, map(TEMPORARY.fullmatch, os.listdir(folder))):
-            if found["host"] == platform.node() and not psutil.pid_exists(int(found["process"])):
-                remove(join(folder, found[0]))
-
-
-@dataclasses.dataclass(frozen=True)
-class Output:
-    """A file or a folder that a user has named for a command to write.
-
-    Make it before the work starts, since that refuses a path that must not be replaced.
-    """
-
-    path: str
-    is_own: Callable[[str], bool]
-    """Whether what is at this path now is of the kind that the command writes."""
-    overwrite: bool | None = None
-    """The command's --overwrite, or None if it has no such flag."""
-    inputs: Sequence[str | None] = ()
-    """What the command reads, which not even `overwrite` may replace."""
-    is_folder: bool = False
-
-    def __post_init__(self) -> None:
-        self._require_replaceable()
-
-    def write(self, content: str | bytes) -> None:
-        with self.replacing() as temporary, tf.io.gfile.GFile(temporary, "wb") as file:
-            file.write(content)
-
-    @contextmanager
-    def replacing(self) -> Iterator[str]:
-        """Yields the path to write to. The output appears only if the block succeeds."""
-        parent = os.path.dirname(place := _resolved(self.path))
-        with writing(self.path):
-            tf.io.gfile.makedirs(parent)
-            if self._is_filled_in_place():
-                try:
-                    yield self.path
-                except BaseException:
-                    for name in list_dir(self.path):
-                        remove(join(self.path, name))
-                    raise
-                return
-            _remove_abandoned(parent)
-        with replacing(place) as temporary:
-            yield temporary
-            self._require_replaceable()
-
-    def _is_filled_in_place(self) -> bool:
-        """Object stores cannot rename a folder, nor can a mount or the working folder be moved."""
-        place = _resolved(self.path)
-        is_fixed = is_remote(place) or os.path.ismount(place) or place == os.getcwd()
-        return self.is_folder and is_fixed
-
-    def _require_replaceable(self) -> None:
-        path, place = self.path, _resolved(self.path)
-        if not exists(path):
-            return
-        is_device = os.path.exists(place) and not (os.path.isfile(place) or os.path.isdir(place))
-        if is_device or is_dir(path) != self.is_folder:
-            raise InputError(
-                f"{path} exists, and is not a {'folder' if self.is_folder else 'file'}"
-            )
-        if not (list_dir(path) if self.is_folder else size_of(path)):
-            return
-        for given in filter(None, [*self.inputs, os.getcwd()]):
-            if Path(_resolved(given)).is_relative_to(place):
-                raise InputError(f"writing {path} would replace {given}, which this command uses")
-        if self._is_filled_in_place():
-            raise InputError(f"{path} cannot be replaced in one step; give a new or empty folder")
-        if not (self.overwrite or self.is_own(path)):
-            cure = "move it" if self.overwrite is None else "--overwrite to replace it"
-            raise InputError(
-                f"{path} exists, and is not of the kind that this command writes. Give another "
-                f"name, or {cure}"
-            )
-
-
-def starts_with(pattern: str) -> Callable[[str], bool]:
-    """An `Output.is_own` for files whose beginning matches a regular expression."""
-    return lambda path: bool(re.match(pattern.encode(), read_range(path, 0, _CHUNK_BYTES), re.S))
-
-
-def beside(description: str, pattern: str) -> Callable[[str], bool]:
-    """An `Output.is_own` for files that we write after a `description` that starts with this."""
-    return lambda path: exists(description) and starts_with(pattern)(description)
-
-
-def holds(name: str, others: str) -> Callable[[str], bool]:
-    """An `Output.is_own` for folders that hold `name`, and else only names that match `others`."""
-    return lambda path: [x for x in list_dir(path) if not re.fullmatch(others, x)] == [name]
 
 
 def write_atomically(path: str, content: str | bytes) -> None:

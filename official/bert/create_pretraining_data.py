@@ -19,7 +19,7 @@ from tokenizers import Tokenizer
 from official.bert import records, sequences, tokenization
 from official.bert.pretrained import initial_model, sources
 from official.bert.pretraining.masking import Document, ExampleMaker, ExampleSettings
-from official.utils import InputError, files, setting
+from official.utils import InputError, files, setting, user_output
 from official.utils.flags.fields import Path, Paths
 from official.utils.run import program
 
@@ -34,7 +34,7 @@ _LINES_AT_ONCE = 1024
 class CreationSettings(ExampleSettings):
     input_file: Paths = setting((), "The text files or patterns to read, comma-separated.")
     output_file: Paths = setting((), "Write records to these comma-separated files in turn.")
-    overwrite: bool = setting(False, files.OVERWRITE_HELP)
+    overwrite: bool = setting(False, user_output.OVERWRITE_HELP)
     vocab_file: Path | None = setting(
         None, "The WordPiece vocabulary file. If unset, init_checkpoint's is used."
     )
@@ -60,8 +60,13 @@ def create(overrides: Mapping[str, Any]) -> int:
         raise InputError("give vocab_file, or an init_checkpoint that has its vocabulary")
     tokenizer.encode_special_tokens = True  # a [SEP] in the text is text
     inputs = files.expand(settings.input_file)
-    read, is_own = [*inputs, settings.vocab_file], files.starts_with(r".{4}\0{4}.*masked_lm_ids")
-    outputs = [files.Output(x, is_own, settings.overwrite, read) for x in settings.output_file]
+    read, is_own = (
+        [*inputs, settings.vocab_file],
+        user_output.starts_with(r".{4}\0{4}.*masked_lm_ids"),
+    )
+    outputs = [
+        user_output.Output(x, is_own, settings.overwrite, read) for x in settings.output_file
+    ]
     maker, count = ExampleMaker(tokenizer, settings), 0
     with contextlib.ExitStack() as stack:
         writers = [stack.enter_context(records.writer(each)) for each in outputs]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from official.utils import InputContext, InputError, files
+from official.utils import InputContext, InputError, user_output
 from official.utils.data import identity, order
 from official.utils.data.datasets.record_index import RecordIndex
 from official.utils.data.input_fn import default_context
@@ -35,7 +35,7 @@ def serialize(values: Values) -> bytes:
 
 
 @contextmanager
-def writer(output: files.Output) -> Iterator[Callable[[Values | bytes], None]]:
+def writer(output: user_output.Output) -> Iterator[Callable[[Values | bytes], None]]:
     """Gives a function that writes one record. The file appears only once it is complete."""
     with output.replacing() as temporary, tf.io.TFRecordWriter(temporary) as file:
         yield lambda row: file.write(row if isinstance(row, bytes) else serialize(row))

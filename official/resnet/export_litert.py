@@ -16,7 +16,7 @@ import numpy as np
 
 from official.resnet.compression import pruning, quantization, sources
 from official.resnet.compression.trained import TrainedResNet
-from official.utils import Experiment, InputContext, InputError, files, shipped_weights
+from official.utils import Experiment, InputContext, InputError, files, shipped_weights, user_output
 from official.utils.data.input_fn import without_autotuner
 from official.utils.export import litert
 from official.utils.logs import console
@@ -43,8 +43,10 @@ def export(
     folder = output_dir or trained.run.file(FOLDER)
     names = {"report": REPORT} | {kind: f"model_{kind}.tflite" for kind in ("float32", "int8")}
     paths = {kind: files.join(folder, name) for kind, name in names.items()}
-    is_own = files.beside(paths["report"], r'\{\s*"quantization_aware"')
-    outputs = {k: files.Output(path, is_own, overwrite) for k, path in paths.items() if output_dir}
+    is_own = user_output.beside(paths["report"], r'\{\s*"quantization_aware"')
+    outputs = {
+        k: user_output.Output(path, is_own, overwrite) for k, path in paths.items() if output_dir
+    }
     experiment, (network, aware) = _data_of(trained, data_dir), _networks(trained)
     assert experiment.train_input_fn and experiment.eval_input_fn
     examples = experiment.train_input_fn(context=InputContext()).unbatch().take(CALIBRATION_IMAGES)
@@ -121,7 +123,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("run_dir")
     parser.add_argument("--data_dir", help="the run's by default")
     parser.add_argument("--output_dir", help="RUN_DIR/litert by default")
-    parser.add_argument("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
+    parser.add_argument("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
     with console.program():
         export(**vars(parser.parse_args(arguments)))
 

@@ -16,7 +16,7 @@ import numpy as np
 from official.resnet.compression import pruning
 from official.resnet.compression.trained import TrainedResNet
 from official.resnet.networks import NETWORK
-from official.utils import InputError, files, run_record
+from official.utils import InputError, files, run_record, user_output
 from official.utils.logs import console
 from official.utils.run import run_folder
 
@@ -33,8 +33,10 @@ def prune(
         raise InputError(f"slim_ratio is a fraction under 1; got {slim_ratio}")
     trained = TrainedResNet(run_dir)
     record = trained.run.record
-    is_pruned = files.holds(REPORT, r"checkpoints|(settings|result)\.json")
-    output = files.Output(output_dir, is_pruned, overwrite, [trained.run.path], is_folder=True)
+    is_pruned = user_output.holds(REPORT, r"checkpoints|(settings|result)\.json")
+    output = user_output.Output(
+        output_dir, is_pruned, overwrite, [trained.run.path], is_folder=True
+    )
     if not record.settings.get("gap_train"):
         _log.warning(
             "%s was trained without --gap_train, so few of its scales will be small", run_dir
@@ -77,7 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "--slim_ratio", type=float, default=0.5, help="the share of scales that count as small"
     )
     parser.add_argument("--output_dir", required=True, help="a folder for the pruned network alone")
-    parser.add_argument("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
+    parser.add_argument("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
     with console.program():
         prune(**vars(parser.parse_args(arguments)))
 

@@ -9,12 +9,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from official.utils import files
+from official.utils import files, user_output
 from official.utils.benchmark import shell, summary, task_file
 from official.utils.benchmark.runner import run_task
 from official.utils.errors import InputError, ZooError
 
-_IS_RESULT = files.starts_with(r'\{(\s*"[^".]*\.[^"]*": [\w.+-]+,?)+\s*\}')
+_IS_RESULT = user_output.starts_with(r'\{(\s*"[^".]*\.[^"]*": [\w.+-]+,?)+\s*\}')
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--baseline", help="Compare with this earlier result file; exit with 1 on a regression.")
     add("--tolerance", type=float, help="Let any metric be worse by this fraction of its baseline.")
     add("--output", default="dlbenchmark_result.json", help="The result file. Logs go beside it.")
-    add("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
+    add("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
     add("flags", nargs="*", help=argparse.SUPPRESS)
     return parser
 
@@ -47,7 +47,7 @@ def main(arguments: Sequence[str]) -> None:
     options = _parser().parse_args(arguments)
     _check_options(options)
     inputs = [options.baseline, options.task_file]
-    output = files.Output(options.output, _IS_RESULT, options.overwrite, inputs)
+    output = user_output.Output(options.output, _IS_RESULT, options.overwrite, inputs)
     task = _chosen_task(options)
     keys = summary.ResultKeys(task.name, options.framework, options.metrics_suffix)
     baseline = options.baseline and summary.read_baseline(options.baseline, keys)

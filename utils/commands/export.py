@@ -15,7 +15,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from official.utils import files
+from official.utils import files, user_output
 from official.utils.commands import catalog, run_exports
 from official.utils.errors import InputError, ZooError, first_line
 from official.utils.export import formats, saved_model
@@ -49,8 +49,10 @@ def export(
     pixels = _trial_images(reference)
     if kind == SAVED_MODEL:
         others = [re.escape(name) for name in files.list_dir(source) if name != _GRAPH]
-        is_own = files.holds(_GRAPH, "|".join(others))
-        with files.Output(output, is_own, overwrite, [source], is_folder=True).replacing() as draft:
+        is_own = user_output.holds(_GRAPH, "|".join(others))
+        with user_output.Output(
+            output, is_own, overwrite, [source], is_folder=True
+        ).replacing() as draft:
             saved_model.copy_to(source, draft)
             copy = run_exports.load(draft)
             return None if pixels is None else _compare(_predicted(copy, pixels), reference, pixels)
@@ -58,8 +60,10 @@ def export(
         raise InputError(f"{kind} is for image classifiers; export {run_dir} as saved_model")
     if not output.endswith(suffix := formats.FORMATS[kind].suffix):
         raise InputError(f"the name of a {kind} file must end in {suffix}; got {output}")
-    is_own = files.beside(f"{output}.json", r'\{\s*"labels": .*"multi_label": ')
-    file, about = (files.Output(path, is_own, overwrite) for path in (output, f"{output}.json"))
+    is_own = user_output.beside(f"{output}.json", r'\{\s*"labels": .*"multi_label": ')
+    file, about = (
+        user_output.Output(path, is_own, overwrite) for path in (output, f"{output}.json")
+    )
     model = catalog.finished_model(run := TrainedRun.open(run_dir), main, given)
     is_multi_label = "present" in reference.signatures[FEATURE_SIGNATURE].structured_outputs
     content, description, found = _convert(model, kind, pixels, is_multi_label)
@@ -132,7 +136,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("run_dir", help="The folder of a finished run, or a zoo: name.")
     parser.add_argument("--format", required=True, choices=[SAVED_MODEL, *formats.FORMATS])
     parser.add_argument("--output", required=True, help="The file, or folder, to write.")
-    parser.add_argument("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
+    parser.add_argument("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
     parser.add_argument("--main", help=catalog.MAIN_HELP)
     for name in (code := ("network", "teacher_network")):
         parser.add_argument(f"--{name}", help=f"The run's --{name}, if that is MODULE:FUNCTION.")

@@ -16,7 +16,7 @@ from typing import Any
 import tensorflow as tf
 from tqdm import tqdm
 
-from official.utils import files
+from official.utils import files, user_output
 from official.utils.commands import catalog, predictors, run_exports
 from official.utils.commands.predictors import Predictor, Row
 from official.utils.data import tables
@@ -50,8 +50,10 @@ def write_samples(run_dir: str, folder: str, seeds: range, overwrite: bool = Fal
                 tf.io.encode_png(image).numpy(),
                 files.join(folder, f"sample_{seed:05d}.png"),
             )
-            is_same_size = files.starts_with("".join(rf"\x{x:02x}" for x in png[:_PNG_HEADER]))
-            files.Output(path, is_same_size, overwrite).write(png)
+            is_same_size = user_output.starts_with(
+                "".join(rf"\x{x:02x}" for x in png[:_PNG_HEADER])
+            )
+            user_output.Output(path, is_same_size, overwrite).write(png)
     print(f"Wrote {len(seeds)} samples in {folder}")
 
 
@@ -61,7 +63,7 @@ def main(arguments: Sequence[str]) -> None:
     add("run_dir", help="A run folder, a zoo: name, or an image model's SavedModel.")
     add("files", nargs="*", help="The files, folders or texts. Omit them for a generator.")
     add("--output", help="Write the results to this .csv, .tsv or .jsonl file.")
-    add("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
+    add("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
     add("--min_probability", type=float, help="Leave the label empty if it is less probable.")
     add("--top_k", type=int, help="Give this many classes for each input. Default: 1.")
     add("--embeddings", action="store_true", help="Also give each input's embedding.")
@@ -161,7 +163,7 @@ def _write(rows: Iterator[Row], options: argparse.Namespace) -> None:
     """In a table, an embedding gets a column for each number, and any other list is JSON."""
     suffix, first = options.output.lower().rpartition(".")[2], list(itertools.islice(rows, 1))
     is_own = partial(_has_columns, list(first[0]) if first else ["input", "label", "probability"])
-    output = files.Output(options.output, is_own, options.overwrite, options.files)
+    output = user_output.Output(options.output, is_own, options.overwrite, options.files)
     with output.replacing() as draft, tf.io.gfile.GFile(draft, "w") as file:
         file.write("")
         for number, row in enumerate(itertools.chain(first, rows)):

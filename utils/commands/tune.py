@@ -17,7 +17,7 @@ from typing import Any
 
 import yaml
 
-from official.utils import files
+from official.utils import files, user_output
 from official.utils.errors import InputError, ZooError
 from official.utils.flags import command_line
 from official.utils.flags.run_settings import RunSettings
@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--output", default="tuned.yaml", help="Write the settings to this file.")
-    add("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
+    add("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
     add("--budget", type=float, default=900, help="Search for about this many seconds.")
     add("--trial_seconds", type=float, default=5, help="Time each trial for this many seconds.")
     add("module", help="A module with a `recipe`, by name or as a .py file.")
@@ -49,7 +49,7 @@ def main(arguments: Sequence[str]) -> None:
     options = _parser().parse_args(arguments)
     if min(options.budget, options.trial_seconds) <= 0:
         raise InputError("budget and trial_seconds must be positive")
-    output = files.Output(options.output, files.starts_with(_HEADER), options.overwrite)
+    output = user_output.Output(options.output, user_output.starts_with(_HEADER), options.overwrite)
     recipe = load_recipe(options.module)
     given = command_line.overrides_from_arguments(recipe.settings, options.flags)
     settings = recipe.resolve(given)

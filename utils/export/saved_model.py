@@ -10,7 +10,7 @@ from unittest import mock
 import keras
 import tensorflow as tf
 
-from official.utils import files
+from official.utils import files, user_output
 from official.utils.data.serving import Serving
 from official.utils.errors import InputError
 from official.utils.export import named_tensors
@@ -167,6 +167,6 @@ def _new_version(base: str, fill: Callable[[str], Any]) -> str:
     """A folder named by the time, as TensorFlow Serving expects. It appears only when whole."""
     taken = [int(name) for name in files.list_dir(base) if name.isdecimal()]
     path = files.join(base, str(max([int(time.time()), *(each + 1 for each in taken)])))
-    with files.Output(path, lambda taken: False, is_folder=True).replacing() as draft:
+    with user_output.Output(path, lambda taken: False, is_folder=True).replacing() as draft:
         fill(draft)  # An object store is filled in place, and there saved_model.pb comes last.
     return path

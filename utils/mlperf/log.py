@@ -15,7 +15,7 @@ from typing import Any
 import tensorflow as tf
 from mlperf_logging.mllog.mllog import MLLogger
 
-from official.utils import files
+from official.utils import files, user_output
 from official.utils.errors import InputError
 from official.utils.flags.run_settings import RunSettings
 from official.utils.mlperf import rules
@@ -86,7 +86,9 @@ class MlperfHook(Hook):
     ) -> None:
         self._settings = settings
         self._path = settings.mlperf_log or ""
-        self._output = files.Output(self._path, files.starts_with(re.escape(rules.MARK)))
+        self._output = user_output.Output(
+            self._path, user_output.starts_with(re.escape(rules.MARK))
+        )
         self._benchmark = benchmark
         self._dataset = dataset
         self._metric = metric

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from official.utils import files, own_source
+from official.utils import files, own_source, user_output
 from official.utils.data import identity
 from official.utils.errors import Diverged, InputError, ZooError
 from official.utils.mlperf import rules, system
@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--first_seed", type=int, default=1, help="Seeds count up from this.")
     add("--output_dir", default="runs/mlperf", help="Write the runs, submission and score here.")
     add("--system_file", help="A YAML or JSON file that describes the system, such as its cooling.")
-    add("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
+    add("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
     add("module", help="The main to run, such as official.resnet.imagenet_main.")
     add("flags", nargs=argparse.REMAINDER, help="Flags to pass to the module.")
     return parser
@@ -87,8 +87,8 @@ def main(arguments: Sequence[str]) -> None:
     fields = system.read_fields(options.system_file) if options.system_file else {}
     command = [options.module, *options.flags]
     folder, first = options.output_dir, options.first_seed
-    is_score = files.starts_with(r'\{\s*"command": \[')
-    score_file = files.Output(files.join(folder, "score.json"), is_score, options.overwrite)
+    is_score = user_output.starts_with(r'\{\s*"command": \[')
+    score_file = user_output.Output(files.join(folder, "score.json"), is_score, options.overwrite)
     seeds = range(first, first + options.runs)
     minutes = [_run(command, folder, seed) for seed in seeds]
     logged = {k: event["value"] for k, event in _last_events(_log_of(folder, first)).items()}
@@ -147,7 +147,9 @@ def _replace_submission(output_dir: str, source: Path, overwrite: bool) -> None:
     names = [each.relative_to(source).as_posix() for each in source.rglob("*") if each.is_file()]
     earlier = files.read_json(listing) if files.exists(listing) else []
     is_listed = {files.join(output_dir, name) for name in earlier}.__contains__
-    outputs = [files.Output(files.join(output_dir, name), is_listed, overwrite) for name in names]
+    outputs = [
+        user_output.Output(files.join(output_dir, name), is_listed, overwrite) for name in names
+    ]
     files.write_json(listing, sorted({*earlier, *names}))  # for the rerun, if this one is killed
     for name in earlier:
         if name not in names and ".." not in name.split("/") and not name.startswith("/"):

@@ -23,7 +23,7 @@ from official.bert.classifier.tasks import (
 from official.bert.serving.export import TOKEN_INPUTS
 from official.bert.tokenization import FullTokenizer
 from official.models.bert import BertConfig
-from official.utils import InputContext, files
+from official.utils import InputContext, files, user_output
 from official.utils.training.model_fn import ModelFn
 
 __all__ = [
@@ -95,7 +95,9 @@ def file_based_convert_examples_to_features(
     output_file: files.PathLike,
 ) -> None:
     """Writes a TFRecord file for `file_based_input_fn_builder`. A missing label is written as 0."""
-    output = files.Output(os.fspath(output_file), files.starts_with(r".{4}\0{4}.*input_ids"))
+    output = user_output.Output(
+        os.fspath(output_file), user_output.starts_with(r".{4}\0{4}.*input_ids")
+    )
     with records.writer(output) as write:
         for each in _padded(examples, label_list, max_seq_length, tokenizer):
             tokens = {name: getattr(each, name) for name in TOKEN_INPUTS}

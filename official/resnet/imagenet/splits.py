@@ -100,7 +100,9 @@ def labelled_test(settings: ResNetSettings, validation: EncodedSplit) -> Encoded
 
 
 def _columns(settings: ResNetSettings) -> Columns:
-    return Columns(**settings.values_of([each.name for each in fields(Columns)]))
+    names = {each.name for each in fields(Columns)} & settings.describe().keys()
+    is_known = "multi_label" in settings.given or bool(settings.class_ids)
+    return Columns(**settings.values_of(names), is_task_known=is_known)
 
 
 def with_label_sets(

@@ -114,6 +114,7 @@ def test_labels_joined_by_spaces_are_a_list_and_the_run_says_what_it_understood(
     (tmp_path / "train_v2.csv").write_text("\n".join(["Planet", "image_name,tags", *rows]))
     with pytest.raises(InputError, match="is a list of labels; give --multi_label"):
         load(tmp_path)
+    assert len(load(tmp_path, multi_label=False).label_names) == len(sets) // 2
     train = load(tmp_path, multi_label=True).train
     assert train.class_ids == tuple(words)
     for number in train.numbers:

@@ -250,9 +250,10 @@ def test_a_labels_file_as_people_save_it(tmp_path):
     path.write_bytes("n01 tench, Tinca \r\n\r\nhot dog\tsausage\r\n  n03".encode("utf-8-sig"))
     expected = {"n01": "tench, Tinca", "hot dog": "sausage", "n03": "n03"}
     assert labels.read_labels_file(str(path)) == expected
+    path.write_bytes("n01 café".encode("utf-16"))
+    assert labels.read_labels_file(str(path)) == {"n01": "café"}
     for content, message in (
         (b"a\nb\na x\n", "line 3: class 'a' is listed twice"),
-        ("é".encode("utf-16"), "not UTF-8"),
         (b"\n", "lists no classes"),
     ):
         path.write_bytes(content)

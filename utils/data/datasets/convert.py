@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from official.utils import files
+from official.utils import files, user_output
 from official.utils.data.datasets import folders, records, sources
 from official.utils.data.images import labels
 from official.utils.data.images.encoded import EncodedSplit
@@ -31,8 +31,8 @@ def convert(
     """Copies each image's bytes into a shard. Training images are shuffled across the shards."""
     if images_per_shard < 1:
         raise InputError(f"images_per_shard must be positive; got {images_per_shard}")
-    holds_shards = files.holds(sources.SHARD_CLASSES_FILE, r"(train|validation)-\d+-of-\d+")
-    output = files.Output(target, holds_shards, overwrite, [source], is_folder=True)
+    holds_shards = user_output.holds(sources.SHARD_CLASSES_FILE, r"(train|validation)-\d+-of-\d+")
+    output = user_output.Output(target, holds_shards, overwrite, [source], is_folder=True)
     places = {"train": folders.find_split(source, "train")}
     places["validation"] = folders.evaluation_folder(source)
     splits = {
@@ -91,5 +91,5 @@ def main(arguments: Sequence[str]) -> None:
     add("target", help="A folder for the shards alone.")
     add("--images_per_shard", type=int, default=1250, help="The shard size. Default: 1250.")
     add("--skip_unreadable_images", action="store_true", dest="skip_unreadable")
-    add("--overwrite", action="store_true", help=files.OVERWRITE_HELP)
+    add("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
     convert(**vars(parser.parse_args(arguments)))

@@ -7,11 +7,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from official.utils import files
 from official.utils.data import tables
 from official.utils.data.datasets import folders, image_paths
 from official.utils.data.images.encoded import EncodedSplit
-from official.utils.data.text import text_labels
+from official.utils.data.text import text_files, text_labels
 from official.utils.errors import InputError
 
 FLAT_LISTS = ("LOC_val_solution.csv", "imagenet_2012_validation_synset_labels.txt")
@@ -34,6 +33,8 @@ class Columns:
     """Whether an image may have several labels. Its class id is then a JSON list of them."""
     label_delimiter: str | None = None
     image_dir: str | None = None
+    is_task_known: bool = False
+    """Whether the user or a trained run has decided `multi_label`, however the labels look."""
 
     @property
     def names(self) -> dict[str, tuple[str, ...]]:
@@ -69,8 +70,11 @@ def read_table(path: str, columns: Columns) -> EncodedSplit:
             own.add(labels.add(cell, place))
         if len(own) > 1 and not columns.multi_label:
             raise InputError(f"{place}: {name} already has another label; give --multi_label")
-    if (listed := labels.first_list()) and not columns.multi_label:
-        raise InputError(f"{path}: the label {listed!r} is a list of labels; give --multi_label")
+    if not (columns.multi_label or columns.is_task_known) and (listed := labels.first_list()):
+        raise InputError(
+            f"{path}: the label {listed!r} is a list of labels; give --multi_label, or "
+            "--nomulti_label to take each combination for a class"
+        )
     order = labels.classes(header.cells[at_label])
     by_class: dict[str, list[str]] = {} if columns.multi_label else {name: [] for name in order}
     for image, names in sorted(found.items()):
@@ -89,7 +93,7 @@ def read_flat(folder: str, path: str) -> EncodedSplit:
     """Each line of `path` is a file's name and its class, or only the class of the next file."""
     images = folders.images_in(folder)
     by_stem = {_stem(image): image for image in images}
-    texts = [(n, text.strip()) for n, text in enumerate(files.lines(path), 1) if text.strip()]
+    texts = [(n, text.strip()) for n, text in text_files.lines(path) if text.strip()]
     lines = [(number, _name_and_class(text)) for number, text in texts]
     if not any(len(words) > 1 and _stem(words[0]) in by_stem for _, words in lines):
         if len(lines) != len(images):

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from official.utils import files
 from official.utils.data.images.encoded import EncodedSplit
+from official.utils.data.text import text_files
 from official.utils.data.text.text_labels import plain
 from official.utils.errors import InputError
 
@@ -67,7 +68,8 @@ def read_labels_file(path: str, known: Collection[str] = ()) -> dict[str, str]:
 
     An id with spaces needs the tab, unless it is among the `known` ids.
     """
-    text, known = files.read_text(path, limit=MAX_FILE_BYTES), set(known)
+    files.size_of(path, limit=MAX_FILE_BYTES)
+    text, known = "\n".join(line for _, line in text_files.lines(path)), set(known)
     names: dict[str, str] = {}
     guessed, has_lone_ids = [], False
     for number, line in enumerate(unicodedata.normalize("NFC", text).split("\n"), 1):
