@@ -93,6 +93,24 @@ def test_a_mistyped_folder_leaves_the_earlier_results(run, tmp_path, monkeypatch
     assert Path("labels.csv").read_text() == before and len(os.listdir()) == 3
 
 
+@pytest.mark.parametrize("typo", ["reviews.xslx", "data/reviews"])
+def test_a_mistyped_file_of_texts_leaves_the_earlier_results(texts, typo):
+    texts("a text", "--output", "labels.csv")
+    with pytest.raises(InputError, match="no such file"):
+        texts(typo, "--output", "labels.csv")
+    assert "a text" in Path("labels.csv").read_text()
+
+
+def test_predict_finds_the_images_that_a_table_names(run, tmp_path):
+    for folder in ("train_images", "test_images"):
+        (tmp_path / folder).mkdir()
+        for name in "ab":
+            Image.new("L", (8, 8)).save(tmp_path / folder / f"{name}.PNG")
+    (tmp_path / "test.csv").write_text("image_id\nb\na\n")
+    rows = official.utils.predict(run, tmp_path / "test.csv")
+    assert [row["input"] for row in rows] == [f"{tmp_path}/test_images/{n}.PNG" for n in "ba"]
+
+
 def test_an_unsure_row_gets_no_label(texts, capsys):
     texts("a", "a text", "--min_probability", "0.8", "--top_k", "2", "--output", "o.csv")
     unsure, sure = csv.DictReader(Path("o.csv").read_text().splitlines())

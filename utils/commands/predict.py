@@ -1,7 +1,7 @@
 """Applies a finished run's model to images or to texts, or writes a generator's samples.
 
-An input is an image or a folder of them. For a text model it is a sentence, or a .txt file or a
-table of them.
+An input is an image, or a folder or a table of them. For a text model it is a sentence, or a .txt
+file or a table of them.
 """
 
 import argparse
@@ -31,7 +31,11 @@ MAX_SAMPLES = 10**6
 _SAMPLES_AT_ONCE, _PNG_HEADER = 64, 33
 _OPTIONAL_COLUMN = re.compile(r"(label|probability)_\d+|embedding(_\d+)?")
 _OF_SAMPLES = ("num_samples", "seed", "output_dir")
-_OF_INPUTS = ("json", "output", "top_k", "min_probability", "embeddings", "columns", "pair")
+_OF_INPUTS = (
+    *("json", "output", "top_k", "min_probability", "embeddings"),
+    *("columns", "image_dir", "pair"),
+)
+_LIKE_A_PATH = re.compile(r"\S*(/\S*|\.[a-zA-Z]\w+)")
 
 
 def write_samples(run_dir: str, folder: str, seeds: range, overwrite: bool = False) -> None:
@@ -64,11 +68,12 @@ def main(arguments: Sequence[str]) -> None:
     add("files", nargs="*", help="The files, folders or texts. Omit them for a generator.")
     add("--output", help="Write the results to this .csv, .tsv or .jsonl file.")
     add("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
-    add("--min_probability", type=float, help="Leave the label empty if it is less probable.")
+    add("--min_probability", type=float, help="Drop each label that is less probable than this.")
     add("--top_k", type=int, help="Give this many classes for each input. Default: 1.")
     add("--embeddings", action="store_true", help="Also give each input's embedding.")
     add("--pair", "--context", help="The second text of a pair, or a question's passage.")
-    add("--columns", help="The columns of a table that hold the texts, as A or A,B.")
+    add("--columns", help="The columns of a table that hold the texts or paths, as A or A,B.")
+    add("--image_dir", help="The folder of the images that a table names, if that is unclear.")
     add("--json", action="store_true", help="Print every output of the model, as JSON lines.")
     add("--main", help=catalog.MAIN_HELP)
     add("--num_samples", type=int, help="Generate this many images. Default: 16.")
@@ -103,15 +108,18 @@ def _apply(options: argparse.Namespace) -> None:
     if options.pair is not None and isinstance(predictor, Predictor):
         raise InputError("--pair is for a text model")
     given = options.files if options.pair is None else [(x, options.pair) for x in options.files]
-    inputs = predictor.expand(
-        given, columns := options.columns.split(",") if options.columns else ()
-    )
-    if isinstance(predictor, Predictor):
-        count = len(inputs)
-        if output and (missing := next((x for x in options.files if not files.exists(x)), None)):
-            raise InputError(f"{missing}: no such file or folder")
-    else:  # This pass keeps no row, and finds a bad one before the work starts.
+    columns = options.columns.split(",") if options.columns else ()
+    is_of_images = isinstance(predictor, Predictor)
+    paths = [each for each in options.files if is_of_images or _LIKE_A_PATH.fullmatch(each)]
+    if output and (missing := next((each for each in paths if not files.exists(each)), None)):
+        raise InputError(f"{missing}: no such file or folder")
+    if is_of_images:
+        count = len(inputs := predictor.expand(given, columns, options.image_dir))
+    elif options.image_dir:
+        raise InputError("--image_dir is for an image model")
+    else:  # The first pass keeps no row, and finds a bad one before the work starts.
         count = sum(1 for _ in predictor.expand(given, columns))
+        inputs = predictor.expand(given, columns)
     failures = 0
 
     def rows() -> Iterator[Row]:
@@ -123,7 +131,7 @@ def _apply(options: argparse.Namespace) -> None:
                 continue
             row = predictors.to_row(own, outputs, predictor.label_names, top_k)
             is_raw = options.json or not (output or "label" in row)
-            named = {"file": own["input"]} if isinstance(predictor, Predictor) else own
+            named = {"file": own["input"]} if is_of_images else own
             row = predictors.without_unsure_labels(row, options.min_probability)
             yield named | outputs if is_raw else row
         if output and failures == count > 0:

@@ -14,7 +14,7 @@ from official import _internals
 from official.utils import files
 from official.utils.commands import catalog, run_exports
 from official.utils.data import tables
-from official.utils.data.datasets import folders
+from official.utils.data.datasets import folders, image_lists
 from official.utils.data.images import decoding, pictures
 from official.utils.data.packed import chunks
 from official.utils.data.text import text_files
@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 MAX_FILE_BYTES = 2**28
 _FILES_AT_ONCE, _TEXTS_AT_ONCE = 16, 256
 _BATCHES_BETWEEN_CLEARS = 32
-_TEXT_FILES = (".txt", *tables.EXTENSIONS)
+_TEXT_FILES = (".txt", ".txt.gz", *tables.EXTENSIONS)
 
 Row = dict[str, Any]
 Input = files.PathLike | Sequence[str]
@@ -53,13 +53,13 @@ def predict(
 
     Args:
         run_dir: the run folder.
-        inputs: one input or a list of them. For an image model, each is a file or a folder. For a
-            text model, each is a text, a tuple of two, or a .txt file or a table.
+        inputs: one input or a list of them. For an image model, each is a file, a folder or a
+            table of paths. For a text model, each is a text, a tuple of two, or a file.
         top_k: how many classes to give, as `label`, `label_2` and so on.
         min_probability: a row whose `probability` is lower gets an empty label. Where a row has a
             list of labels, those that are less probable are left out.
         embeddings: whether each row also gets its `embedding`.
-        columns: the columns of a table that hold the texts, if they are not the run's own.
+        columns: the columns of a table that hold the texts or the paths, if they are unusual.
         main: for a text model of your own, the module or the .py file of its recipe.
 
     An image that cannot be read is logged, and its row has only `input` and `error`.
@@ -148,13 +148,19 @@ class Predictor:
                 raise InputError(f"{path}: {pictures.fault_of(content)}") from None
             raise InputError(f"{path}: damaged, or in no format that this model reads") from None
 
-    def expand(self, inputs: Iterable[Any], columns: Sequence[str] = ()) -> list[str]:
-        """The files among the inputs, and the images in their folders."""
-        if columns:
-            raise InputError("columns are for the tables of a text model")
+    def expand(
+        self, inputs: Iterable[Any], columns: Sequence[str] = (), image_dir: str | None = None
+    ) -> list[str]:
+        """The files among the inputs, and the images in their folders and tables."""
         paths = []
         for path in map(os.fspath, inputs):
-            if not (found := folders.images_in(path) if files.is_dir(path) else [path]):
+            if self._takes_pictures and path.lower().endswith(tables.EXTENSIONS):
+                found = image_lists.images_named_in(path, ",".join(columns) or None, image_dir)
+            elif columns or image_dir:
+                raise InputError(f"columns and image_dir are for a table, and {path} is none")
+            else:
+                found = folders.images_in(path) if files.is_dir(path) else [path]
+            if not found:
                 raise InputError(f"{path} holds no images")
             paths += found
         return paths
@@ -207,7 +213,8 @@ class TextPredictor:
         """Yields a tuple of texts for each input, and for each row of those that are files."""
         wanted = tuple(columns or self._reader.columns)
         if len(wanted) != len(self._reader.columns):
-            raise InputError(f"columns must name {' and '.join(self._reader.columns)}")
+            takes = " and ".join(self._reader.columns)
+            raise InputError(f"this model takes {takes}, so name just one column for each")
         for row in itertools.chain.from_iterable(_texts_of(each, wanted) for each in inputs):
             if len(row) != len(wanted):
                 advice = "the second with --pair, or a table" if len(row) == 1 else "only that"

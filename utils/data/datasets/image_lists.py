@@ -18,7 +18,7 @@ FLAT_LISTS = ("LOC_val_solution.csv", "imagenet_2012_validation_synset_labels.tx
 
 _PATH_NAMES = (
     *("path", "filepath", "imagepath", "file", "filename", "fname", "image", "imagename"),
-    *("imageid", "name", "id"),
+    *("imageid", "idcode", "name", "id"),
 )
 _LABEL_NAMES = ("label", "labels", "class", "category", "tags", "predictionstring")
 
@@ -82,6 +82,16 @@ def read_table(path: str, columns: Columns) -> EncodedSplit:
         by_class.setdefault(class_id, []).append(image)
     used = {"image": header.cells[at_path], "label": header.cells[at_label]}
     return replace(folders.split_of(path, by_class), columns=used)
+
+
+def images_named_in(path: str, column: str | None, image_dir: str | None) -> list[str]:
+    """The path of each row's image, for `predict`. The table need not have labels."""
+    wanted = Columns(path_column=column).names["path_column"]
+    header = next(rows := tables.stream(path, wanted))
+    place = tables.column(path, header, wanted, "columns")
+    names = [row.cells[place].strip().replace("\\", "/") for row in rows]
+    images = image_paths.locate(path, dict.fromkeys(names), image_dir)
+    return [images.get(name) or os.path.join(os.path.dirname(path), name) for name in names]
 
 
 def has_labels(path: str, columns: Columns) -> bool:

@@ -70,7 +70,8 @@ class Column:
         values, mark = found.values, "," if self._marks == {","} else "."
         if len(values) > 1 and "," in cell and len(self._marks) != 1:
             raise InputError(
-                f"{place}: the comma in {cell} may mark thousands or decimals; use a point"
+                f"{place}: the comma in {cell} may mark thousands or decimals. Remove it if it "
+                "marks thousands, and else make it a point"
             )
         self._last = values.get(mark, min(values.values()))
         self._count, self._sum = self._count + 1, self._sum + self._last

@@ -198,9 +198,11 @@ class Labels:
                 doubts.append(
                     (label, f"the labels {label!r} and {other!r} are taken for two classes")
                 )
-            elif looks := (
-                "looks like a list of labels" if label in lists else self._looks(label, column)
-            ):
+            elif label in lists:
+                doubt = f"the label {label!r} looks like a list of labels, but is taken for a class"
+                cure = "give --multi_label, or for texts --problem_type multi_label"
+                doubts.append((label, f"{doubt}. If it is one, {cure}"))
+            elif looks := self._looks(label, column):
                 doubts.append((label, f"the label {label!r} {looks}, but is taken for a class"))
         return doubts
 
