@@ -206,21 +206,32 @@ class BertEncoder(SavedByArguments, keras.Model):
         pooled = {"pooled_output": self.pooler(sequence[:, 0])} if self.pooler else {}
         return {"sequence_output": sequence} | pooled
 
+    def mean_of_tokens(self, features: Features, training: bool = False) -> tf.Tensor:
+        """The mean of the last layer over a text's tokens, as sentence-transformers takes it."""
+        sequence = self(features, training=training)["sequence_output"]
+        mask = features.get("input_mask", tf.ones_like(features["input_ids"]))
+        mask = tf.cast(mask, sequence.dtype)[..., None]
+        return tf.reduce_sum(sequence * mask, 1) / tf.maximum(tf.reduce_sum(mask, 1), 1)
+
 
 @keras.saving.register_keras_serializable(package="official")
 class BertClassifier(SavedByArguments, keras.Model):
     """Classifies each sequence, and returns float32 logits of shape [batch, labels]."""
 
-    def __init__(self, config: BertConfig, num_labels: int) -> None:
+    def __init__(self, config: BertConfig, num_labels: int, pooling: str = "cls") -> None:
+        """The last layer reads the pooler's output, or with `pooling="mean"` the tokens' mean."""
         super().__init__(name="bert_classifier")
-        self.remember(config=config, num_labels=num_labels)
-        self.encoder = BertEncoder(config, skip_padding=True)
+        self.remember(config=config, num_labels=num_labels, pooling=pooling)
+        self.encoder = BertEncoder(config, skip_padding=True, pooler=pooling == "cls")
         self.dropout = keras.layers.Dropout(config.head_dropout)
         self.classifier = _dense(config, config.hidden_size, num_labels, "classifier")
         self.built = True
 
     def call(self, features: Features, training: bool = False) -> tf.Tensor:
-        pooled = self.encoder(features, training=training, pooled_only=True)["pooled_output"]
+        if self.encoder.pooler:
+            pooled = self.encoder(features, training=training, pooled_only=True)["pooled_output"]
+        else:
+            pooled = self.encoder.mean_of_tokens(features, training)
         return tf.cast(self.classifier(self.dropout(pooled, training=training)), tf.float32)
 
 

@@ -4,7 +4,7 @@
         --init_checkpoint google-bert/bert-base-uncased --learning_rate 2e-5 \\
         --do_train --do_eval --do_predict --output_dir runs/mrpc
 
-With `--task_name custom`, data_dir is your own table, or holds train, dev and test files.
+With `--recipe transfer` or `--task_name custom`, data_dir is your own table or a folder of them.
 """
 
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 from pydantic import PositiveFloat, PositiveInt
 
+from official.bert import stages
 from official.bert.classifier import outputs, task_data, upstream
 from official.bert.classifier.heads import Head, Rows
 from official.bert.classifier.outputs import serving
@@ -25,7 +26,7 @@ from official.bert.pretrained import initial_model
 from official.bert.pretrained.variants import TESTED
 from official.bert.pretrained.weight_names import NETWORK
 from official.bert.serving.raw_text import classifier_reader
-from official.bert.settings import SMALL, BertSettings, Prediction, implied
+from official.bert.settings import SMALL, BertSettings, Prediction
 from official.models.bert import Features
 from official.utils import (
     EstimatorSpec,
@@ -41,6 +42,7 @@ from official.utils import (
 )
 from official.utils.flags.fields import Path, group
 from official.utils.training.earlier_runs import OwnData
+from official.utils.training.transfer import with_length
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,9 +50,11 @@ class ClassifierSettings(BertSettings):
     """As Devlin et al. (2019) fine-tune: 3 epochs, with 32 sequences of 128 tokens in a batch."""
 
     actions: ClassVar[tuple[str, ...]] = (*BertSettings.actions, "do_predict")
+    recipes = stages.RECIPES
 
     task = group(Task)
     own_data = group(OwnData)
+    transfer = group(stages.TextTransfer)
     prediction = group(Prediction)
     optimization = group(Optimization, learning_rate=5e-5, warmup_proportion=0.1, weight_decay=0.01)
     batch_size: PositiveInt = 32
@@ -59,7 +63,7 @@ class ClassifierSettings(BertSettings):
     num_train_examples: PositiveInt | None = 3668  # MRPC's, until the data has been read
 
     def implied(self, *, in_model_dir: bool) -> Mapping[str, Any]:
-        found = super().implied(in_model_dir=in_model_dir)
+        found = {**super().implied(in_model_dir=in_model_dir), **self.transfer.implied(self)}
         return {**found, **self.task.implied(self, found.get("bert_config", self.bert_config))}
 
     @property
@@ -74,8 +78,7 @@ class ClassifierSettings(BertSettings):
 
 def networks(params: ClassifierSettings) -> Networks:
     """BERT's encoder and one linear layer, on the [CLS] token or, for a tagger, on every token."""
-    head = params.head
-    return {NETWORK: head.network(initial_model.config_of(params), len(head.output_names))}
+    return {NETWORK: params.transfer.network(params.head, initial_model.config_of(params))}
 
 
 def optimizers(params: ClassifierSettings) -> Optimizers:
@@ -127,7 +130,7 @@ def input_fn(
 
 def plan(settings: ClassifierSettings) -> Experiment:
     data = task_data.load(settings)
-    params = settings.with_derived(**data.facts)
+    params = with_length(settings.with_derived(**data.facts))
     return Experiment.of(
         model_fn.with_data(serving_fn=partial(serving, data=data)),
         input_fn,
@@ -144,7 +147,7 @@ recipe = Recipe(
     ClassifierSettings,
     plan,
     small=SMALL,
-    implied=implied,
+    implied=stages.implied,
     model_fn=model_fn,
     text_reader=classifier_reader,
     choices={"--init_checkpoint": TESTED},

@@ -19,7 +19,7 @@ from official.resnet.cifar10 import fast, inputs
 from official.resnet.cifar10.upstream import *  # noqa: F403
 from official.resnet.cifar10.upstream import R1_8, RecordParser, from_records
 from official.resnet.classifier import mlperf_rules, optimization, options, upstream
-from official.resnet.classifier.pretrained import warn_if_body_is_random
+from official.resnet.classifier.pretrained import require_body_to_fine_tune
 from official.resnet.classifier.settings import CIFAR10_MAIN, ResNetSettings, with_mixup
 from official.resnet.compression.settings import Compression
 from official.resnet.networks import NETWORK, NETWORKS, Network, networks
@@ -128,7 +128,7 @@ def input_fn(
 
 def plan(settings: Cifar10Settings) -> Experiment:
     data = inputs.load(settings.data_dir, settings)
-    warn_if_body_is_random(settings)
+    require_body_to_fine_tune(settings)
     params = settings.with_derived(num_train_examples=len(data.train))
     about, mlperf = inputs.described(data, params), mlperf_rules.benchmark(params)
     return Experiment.of(model_fn, input_fn, params, data, mlperf=mlperf, **about)

@@ -1,7 +1,7 @@
 """An image classifier for ImageNet or for images of your own, by default a ResNet.
 
     python -m official.resnet.imagenet_main --num_gpus 8 --batch_size 1024 --data_dir DIR
-    python -m official.resnet.imagenet_main --data_dir DIR --fine_tune \\
+    python -m official.resnet.imagenet_main --data_dir DIR --recipe transfer \\
         --pretrained_model_checkpoint_path timm/resnet18.a1_in1k
 
 DIR holds a folder for each class, or train/ and val/ with those, or TFRecord shards. It may also be
@@ -18,11 +18,10 @@ from pydantic import PositiveFloat, PositiveInt
 
 from official.resnet.classifier import mlperf_rules, optimization, options, upstream
 from official.resnet.classifier.optimization import Optimization, is_not_batch_norm, optimizers
-from official.resnet.classifier.pretrained import warn_if_body_is_random
+from official.resnet.classifier.pretrained import require_body_to_fine_tune
 from official.resnet.classifier.settings import IMAGENET_MAIN, ResNetSettings, with_mixup
 from official.resnet.compression.settings import Compression
 from official.resnet.imagenet import image_settings, inputs, loading
-from official.resnet.imagenet.head_fitting import fitted_head
 from official.resnet.imagenet.upstream import *  # noqa: F403
 from official.resnet.imagenet.upstream import from_records
 from official.resnet.networks import NETWORK, networks
@@ -33,6 +32,7 @@ from official.utils.flags import command_line, fields
 from official.utils.training.classification import classifier_spec, multi_label_spec
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Networks
 from official.utils.training.earlier_runs import OwnData
+from official.utils.training.transfer import Transfer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +54,7 @@ class ImagenetSettings(ResNetSettings):
     )
     images_and_labels = group(image_settings.ImagesAndLabels)
     own_data = group(OwnData)
+    transfer = group(Transfer)
     compression = group(Compression)
     train_epochs: PositiveInt | PositiveFloat = 90
     num_train_examples: PositiveInt | None = image_settings.NUM_IMAGES["train"]
@@ -130,14 +131,13 @@ def input_fn(
 
 def plan(settings: ImagenetSettings) -> Experiment:
     data = loading.load(settings)
-    warn_if_body_is_random(settings)
+    require_body_to_fine_tune(settings)
     params = inputs.completed(settings, data)
     return Experiment.of(
         *(model_fn, input_fn, params, data),
         metric="f1" if params.multi_label else "accuracy",
         mlperf=mlperf_rules.benchmark(params),
-        fitted_weights=partial(fitted_head, input_fn, data, params) if params.fit_head else None,
-        **inputs.described(data, params),
+        **inputs.described(data, params, input_fn),
     )
 
 

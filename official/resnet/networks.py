@@ -13,7 +13,6 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import keras
-import tensorflow as tf
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from official.models import applications
@@ -26,7 +25,6 @@ from official.utils.flags.fields import Fraction
 from official.utils.flags.overrides import parse_params_override
 from official.utils.flags.settings import suggestion
 from official.utils.run.model_code import import_given
-from official.utils.training.weights.names import layers_of, own_weights
 
 Depth = Annotated[int, Field(gt=0, le=2000)]
 Options = Annotated[
@@ -137,6 +135,9 @@ class Network(Group):
     fine_tune: bool = setting(
         False, "Freeze the network's body, and train only its last layer.", "ft"
     )
+    freeze_batch_norm: bool = setting(
+        False, "Leave batch norm's statistics, scales and offsets as the initial weights have them."
+    )
     bn_momentum: Fraction = setting(
         0.9, "The share of batch norm's moving statistics that each step keeps."
     )
@@ -243,31 +244,6 @@ def _require_known(name: str, offered: Collection[str], options: Collection[str]
             f"network_options has {unknown[0]!r}, but the {name} network takes "
             f"{', '.join(known) or 'no options'}"
         )
-
-
-def head_of(network: keras.Model) -> keras.layers.Dense:
-    """The network's last layer with weights, which must be dense."""
-    weighted = [layer for layer in layers_of(network) if own_weights(layer)]
-    last = {id(each): n for n, each in enumerate(network.weights)}
-    head = max(weighted, key=lambda layer: max(last[id(each)] for each in own_weights(layer)))
-    if not isinstance(head, keras.layers.Dense):
-        raise InputError(f"fine_tune needs a network that ends in a Dense layer, not {head.name}")
-    return head
-
-
-def freeze_body(network: keras.Model) -> None:
-    """Leaves only the head trainable, and sets it to zero. Batch norm keeps its statistics too."""
-    head = head_of(network)
-    if {*map(id, network.trainable_variables)} == {*map(id, head.trainable_variables)}:
-        return
-    for layer in layers_of(network):
-        if not any(inner is head for inner in layers_of(layer)):
-            layer.trainable = False
-        elif layer is not head:
-            for variable in own_weights(layer):
-                variable.trainable = False
-    for variable in head.trainable_variables:  # a short run would go on unlearning random values
-        variable.assign(tf.zeros(variable.shape, variable.dtype))
 
 
 def _builder(name: str) -> Builder:

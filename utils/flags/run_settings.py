@@ -26,7 +26,7 @@ class RunSettings(Settings):
     input_settings: ClassVar[tuple[str, ...]] = ("use_synthetic_data",)
     main_only: ClassVar[tuple[str, ...]] = (
         *("clean", "export_dir", "stop_threshold", "patience", "allow_changed_data"),
-        *("epochs_between_evals", "eval_offset_epochs", "steps_per_eval"),
+        *("epochs_between_evals", "eval_offset_epochs", "steps_per_eval", "keep_best"),
     )
 
     devices = group(Devices)
@@ -47,7 +47,9 @@ class RunSettings(Settings):
     )
     data_dir: Path | None = free(None, "The folder that holds the data.", "dd")
     allow_changed_data: bool = free(
-        False, "Resume a run even though its training data is no longer the same."
+        False,
+        "Go on although the run's data is no longer the same. A run that fits its head or keeps "
+        "its best weights then starts again, with the same examples held out.",
     )
     use_synthetic_data: bool = setting(
         False, "Train on random data instead of reading any, to measure speed.", "synth"
@@ -84,14 +86,17 @@ class RunSettings(Settings):
     max_eval_steps: PositiveInt | None = free(None, "Evaluate on at most this many batches.")
     eval_only: bool = free(
         False,
-        "Train nothing. Evaluate and export the run's last weights, or its best if it stopped on "
-        "patience.",
+        "Train nothing. Evaluate and export the run's last weights, or its best after patience or "
+        "with keep_best.",
     )
     stop_threshold: float | None = free(
         None, "Stop once an evaluation's score reaches this. Accuracies are fractions.", "st"
     )
     patience: PositiveInt | None = free(
         None, "Stop after this many evaluations without a new best score."
+    )
+    keep_best: bool = setting(
+        False, "Evaluate the initial weights too, and export the best weights instead of the last."
     )
     pretrained_model_checkpoint_path: Weights | None = free(
         None,

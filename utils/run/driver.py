@@ -32,6 +32,7 @@ from official.utils.training.inspection import schedule_checks
 from official.utils.training.loop import TrainLoop
 from official.utils.training.state.clock import Clock
 from official.utils.training.state.lock import locked_by_chief
+from official.utils.training.transfer import Stages
 from official.utils.training.weights.trained_run import TrainedRun
 from official.utils.tuning import profiler
 
@@ -41,8 +42,8 @@ S = TypeVar("S", bound=RunSettings)
 Result = dict[str, Any]
 
 # Keys of result.json that only a process that trained can fill, and a later one keeps.
-_STORY_KEYS = ("stop_reason", "evaluations", "best")
 _SCORE_KEYS = ("metrics", "eval_examples", "accuracy_interval")
+_STORY_KEYS = ("stop_reason", "evaluations", "best", "selection", "test")
 _SPEED_KEYS = (
     "examples_per_sec",
     "train_seconds",
@@ -106,10 +107,10 @@ class _Driver:
             parts = replicas * settings.gradient_accumulation_steps
             divide_batch(settings.batch_size, parts, f"{parts} accumulated parts")
         lack = "a score" if experiment.eval_input_fn else "evaluation data"
-        for name in ("stop_threshold", "patience", "mlperf_log"):
-            if getattr(settings, name) is not None and not (
-                experiment.eval_input_fn and experiment.metric
-            ):
+        needs_score = {"keep_best": (settings.keep_best and not settings.eval_only) or None}
+        needs_score |= settings.values_of(("stop_threshold", "patience", "mlperf_log"))
+        for name, value in needs_score.items():
+            if value is not None and not (experiment.eval_input_fn and experiment.metric):
                 raise InputError(f"{name} needs {lack}, and this run has none")
         self.folder = run_folder.RunFolder(settings.model_dir)
         self.estimator = Estimator(
@@ -145,22 +146,24 @@ class _Driver:
         self.estimator.feed.stacked(train_input_fn, ModeKeys.TRAIN)
         if eval_input_fn := self.experiment.eval_input_fn:
             self.estimator.feed.evaluation(eval_input_fn, settings.max_eval_steps)
-        if on_chief(lambda: settings.clean or not folder.checkpoints.steps()):
+        starts_again = settings.clean or on_chief(self.data.calls_for_restart)
+        if starts_again or not on_chief(folder.checkpoints.steps):
             self.estimator.initialize()
-            if fit := self.experiment.fitted_weights:
-                fitted = self.cluster.arrays_from_chief(lambda: dict(fit(self.estimator.networks)))
-                self.estimator.state.assign_weights(fitted)
+            if (stages := self.experiment.stages) and settings.fit_head:
+                self._fit_head(stages)
+                train_input_fn = self.experiment.train_input_fn or train_input_fn
             if self._timer and eval_input_fn:
                 self.estimator.rehearse(train_input_fn, eval_input_fn)
         with locked_by_chief(folder.path, self.cluster):
-            on_chief(self._prepare_folder)
+            on_chief(lambda: self._prepare_folder(starts_again))
             hooks = [progress.for_console(settings.log_step_count_steps, end), *self.hooks]
             stopped: RunStopped | None = None
             with self.estimator.training(train_input_fn, hooks) as loop:
                 start = loop.step
                 history = self._history(start)
-                evaluated = history.covers(start) or not eval_input_fn
-                if evaluated and (history.stop_reason() or start >= end):
+                if is_over := bool(history.stop_reason() or start >= end):
+                    on_chief(self.data.require_nothing_to_learn)
+                if is_over and (history.covers(start) or not eval_input_fn):
                     _log.info("This run already finished at step %d; nothing to train.", start)
                     earlier = on_chief(lambda: folder.read(RESULT)) or {}
                     if earlier and self.estimator.code_changed:  # the old code's export stays
@@ -176,9 +179,11 @@ class _Driver:
                     stopped = error
             reason = stopped.stop_reason if stopped else history.stop_reason() or "completed"
             result = self._result(reason, history) | _pick(earlier, _SPEED_KEYS)
-            if reason == "patience":  # the run then stands for its best weights
-                self.estimator.restore(folder.best.folder)
-                result |= self._description(history.best or {})
+            kept, checkpoint = history.evaluations[-1] if history.covers(loop.step) else None, None
+            if not stopped and TrainedRun.ends_with_best(settings.as_dict(), reason):
+                result["selection"] = self._selection(history)
+                kept, checkpoint = self._restore_best(history), folder.best.folder
+                result |= self._description(kept)
             if loop.step > start:
                 result["examples_per_sec"] = loop.pace().examples_per_sec
                 result["train_seconds"] = loop.pace().seconds
@@ -195,15 +200,76 @@ class _Driver:
                 raise Preempted(stopped.step, "it without --clean")
             if stopped:
                 raise stopped
-            if reason == "patience":
-                self._finish(result, history.best, folder.best.folder)
-            else:
-                self._finish(result, history.evaluations[-1] if history.covers(loop.step) else None)
+            self._finish(result, kept, checkpoint)
+            result |= self._test(checkpoint)
             if loop.step > start:
                 result["time"] = self.estimator.clock.report()
             on_chief(lambda: folder.write(RESULT, result))
-        _log.info("Stopped at step %d: %s. Results are in %s", loop.step, reason, folder.path)
+        self._sum_up(result)
         return result
+
+    def _fit_head(self, stages: Stages) -> None:
+        """The first stage. What it measures becomes settings of the run, which a rerun reads."""
+        cluster, networks = self.cluster, self.estimator.networks
+        head = cluster.arrays_from_chief(lambda: stages.fitted_head(networks))
+        measured = cluster.on_chief(lambda: stages.measured_settings(networks))
+        self.experiment = self.experiment.with_settings(**measured)
+        self.settings = self.experiment.params
+        self.estimator.start_from(head, self.settings.settled())
+
+    def _restore_best(self, history: History) -> Evaluation:
+        """Loads the best weights and returns their scores. Calibration has changed the losses."""
+        checkpoint = self.folder.best.folder
+        if self._calibrator:
+            _log.info("The probabilities are calibrated on the same examples")
+            return self._evaluate(None, checkpoint) or {}
+        self.estimator.restore(checkpoint)
+        return history.best or {}
+
+    @property
+    def _calibrator(self) -> Stages | None:
+        stages = self.experiment.stages
+        return stages if stages and self.settings.calibrate else None
+
+    def _selection(self, history: History) -> Result:
+        """Says which weights won, and what the evaluation data was used for besides the score."""
+        step, metric = (history.best or {})["global_step"], str(self.experiment.metric)
+        winner = self._stage(step)
+        scores = (
+            f"{progress.format_score(each[metric] or 0)} for {self._stage(each['global_step'])}"
+            for each in (history.evaluations[0], history.best or {}, history.evaluations[-1])
+        )
+        _log.info("Keeping %s. The %s is %s", winner, metric, ", ".join(dict.fromkeys(scores)))
+        uses = ["choice of weights", *["calibration"] * bool(self._calibrator)]
+        found = {"global_step": step, "data": self.data.scored, "data_used_for": uses}
+        return found | ({"stage": "all_layers" if step else "head"} if self._has_stages else {})
+
+    @property
+    def _has_stages(self) -> bool:
+        settings = self.settings
+        return bool(self.experiment.stages and settings.fit_head and not settings.fine_tune)
+
+    def _stage(self, step: int) -> str:
+        """What messages call the weights of a step."""
+        if self._has_stages:
+            return f"all layers at step {step}" if step else "the fitted last layer"
+        return f"the weights of step {step}" if step else "the initial weights"
+
+    def _test(self, checkpoint: str | None) -> Result:
+        input_fn, data = self.experiment.test_input_fn, self.experiment.test_data
+        if not (input_fn and data):
+            return {}
+        results = self.estimator.evaluate(input_fn, None, None, checkpoint)
+        _log.info("Test on %s, which had no part in any choice: %s", data, _scores(results))
+        return {"test": {"metrics": _metrics(results), "data": dataclasses.asdict(data)}}
+
+    def _sum_up(self, result: Result) -> None:
+        path, metric = self.folder.path, self.experiment.metric or ""
+        score = result["metrics"].get(metric)
+        with_score = f", with {metric} {progress.format_score(score)}" if score is not None else ""
+        _log.info("Stopped: %s%s. Results are in %s", result["stop_reason"], with_score, path)
+        command = f"predict {path} NEW_DATA" if self.experiment.stages else f"report {path}"
+        _log.info("Next: python -m official %s", command)
 
     def _history(self, step: int) -> History:
         """The stored evaluations up to `step`, or none if they are of other data than today's."""
@@ -215,14 +281,18 @@ class _Driver:
         return History(experiment, evaluations)
 
     def _cycle(self, loop: TrainLoop, history: History, end: int) -> None:
+        start = loop.step
         while True:
-            due = loop.step >= end or self.settings.evaluates_at(loop.step)
+            is_candidate = self.settings.keep_best and not loop.step
+            due = is_candidate or loop.step >= end or self.settings.evaluates_at(loop.step)
             if due and not history.covers(loop.step) and (evaluation := self._evaluate()):
                 history.add(evaluation)
                 self._draw(evaluation)
                 self.cluster.on_chief(lambda: self._record(loop, history))
             if history.stop_reason() or loop.step >= end:
                 return
+            if loop.step == start:
+                self._announce(start, end)
             upcoming = self.settings.next_evaluation(loop.step)
             target = min(end, upcoming) if self.experiment.eval_input_fn else end
             ended_at = None
@@ -303,9 +373,10 @@ class _Driver:
             if path and os.path.isdir(path) and not os.access(path, os.W_OK):
                 raise InputError(f"{name} cannot be written: no permission for {path}")
 
-    def _prepare_folder(self) -> None:
-        if self.settings.clean:
+    def _prepare_folder(self, starts_again: bool) -> None:
+        if starts_again:
             self.folder.clean()
+        self.data.require_same_classes()
         self.folder.require_same(self.settings, self.experiment.dataset_name, training=True)
         self.data.require_same_training()
 
@@ -321,13 +392,19 @@ class _Driver:
         if start < end:
             self.folder.withdraw_result()
             self.data.note_training(start)
-        _log.info(
-            "%s %s from step %d to %d, batch %d, on %d replica%s (%s)",
-            "Resuming" if start else "Training",
-            *(self.experiment.dataset_name, start, end, settings.batch_size),
-            *(self.cluster.replicas, "s" * (self.cluster.replicas > 1)),
-            ", ".join(self.cluster.devices),
-        )
+
+    def _announce(self, start: int, end: int) -> None:
+        settings, name = self.settings, self.experiment.dataset_name
+        if self.experiment.stages and settings.fit_head and end == 1:
+            return  # the fit has done the work, and this step only makes a checkpoint of it
+        if start:
+            task = f"Resuming {name} from step {start} to {end}"
+        else:
+            what = "Stage 2 of 2: training all layers" if self._has_stages else f"Training {name}"
+            task = f"{what} for {end} step{'s' * (end > 1)}"
+        replicas = f"{self.cluster.replicas} replica{'s' * (self.cluster.replicas > 1)}"
+        devices = ", ".join(self.cluster.devices)
+        _log.info("%s, batch %d, on %s (%s)", task, settings.batch_size, replicas, devices)
 
     def _bind(self) -> None:
         settings, dataset = self.settings, self.experiment.dataset_name
@@ -355,7 +432,9 @@ class _Driver:
         results |= self._score_without_overlap()
         step, count = results["global_step"], results["eval_examples"]
         origin, scores = self.data.evaluation.origin, _scores(results)
-        _log.info("Evaluation at step %d on %d examples of %s: %s", step, count, origin, scores)
+        is_fitted = self.experiment.stages and self.settings.fit_head and step <= 1
+        when = "of the fitted last layer" if is_fitted else f"at step {step}"
+        _log.info("Evaluation %s on %d examples of %s: %s", when, count, origin, scores)
         return results
 
     def _score_without_overlap(self) -> dict[str, float]:
@@ -386,8 +465,15 @@ class _Driver:
     def _record(self, loop: TrainLoop, history: History) -> None:
         """In this order, so that a kill in between only makes the rerun evaluate again."""
         loop.saver.wait()
+        state = self.estimator.state
+        if not loop.step:  # which the loop does not save
+            self.folder.checkpoints.save(0, state.snapshot())
         if history.best is history.evaluations[-1]:
-            self.folder.best.save(loop.step, self.estimator.state.snapshot())
+            values = state.snapshot()
+            if stages := self._calibrator:
+                with state.averaged():
+                    values = stages.calibrated(state.networks, values)
+            self.folder.best.save(loop.step, values)
         self.data.note_evaluation()
         self.folder.write(run_folder.EVALUATIONS, history.evaluations)
         reference = references.matching(self.folder)
@@ -465,7 +551,7 @@ class _Driver:
         base = self.settings.export_dir
         if base and os.path.abspath(base) != os.path.abspath(folder.file(EXPORT)):
             path = on_chief(lambda: saved_model.copy(path, base))
-        _log.info("The SavedModel of step %d is in %s", step, path)
+        _log.info("The SavedModel is in %s", path)
         result["export"] = {"path": path, "global_step": step}
 
 

@@ -422,6 +422,15 @@ class Estimator:
                 self.cluster.on_chief(lambda: self.code.require_own_functions_of(folder))
             self._is_warm, self._is_wholly_warm = True, self.warm_start.apply(self.state)
 
+    def start_from(self, weights: Values, params: Any) -> None:
+        """Changes some initial weights, and the settings that the optimizers are built from."""
+        weights = self._weights() | weights
+        if params != self.params:
+            self.params = params
+            self._build()
+        self.state.assign_weights(weights)
+        self._is_warm = True
+
     def _require_no_older_run(self) -> None:
         """Starting afresh beside tf.estimator's checkpoints would look like resuming from them."""
         old, source = checkpoints.of_tf_estimator(self.model_dir), self.warm_start

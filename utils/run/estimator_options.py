@@ -29,7 +29,9 @@ class EstimatorOptions:
             settings.train_steps or settings.num_train_examples
         )
         self._names = {name for name in settings.given if settings.asks_for(name)}
-        if refused := sorted(self._names.intersection(settings.main_only)):
+        of_recipe = settings.recipe_values(settings.recipe if "recipe" in self._names else None)
+        asked = self._names | {name for name in of_recipe if settings[name] is True}
+        if refused := sorted(asked.intersection(settings.main_only)):
             raise InputError(
                 f"{refused[0]} is acted on by a main or by recipe.run, and not by an Estimator; "
                 "leave it out of params. To reuse a run's settings, pass "

@@ -1,7 +1,7 @@
 """What a recipe hands to the driver."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,8 @@ from official.utils.data.overlap import Overlap
 from official.utils.flags.run_settings import RunSettings
 from official.utils.logs.per_class import Classes
 from official.utils.mlperf.log import Benchmark
-from official.utils.training.contract import Networks
 from official.utils.training.model_fn import ModelFn
+from official.utils.training.transfer import Stages
 from official.utils.training.weights.warm_start import WarmStart
 
 
@@ -74,8 +74,18 @@ class Experiment:
     """By NAME, a uint8 image that each evaluation saves as NAME_STEP.png and for TensorBoard."""
     classes: Classes | None = None
     """For a model with `classifier_spec`: the run then writes its results for each class."""
-    fitted_weights: Callable[[Networks], Mapping[str, np.ndarray]] | None = None
-    """Works weights out from the data and the initial networks, before a new run's first step."""
+    stages: Stages | None = None
+    """For a classifier whose settings have the group `Transfer`: what acts on those."""
+    test_input_fn: InputFn | None = None
+    """Labelled data that takes part in no choice. It is scored once, when training has ended."""
+    test_data: DataIdentity | None = None
+
+    def with_settings(self, **values: Any) -> "Experiment":
+        """A copy with settings that were measured on the data. Its training input follows them."""
+        params, input_fn = self.params.with_derived(**values), self.train_input_fn
+        return replace(
+            self, params=params, train_input_fn=input_fn and partial(input_fn, params=params)
+        )
 
     @classmethod
     def of(

@@ -28,8 +28,12 @@ class History:
 
     @property
     def best(self) -> Evaluation | None:
-        """The first evaluation with the best score."""
-        return max(self.evaluations, key=self._score, default=None) if self._metric else None
+        """The first evaluation with the best score. With keep_best, the loss breaks a tie."""
+
+        def rank(each: Evaluation) -> tuple[float, float]:
+            return self._score(each), -((self._settings.keep_best and each.get("loss")) or 0)
+
+        return max(self.evaluations, key=rank, default=None) if self._metric else None
 
     def stop_reason(self) -> str | None:
         settings, best = self._settings, self.best

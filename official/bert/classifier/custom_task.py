@@ -17,6 +17,8 @@ from official.utils.data.text.text_labels import Labels
 _log = logging.getLogger(__name__)
 
 MAX_LABELS = 10_000
+LABELLED_TEST = "labelled test"
+"""The split that is the test file, read with its labels."""
 _ENDINGS = ((".tsv", ".csv", ".jsonl"), tables.EXTENSIONS, (*conll.FORMATS, ".txt"), ("",))
 """Of files for the same split, such as train.csv and train.xlsx, the earlier kind is read."""
 
@@ -55,6 +57,9 @@ class CustomProcessor(DataProcessor):
                 _log.warning("%s is not read; a dev file must be named like the train file", name)
         return False
 
+    def has_test(self, data_dir: str | None) -> bool:
+        return bool(data_dir and files.is_dir(data_dir) and self._path_of(data_dir, "test"))
+
     def _path_of(self, data_dir: files.PathLike | None, split: str) -> str | None:
         """The file of a split, if it has one. A `data_dir` that is a file has no dev split."""
         if data_dir is None or not files.exists(folder := os.fspath(data_dir)):
@@ -64,7 +69,7 @@ class CustomProcessor(DataProcessor):
         if not files.is_dir(folder):
             return None if split == "dev" else folder
         names = [n for n in files.list_dir(folder) if not files.is_dir(files.join(folder, n))]
-        usual = "validation" if split == "dev" else split
+        usual = {"dev": "validation", LABELLED_TEST: "test"}.get(split, split)
         paths = (split_names.find(folder, names, usual, endings) for endings in _ENDINGS)
         return next(filter(None, paths), None)
 

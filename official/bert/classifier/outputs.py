@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from official.bert import reports
+from official.bert import reports, stages
 from official.bert.classifier import tagging, windows
 from official.bert.classifier.heads import Rows, stacked
 from official.bert.classifier.task_data import Split, TaskData
@@ -30,9 +30,10 @@ def serving(params: BertSettings, data: TaskData | None = None) -> Serving:
     texts = [text for each in some for text in (each.text_a, each.text_b) if text]
     is_pair = params.task.takes_pairs
     reading = (bert.tokenizer, params, is_pair, texts, params.truncate or params.head.tags_words)
+    reads_cls = params.pooling == "cls" or params.head.tags_words  # as transformers' heads do
     exported = export.serving(
         bert,
-        params.head.architecture,
+        params.head.architecture if reads_cls else export.ENCODER,
         params.head.output_names,
         problem_type=params.problem_type,
         max_length=params.max_seq_length,
@@ -54,7 +55,7 @@ def experiment_fields(data: TaskData, params: BertSettings, input_fn: InputFn) -
     test_files = [name for both in _TEST_FILES[: len(data.tests)] for name in both]
     fits_export = dev and windows.TEXT_LENGTHS not in dev.columns
     dev_sets = dev.columns.get("dev_set") if dev else None
-    return {
+    return stages.experiment_fields(data, params, input_fn) | {
         "metric": params.metric or data.processor.metric or head.metrics[0],
         "eval_examples": dev and len(dev.examples),
         "accuracy_examples": None if dev_sets is None else int((dev_sets == 0).sum()),

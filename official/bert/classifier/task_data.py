@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 
 from official.bert import synthetic
 from official.bert.classifier import task_features, tasks, windows, words
-from official.bert.classifier.custom_task import CustomProcessor
+from official.bert.classifier.custom_task import LABELLED_TEST, CustomProcessor
 from official.bert.classifier.heads import HEADS, Head
 from official.bert.classifier.task_settings import COLUMNS
 from official.bert.classifier.tasks import DataProcessor, InputExample
@@ -28,6 +28,7 @@ from official.utils.data.input_fn import running_params
 from official.utils.data.overlap import Overlap
 from official.utils.data.packed import Packed
 from official.utils.data.text import text_labels
+from official.utils.training import transfer
 from official.utils.training.earlier_runs import EarlierRuns
 
 _log = logging.getLogger(__name__)
@@ -67,6 +68,8 @@ class TaskData:
     files: Mapping[str, str]
     """For the run folder: the config, the vocabulary, and which rows were held out."""
     overlap: Overlap | None = None
+    scored_test: Split | None = None
+    """For the transfer recipe: the user's test file, if that has labels."""
 
 
 def load(settings: BertSettings) -> TaskData:
@@ -160,6 +163,13 @@ def _load(
     if trains and dev and not settings.use_synthetic_data:
         is_repeat = np.isin(np.concatenate([*map(looks, dev)]), looks(train))
         overlap = Overlap(is_repeat, "sentence" if tags_words else "example")
+    scored_test = None
+    is_transfer = trains and settings.recipe == transfer.NAME
+    if is_transfer and isinstance(processor, CustomProcessor) and processor.has_test(data_dir):
+        try:
+            scored_test = split("test", [_packed(processor.stream(data_dir, LABELLED_TEST))])
+        except InputError as error:
+            _log.info("The test file is not scored: %s", error)
     return TaskData(
         processor,
         bert,
@@ -169,6 +179,7 @@ def _load(
         facts | ({"num_train_examples": len(training.sequences)} if training else {}),
         bert.to_files() | record,
         overlap,
+        scored_test,
     )
 
 

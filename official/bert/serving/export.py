@@ -13,6 +13,8 @@ from official.utils.data.serving import OtherInput
 from official.utils.training.weights.names import named_weights
 
 TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
+ENCODER = "BertModel"
+"""The architecture of a model whose head transformers lacks, and so does not get."""
 
 
 def serving(
@@ -32,6 +34,8 @@ def serving(
     def extra_files(networks: Networks) -> dict[str, str | bytes]:
         weights = {name: each.numpy() for name, each in named_weights(networks).items()}
         weights = weight_names.in_label_units(weights, *label_scale)
+        if architecture == ENCODER:
+            weights = {k: v for k, v in weights.items() if not k.startswith(weight_names.HEADS)}
         tensors = weight_names.to_transformers(weights, config.variant)
         values = variants.to_transformers(config, head, label_names, problem_type)
         options = {

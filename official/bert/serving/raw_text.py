@@ -60,14 +60,8 @@ class _Reader:
         return found, columns
 
     def _mean_of_windows(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        length, size = self._params.max_seq_length, self._model.network.encoder.config.hidden_size
-        return windows.pooled(self._mean_tokens, features, length, size)
-
-    def _mean_tokens(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        """The mean of the last layer over a text's tokens, as sentence-transformers takes it."""
-        sequence = self._model.network.encoder(features)["sequence_output"]
-        mask = tf.cast(features["input_mask"], sequence.dtype)[..., None]
-        return tf.reduce_sum(sequence * mask, 1) / tf.reduce_sum(mask, 1)
+        encoder, length = self._model.network.encoder, self._params.max_seq_length
+        return windows.pooled(encoder.mean_of_tokens, features, length, encoder.config.hidden_size)
 
 
 def classifier_reader(model: FinishedModel) -> _Reader:

@@ -5,15 +5,18 @@ Only a run that asks for compression, or starts from a quantized run, goes on in
 
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from official.resnet.classifier import pretrained
 from official.resnet.classifier.optimization import SGD_SETTINGS
 from official.resnet.classifier.settings import ResNetSettings
 from official.resnet.compression import sources, techniques
-from official.resnet.networks import NETWORK, freeze_body
+from official.resnet.networks import NETWORK
 from official.utils import EstimatorSpec, ModeKeys, Networks, WarmStart
+from official.utils.training.head_fitting import freeze_body
 from official.utils.training.model_fn import ModelFn
+from official.utils.training.weights.names import layers_of
 from official.utils.training.weights.trained_run import TrainedRun
 
 BN_RECOMPUTE_EXAMPLES = 2048
@@ -71,4 +74,7 @@ def _named_and_frozen(networks: Networks, params: ResNetSettings) -> Networks:
         networks = {NETWORK: next(iter(networks.values()))}
     if params.fine_tune:
         freeze_body(networks[NETWORK])
+    for layer in layers_of(networks[NETWORK]) if params.freeze_batch_norm else ():
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.trainable = False
     return networks

@@ -1,6 +1,5 @@
 """What a run takes from pretrained_model_checkpoint_path: a network's shape, and its weights."""
 
-import logging
 import re
 from functools import partial
 from typing import Any
@@ -9,10 +8,9 @@ from official.resnet.classifier import hub
 from official.resnet.classifier.settings import CIFAR10_MAIN, IMAGENET_MAIN, ResNetSettings
 from official.resnet.networks import Network
 from official.utils import InputError, Scope, WarmStart, hub_files
+from official.utils.training import transfer
 from official.utils.training.weights import old_checkpoints
 from official.utils.training.weights.trained_run import TrainedRun
-
-_log = logging.getLogger(__name__)
 
 
 def implied(settings: ResNetSettings) -> dict[str, Any]:
@@ -75,7 +73,7 @@ def shape_of(run: TrainedRun, settings: ResNetSettings) -> dict[str, Any]:
     return shape
 
 
-def warn_if_body_is_random(settings: ResNetSettings) -> None:
+def require_body_to_fine_tune(settings: ResNetSettings) -> None:
     has_weights = (
         settings.pretrained_model_checkpoint_path
         or settings.gap_ft
@@ -83,9 +81,9 @@ def warn_if_body_is_random(settings: ResNetSettings) -> None:
         or ":" in settings.network  # whose builder may load some
         or TrainedRun.resumed_by(settings)
     )
-    if settings.fine_tune and not has_weights:
-        _log.warning(
-            "fine_tune freezes a random network; give --pretrained_model_checkpoint_path, or for "
+    if (settings.fine_tune or settings.recipe == transfer.NAME) and not has_weights:
+        raise InputError(
+            "fine-tuning needs pretrained weights: give --pretrained_model_checkpoint_path, or for "
             "keras.applications --network_options weights=imagenet"
         )
 

@@ -18,14 +18,18 @@ from official.utils import Group, InputError, RunSettings, Scope, setting
 from official.utils.data.datasets import sources
 from official.utils.data.images import labels, pictures
 from official.utils.flags.fields import Listed, Path, free
+from official.utils.training import transfer
 from official.utils.training.weights.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
 
 Share = Annotated[float, Field(gt=0, le=1)]
 NUM_IMAGES = {"train": 1_281_167, "validation": 50_000}
+_ALL_LAYERS = {"freeze_batch_norm": True, "across_epochs": True, "crop_area": (0.7, 1.0)}
+"""A fitted head goes with the batch statistics that it was fitted under, so those stay."""
 RECIPES: Mapping[str, Mapping[str, Any]] = {
     "mlperf": mlperf_rules.RECIPE,
+    transfer.NAME: transfer.RECIPE | _ALL_LAYERS | {"optimizer": "adamw", "lr_schedule": "cosine"},
     "tpu": {
         "batch_size": 1024,
         "base_learning_rate": 0.1,
@@ -48,10 +52,7 @@ CHOICES = {
     "--pretrained_model_checkpoint_path": hub.TESTED,
 }
 """What `python -m official list` shows."""
-_OF_A_LONGER_RUN = {
-    *("train_epochs", "max_train_steps", "patience", "stop_threshold", "epochs_between_evals"),
-    *("steps_per_eval", "mix_up", "warm_up", "warmup_epochs", "lr_schedule", "ema_decay"),
-}
+_OF_A_SCHEDULE = {"mix_up", "warm_up", "warmup_epochs", "lr_schedule", "ema_decay"}
 
 
 def _of_model(default: Any, help: str, *aliases: str, flag: bool = True) -> Any:
@@ -63,7 +64,6 @@ class ImagenetNetwork(Network):
     """A network for images of any size, with the view of them that its weights expect."""
 
     takes_hub_weights: ClassVar[bool] = True
-    main_only: ClassVar[tuple[str, ...]] = ("fit_head",)
     input_settings: ClassVar[tuple[str, ...]] = (
         *("image_size", "crop_fraction", "framing", "resize_method", "pixel_mean", "pixel_std"),
         *("bit_depth", "crop_area", "multi_label", "class_ids", "label_names"),
@@ -111,11 +111,6 @@ class ImagenetNetwork(Network):
     class_ids: tuple[str, ...] = _of_model(
         (), "The id of each class in the data, such as its folder's name.", flag=False
     )
-    fit_head: bool = setting(
-        False,
-        "Before the first step, fit the last layer by logistic regression. fine_tune does so "
-        "unless you give a learning rate or a setting of SGD.",
-    )
     image_bytes_as_serving_input: bool = free(
         False, "Make the export's main signature take image files rather than pixels."
     )
@@ -123,11 +118,13 @@ class ImagenetNetwork(Network):
     def validate(self, settings: RunSettings) -> None:
         super().validate(settings)
         require_resnet(settings, "torch_layout")
+        if settings.recipe == transfer.NAME and settings.compression.is_on:
+            raise InputError("compress the result of --recipe transfer in a second run")
         if self.crop_area[0] > self.crop_area[1]:
             raise InputError(f"crop_area is the least and then the most; got {self.crop_area}")
         settings.require_effect(
-            fit_head=(self.fine_tune, "fine_tune"),
             crop_fraction=(self.framing not in UNCROPPED, "a framing that crops"),
+            keep_best=(not settings.compression.is_on, "a run without compression"),
         )
 
     def defaults_for(self, network: str) -> dict[str, Any]:
@@ -249,7 +246,7 @@ def implied(settings: ResNetSettings, in_model_dir: bool) -> dict[str, Any]:
     """Initial weights bring their architecture, and MLPerf's batch size its hyperparameters."""
     if not (in_model_dir and TrainedRun.resumed_by(settings)):  # a run keeps the scale that it has
         _require_scale_to_255(settings.pixel_mean, settings.pixel_std)
-    if not settings.fit_head and implied_in_main(settings).get("fit_head"):
+    if settings.fine_tune and not settings.fit_head and implied_in_main(settings).get("fit_head"):
         _log.warning(
             "a main would first fit the head to the data, and here it starts from zero. Use "
             "recipe.run for that, or give a learn_rate"
@@ -265,17 +262,32 @@ def implied_in_main(settings: ResNetSettings) -> Mapping[str, Any]:
     The fit does the work, so the run then takes one step, unless a setting asks for more. Such
     steps are gentle whatever the scale of the features, since AdamW does not see that.
     """
-    if not settings.fine_tune or settings.eval_only:
+    if settings.eval_only:
         return {}
+    if settings.recipe == transfer.NAME:
+        return {} if settings.multi_label else {"class_balance": "weights"}
+    if not settings.fine_tune:
+        return _for_unfreezing(settings)
     has_optimizer = settings.given & {*SGD_SETTINGS, "optimizer"} or settings.recipe
     is_tuned = has_optimizer or settings.learn_rate or settings.compression.is_on
     is_decided = "fit_head" in settings.given or TrainedRun.resumed_by(settings)
     if not (settings.fit_head if is_decided else not is_tuned):
         return {}
     found = {"fit_head": True, "across_epochs": True, "crop_area": (0.5, 1.0)}
-    found |= {} if settings.given & _OF_A_LONGER_RUN else {"train_steps": 1}
+    is_longer = settings.given & (transfer.OF_A_LONGER_RUN | _OF_A_SCHEDULE)
+    found |= {} if is_longer else {"train_steps": 1}
     found |= {} if has_optimizer else {"optimizer": "adamw", "learn_rate": 1e-4}
     return found | ({} if settings.multi_label else {"class_balance": "weights"})
+
+
+def _for_unfreezing(settings: ResNetSettings) -> Mapping[str, Any]:
+    """A run from a `fine_tune` run sees the data as that did, and cannot end worse than it."""
+    run = TrainedRun.find(settings.pretrained_model_checkpoint_path)
+    if not (run and run.settings.get("fine_tune")) or settings.compression.is_on:
+        return {}
+    names = ["crop_area", "mirror", *([] if settings.multi_label else ["class_balance"])]
+    found = {name: run.settings[name] for name in names if name in run.settings}
+    return found | {"freeze_batch_norm": True, "keep_best": True}
 
 
 def _require_scale_to_255(mean: tuple[float, ...], std: tuple[float, ...]) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,13 @@ from official.resnet.imagenet import splits
 from official.resnet.imagenet.image_settings import NUM_IMAGES
 from official.resnet.imagenet.loading import Data
 from official.resnet.imagenet.view import view_from_data
+from official.resnet.networks import NETWORK
 from official.utils import Classes, files
 from official.utils.data.images import decoding, encoded, labels
-from official.utils.data.input_fn import running_params
+from official.utils.data.input_fn import InputFn, running_params
 from official.utils.data.overlap import Overlap
+from official.utils.run.experiment import bound_input
+from official.utils.training import head_fitting, transfer
 
 _log = logging.getLogger(__name__)
 
@@ -50,10 +54,10 @@ def completed(settings: ResNetSettings, data: Data) -> ResNetSettings:
         facts["class_counts"] = data.train.class_counts().tolist() if is_weighted else ()
         facts["num_train_examples"] = len(data.train)
     facts |= view_from_data(settings, data)
-    return settings.with_derived(label_names=data.label_names, **facts)
+    return transfer.with_length(settings.with_derived(label_names=data.label_names, **facts))
 
 
-def described(data: Data, params: ResNetSettings) -> dict[str, Any]:
+def described(data: Data, params: ResNetSettings, input_fn: InputFn) -> dict[str, Any]:
     """The fields of an Experiment that describe its data."""
     validation, names = data.validation, data.label_names
     first = validation.read(tf.constant(validation.numbers[0])).content
@@ -62,7 +66,7 @@ def described(data: Data, params: ResNetSettings) -> dict[str, Any]:
     file = decoding.plain_file(first, params.bit_depth)[0]
     example = file if as_file else decoding.as_viewed(file)
     picture = partial(validation.picture, bit_depth=params.bit_depth)
-    return {
+    return _for_transfer(data, params, input_fn) | {
         "dataset_name": params.dataset or ("ImageNet" if len(names) in (1000, 1001) else "images"),
         "eval_examples": len(validation),
         "train_data": (data.train or validation).identify(),
@@ -71,4 +75,33 @@ def described(data: Data, params: ResNetSettings) -> dict[str, Any]:
         "files": data.files,
         "overlap": None if seen is None or looks is None else Overlap(np.isin(looks, seen)),
         "classes": Classes(names, picture if validation.blocks is None else None),
+    }
+
+
+def _for_transfer(data: Data, params: ResNetSettings, input_fn: InputFn) -> dict[str, Any]:
+    """The fields that fit and calibrate the head, and score the test split."""
+
+    def as_evaluated(split: encoded.EncodedSplit) -> InputFn:
+        return bound_input(input_fn, False, params, replace(data, validation=split))
+
+    def examples(split: encoded.EncodedSplit, most: int) -> tuple[tf.data.Dataset, int]:
+        if split.labels is None:  # synthetic data, of which a batch does as well as all
+            split = replace(split, numbers=split.numbers[: params.batch_size])
+        elif len(split) > most:
+            split = split.part(head_fitting.sample(split.labels, params.seed, most))
+        return as_evaluated(split)(), len(split)
+
+    test = data.test if params.recipe == transfer.NAME else None
+    stages = transfer.Stages(
+        params=params,
+        network=NETWORK,
+        training=partial(examples, data.train or data.validation),
+        held_out=partial(examples, data.validation),
+        balanced=params.class_balance != "none",
+        mirrored=tf.image.flip_left_right,
+    )
+    return {
+        "stages": stages,
+        "test_input_fn": test and as_evaluated(test),
+        "test_data": test and test.identify(),
     }

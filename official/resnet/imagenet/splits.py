@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from dataclasses import fields
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from official.resnet.classifier.settings import ResNetSettings
 from official.resnet.imagenet.image_settings import NUM_IMAGES
 from official.utils import InputError
+from official.utils.data import split_names
 from official.utils.data.datasets import sources
 from official.utils.data.datasets.image_lists import Columns
 from official.utils.data.images import encoded, labels
 from official.utils.data.images.encoded import EncodedSplit
 from official.utils.errors import NoSuchData
+from official.utils.training import transfer
 from official.utils.training.earlier_runs import EarlierRuns
 
 _log = logging.getLogger(__name__)
@@ -36,7 +39,7 @@ def splits(
         return _held_out(checked_split(settings, is_training=True), settings, earlier)
     if settings.eval_only:
         return None, validation, {}
-    if earlier.overrules_validation_split():
+    if _is_kept_for_testing(validation, settings) or earlier.overrules_validation_split():
         return _held_out(checked_split(settings, is_training=True), settings, earlier)
     if settings.validation_fraction:
         raise InputError(f"validation_fraction has no effect beside {validation.origin}")
@@ -97,6 +100,12 @@ def labelled_test(settings: ResNetSettings, validation: EncodedSplit) -> Encoded
     except InputError as error:
         _log.warning("the test split is left out: %s", error)
         return None
+
+
+def _is_kept_for_testing(split: EncodedSplit, settings: ResNetSettings) -> bool:
+    """A test split may serve for validation, but not in the recipe that chooses weights by it."""
+    name = os.path.basename(split.origin) if split.origin != settings.data_dir else ""
+    return settings.recipe == transfer.NAME and split_names.split_of(name) == "test"
 
 
 def _columns(settings: ResNetSettings) -> Columns:

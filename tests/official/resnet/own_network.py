@@ -11,3 +11,10 @@ def build(num_classes, width=8):
 
 def squashed(num_classes):
     return keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(num_classes, "softmax")])
+
+
+def of_pixels(num_classes):
+    """Its features keep where things are, as those of `build` do not."""
+    body = [keras.layers.AveragePooling2D(8), keras.layers.Conv2D(4, 1)]
+    body += [keras.layers.BatchNormalization(), keras.layers.Flatten()]
+    return keras.Sequential([*body, keras.layers.Dense(num_classes)])

@@ -10,13 +10,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import tensorflow as tf
-from sklearn.linear_model import LogisticRegression
 
 from official.models import applications
 from official.models.vit import vision_transformer
 from official.resnet import cifar10_main, imagenet_main
 from official.resnet.classifier import hub, optimization
-from official.resnet.imagenet import head_fitting
 from official.resnet.imagenet_main import imagenet_model_fn
 from official.utils import InputError, ModeKeys, predict
 from official.utils.commands import catalog, export
@@ -195,26 +193,6 @@ def test_the_gelu_of_a_vit_converts_to_onnx():
     onnx, batch = formats.FORMATS["onnx"], np.random.default_rng(0).normal(size=(2, 32, 32, 3))
     batch = batch.astype(np.float32)
     np.testing.assert_allclose(onnx.run(onnx.write(model, {}), batch), model(batch), atol=1e-5)
-
-
-@pytest.mark.parametrize("classes", [2, 4])
-def test_the_fitted_head_is_a_logistic_regression_at_any_scale(classes):
-    random = np.random.default_rng(0)
-    labels = np.arange(40) % classes
-    features = random.normal(size=(40, 6)) + np.eye(6)[labels]
-    features = (features - features.mean(0)) / np.sqrt(features.var(0).mean())
-    expected = LogisticRegression().fit(features, labels).predict_proba(features)
-    kernel, bias = head_fitting.solve(moved := 30 * features + 7, labels, classes + 1, False)
-    np.testing.assert_allclose(tf.nn.softmax(moved @ kernel + bias)[:, :-1], expected, atol=2e-3)
-    kernel, bias = head_fitting.solve(moved, np.stack([labels == 0, 0 * labels], 1), 2, False)
-    first = LogisticRegression().fit(features, labels == 0).predict_proba(features) * [0, 1]
-    np.testing.assert_allclose(tf.sigmoid(moved @ kernel + bias), first[:, ::-1], atol=2e-3)
-
-
-def test_a_sample_for_the_head_keeps_rare_classes(monkeypatch):
-    monkeypatch.setattr(head_fitting, "MAX_IMAGES", 10)
-    labels = np.repeat([0, 1], [50, 3])
-    assert np.bincount(labels[head_fitting.sample(labels, 0)]).tolist() == [7, 3]
 
 
 def test_a_tuned_or_older_fine_tuning_keeps_its_sgd(tmp_path, log):

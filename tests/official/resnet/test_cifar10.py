@@ -143,8 +143,8 @@ def test_fine_tuning_changes_only_a_new_head(run, data_dir, tmp_path, log):
     changed = {name for name in weights if not np.array_equal(before[name], after[name])}
     assert changed == {"networks/resnet/dense/kernel", "networks/resnet/dense/bias"}
     assert "2 reset" in log.text
-    cifar10_main.plan(cifar10_main.Cifar10Settings(data_dir=data_dir, fine_tune=True))
-    assert "freezes a random network" in log.text
+    with pytest.raises(InputError, match="fine-tuning needs pretrained weights"):
+        cifar10_main.plan(cifar10_main.Cifar10Settings(data_dir=data_dir, fine_tune=True))
 
 
 def test_resnet_main_reads_no_data_when_it_is_synthetic(tmp_path, one_block):

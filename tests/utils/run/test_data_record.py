@@ -56,6 +56,8 @@ def test_other_training_data_is_refused_until_it_is_allowed(run, tmp_path):
     before = fingerprint(folder)
     with pytest.raises(InputError, match="as many examples and other content.*allow_changed_data"):
         mnist(folder, changed, steps=6)
+    with pytest.raises(InputError, match="has finished, and would learn nothing"):
+        mnist(folder, changed, allow_changed_data=True)
     assert fingerprint(folder) == before
     assert mnist(folder, changed, steps=6, allow_changed_data=True)["global_step"] == 6
     data = json.loads((folder / "settings.json").read_text())["data"]

@@ -1,7 +1,7 @@
 """The one way to open a trained run: for predict, export, warm starts, teachers and eval_only."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,9 +98,19 @@ class TrainedRun:
     def stands_for_best(self) -> bool:
         """Whether the run's weights are those in best/, and not its last.
 
-        That holds after a stop on patience, and for a run that only evaluated others' weights.
+        That holds as `ends_with_best` says, and for a run that only evaluated others' weights.
         """
-        return self._only_evaluated or self._read(RESULT).get("stop_reason") == "patience"
+        if self._only_evaluated:
+            return True
+        has_best = bool(checkpoints.Checkpoints(self.file(BEST)).steps())
+        return has_best and self.ends_with_best(
+            self.settings, self._read(RESULT).get("stop_reason")
+        )
+
+    @staticmethod
+    def ends_with_best(settings: Mapping[str, Any], stop_reason: str | None) -> bool:
+        """Whether a run that has trained stands for its best weights."""
+        return stop_reason == "patience" or bool(settings.get("keep_best"))
 
     @property
     def borrows_weights(self) -> bool:
