@@ -83,7 +83,8 @@ def test_unfreezing_keeps_the_head_and_any_network_teaches(root, tmp_path):
 
     unfrozen = spec(ModeKeys.EVAL, pmcp=root / "run", network=OWN).networks["resnet"]
     head = tf.train.load_variable(root / "run/checkpoints", "networks/resnet/sequential/dense/bias")
-    assert np.array_equal(unfrozen.weights[-1], head) and len(unfrozen.trainable_weights) == 6
+    assert np.array_equal(unfrozen.weights[-1], head)
+    assert len(unfrozen.trainable_weights) == 4  # all but those of batch norm
     student = {"network": "vit", "network_options": TINY_VIT, "pixel_std": (50, 50, 50)}
     student |= {"enable_kd": True, "teacher_dir": root / "run", "teacher_network": OWN, "tdst": 1}
     taught = spec(ModeKeys.TRAIN, **student)
