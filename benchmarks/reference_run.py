@@ -14,7 +14,7 @@ from official.utils import InputError, files, shipped_weights
 from official.utils.commands.catalog import recipe_of
 from official.utils.logs import console
 from official.utils.run import references
-from official.utils.run.run_folder import RunFolder
+from official.utils.run.records.run_folder import RunFolder
 from official.utils.run_record import RESULT
 from official.utils.training.weights import checkpoints
 from official.utils.training.weights.trained_run import TrainedRun

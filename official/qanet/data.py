@@ -14,7 +14,7 @@ from official.qanet.vocabulary import VOCABULARY_FILE, Vocabulary
 from official.utils import DataIdentity, InputError, Networks, Serving, files
 from official.utils.data import squad
 from official.utils.data.squad import Answer, Question
-from official.utils.run import run_folder
+from official.utils.run.records import run_folder
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.model_input import settings_for
 from official.utils.training.weights.trained_run import TrainedRun

@@ -20,7 +20,7 @@ from official.utils import Experiment, InputContext, InputError, files, shipped_
 from official.utils.data.input_fn import without_autotuner
 from official.utils.export import litert
 from official.utils.logs import console
-from official.utils.run.run_folder import RunFolder
+from official.utils.run.records.run_folder import RunFolder
 
 _log = logging.getLogger("official.resnet.export_litert")
 

@@ -24,7 +24,7 @@ from official.utils.data.input_fn import wanted
 from official.utils.flags.fields import Fraction
 from official.utils.flags.overrides import parse_params_override
 from official.utils.flags.settings import suggestion
-from official.utils.run.model_code import import_given
+from official.utils.run.records.model_code import import_given
 
 Depth = Annotated[int, Field(gt=0, le=2000)]
 Options = Annotated[

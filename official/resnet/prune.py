@@ -18,7 +18,7 @@ from official.resnet.compression.trained import TrainedResNet
 from official.resnet.networks import NETWORK
 from official.utils import InputError, files, run_record, user_output
 from official.utils.logs import console
-from official.utils.run import run_folder
+from official.utils.run.records import run_folder
 
 _log = logging.getLogger("official.resnet.prune")
 

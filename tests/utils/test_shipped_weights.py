@@ -15,7 +15,7 @@ from official.utils.data import identity
 from official.utils.data.datasets import cifar10
 from official.utils.logs import console
 from official.utils.run import references
-from official.utils.run.run_folder import RunFolder, has_source
+from official.utils.run.records.run_folder import RunFolder, has_source
 from official.utils.training.weights import checkpoints
 from official.utils.training.weights.names import named_weights
 from tests.helpers import fingerprint

@@ -21,7 +21,7 @@ from official.utils.benchmark import metrics, shell
 from official.utils.benchmark.memory import MemoryMonitor
 from official.utils.benchmark.task_file import Task
 from official.utils.errors import ZooError
-from official.utils.run import run_folder
+from official.utils.run.records import run_folder
 from official.utils.training.state import signals
 
 FOLDER_VARIABLE = "BENCHMARK_DIR"

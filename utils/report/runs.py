@@ -12,8 +12,8 @@ import tensorflow as tf
 from official.utils import files, run_record
 from official.utils.logs import per_class
 from official.utils.run import references
-from official.utils.run.history import Evaluation
-from official.utils.run.run_folder import RunFolder
+from official.utils.run.records.history import Evaluation
+from official.utils.run.records.run_folder import RunFolder
 
 Curves = dict[str, dict[int, float]]
 """Maps a metric's name to its value at each step."""

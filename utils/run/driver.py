@@ -17,12 +17,13 @@ from official.utils.logs.logger import logger_for_run
 from official.utils.logs.metric_hook import EvaluationLogHook
 from official.utils.misc.distribution_utils import divide_batch, per_device_batch_size
 from official.utils.mlperf import log as mlperf
-from official.utils.run import program, references, run_folder
-from official.utils.run.data_record import DataRecord
+from official.utils.run import program, references, story
 from official.utils.run.estimator import Estimator
 from official.utils.run.experiment import Experiment, Outcome
-from official.utils.run.history import Evaluation, History
-from official.utils.run.model_code import module_of
+from official.utils.run.records import run_folder
+from official.utils.run.records.data_record import DataRecord
+from official.utils.run.records.history import Evaluation, History, metrics_of
+from official.utils.run.records.model_code import module_of
 from official.utils.run_record import EXPORT, RESULT
 from official.utils.training.classification import wilson_interval
 from official.utils.training.contract import ModeKeys
@@ -205,7 +206,7 @@ class _Driver:
             if loop.step > start:
                 result["time"] = self.estimator.clock.report()
             on_chief(lambda: folder.write(RESULT, result))
-        self._sum_up(result)
+        story.stopped(self.experiment, result)
         return result
 
     def _fit_head(self, stages: Stages) -> None:
@@ -233,43 +234,20 @@ class _Driver:
 
     def _selection(self, history: History) -> Result:
         """Says which weights won, and what the evaluation data was used for besides the score."""
-        step, metric = (history.best or {})["global_step"], str(self.experiment.metric)
-        winner = self._stage(step)
-        scores = (
-            f"{progress.format_score(each[metric] or 0)} for {self._stage(each['global_step'])}"
-            for each in (history.evaluations[0], history.best or {}, history.evaluations[-1])
-        )
-        _log.info("Keeping %s. The %s is %s", winner, metric, ", ".join(dict.fromkeys(scores)))
+        story.best_is_kept(self.experiment, history)
+        step = (history.best or {})["global_step"]
         uses = ["choice of weights", *["calibration"] * bool(self._calibrator)]
         found = {"global_step": step, "data": self.data.scored, "data_used_for": uses}
-        return found | ({"stage": "all_layers" if step else "head"} if self._has_stages else {})
-
-    @property
-    def _has_stages(self) -> bool:
-        settings = self.settings
-        return bool(self.experiment.stages and settings.fit_head and not settings.fine_tune)
-
-    def _stage(self, step: int) -> str:
-        """What messages call the weights of a step."""
-        if self._has_stages:
-            return f"all layers at step {step}" if step else "the fitted last layer"
-        return f"the weights of step {step}" if step else "the initial weights"
+        stage = {"stage": "all_layers" if step else "head"}
+        return found | stage if self.experiment.has_two_stages else found
 
     def _test(self, checkpoint: str | None) -> Result:
         input_fn, data = self.experiment.test_input_fn, self.experiment.test_data
         if not (input_fn and data):
             return {}
         results = self.estimator.evaluate(input_fn, None, None, checkpoint)
-        _log.info("Test on %s, which had no part in any choice: %s", data, _scores(results))
-        return {"test": {"metrics": _metrics(results), "data": dataclasses.asdict(data)}}
-
-    def _sum_up(self, result: Result) -> None:
-        path, metric = self.folder.path, self.experiment.metric or ""
-        score = result["metrics"].get(metric)
-        with_score = f", with {metric} {progress.format_score(score)}" if score is not None else ""
-        _log.info("Stopped: %s%s. Results are in %s", result["stop_reason"], with_score, path)
-        command = f"predict {path} NEW_DATA" if self.experiment.stages else f"report {path}"
-        _log.info("Next: python -m official %s", command)
+        _log.info("Test on %s, which had no part in any choice: %s", data, story.scores(results))
+        return {"test": {"metrics": metrics_of(results), "data": dataclasses.asdict(data)}}
 
     def _history(self, step: int) -> History:
         """The stored evaluations up to `step`, or none if they are of other data than today's."""
@@ -292,7 +270,7 @@ class _Driver:
             if history.stop_reason() or loop.step >= end:
                 return
             if loop.step == start:
-                self._announce(start, end)
+                story.training_starts(self.experiment, self.cluster, start, end)
             upcoming = self.settings.next_evaluation(loop.step)
             target = min(end, upcoming) if self.experiment.eval_input_fn else end
             ended_at = None
@@ -393,19 +371,6 @@ class _Driver:
             self.folder.withdraw_result()
             self.data.note_training(start)
 
-    def _announce(self, start: int, end: int) -> None:
-        settings, name = self.settings, self.experiment.dataset_name
-        if self.experiment.stages and settings.fit_head and end == 1:
-            return  # the fit has done the work, and this step only makes a checkpoint of it
-        if start:
-            task = f"Resuming {name} from step {start} to {end}"
-        else:
-            what = "Stage 2 of 2: training all layers" if self._has_stages else f"Training {name}"
-            task = f"{what} for {end} step{'s' * (end > 1)}"
-        replicas = f"{self.cluster.replicas} replica{'s' * (self.cluster.replicas > 1)}"
-        devices = ", ".join(self.cluster.devices)
-        _log.info("%s, batch %d, on %s (%s)", task, settings.batch_size, replicas, devices)
-
     def _bind(self) -> None:
         settings, dataset = self.settings, self.experiment.dataset_name
         self.folder.bind(self._main, settings, dataset, self.experiment.files)
@@ -430,11 +395,7 @@ class _Driver:
             self.experiment.eval_input_fn, self.settings.max_eval_steps, hooks, checkpoint
         )
         results |= self._score_without_overlap()
-        step, count = results["global_step"], results["eval_examples"]
-        origin, scores = self.data.evaluation.origin, _scores(results)
-        is_fitted = self.experiment.stages and self.settings.fit_head and step <= 1
-        when = "of the fitted last layer" if is_fitted else f"at step {step}"
-        _log.info("Evaluation %s on %d examples of %s: %s", when, count, origin, scores)
+        story.evaluated(self.experiment, self.data.evaluation.origin, results)
         return results
 
     def _score_without_overlap(self) -> dict[str, float]:
@@ -479,7 +440,9 @@ class _Driver:
         reference = references.matching(self.folder)
         if reference and (theirs := reference.nearest(loop.step)):
             step = theirs["global_step"]
-            _log.info("The reference run %s had at step %d: %s", reference, step, _scores(theirs))
+            _log.info(
+                "The reference run %s had at step %d: %s", reference, step, story.scores(theirs)
+            )
 
     def _result(self, stop_reason: str, history: History) -> Result:
         is_current = stop_reason != "completed" or history.covers(self.estimator.state.step)
@@ -501,7 +464,7 @@ class _Driver:
     def _description(self, evaluation: Evaluation) -> Result:
         """The keys of result.json that describe the weights that the Estimator holds now."""
         return {
-            "metrics": _metrics(evaluation),
+            "metrics": metrics_of(evaluation),
             "eval_examples": evaluation.get("eval_examples", 0),
             "accuracy_interval": self._accuracy_interval(evaluation),
             "weights_sha256": self.estimator.state.weights_sha256(),
@@ -575,15 +538,6 @@ def _mlperf_hook(
         is_resumed=bool(TrainedRun.resumed_by(settings)),
         is_cache_cleared=is_cache_cleared,
     )
-
-
-def _metrics(evaluation: Evaluation) -> dict[str, float]:
-    return {k: v for k, v in evaluation.items() if k not in ("global_step", "eval_examples")}
-
-
-def _scores(evaluation: Evaluation) -> str:
-    metrics = _metrics(evaluation).items()
-    return ", ".join(f"{name} {progress.format_score(value)}" for name, value in metrics)
 
 
 def _pick(values: Result, keys: tuple[str, ...]) -> Result:

@@ -21,8 +21,8 @@ from official.utils.flags.settings import Settings
 from official.utils.logs.progress import ProgressLines
 from official.utils.logs.summaries import SummaryHook
 from official.utils.run.estimator_options import EstimatorOptions
-from official.utils.run.model_code import ModelCode
-from official.utils.run.run_folder import RunFolder
+from official.utils.run.records.model_code import ModelCode
+from official.utils.run.records.run_folder import RunFolder
 from official.utils.training.contract import ModeKeys, Networks
 from official.utils.training.devices import runtime
 from official.utils.training.devices.cluster import Cluster

@@ -87,6 +87,16 @@ class Experiment:
             self, params=params, train_input_fn=input_fn and partial(input_fn, params=params)
         )
 
+    @property
+    def fits_head(self) -> bool:
+        """Whether the run starts by fitting the last layer to frozen features."""
+        return bool(self.stages and self.params.fit_head)
+
+    @property
+    def has_two_stages(self) -> bool:
+        """Whether it then trains every layer."""
+        return self.fits_head and not self.params.fine_tune
+
     @classmethod
     def of(
         cls,

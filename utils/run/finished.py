@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from official.utils.run.model_code import ModelCode
+from official.utils.run.records.model_code import ModelCode
 from official.utils.training.contract import ModeKeys
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.weights.trained_run import TrainedRun

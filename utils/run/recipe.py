@@ -12,7 +12,7 @@ from official.utils.run import driver, program
 from official.utils.run.driver import Result, S
 from official.utils.run.experiment import Experiment
 from official.utils.run.finished import FinishedModel
-from official.utils.run.model_code import import_given, module_of
+from official.utils.run.records.model_code import import_given, module_of
 from official.utils.training.model_fn import ModelFn
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from official.utils import files, run_record
 from official.utils.flags.fields import Scope
 from official.utils.flags.settings import Settings
-from official.utils.run.history import Evaluation
-from official.utils.run.run_folder import RunFolder
+from official.utils.run.records.history import Evaluation
+from official.utils.run.records.run_folder import RunFolder
 
 FOLDER = Path(__file__).with_name("reference_runs")
 _MAY_DIFFER = {"seed", "dtype", "loss_scale"}

@@ -11,7 +11,7 @@ from official.resnet.classifier.settings import ResNetSettings
 from official.resnet.compression import quantization
 from official.resnet.networks import NETWORK, Network
 from official.utils import InputError, RunSettings, WarmStart
-from official.utils.run.run_folder import has_source
+from official.utils.run.records.run_folder import has_source
 from official.utils.training.weights import checkpoints
 from official.utils.training.weights.checkpoints import Values
 from official.utils.training.weights.trained_run import TrainedRun, checkpoint_of

@@ -16,7 +16,7 @@ from official.utils.commands import predict as predict_command
 from official.utils.commands.predictors import TextPredictor
 from official.utils.data import holdout
 from official.utils.data.text import text_labels
-from official.utils.run.run_folder import RunFolder
+from official.utils.run.records.run_folder import RunFolder
 from tests import bert
 from tests.helpers import ROOT
 

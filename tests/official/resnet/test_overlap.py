@@ -10,7 +10,7 @@ from official.resnet import imagenet_main
 from official.resnet.imagenet import loading
 from official.utils.data import holdout
 from official.utils.data.overlap import Overlap
-from official.utils.run.run_folder import RunFolder
+from official.utils.run.records.run_folder import RunFolder
 from tests.images import picture, sideways, write_folders
 from tests.official.resnet.test_own_data import load, settings_for
 

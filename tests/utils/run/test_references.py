@@ -7,7 +7,7 @@ from official.resnet import cifar10_main
 from official.utils import files
 from official.utils.report import command
 from official.utils.run import references
-from official.utils.run.run_folder import RunFolder
+from official.utils.run.records.run_folder import RunFolder
 from tests import toy
 
 COMMANDS = {

@@ -13,7 +13,7 @@ import pytest
 import official
 from official.utils import Estimator, InputError, Recipe, run_record
 from official.utils.commands import catalog
-from official.utils.run.model_code import ModelCode
+from official.utils.run.records.model_code import ModelCode
 from official.utils.training.weights.trained_run import TrainedRun
 from tests import toy
 from tests.helpers import ROOT

@@ -54,3 +54,8 @@ class History:
     def _score(self, evaluation: Evaluation) -> float:
         score = evaluation.get(self._metric or "")
         return -math.inf if score is None or math.isnan(score) else self._sign * score
+
+
+def metrics_of(evaluation: Evaluation) -> dict[str, float]:
+    """An evaluation without its step and its number of examples."""
+    return {k: v for k, v in evaluation.items() if k not in ("global_step", "eval_examples")}

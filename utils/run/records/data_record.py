@@ -11,8 +11,8 @@ from official.utils.data.identity import DataIdentity
 from official.utils.data.images.encoded import some_of
 from official.utils.errors import InputError
 from official.utils.run.experiment import Experiment
-from official.utils.run.history import Evaluation
-from official.utils.run.run_folder import EVALUATIONS, RunFolder
+from official.utils.run.records.history import Evaluation
+from official.utils.run.records.run_folder import EVALUATIONS, RunFolder
 from official.utils.training.weights.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
