@@ -120,10 +120,10 @@ def _apply(options: argparse.Namespace) -> None:
     else:  # The first pass keeps no row, and finds a bad one before the work starts.
         count = sum(1 for _ in predictor.expand(given, columns))
         inputs = predictor.expand(given, columns)
-    failures = 0
+    failures = unsure = 0
 
     def rows() -> Iterator[Row]:
-        nonlocal failures
+        nonlocal failures, unsure
         is_hidden = None if output else True  # None shows the bar on a terminal
         for own, outputs in tqdm(predictor.results(inputs), total=count, disable=is_hidden):
             if "error" in outputs:
@@ -133,13 +133,15 @@ def _apply(options: argparse.Namespace) -> None:
             is_raw = options.json or not (output or "label" in row)
             named = {"file": own["input"]} if is_of_images else own
             row = predictors.without_unsure_labels(row, options.min_probability)
+            unsure += options.min_probability is not None and not row["label"]
             yield named | outputs if is_raw else row
         if output and failures == count > 0:
             raise InputError(f"no input could be read, so {output} is not written")
 
     if output:
         _write(rows(), options)
-        print(f"Wrote {count - failures} rows to {output}")
+        without_label = f"; {unsure} are too unsure to have a label" if unsure else ""
+        print(f"Wrote {count - failures} rows to {output}{without_label}")
     else:
         for row in rows():
             print(files.to_json(row) if options.json or options.embeddings else _sentence(row))

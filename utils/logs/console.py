@@ -31,7 +31,7 @@ class _Handler(logging.Handler):
         stream = sys.stderr if trouble else sys.stdout
         prefix = f"{record.levelname.lower()}: " if trouble else ""
         try:
-            line = prefix + files.without_credentials(record.getMessage())
+            line = prefix + files.readable(files.without_credentials(record.getMessage()))
             tqdm.write(line, stream)  # above any progress bar
             stream.flush()
         except OSError as error:  # a closed terminal or pipe, or a full disk

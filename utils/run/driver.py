@@ -222,7 +222,7 @@ class _Driver:
         """Loads the best weights and returns their scores. Calibration has changed the losses."""
         checkpoint = self.folder.best.folder
         if self._calibrator:
-            _log.info("The probabilities are calibrated on the same examples")
+            _log.info("Calibrated the probabilities on the same examples, which changes the loss")
             return self._evaluate(None, checkpoint) or {}
         self.estimator.restore(checkpoint)
         return history.best or {}

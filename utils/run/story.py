@@ -54,6 +54,8 @@ def best_is_kept(experiment: Experiment, history: History) -> None:
         for each in (history.evaluations[0], best, history.evaluations[-1])
     )
     _log.info("Keeping %s. The %s is %s", weights_of(best), metric, ", ".join(compared))
+    if not experiment.test_input_fn:
+        _log.info("The score is optimistic, since these examples made that choice")
 
 
 def stopped(experiment: Experiment, result: Mapping[str, Any]) -> None:

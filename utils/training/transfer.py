@@ -140,9 +140,11 @@ class Stages:
             outputs = head_fitting.head_of(network).units
             found["mirror"] = keeps = head_fitting.keeps_labels(plain, changed, labels, outputs)
             _log.info(
-                "Mirror images keep their labels, so training uses them"
+                "Training uses mirror images, since a trial head does as well on them; --nomirror "
+                "overrides that"
                 if keeps
-                else "Mirror images may not keep their labels, so training does without them"
+                else "Training uses no mirror images, since a trial head could not show that they "
+                "keep their labels; --mirror overrides that"
             )
         return found
 

@@ -162,7 +162,7 @@ def test_only_a_folder_gets_a_slash(aws, capsys):
 
 def test_every_path_of_every_family_is_an_input_or_is_kept():
     inputs = {"bert_config_file", "vocab_file", "labels_file", "teacher_dir", "pruned_dir"}
-    inputs.add("validation_labels")
+    inputs |= {"validation_labels", "image_dir"}
     mains = [path for path in ROOT.glob("official/**/*.py") if "\nrecipe = " in path.read_text()]
     assert len(mains) >= 9
     for path in mains:

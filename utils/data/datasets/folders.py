@@ -106,7 +106,8 @@ def images_by_class(folder: str) -> dict[str, list[str]]:
         else:
             _log.warning("Class %r is left out: %s is empty", class_id, path)
     if stray:
-        _log.info("Ignoring %d files that are not images, such as %s", len(stray), stray[0])
+        first = files.readable(stray[0])
+        _log.info("Ignoring %d files that are not images, such as %s", len(stray), first)
     return {class_id: sorted(by_class[class_id]) for class_id in sorted(by_class)}
 
 

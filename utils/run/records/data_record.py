@@ -98,9 +98,9 @@ class DataRecord:
         if not self._settings.allow_changed_data:
             raise InputError(
                 f"{change}. To fit the model again, with the same examples held out, repeat the "
-                "command with --allow_changed_data"
+                f"command with --allow_changed_data, which replaces this run. {self._new_run}"
             )
-        _log.warning("%s. The model is fitted again", change)
+        _log.warning("%s. The model is fitted again, and replaces the old one", change)
         return True
 
     def _was_built_pretrained(self) -> bool:
