@@ -54,6 +54,8 @@ def best_is_kept(experiment: Experiment, history: History) -> None:
         for each in (history.evaluations[0], best, history.evaluations[-1])
     )
     _log.info("Keeping %s. The %s is %s", weights_of(best), metric, ", ".join(compared))
+    if experiment.has_two_stages and not best["global_step"]:
+        _log.info("Training all layers brought no gain beyond what chance would explain")
     if not experiment.test_input_fn:
         _log.info("The score is optimistic, since these examples made that choice")
 

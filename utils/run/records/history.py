@@ -16,7 +16,7 @@ class History:
         self.evaluations = evaluations
         self._metric = experiment.metric
         self._sign = 1 if experiment.higher_is_better else -1
-        self._settings = experiment.params
+        self._settings, self._starts_with_head = experiment.params, experiment.has_two_stages
 
     def add(self, evaluation: Evaluation) -> None:
         if self._metric and self._metric not in evaluation:
@@ -28,12 +28,23 @@ class History:
 
     @property
     def best(self) -> Evaluation | None:
-        """The first evaluation with the best score. With keep_best, the loss breaks a tie."""
+        """The first evaluation with the best score. With keep_best, the loss breaks a tie.
+
+        A fitted head stays the best until it is beaten by more than its score's standard error,
+        since a smaller gain on few examples is as often a loss on others.
+        """
 
         def rank(each: Evaluation) -> tuple[float, float]:
             return self._score(each), -((self._settings.keep_best and each.get("loss")) or 0)
 
-        return max(self.evaluations, key=rank, default=None) if self._metric else None
+        if not (self._metric and self.evaluations):
+            return None
+        first, best = self.evaluations[0], max(self.evaluations, key=rank)
+        share = self._score(first)
+        if self._starts_with_head and not first["global_step"] and 0 <= share <= 1:
+            error = math.sqrt(share * (1 - share) / first["eval_examples"])
+            return best if self._score(best) > share + error else first
+        return best
 
     def stop_reason(self) -> str | None:
         settings, best = self._settings, self.best
