@@ -202,8 +202,7 @@ OTHER_FLAGS = {"--flag", "--gpus", "--logdir"}  # a placeholder, a benchmark tas
 def flags_of(program):
     """The flags that the help of `python -m PROGRAM` lists, and their `--no` forms."""
     module, *command = program.split()
-    if command == ["legacy"] or module.startswith("benchmarks."):  # they may need extras to start
-        module = COMMANDS["legacy"][0] if command else module
+    if module.startswith("benchmarks."):  # they may need extras to start
         text = (ROOT / f"{module.replace('.', '/')}.py").read_text()
     else:
         has_settings = hasattr(importlib.import_module(module), "recipe")

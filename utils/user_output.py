@@ -15,7 +15,6 @@ import tensorflow as tf
 from official.utils import files
 from official.utils.errors import InputError
 
-OVERWRITE_HELP = "Replace the output even if it is not of the kind that this command writes."
 _START_BYTES = 2**17
 
 

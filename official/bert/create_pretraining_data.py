@@ -16,6 +16,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from official import _arguments
 from official.bert import records, sequences, tokenization
 from official.bert.pretrained import initial_model, sources
 from official.bert.pretraining.masking import Document, ExampleMaker, ExampleSettings
@@ -34,7 +35,7 @@ _LINES_AT_ONCE = 1024
 class CreationSettings(ExampleSettings):
     input_file: Paths = setting((), "The text files or patterns to read, comma-separated.")
     output_file: Paths = setting((), "Write records to these comma-separated files in turn.")
-    overwrite: bool = setting(False, user_output.OVERWRITE_HELP)
+    overwrite: bool = setting(False, _arguments.OVERWRITE_HELP)
     vocab_file: Path | None = setting(
         None, "The WordPiece vocabulary file. If unset, init_checkpoint's is used."
     )

@@ -14,7 +14,6 @@ import importlib.util
 import os
 import runpy
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 import tensorflow as tf
@@ -22,24 +21,11 @@ import tensorflow as tf
 _OURS = Path(__file__).parent.parent.resolve()
 
 
-def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
-        "python -m official legacy",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    parser.add_argument("--v1", action="store_true", help="The program is for TensorFlow 1.x.")
-    parser.add_argument("-m", action="store_true", help="The program is a module, not a file.")
-    parser.add_argument("program", help="The program to run. Its own arguments follow it.")
-    end = next((n for n, word in enumerate(argv, 1) if not word.startswith("-")), len(argv))
-    options = parser.parse_args(argv[:end])
-    if not (options.m or os.path.exists(options.program)):
-        parser.error(f"there is no file {options.program}")
+def main(options: argparse.Namespace) -> None:
     if options.v1:
         importlib.import_module("official.legacy.v1")
     _set_import_path(None if options.m else Path(options.program).resolve())
-    sys.argv = [options.program, *argv[end:]]
+    sys.argv = [options.program, *options.arguments]
     try:
         if options.m:
             runpy.run_module(options.program, run_name="__main__", alter_sys=True)

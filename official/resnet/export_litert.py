@@ -14,6 +14,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from official import _arguments
 from official.resnet.compression import pruning, quantization, sources
 from official.resnet.compression.trained import TrainedResNet
 from official.utils import Experiment, InputContext, InputError, files, shipped_weights, user_output
@@ -123,7 +124,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("run_dir")
     parser.add_argument("--data_dir", help="the run's by default")
     parser.add_argument("--output_dir", help="RUN_DIR/litert by default")
-    parser.add_argument("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
+    parser.add_argument("--overwrite", action="store_true", help=_arguments.OVERWRITE_HELP)
     with console.program():
         export(**vars(parser.parse_args(arguments)))
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from official import _arguments
 from official.resnet.compression import pruning
 from official.resnet.compression.trained import TrainedResNet
 from official.resnet.networks import NETWORK
@@ -79,7 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "--slim_ratio", type=float, default=0.5, help="the share of scales that count as small"
     )
     parser.add_argument("--output_dir", required=True, help="a folder for the pruned network alone")
-    parser.add_argument("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
+    parser.add_argument("--overwrite", action="store_true", help=_arguments.OVERWRITE_HELP)
     with console.program():
         prune(**vars(parser.parse_args(arguments)))
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from official import _arguments
 from official.utils import files, user_output
 from official.utils.benchmark import shell, summary, task_file
 from official.utils.benchmark.runner import run_task
@@ -17,34 +18,8 @@ from official.utils.errors import InputError, ZooError
 _IS_RESULT = user_output.starts_with(r'\{(\s*"[^".]*\.[^"]*": [\w.+-]+,?)+\s*\}')
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m official benchmark", description=__doc__)
-    add, built_in = parser.add_argument, ", ".join(task_file.task_names(task_file.BUILT_IN))
-    add("--task-file", default=task_file.BUILT_IN, help="An INI file of tasks. Default: built in.")
-    add("--task-name", required=True, help=f"The task to run. Built in: {built_in}.")
-    add("--num-gpus", type=int, help="Set the task's --gpus or --num_gpus to this.")
-    add("--epochs", type=_number, help="Set the task's --epochs or --train_epochs to this.")
-    add("--dtype", help="Set the task's --dtype to this.")
-    add("--kvstore", help="Set the task's --kvstore to this.")
-    add("--data-dir", help="Make an `official` main read this data, not synthetic data.")
-    add("--framework", help="Put this name before each key of the result.")
-    add("--metrics-suffix", help="Put this name after each key of the result.")
-    add("--repeat", type=int, default=1, help="Run this many times; report the median and spread.")
-    add("--time-limit", type=float, help="Fail a run that takes more than this many seconds.")
-    add("--baseline", help="Compare with this earlier result file; exit with 1 on a regression.")
-    add("--tolerance", type=float, help="Let any metric be worse by this fraction of its baseline.")
-    add("--output", default="dlbenchmark_result.json", help="The result file. Logs go beside it.")
-    add("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
-    add("flags", nargs="*", help=argparse.SUPPRESS)
-    return parser
-
-
-def _number(text: str) -> float:
-    return int(text) if text.lstrip("-").isdecimal() else float(text)
-
-
 def main(arguments: Sequence[str]) -> None:
-    options = _parser().parse_args(arguments)
+    options = _arguments.parse("benchmark", arguments)
     _check_options(options)
     inputs = [options.baseline, options.task_file]
     output = user_output.Output(options.output, _IS_RESULT, options.overwrite, inputs)

@@ -10,13 +10,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from official import _arguments
 from official.utils import files
 from official.utils.benchmark import shell
 from official.utils.benchmark.metrics import METHODS, Metric
 from official.utils.errors import InputError
 from official.utils.flags.settings import suggestion
 
-BUILT_IN = os.path.join(os.path.dirname(__file__), "tasks.cfg")
+BUILT_IN = _arguments.BUILT_IN_TASKS
 MAX_BYTES = 2**20
 COMMAND = "command_to_execute"
 _LISTS = ("patterns", "metrics", "compute_method")
@@ -66,10 +67,6 @@ def generate_cfg(cfg_template: files.PathLike, cfg_path: files.PathLike, **infra
     parser[name] = {key: value.replace("%", "%%") for key, value in section.items()}
     parser.write(text)
     files.write_with_folders(os.fspath(cfg_path), text.getvalue())
-
-
-def task_names(path: str) -> list[str]:
-    return _parsed(path).sections()
 
 
 def _parsed(path: str) -> configparser.ConfigParser:

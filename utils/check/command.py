@@ -1,6 +1,5 @@
 """Verifies a recipe at small size. Flags after MODULE are the recipe's own."""
 
-import argparse
 import inspect
 import logging
 import os
@@ -10,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from official import _arguments
 from official.utils.check.checks import CHECKS, Failure, Inapplicable
 from official.utils.check.subject import Subject
 from official.utils.debug import attach
@@ -49,10 +49,7 @@ def check(recipe: Recipe[Any], overrides: Mapping[str, Any] | None = None) -> It
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="python -m official check", description=__doc__)
-    parser.add_argument("module", help="a module with a `recipe`, by name or as a .py file")
-    parser.add_argument("flags", nargs=argparse.REMAINDER)
-    options = parser.parse_args(arguments)
+    options = _arguments.parse("check", arguments)
     recipe = load_recipe(options.module)
     overrides = command_line.overrides_from_arguments(recipe.settings, options.flags)
     overrides = {name: value for name, value in overrides.items() if not name.startswith("debug_")}

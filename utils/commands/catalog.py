@@ -1,11 +1,11 @@
 """Lists the recipes, with the networks and the pretrained weights that each has been tested on."""
 
-import argparse
 import inspect
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from official import _arguments
 from official.utils import shipped_weights
 from official.utils.errors import InputError
 from official.utils.run.finished import FinishedModel
@@ -24,8 +24,6 @@ RECIPES = {
     "official.gan.dcgan_main": "images",
 }
 """The module of each of our mains, with the kind of data that it is for."""
-
-MAIN_HELP = "The module or .py file of the recipe that wrote the run, if that is your own."
 
 
 def recipe_of(run: TrainedRun, main: str | None = None) -> Recipe[Any]:
@@ -51,8 +49,7 @@ def finished_model(
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="python -m official list", description=__doc__)
-    parser.parse_args(arguments)
+    _arguments.parse("list", arguments)
     for name in RECIPES:
         recipe = load_recipe(name)
         about = (inspect.getdoc(inspect.getmodule(recipe.plan)) or "").partition("\n")[0]

@@ -5,7 +5,6 @@ then runs what it wrote, in that format's own runtime, and compares it with `pre
 differ, it fails and leaves nothing.
 """
 
-import argparse
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -15,6 +14,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from official import _arguments
 from official.utils import files, user_output
 from official.utils.commands import catalog, run_exports
 from official.utils.errors import InputError, ZooError, first_line
@@ -132,16 +132,8 @@ def _predicted(model: Any, pixels: np.ndarray) -> np.ndarray:
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="python -m official export", description=__doc__)
-    parser.add_argument("run_dir", help="The folder of a finished run, or a zoo: name.")
-    parser.add_argument("--format", required=True, choices=[SAVED_MODEL, *formats.FORMATS])
-    parser.add_argument("--output", required=True, help="The file, or folder, to write.")
-    parser.add_argument("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
-    parser.add_argument("--main", help=catalog.MAIN_HELP)
-    for name in (code := ("network", "teacher_network")):
-        parser.add_argument(f"--{name}", help=f"The run's --{name}, if that is MODULE:FUNCTION.")
-    options = parser.parse_args(arguments)
-    given = {name: getattr(options, name) for name in code if getattr(options, name)}
+    options = _arguments.parse("export", arguments)
+    given = {k: v for k, v in vars(options).items() if v and k in _arguments.SETTINGS_OF_CODE}
     tf.config.experimental.enable_tensor_float_32_execution(False)  # a GPU would round otherwise
     difference = export(
         options.run_dir, options.format, options.output, given, options.main, options.overwrite

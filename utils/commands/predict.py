@@ -16,8 +16,9 @@ from typing import Any
 import tensorflow as tf
 from tqdm import tqdm
 
+from official import _arguments
 from official.utils import files, user_output
-from official.utils.commands import catalog, predictors, run_exports
+from official.utils.commands import predictors, run_exports
 from official.utils.commands.predictors import Predictor, Row
 from official.utils.data import tables
 from official.utils.errors import InputError
@@ -62,24 +63,7 @@ def write_samples(run_dir: str, folder: str, seeds: range, overwrite: bool = Fal
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="python -m official predict", description=__doc__)
-    add = parser.add_argument
-    add("run_dir", help="A run folder, a zoo: name, or an image model's SavedModel.")
-    add("files", nargs="*", help="The files, folders or texts. Omit them for a generator.")
-    add("--output", help="Write the results to this .csv, .tsv or .jsonl file.")
-    add("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
-    add("--min_probability", type=float, help="Drop each label that is less probable than this.")
-    add("--top_k", type=int, help="Give this many classes for each input. Default: 1.")
-    add("--embeddings", action="store_true", help="Also give each input's embedding.")
-    add("--pair", "--context", help="The second text of a pair, or a question's passage.")
-    add("--columns", help="The columns of a table that hold the texts or paths, as A or A,B.")
-    add("--image_dir", help="The folder of the images that a table names, if that is unclear.")
-    add("--json", action="store_true", help="Print every output of the model, as JSON lines.")
-    add("--main", help=catalog.MAIN_HELP)
-    add("--num_samples", type=int, help="Generate this many images. Default: 16.")
-    add("--seed", type=int, help="The seed of the first image. Default: 0.")
-    add("--output_dir", help="Write the images here. Default: RUN_DIR/samples.")
-    options = parser.parse_intermixed_args(arguments)
+    options = _arguments.parse("predict", arguments)
     if warning := unusable_gpu_warning():
         _log.warning("%s", warning)
     if options.files:

@@ -17,6 +17,7 @@ from typing import Any
 
 import yaml
 
+from official import _arguments
 from official.utils import files, user_output
 from official.utils.errors import InputError, ZooError
 from official.utils.flags import command_line
@@ -29,24 +30,8 @@ _HEADER = "# Written by `python -m official tune`"
 _TRIAL = "official.utils.commands.tune_trial"
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="python -m official tune",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
-    add = parser.add_argument
-    add("--output", default="tuned.yaml", help="Write the settings to this file.")
-    add("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
-    add("--budget", type=float, default=900, help="Search for about this many seconds.")
-    add("--trial_seconds", type=float, default=5, help="Time each trial for this many seconds.")
-    add("module", help="A module with a `recipe`, by name or as a .py file.")
-    add("flags", nargs=argparse.REMAINDER, help="Flags to pass to the module.")
-    return parser
-
-
 def main(arguments: Sequence[str]) -> None:
-    options = _parser().parse_args(arguments)
+    options = _arguments.parse("tune", arguments)
     if min(options.budget, options.trial_seconds) <= 0:
         raise InputError("budget and trial_seconds must be positive")
     output = user_output.Output(options.output, user_output.starts_with(_HEADER), options.overwrite)

@@ -1,8 +1,8 @@
 """Applies rules to the tensors that a run saved, and exits with 1 if one fires."""
 
-import argparse
 from collections.abc import Sequence
 
+from official import _arguments
 from official.utils.debug import rules
 from official.utils.debug.config import modes
 from official.utils.debug.inspector import RuleChecker
@@ -10,14 +10,7 @@ from official.utils.debug.trial import create_trial
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="python -m official inspect", description=__doc__)
-    parser.add_argument("debug_dir", help="A run's --debug_dir, or a hook's out_dir.")
-    parser.add_argument(
-        "--rules",
-        default="all",
-        help=f"Comma-separated rules to apply. Default: all of {', '.join(rules.RULES)}.",
-    )
-    options = parser.parse_args(arguments)
+    options = _arguments.parse("inspect", arguments)
     chosen = rules.resolve(options.rules.replace(",", " ").split() or ["all"])
     trial = create_trial(options.debug_dir)
     print(

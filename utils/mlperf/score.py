@@ -16,6 +16,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from official import _arguments
 from official.utils import files, own_source, user_output
 from official.utils.data import identity
 from official.utils.errors import Diverged, InputError, ZooError
@@ -58,25 +59,8 @@ def score(minutes: Sequence[float]) -> float | None:
     return mean if math.isfinite(mean) else None
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="python -m official mlperf",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
-    add = parser.add_argument
-    add("--runs", type=int, default=5, help="Run this many seeds. ResNet needs 5, and BERT 10.")
-    add("--first_seed", type=int, default=1, help="Seeds count up from this.")
-    add("--output_dir", default="runs/mlperf", help="Write the runs, submission and score here.")
-    add("--system_file", help="A YAML or JSON file that describes the system, such as its cooling.")
-    add("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
-    add("module", help="The main to run, such as official.resnet.imagenet_main.")
-    add("flags", nargs=argparse.REMAINDER, help="Flags to pass to the module.")
-    return parser
-
-
 def main(arguments: Sequence[str]) -> None:
-    options = _parser().parse_args(arguments)
+    options = _arguments.parse("mlperf", arguments)
     if options.runs < 3:
         raise InputError("runs must be 3 or more, since two are dropped")
     for flag in options.flags:

@@ -14,6 +14,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
+from official import _arguments
 from official.utils.errors import InputError, ZooError
 from official.utils.flags import command_line
 from official.utils.run.recipe import load_recipe
@@ -23,53 +24,6 @@ from official.utils.sagemaker.launch import Launch, warn_of_local_data, with_out
 _log = logging.getLogger(__name__)
 
 _UNKNOWN_ACCOUNT = "0" * 12
-_DEFAULT_IMAGE = "{account}.dkr.ecr.{region}.{domain}/reference-zoo:2.22-{device}-{py_version}"
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="python -m official sagemaker",
-        usage="%(prog)s [options] MODULE [its flags]",
-        description=__doc__,
-    )
-    add = parser.add_argument
-    add("-t", "--instance-types", nargs="+", required=True, help="For example, ml.g5.xlarge.")
-    add("--py-versions", nargs="+", default=["py311"], help="Start a job for each. Default: py311.")
-    add("-r", "--role", required=True, help="The name or the ARN of the jobs' IAM role.")
-    add("--region", required=True, help="The AWS region to run in, such as us-east-1.")
-    add("--checkpoint-path", required=True, help="An s3:// path in which each job gets a folder.")
-    add("--resume", metavar="JOB", help="Resume this job, which has ended. Repeat its flags.")
-    add("--image", help=f"The container image. Default: {_DEFAULT_IMAGE}")
-    add(
-        "--channel",
-        action="append",
-        default=[],
-        metavar="NAME=S3",
-        help="Give each job this S3 path as the input channel NAME. May be repeated.",
-    )
-    add("--instance-count", type=int, default=1, help="The number of machines in each job.")
-    add("--volume-size", type=int, default=50, help="Each machine's disk size in GB. Default: 50.")
-    add("--max-run", type=int, default=86400, help="A job's time limit in seconds. Default: a day.")
-    add("--spot", action="store_true", help="Use spot instances, and resume when interrupted.")
-    add(
-        "--max-wait",
-        type=int,
-        help="Limit a spot job to this many seconds, waiting included. Default: twice --max-run.",
-    )
-    add("-w", "--wait", action="store_true", help="Wait for the jobs to end, and fail if one does.")
-    add("--poll-seconds", type=float, default=30, help="How often --wait checks. Default: 30.")
-    add("--dry-run", action="store_true", help="Print the requests without contacting AWS.")
-    return parser
-
-
-def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, str, Sequence[str]]:
-    """Splits at MODULE, which argparse would take for one more instance type or Python version."""
-    parser = _parser()
-    for at, word in enumerate(arguments):
-        if re.fullmatch(r"official\.[\w.]+|[^-:][^:]*\.py", word):
-            return parser.parse_args(arguments[:at]), word, arguments[at + 1 :]
-    parser.parse_known_args(arguments)
-    raise InputError("give a MODULE: a main such as official.resnet.cifar10_main, or a .py file")
 
 
 def _launch_of(options: argparse.Namespace, module: str, flags: Sequence[str]) -> Launch:
@@ -85,7 +39,7 @@ def _launch_of(options: argparse.Namespace, module: str, flags: Sequence[str]) -
     if len(channels) < len(options.channel) or not all(channels.values()):
         raise InputError("each --channel is NAME=s3://..., with a name of its own")
     given: dict[str, Any] = dict(vars(options), module=module, settings=settings, channels=channels)
-    given["image"] = options.image or _DEFAULT_IMAGE
+    given["image"] = options.image or _arguments.SAGEMAKER_IMAGE
     if re.fullmatch(r"[\w+=,.@-]{1,64}", options.role):  # a name, which AWS will turn into an ARN
         given["role"] = f"arn:aws:iam::{_UNKNOWN_ACCOUNT}:role/{options.role}"
     if options.resume is not None:
@@ -96,7 +50,8 @@ def _launch_of(options: argparse.Namespace, module: str, flags: Sequence[str]) -
 
 
 def main(arguments: Sequence[str]) -> None:
-    options, module, flags = _parse(arguments)
+    options = _arguments.parse("sagemaker", arguments)
+    module, flags = options.module, options.flags
     if not importlib.util.find_spec("boto3"):
         raise InputError("this command needs boto3: install the extra, as in '.[sagemaker]'")
     from official.utils.sagemaker import limits, service

@@ -174,7 +174,7 @@ def test_a_task_gets_the_users_environment_and_an_empty_folder(monkeypatch):
 
 def test_every_recipe_has_a_built_in_task_with_valid_flags():
     modules = set()
-    for name in task_file.task_names(task_file.BUILT_IN):
+    for name in task_file._parsed(task_file.BUILT_IN).sections():
         for spec in ({}, {"num_gpus": 0, "epochs": 2, "dtype": "float32"}):
             _, _, module, *flags = read_task(task_file.BUILT_IN, name, **spec).command.split()
             settings = load_recipe(module).settings

@@ -1,6 +1,5 @@
 """Writes class folders as TFRecord shards in tensorflow/models' ImageNet format."""
 
-import argparse
 import csv
 import io
 import logging
@@ -10,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from official import _arguments
 from official.utils import files, user_output
 from official.utils.data.datasets import folders, records, sources
 from official.utils.data.images import labels
@@ -85,11 +85,4 @@ def _write_shard(path: str, split: EncodedSplit, numbers: np.ndarray) -> None:
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="python -m official convert", description=__doc__)
-    add = parser.add_argument
-    add("source", help="A folder that holds train/, and val/ or validation/.")
-    add("target", help="A folder for the shards alone.")
-    add("--images_per_shard", type=int, default=1250, help="The shard size. Default: 1250.")
-    add("--skip_unreadable_images", action="store_true", dest="skip_unreadable")
-    add("--overwrite", action="store_true", help=user_output.OVERWRITE_HELP)
-    convert(**vars(parser.parse_args(arguments)))
+    convert(**vars(_arguments.parse("convert", arguments)))
