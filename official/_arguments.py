@@ -44,7 +44,8 @@ OVERWRITE_HELP = "Replace the output even if it is not of the kind that this com
 _MAIN_HELP = "The module or .py file of the recipe that wrote the run, if that is your own."
 
 
-Parser, Options = argparse.ArgumentParser, argparse.Namespace
+Parser = argparse.ArgumentParser
+Options = argparse.Namespace
 
 
 def parse(command: str, arguments: Sequence[str]) -> Options:
