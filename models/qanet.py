@@ -9,11 +9,12 @@ import tensorflow as tf
 from keras import layers
 
 from official.models.saving import SavedByArguments
-from official.models.transformer import MASKED, LayerNorm, Linear, attend
+from official.models.transformer import MASKED, LayerNorm, Linear, attend, require_keys
 
 PADDING, UNKNOWN = 0, 1
 """The word ids of padding and of an unknown word. Character id 0 is padding too."""
 CHARACTERS = 1024
+INPUTS = ("context_words", "question_words", "context_chars", "question_chars")
 _CHARACTER_KERNEL = 5
 _PER_ENCODER = ("hidden_size", "num_heads", "ffn_ratio", "layer_dropout", "attention_dropout")
 
@@ -91,6 +92,8 @@ class QANet(SavedByArguments, keras.Model):
         self.built = True
 
     def call(self, features: Features, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+        require_keys(features, INPUTS if self.embedding.chars else INPUTS[:2], INPUTS)
+
         def encoded(part: str) -> tuple[tf.Tensor, tf.Tensor]:
             words = tf.cast(features[f"{part}_words"], tf.int64)  # a GPU leaves int32 to the host
             x = self.embedding(words, features.get(f"{part}_chars"), training=training)

@@ -5,7 +5,9 @@ with a bottleneck's stride on its 3x3 convolution, which is known as v1.5. Versi
 pre-activation network of "Identity Mappings in Deep Residual Networks" (arXiv:1603.05027).
 """
 
+import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,6 +19,8 @@ from official.models.convolution import Convolution
 from official.models.saving import SavedByArguments
 
 DataFormat = Literal["channels_last", "channels_first"]
+Block = Callable[["BlockLayers", Any, int, int, str], Any]
+"""Takes the layers to build with, a tensor, its stage's width, a stride and a name of its own."""
 HEAD = "dense"
 """The name of the classifier layer."""
 IMAGENET_BLOCKS = {
@@ -89,24 +93,38 @@ class ResNet(SavedByArguments, keras.Model):
         channels: int = 3,
         data_format: DataFormat | None = None,
         dtype: str | None = None,
+        block: Block | None = None,
     ) -> None:
-        """`dtype` is a Keras policy, such as "mixed_float16"; the default is the global one."""
+        """`dtype` is a Keras policy, such as "mixed_float16"; the default is the global one.
+
+        `block` replaces the residual block. docs/changing-a-model.md shows one.
+        """
         images = keras.Input((None, None, channels), name="images")
-        features = _Body(architecture, data_format or "channels_last", dtype)(images)
+        body = BlockLayers(architecture, data_format or "channels_last", dtype)
+        features, stages = body.from_images(images, block)
         logits = layers.Dense(num_classes, dtype="float32", name=HEAD)(features)
         super().__init__(images, logits, name="resnet")
         self.architecture = architecture
+        self._stages = functools.cache(lambda: keras.Model(images, stages, name="feature_maps"))
         self.remember(
             architecture=architecture,
             num_classes=num_classes,
             channels=channels,
             data_format=data_format,
             dtype=dtype,
+            **({"block": block} if block else {}),
         )
 
     def __call__(self, inputs: Any, training: bool | None = None, **kwargs: Any) -> Any:
         """Keras takes `training` by keyword only; Estimator-era code passes it by position."""
         return super().__call__(inputs, training=training, **kwargs)
+
+    def feature_maps(self, images: Any, training: bool = False) -> list[Any]:
+        """Returns the outputs of the stem, before it pools, and of each stage, channels last."""
+        maps = self._stages()(images, training=training)
+        if self.get_layer("stem_conv").data_format == "channels_last":
+            return maps
+        return [keras.ops.transpose(each, (0, 2, 3, 1)) for each in maps]
 
     def upstream_variables(self) -> dict[str, keras.Variable]:
         """Returns the weights by their names in tensorflow/models, which numbers its layers."""
@@ -129,8 +147,8 @@ class ResNet(SavedByArguments, keras.Model):
             layer.trainable = layer.name == HEAD
 
 
-class _Body:
-    """Lays out the layers from images to pooled features."""
+class BlockLayers:
+    """Applies new layers to a tensor, in a ResNet's layout and precision, and with its settings."""
 
     def __init__(self, architecture: Architecture, data_format: str, dtype: str | None) -> None:
         self.architecture = architecture
@@ -138,22 +156,24 @@ class _Body:
         self.dtype = dtype
         self.spatial = {"data_format": data_format, "dtype": dtype}
 
-    def __call__(self, x: Any) -> Any:
+    def from_images(self, x: Any, block: Block | None) -> tuple[Any, list[Any]]:
+        """Returns the pooled features, and the outputs of the stem and of each stage."""
         architecture = self.architecture
         if self.channels_first:
             x = layers.Permute((3, 1, 2), dtype=self.dtype)(x)
-        x = self.stem(x)
-        block = self.block_v1 if architecture.version == 1 else self.block_v2
+        stages = [self.stem(x)]
+        x = self.max_pool(stages[0]) if architecture.large_images else stages[0]
         for stage, count in enumerate(architecture.blocks):
             for index in range(count):
                 name = f"stage{stage + 1}_block{index + 1}"
                 stride = 2 if stage > 0 and index == 0 else 1
-                reshapes = stage > 0 or architecture.bottleneck
-                projects = index == 0 and (reshapes or not architecture.torch_layout)
-                x = block(x, architecture.width * 2**stage, stride, projects, name)
+                x = (block or BlockLayers.block)(
+                    self, x, architecture.width * 2**stage, stride, name
+                )
+            stages.append(x)
         if architecture.version == 2:
             x = self.norm_relu(x, "final_bn")
-        return layers.GlobalAveragePooling2D(**self.spatial)(x)
+        return layers.GlobalAveragePooling2D(**self.spatial)(x), stages
 
     def stem(self, x: Any) -> Any:
         architecture, width = self.architecture, self.architecture.width
@@ -163,14 +183,20 @@ class _Body:
                 x = self.conv(x, width // 2, 3, stride, f"stem_conv_{name}")
                 x, size, stride = self.norm_relu(x, f"stem_bn_{name}"), 3, 1
         x = self.conv(x, width, size, stride, "stem_conv")
-        if architecture.version == 1:
-            x = self.norm_relu(x, "stem_bn")
-        if not architecture.large_images:
-            return x
-        if architecture.torch_layout:  # after a ReLU, zeros pad as well as minus infinity
+        return self.norm_relu(x, "stem_bn") if architecture.version == 1 else x
+
+    def max_pool(self, x: Any) -> Any:
+        if self.architecture.torch_layout:  # after a ReLU, zeros pad as well as minus infinity
             x = layers.ZeroPadding2D(1, **self.spatial)(x)
-        padding = "valid" if architecture.torch_layout else "same"
+        padding = "valid" if self.architecture.torch_layout else "same"
         return layers.MaxPooling2D(3, 2, padding, **self.spatial)(x)
+
+    def block(self, x: Any, width: int, stride: int, name: str) -> Any:
+        """The usual residual block. In the first of a stage, the shortcut has a convolution."""
+        reshapes = stride > 1 or self.architecture.bottleneck
+        projects = name.endswith("_block1") and (reshapes or not self.architecture.torch_layout)
+        usual = self.block_v1 if self.architecture.version == 1 else self.block_v2
+        return usual(x, width, stride, projects, name)
 
     def branch(self, width: int, stride: int) -> list[tuple[int, int, int]]:
         """Returns the filters, kernel size and stride of each convolution in a block."""

@@ -1,6 +1,6 @@
 """The layers and functions that BERT, QANet and the Vision Transformer share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import keras
 import tensorflow as tf
@@ -9,6 +9,17 @@ from official import _internals as internals
 
 MASKED = -10_000.0
 """A logit that softmax turns into zero, and that float16 can hold."""
+
+
+def require_keys(features: object, needed: Sequence[str], optional: Sequence[str] = ()) -> None:
+    """Refuses a network's input if it lacks a key, or has one that the network would ignore."""
+    known = dict.fromkeys([*needed, *optional])
+    if not (isinstance(features, Mapping) and {*needed} <= features.keys() <= known.keys()):
+        given = list(features) if isinstance(features, Mapping) else type(features).__name__
+        raise ValueError(
+            f"the network takes a dict with the keys {list(needed)}, and none but {list(known)}; "
+            f"got {given}"
+        )
 
 
 class Packing:

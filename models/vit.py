@@ -3,10 +3,10 @@
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from official.models.bert import BertConfig, Block, layer_norm
+from official.models.bert import BertConfig
+from official.models.bert.networks import Block, layer_norm
 from official.models.resnet import HEAD
 from official.models.saving import SavedByArguments
 from official.models.transformer import Packing
@@ -77,14 +77,21 @@ class VisionTransformer(SavedByArguments, keras.Model):
         self.head.build((None, config.hidden_size))
         self.built = True
 
-    def call(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def call(self, images: tf.Tensor, training: bool = False, every_layer: bool = False) -> Any:
         sequence = self.embeddings(images, training=training)
         packing = Packing(tf.ones(tf.shape(sequence)[:2]), skip_padding=False)
-        tokens = packing.pack(sequence)
+        states = [packing.pack(sequence)]
         for block in self.blocks:
-            is_last = block is self.blocks[-1]
-            tokens = block(tokens, packing=packing, first_only=is_last, training=training)
-        return self.head(self.norm(tokens))
+            only = block is self.blocks[-1] and not every_layer
+            states.append(block(states[-1], packing=packing, first_only=only, training=training))
+        return [*map(packing.unpack, states)] if every_layer else self.head(self.norm(states[-1]))
+
+    def hidden_states(self, images: Any, training: bool = False) -> list[tf.Tensor]:
+        """Returns the embeddings and then each layer's output, all [batch, 1 + patches, hidden].
+
+        As in transformers, the class token comes first, and the last has not passed `norm` yet.
+        """
+        return self(images, training=training, every_layer=True)
 
 
 class _Patches(keras.Layer):
@@ -105,27 +112,27 @@ class _Patches(keras.Layer):
 
     def call(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
         grid = self.projection(images)
-        positions = self._positions_for(*(each or self.side for each in grid.shape[1:3]))
-        length, size = positions.shape
-        patches = tf.reshape(grid, [-1, length - 1, size])
-        first = tf.pad(tf.convert_to_tensor(self.class_token)[None], [[0, length - 1], [0, 0]])
+        rows, columns = (grid.shape[axis] or tf.shape(grid)[axis] for axis in (1, 2))
+        is_native = grid.shape[1:3] == (self.side, self.side)
+        positions = self.positions if is_native else self._positions_for(rows, columns)
+        patches = tf.reshape(grid, [-1, rows * columns, grid.shape[-1]])
+        first = tf.pad(tf.convert_to_tensor(self.class_token)[None], [[0, rows * columns], [0, 0]])
         added = tf.cast(first, patches.dtype) + tf.cast(positions, patches.dtype)
         return self.dropout(tf.pad(patches, [[0, 0], [1, 0], [0, 0]]) + added, training=training)
 
-    def _positions_for(self, rows: int, columns: int) -> Any:
-        if rows == columns == self.side:
-            return self.positions
+    def _positions_for(self, rows: Any, columns: Any) -> tf.Tensor:
         first, grid = tf.split(tf.cast(self.positions, tf.float32), [1, self.side**2])
         grid = tf.matmul(_bicubic(self.side, rows), tf.reshape(grid, [self.side, -1]))
         grid = tf.matmul(_bicubic(self.side, columns), tf.reshape(grid, [rows, self.side, -1]))
-        return tf.concat([first, tf.reshape(grid, [rows * columns, -1])], 0)
+        return tf.concat([first, tf.reshape(grid, [-1, first.shape[1]])], 0)
 
 
-def _bicubic(old: int, new: int) -> np.ndarray:
+def _bicubic(old: int, new: Any) -> tf.Tensor:
     """Returns the matrix that resizes one axis as PyTorch does. TensorFlow has another kernel."""
-    centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
-    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
-    gap, a = np.abs(taps - centres), -0.75
+    new = tf.cast(new, tf.float32)
+    centres = (tf.range(new)[:, None] + 0.5) * old / new - 0.5
+    taps = tf.floor(centres) + tf.range(-1.0, 3.0)
+    gap, a = tf.abs(taps - centres), -0.75
     near, far = (a + 2) * gap**3 - (a + 3) * gap**2 + 1, a * (gap - 1) * (gap - 2) ** 2
-    weights = np.where(gap <= 1, near, far)[..., None] * np.eye(old)[taps.clip(0, old - 1)]
-    return weights.sum(1).astype(np.float32)
+    sources = tf.one_hot(tf.cast(tf.clip_by_value(taps, 0, old - 1), tf.int64), old)
+    return tf.reduce_sum(tf.where(gap <= 1, near, far)[..., None] * sources, 1)

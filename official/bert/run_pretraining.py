@@ -25,6 +25,7 @@ from official.bert.records import Records
 from official.bert.serving import export
 from official.bert.settings import SMALL, BertSettings, implied
 from official.models.bert import BertPretrainer, Features
+from official.models.bert.networks import TOKEN_INPUTS, token_inputs
 from official.utils import (
     EstimatorSpec,
     Experiment,
@@ -41,7 +42,7 @@ from official.utils import (
 )
 from official.utils.flags.fields import Path, group
 
-INPUTS = (*export.TOKEN_INPUTS, "masked_lm_positions")
+INPUTS = (*TOKEN_INPUTS, "masked_lm_positions")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +94,7 @@ def model_fn(
     features: Features, labels: None, mode: ModeKeys, params: BertSettings, networks: Networks
 ) -> EstimatorSpec:
     """Predicts masked tokens and whether two segments follow. The labels are among the features."""
-    tokens = {name: features[name] for name in INPUTS}
+    tokens = token_inputs(features) | {"masked_lm_positions": features["masked_lm_positions"]}
     word_logits, pair_logits = networks[NETWORK](tokens, training=mode == ModeKeys.TRAIN)
     words = tf.argmax(word_logits, -1)  # int64, since a GPU compares int32 on the host
     predictions = {

@@ -28,6 +28,7 @@ from official.bert.settings import SMALL, BertSettings, Prediction, implied
 from official.bert.squad import answering, reading
 from official.bert.squad.windowing import Windowing, Windows
 from official.models.bert import BertSpanLabeler, Features
+from official.models.bert.networks import token_inputs
 from official.models.transformer import MASKED
 from official.utils import (
     EstimatorSpec,
@@ -81,8 +82,7 @@ def model_fn(
     features: Features, labels: None, mode: ModeKeys, params: SquadSettings, networks: Networks
 ) -> EstimatorSpec:
     """Scores each token as the answer's start and as its end. The labels are among the features."""
-    tokens = {name: features[name] for name in export.TOKEN_INPUTS}
-    starts, ends = networks[NETWORK](tokens, training=mode == ModeKeys.TRAIN)
+    starts, ends = networks[NETWORK](token_inputs(features), training=mode == ModeKeys.TRAIN)
     padding = [[0, 0], [0, tf.maximum(0, params.max_seq_length - tf.shape(starts)[1])]]
     predictions = {  # of one length, whatever the batch's bucket
         "start_logits": tf.pad(starts, padding, constant_values=MASKED),

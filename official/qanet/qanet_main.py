@@ -17,7 +17,7 @@ import numpy as np
 import tensorflow as tf
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from official.models.qanet import Features, QANet
+from official.models.qanet import INPUTS, Features, QANet
 from official.qanet import answers, recipes
 from official.qanet.data import Data, serving, with_data
 from official.qanet.network_settings import Network
@@ -96,7 +96,8 @@ def model_fn(
     The labels are the features `start` and `end`: the answer's tokens, or -1 if it is absent.
     """
     network = networks["qanet"]
-    starts, ends = network(features, training=mode == ModeKeys.TRAIN)
+    tokens = {name: features[name] for name in INPUTS if name in features}
+    starts, ends = network(tokens, training=mode == ModeKeys.TRAIN)
     span = answers.best_span(starts, ends, params.max_answer_length)
     if mode == ModeKeys.PREDICT:
         total = tf.reduce_logsumexp(starts, 1) + tf.reduce_logsumexp(ends, 1)

@@ -93,7 +93,7 @@ def model_fn(
 ) -> EstimatorSpec:
     """Cross-entropy and L2. Unlike on ImageNet, weight decay covers batch norm too."""
     network, smoothing = networks[NETWORK], params.label_smoothing
-    logits = network(tf.reshape(features, [-1, *cifar10.SHAPE]), training=mode == ModeKeys.TRAIN)
+    logits = network(inputs.as_images(features), training=mode == ModeKeys.TRAIN)
     l2 = optimization.regularizers(network, params.optimization.l2_in_loss)
     return classifier_spec(
         mode, logits, labels, network=NETWORK, regularizers=l2, label_smoothing=smoothing

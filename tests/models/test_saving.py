@@ -13,13 +13,19 @@ from official.utils.training.model_fn import precision
 from tests.bert import config, features
 
 IMAGES = np.random.default_rng(0).normal(size=(2, 8, 8, 3)).astype(np.float32)
-TOKENS = features() | {"masked_lm_positions": np.ones((3, 1), np.int32)}
+TOKENS = features()
+MASKED = TOKENS | {"masked_lm_positions": np.ones((3, 1), np.int32)}
 WORDS = {f"{part}_words": np.array([[2, 3, 0]]) for part in ("context", "question")}
 BERT, GAN = bert.BertConfig(**config()), dcgan.colour_architecture(8, 4)
 
 
 def resnet(**options):
     return ResNet(Architecture(blocks=(1,), width=4, filters={"a": 1}), num_classes=3, **options)
+
+
+@keras.saving.register_keras_serializable()
+def own_block(layers, x, width, stride, name):
+    return layers.add(layers.conv(x, width, 1, stride, name), x)
 
 
 def frozen():
@@ -35,6 +41,7 @@ def small_qanet():
 
 NETWORKS = {
     "resnet": (resnet, IMAGES),
+    "own block": (lambda: resnet(block=own_block), IMAGES),
     "frozen in bf16": (frozen, IMAGES),
     "quantized": (lambda: quantized(resnet(), 4), IMAGES),
     "fast": (lambda: fast_net([4], 2, num_classes=3, bn_momentum=0.5), IMAGES),
@@ -44,7 +51,7 @@ NETWORKS = {
     "encoder": (lambda: bert.BertEncoder(BERT, pooler=False), TOKENS),
     "classifier": (lambda: bert.BertClassifier(BERT, 3), TOKENS),
     "spans": (lambda: bert.BertSpanLabeler(BERT), TOKENS),
-    "pretrainer": (lambda: bert.BertPretrainer(BERT), TOKENS),
+    "pretrainer": (lambda: bert.BertPretrainer(BERT), MASKED),
     "qanet": (small_qanet, WORDS),
 }
 

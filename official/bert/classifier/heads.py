@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +14,6 @@ from official.bert.classifier import tagging, task_features, tasks, windows
 from official.bert.classifier.tasks import InputExample
 from official.bert.pretrained.weight_names import NETWORK, UNSCALED
 from official.bert.sequences import Sequences
-from official.bert.serving.export import TOKEN_INPUTS
 from official.models.bert import BertClassifier, BertTagger, Features
 from official.utils import EstimatorSpec, InputError, ModeKeys, Weighted
 from official.utils.data.text import quantities
@@ -104,11 +104,7 @@ class Head:
 
     def logits(self, network: Any, features: Features, training: bool) -> tf.Tensor:
         """The network's outputs. Those of a long text are pooled over its windows."""
-
-        def of_window(window: Features) -> tf.Tensor:
-            return network({name: window[name] for name in TOKEN_INPUTS}, training=training)
-
-        size = len(self.output_names)
+        of_window, size = partial(network, training=training), len(self.output_names)
         return windows.pooled(of_window, features, self.max_seq_length, size, self.takes_max)
 
     def scale_of(self, targets: np.ndarray) -> tuple[float, float]:

@@ -20,9 +20,9 @@ from official.bert.classifier.tasks import (
     Sst2Processor,
     XnliProcessor,
 )
-from official.bert.serving.export import TOKEN_INPUTS
 from official.bert.tokenization import FullTokenizer
 from official.models.bert import BertConfig
+from official.models.bert.networks import TOKEN_INPUTS
 from official.utils import InputContext, files, user_output
 from official.utils.training.model_fn import ModelFn
 

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 
 from official.bert import tokenization
 from official.bert.sequences import Sequences
-from official.models.bert import Features
+from official.models.bert.networks import Features, token_inputs
 
 TEXT_LENGTHS = "text_lengths"
 """The number of tokens in an example's first and second text, without the special tokens."""
@@ -77,7 +77,8 @@ def pooled(
 
     It reads one window of each example at a time, so a long text needs no more memory.
     """
-    if (texts := features.get(TEXT_LENGTHS)) is None:
+    texts, features = features.get(TEXT_LENGTHS), token_inputs(features)
+    if texts is None:
         return network(features)
     totals = tf.reduce_sum(features["input_mask"], 1)
     counts = _cut(tf, texts, totals, length, 0)[0]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from official.models.bert import DISTILBERT_KEYS, BertConfig
+from official.models.bert.config import DISTILBERT_KEYS, BertConfig
 
 TESTED = (
     "google-bert/bert-base-uncased",

@@ -12,9 +12,8 @@ from official.bert import synthetic
 from official.bert.pretrained import initial_model
 from official.bert.pretraining.masking import ExampleMaker, ExampleSettings
 from official.bert.records import Records, Spec, serialize
-from official.bert.serving.export import TOKEN_INPUTS
 from official.bert.settings import BertSettings
-from official.models.bert import Features
+from official.models.bert.networks import TOKEN_INPUTS, Features
 from official.utils import DataIdentity, InputError, files, setting
 from official.utils.data.text.buckets import bucket_length
 from official.utils.flags.fields import Group, Paths, free

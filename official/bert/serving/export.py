@@ -8,11 +8,11 @@ import tensorflow as tf
 from official.bert import tokenization
 from official.bert.pretrained import variants, weight_names
 from official.bert.pretrained.initial_model import ConfigAndTokenizer
+from official.models.bert.networks import TOKEN_INPUTS
 from official.utils import Networks, Serving, files, hub_files
 from official.utils.data.serving import OtherInput
 from official.utils.training.weights.names import named_weights
 
-TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
 ENCODER = "BertModel"
 """The architecture of a model whose head transformers lacks, and so does not get."""
 

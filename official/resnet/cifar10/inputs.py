@@ -45,6 +45,12 @@ class Cifar10Input(ImageInput):
     )
 
 
+def as_images(features: tf.Tensor) -> tf.Tensor:
+    """A batch of images. As in tensorflow/models, CIFAR-10's may come as flat rows, or alone."""
+    is_cifar = tuple(features.shape) == cifar10.SHAPE or features.shape[1:] == (3072,)
+    return tf.reshape(features, [-1, *cifar10.SHAPE]) if is_cifar else features
+
+
 def training_images(params: RunSettings) -> int:
     """How many of CIFAR-10's training images are not held out."""
     held_out = 0 if params.use_synthetic_data else params.holdout or 0

@@ -1,168 +1,56 @@
-"""BERT (Devlin et al., arXiv:1810.04805): the encoder, and its heads.
+"""BERT's encoder, its layers and its heads.
 
 Every network takes a dict of `input_ids`, `input_mask` and `segment_ids`, each [batch, length].
+The last two are optional, and may have transformers' names, `attention_mask` and `token_type_ids`.
 """
 
-import dataclasses
-import difflib
-import json
-import os
-import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import keras
 import tensorflow as tf
 
+from official.models.bert.config import BertConfig
 from official.models.saving import SavedByArguments
-from official.models.transformer import MASKED, Linear, Packing, attend
+from official.models.transformer import MASKED, Linear, Packing, attend, require_keys
 
 Features = Mapping[str, Any]
 
-_HUGGING_FACE_TANH_GELUS = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast")
-VARIANTS = ("bert", "distilbert", "roberta", "xlm-roberta")
-DISTILBERT_KEYS = {
-    "hidden_size": "dim",
-    "num_hidden_layers": "n_layers",
-    "num_attention_heads": "n_heads",
-    "intermediate_size": "hidden_dim",
-    "hidden_act": "activation",
-    "hidden_dropout_prob": "dropout",
-    "attention_probs_dropout_prob": "attention_dropout",
-    "classifier_dropout": "seq_classif_dropout",
-}
-"""What DistilBERT's config.json calls the fields of a BertConfig."""
-_FIXED_KEYS: dict[str, Any] = {"position_embedding_type": "absolute", "is_decoder": False}
-_OPTIONAL_KEYS = ("layer_norm_eps", "approximate_gelu", "variant", "classifier_dropout")
-_UNRELATED_KEYS = re.compile(
-    r"_.*|(pooler|output|use|tie|num_labels|id2|label2|task|torch|transformers|return).*|dtype"
-    r"|.*_token_ids?|architectures|directionality|finetuning_task|gradient_checkpointing"
-    r"|problem_type|pruned_heads|qa_dropout|sinusoidal_pos_embds|classifier_dropout_prob"
-)
-"""The usual keys of google-research/bert and of transformers that change nothing in our model."""
+TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
+_OUR_NAMES = {"attention_mask": "input_mask", "token_type_ids": "segment_ids"}
 
 
-@dataclass(frozen=True)
-class BertConfig:
-    """BERT's sizes: the fields and defaults of google-research/bert's config, and a few more."""
-
-    vocab_size: int
-    hidden_size: int = 768
-    num_hidden_layers: int = 12
-    num_attention_heads: int = 12
-    intermediate_size: int = 3072
-    hidden_act: str = "gelu"
-    hidden_dropout_prob: float = 0.1
-    attention_probs_dropout_prob: float = 0.1
-    max_position_embeddings: int = 512
-    type_vocab_size: int = 16
-    initializer_range: float = 0.02
-    layer_norm_eps: float = 1e-12
-    approximate_gelu: bool = True
-    """Whether `gelu` is the original's tanh form. A Hugging Face config means the exact one."""
-    variant: str = "bert"
-    """One of VARIANTS. DistilBERT has no segments, and a ReLU in its pooler. RoBERTa, and its
-    multilingual twin, have one segment, and leave their first two positions unused."""
-    classifier_dropout: float | None = None
-    """The dropout before the last layer, if it is not `hidden_dropout_prob`."""
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if field.type is int and not (type(value) is int and 0 < value <= 2**22):
-                raise ValueError(f"{field.name} must be a count up to {2**22:,}; got {value!r}")
-            if field.type is float and not (type(value) in (int, float) and 0 <= value < 1):
-                raise ValueError(f"{field.name} must be from 0 to under 1; got {value!r}")
-        _require_variant(self.variant)
-        if self.hidden_act not in ("gelu", "relu", "tanh", "linear"):
-            raise ValueError(f"hidden_act {self.hidden_act!r} is not gelu, relu, tanh or linear")
-        if self.hidden_size % self.num_attention_heads:
-            raise ValueError("hidden_size must be a multiple of num_attention_heads")
-
-    @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        """Builds a config from a parsed JSON file. A key that looks misspelt is a ValueError."""
-        if not isinstance(values, Mapping):
-            raise ValueError("a BERT config is a JSON object")
-        variant, fixed = values.get("model_type", values.get("variant", "bert")), dict(_FIXED_KEYS)
-        _require_variant(variant)
-        _require_known_keys(values, DISTILBERT_KEYS if variant == "distilbert" else {})
-        if "vocab_size" not in values:
-            raise ValueError("a BERT config needs a vocab_size")
-        if variant == "distilbert":
-            values = {**values, **{k: values[v] for k, v in DISTILBERT_KEYS.items() if v in values}}
-        elif variant in ("roberta", "xlm-roberta"):
-            fixed["pad_token_id"] = 1  # from which RoBERTa's positions count
-        for key, expected in fixed.items():
-            if values.get(key, expected) != expected:
-                raise ValueError(f"{key} is {values[key]!r}; only {expected!r} is supported")
-        own: dict[str, Any] = {
-            each.name: values[each.name] for each in dataclasses.fields(cls) if each.name in values
-        }
-        if own.get("hidden_act") in _HUGGING_FACE_TANH_GELUS:
-            own["hidden_act"] = "gelu"
-        elif "model_type" in values:
-            own = {"type_vocab_size": 2} | own | {"approximate_gelu": False}
-        return cls(**own | {"variant": variant})
-
-    @property
-    def first_position(self) -> int:
-        return 2 if self.variant.endswith("roberta") else 0
-
-    @property
-    def max_length(self) -> int:
-        """The most tokens that a sequence can have."""
-        return self.max_position_embeddings - self.first_position
-
-    @property
-    def head_dropout(self) -> float:
-        rate = self.classifier_dropout
-        return self.hidden_dropout_prob if rate is None else rate
-
-    @classmethod
-    def from_json_file(cls, json_file: str | os.PathLike[str]) -> Self:
-        """Reads the original's bert_config.json, or a Hugging Face config.json."""
-        with tf.io.gfile.GFile(json_file, "rb") as file:
-            return cls.from_dict(json.loads(file.read()))
-
-    def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-    def to_json_string(self) -> str:
-        return json.dumps(self.to_dict(), indent=2) + "\n"
+def token_inputs(features: Features) -> dict[str, Any]:
+    """The TOKEN_INPUTS among some features. The default is one segment with no padding."""
+    ids = features["input_ids"]
+    tokens = {"input_ids": ids, "input_mask": tf.ones_like(ids), "segment_ids": tf.zeros_like(ids)}
+    for theirs, ours in _OUR_NAMES.items():
+        if theirs in features and ours in features:
+            raise ValueError(f"{ours} and {theirs} are two names of one input; give only one")
+        tokens[ours] = features.get(ours, features.get(theirs, tokens[ours]))
+        if not tf.TensorShape(shape := tokens[ours].shape).is_compatible_with(ids.shape):
+            raise ValueError(f"{ours} has the shape {shape}, but input_ids has {ids.shape}")
+    return tokens
 
 
-def _require_variant(name: Any) -> None:
-    if name not in VARIANTS:
-        raise ValueError(f"model_type is {name!r}, and none of {', '.join(VARIANTS)}")
+class _Network(SavedByArguments, keras.Model):
+    """The encoder, or a network that has one."""
 
+    other_inputs: tuple[str, ...] = ()
 
-def _require_known_keys(values: Mapping[str, Any], synonyms: Mapping[str, str]) -> None:
-    """Refuses a key that may have been meant for a field, which would then keep another value.
+    def __call__(self, features: Features, *arguments: Any, **options: Any) -> Any:
+        """Takes any mapping, such as the output of a tokenizer of transformers."""
+        require_keys(features, ["input_ids"], [*TOKEN_INPUTS, *_OUR_NAMES, *self.other_inputs])
+        return super().__call__(dict(features), *arguments, **options)
 
-    Published configs have extra keys of all kinds, but they also state every size. So an unknown
-    key is accepted only beside all of those, and only if it does not resemble a key that is read.
-    """
-    fields = [each.name for each in dataclasses.fields(BertConfig)]
-    read = [*fields, *synonyms.values(), *_FIXED_KEYS, "model_type"]
-    optional = (*_OPTIONAL_KEYS, *(["type_vocab_size"] if synonyms else []))  # DistilBERT has none
-    absent = [key for key in read if key not in values]
-    unstated = [key for key in fields if key not in optional]
-    unstated = [key for key in unstated if {key, synonyms.get(key)}.isdisjoint(values)]
-    for key in map(str, values):
-        if key in read or _UNRELATED_KEYS.fullmatch(key):
-            continue
-        similar = partial(difflib.get_close_matches, key.lower(), n=1)
-        if meant := similar(absent, cutoff=0.8) or similar(read, cutoff=0.9):
-            raise ValueError(f"unknown key {key!r}; did you mean {meant[0]!r}?")
-        if unstated:
-            raise ValueError(f"unknown key {key!r}; remove it, or give {', '.join(unstated)}")
+    def hidden_states(self, features: Features, training: bool = False) -> list[tf.Tensor]:
+        """Returns the embeddings and then each layer's output, all [batch, length, hidden]."""
+        encoder: Any = getattr(self, "encoder", self)
+        return encoder(features, training=training, every_layer=True)["hidden_states"]
 
 
 @keras.saving.register_keras_serializable(package="official")
-class BertEncoder(SavedByArguments, keras.Model):
+class BertEncoder(_Network):
     """Encodes tokens as `sequence_output`, [batch, length, hidden], and `pooled_output`.
 
     `pooled_output` is [batch, hidden].
@@ -184,22 +72,29 @@ class BertEncoder(SavedByArguments, keras.Model):
         self.built = True
 
     def call(
-        self, features: Features, training: bool = False, pooled_only: bool = False
-    ) -> dict[str, tf.Tensor]:
+        self,
+        features: Features,
+        training: bool = False,
+        pooled_only: bool = False,
+        every_layer: bool = False,
+    ) -> dict[str, Any]:
         """Encodes a batch. With `pooled_only`, the last layer computes only the first token."""
+        features = token_inputs(features)
         # With int32 indices, a GPU would leave part of a gather's gradient to the host.
         ids = tf.cast(features["input_ids"], tf.int64)
         if (ids.shape[1] or 0) > (positions := self.config.max_length):
             raise ValueError(
                 f"input_ids has {ids.shape[1]} tokens; the model has {positions} positions"
             )
-        mask = features.get("input_mask", tf.ones_like(ids))
-        segments = tf.cast(features.get("segment_ids", tf.zeros_like(ids)), tf.int64)
-        packing = Packing(mask, skip_padding=self.skip_padding)
-        tokens = self.embeddings(ids, segments, packing=packing, training=training)
+        segments = tf.cast(features["segment_ids"], tf.int64)
+        packing = Packing(features["input_mask"], skip_padding=self.skip_padding)
+        states = [tokens := self.embeddings(ids, segments, packing=packing, training=training)]
         for block in self.blocks:
             first_only = pooled_only and block is self.blocks[-1]
             tokens = block(tokens, packing=packing, first_only=first_only, training=training)
+            states.append(tokens)
+        if every_layer:
+            return {"hidden_states": [packing.unpack(each) for each in states]}
         if pooled_only:
             return {"pooled_output": self.pooler(tokens)}
         sequence = packing.unpack(tokens)
@@ -209,13 +104,12 @@ class BertEncoder(SavedByArguments, keras.Model):
     def mean_of_tokens(self, features: Features, training: bool = False) -> tf.Tensor:
         """The mean of the last layer over a text's tokens, as sentence-transformers takes it."""
         sequence = self(features, training=training)["sequence_output"]
-        mask = features.get("input_mask", tf.ones_like(features["input_ids"]))
-        mask = tf.cast(mask, sequence.dtype)[..., None]
+        mask = tf.cast(token_inputs(features)["input_mask"], sequence.dtype)[..., None]
         return tf.reduce_sum(sequence * mask, 1) / tf.maximum(tf.reduce_sum(mask, 1), 1)
 
 
 @keras.saving.register_keras_serializable(package="official")
-class BertClassifier(SavedByArguments, keras.Model):
+class BertClassifier(_Network):
     """Classifies each sequence, and returns float32 logits of shape [batch, labels]."""
 
     def __init__(self, config: BertConfig, num_labels: int, pooling: str = "cls") -> None:
@@ -236,7 +130,7 @@ class BertClassifier(SavedByArguments, keras.Model):
 
 
 @keras.saving.register_keras_serializable(package="official")
-class BertTagger(SavedByArguments, keras.Model):
+class BertTagger(_Network):
     """Classifies each token, and returns float32 logits of shape [batch, length, tags]."""
 
     def __init__(self, config: BertConfig, num_tags: int) -> None:
@@ -253,7 +147,7 @@ class BertTagger(SavedByArguments, keras.Model):
 
 
 @keras.saving.register_keras_serializable(package="official")
-class BertSpanLabeler(SavedByArguments, keras.Model):
+class BertSpanLabeler(_Network):
     """Returns the logits of an answer span's start and of its end, each [batch, length]."""
 
     def __init__(self, config: BertConfig) -> None:
@@ -267,16 +161,19 @@ class BertSpanLabeler(SavedByArguments, keras.Model):
         sequence = self.encoder(features, training=training)["sequence_output"]
         logits = tf.cast(self.span(sequence), tf.float32)
         # The original lets padding compete, so that its loss depends on the padded length.
-        logits = tf.where(tf.cast(features["input_mask"], tf.bool)[..., None], logits, MASKED)
+        is_token = tf.cast(token_inputs(features)["input_mask"], tf.bool)
+        logits = tf.where(is_token[..., None], logits, MASKED)
         return logits[..., 0], logits[..., 1]
 
 
 @keras.saving.register_keras_serializable(package="official")
-class BertPretrainer(SavedByArguments, keras.Model):
+class BertPretrainer(_Network):
     """Returns logits for the masked words, and for whether the second segment is random.
 
     The masked words are those at the feature `masked_lm_positions`.
     """
+
+    other_inputs = ("masked_lm_positions",)
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__(name="bert_pretrainer")
@@ -291,7 +188,7 @@ class BertPretrainer(SavedByArguments, keras.Model):
         self.built = True
 
     def call(self, features: Features, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
-        outputs = self.encoder(features, training=training)
+        outputs = self.encoder(token_inputs(features), training=training)
         positions = tf.cast(features["masked_lm_positions"], tf.int64)
         chosen = tf.gather(outputs["sequence_output"], positions, batch_dims=1)
         hidden = self.norm(self.transform(chosen))
