@@ -81,6 +81,12 @@ def imagenet_architecture(depth: int, **options: Any) -> Architecture:
     )
 
 
+def head_for(num_classes: int) -> keras.Layer:
+    """The last layer. For no classes, it passes on the features that a classifier would read."""
+    options = {"dtype": "float32", "name": HEAD}
+    return layers.Dense(num_classes, **options) if num_classes else layers.Identity(**options)
+
+
 @keras.saving.register_keras_serializable(package="official")
 class ResNet(SavedByArguments, keras.Model):
     """Maps channels-last images to float32 logits, whatever layout and precision it computes in."""
@@ -102,7 +108,7 @@ class ResNet(SavedByArguments, keras.Model):
         images = keras.Input((None, None, channels), name="images")
         body = BlockLayers(architecture, data_format or "channels_last", dtype)
         features, stages = body.from_images(images, block)
-        logits = layers.Dense(num_classes, dtype="float32", name=HEAD)(features)
+        logits = head_for(num_classes)(features)
         super().__init__(images, logits, name="resnet")
         self.architecture = architecture
         self._stages = functools.cache(lambda: keras.Model(images, stages, name="feature_maps"))

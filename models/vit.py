@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from official.models.bert import BertConfig
 from official.models.bert.networks import Block, layer_norm
-from official.models.resnet import HEAD
+from official.models.resnet import head_for
 from official.models.saving import SavedByArguments
 from official.models.transformer import Packing
 
@@ -73,7 +73,7 @@ class VisionTransformer(SavedByArguments, keras.Model):
             for number in range(config.num_hidden_layers)
         ]
         self.norm = layer_norm(config, "final_norm")
-        self.head = keras.layers.Dense(num_classes, dtype="float32", name=HEAD)
+        self.head = head_for(num_classes)
         self.head.build((None, config.hidden_size))
         self.built = True
 

@@ -23,6 +23,7 @@ from official.bert.pretrained.weight_names import NETWORK
 from official.bert.pretraining import inputs, mlperf_rules
 from official.bert.records import Records
 from official.bert.serving import export
+from official.bert.serving.raw_text import Reader
 from official.bert.settings import SMALL, BertSettings, implied
 from official.models.bert import BertPretrainer, Features
 from official.models.bert.networks import TOKEN_INPUTS, token_inputs
@@ -166,7 +167,7 @@ def implied_in_main(params: PretrainingSettings) -> Mapping[str, Any]:
     return values | ({"do_eval": True} if params.eval_file else {})
 
 
-recipe = Recipe(PretrainingSettings, plan, SMALL, implied_in_main, model_fn)
+recipe = Recipe(PretrainingSettings, plan, SMALL, implied_in_main, model_fn, Reader)
 pretraining_model_fn = model_fn
 model_fn_builder = upstream.builder_of(model_fn)
 

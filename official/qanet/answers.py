@@ -1,7 +1,7 @@
 """Turns QANet's logits into answers: for the scores, for predictions.json and for `predict`."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from official.qanet.examples import Examples, Spans
 from official.qanet.vocabulary import VOCABULARY_FILE, Vocabulary
-from official.utils import InputError, Outcome, files
+from official.utils import Outcome, files
 from official.utils.data import squad
-from official.utils.run.finished import FinishedModel
+from official.utils.run.finished import FinishedModel, TextReader, Texts
 
 _log = logging.getLogger(__name__)
 
@@ -54,23 +54,21 @@ def outputs(dev: Examples, predict_path: str | None) -> dict[str, Any]:
     return {"outputs": texts, "output_names": [PREDICTIONS], "copies": copies}
 
 
-class Reader:
+class Reader(TextReader):
     """Answers raw questions for `predict`. `start` and `end` count characters of the passage."""
 
-    columns: Sequence[str] = ("question", "context")
-    label_names: Sequence[str] = ()
+    columns = ("question", "context")
 
     def __init__(self, model: FinishedModel) -> None:
-        self._model, self._vocabulary = model, Vocabulary.read(model.run.file(VOCABULARY_FILE))
+        super().__init__(model)
+        assert model.run is not None
+        self._vocabulary = Vocabulary.read(model.run.file(VOCABULARY_FILE))
 
-    def __call__(
-        self, rows: Sequence[tuple[str, ...]], embeddings: bool
-    ) -> Iterator[dict[str, Any]]:
-        if embeddings:
-            raise InputError("QANet gives no embeddings")
+    def outputs(self, rows: Texts) -> Iterator[dict[str, Any]]:
         questions = [squad.Question(str(number), row[0], row[1]) for number, row in enumerate(rows)]
-        examples = Examples(questions, self._vocabulary, self._model.params, is_training=False)
-        spans = _as_spans(self._model.predict(examples.input_fn()))
+        examples = Examples(questions, self._vocabulary, self.model.params, is_training=False)
+        batches = examples.input_fn()
+        spans = _as_spans(self.model.predict(batches, batches.element_spec))
         for question, index, start, end in examples.best(spans):
             answer, share = question.passage[start:end], spans["probability"][index]
             yield {"label": answer, "probability": share, "start": start, "end": end}

@@ -23,6 +23,7 @@ from official.utils.errors import ZooError
 from official.utils.export import formats
 from official.utils.logs import console, logger, per_class
 from official.utils.report import command as report
+from official.utils.run.finished import TextReader
 from official.utils.training.classification import ClassCounts, wilson_interval
 from tests import toy
 
@@ -38,10 +39,11 @@ def run(tmp_path_factory):
 def texts(monkeypatch, tmp_path):
     """Runs `predict` with a model that is sure of long texts only."""
 
-    def reader(rows, embeddings):
-        return ({"probabilities": [0.9, 0.1] if len(x) > 2 else [0.4, 0.6]} for (x,) in rows)
-
-    reader.columns, reader.label_names = ("text",), ("long", "short")
+    reader = TextReader(None)
+    reader.label_names = ("long", "short")
+    reader.outputs = lambda rows: (
+        {"probabilities": [0.9, 0.1] if len(x) > 2 else [0.4, 0.6]} for (x,) in rows
+    )
     model = predictors.TextPredictor(reader, False)
     monkeypatch.setattr(predictors, "open_predictor", lambda *_: model)
     monkeypatch.chdir(tmp_path)

@@ -1,12 +1,13 @@
 """Lists the recipes, with the networks and the pretrained weights that each has been tested on."""
 
+import importlib
 import inspect
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from official import _arguments
-from official.utils import shipped_weights
+from official.utils import hub_files, shipped_weights
 from official.utils.errors import InputError
 from official.utils.run.finished import FinishedModel
 from official.utils.run.recipe import Recipe, load_recipe
@@ -24,6 +25,8 @@ RECIPES = {
     "official.gan.dcgan_main": "images",
 }
 """The module of each of our mains, with the kind of data that it is for."""
+PUBLISHED = {"images": "official.resnet.published", "texts": "official.bert.serving.published"}
+"""The module that opens a model in the Hugging Face format, for each kind of data."""
 
 
 def recipe_of(run: TrainedRun, main: str | None = None) -> Recipe[Any]:
@@ -38,14 +41,24 @@ def recipe_of(run: TrainedRun, main: str | None = None) -> Recipe[Any]:
     return recipe
 
 
-def finished_model(
-    run: TrainedRun, main: str | None = None, given: Mapping[str, Any] = {}
+def open_model(
+    source: str, main: str | None = None, given: Mapping[str, Any] = {}
 ) -> FinishedModel:
-    """Rebuilds a run's model. `given` has the settings that name the user's own code."""
-    recipe = recipe_of(run, main)
-    if recipe.model_fn is None:
-        raise InputError(f"the Recipe in {recipe.module} needs a `model_fn` to rebuild {run.path}")
-    return FinishedModel(recipe.model_fn, run, given)
+    """Builds the model of a run folder, a `zoo:` name, or a Hugging Face name or folder.
+
+    `main` names the user's own recipe, and `given` has the settings that name the user's own code.
+    """
+    if run := TrainedRun.find(source):
+        recipe = recipe_of(run, main)
+        if recipe.model_fn is None:
+            raise InputError(f"the Recipe in {recipe.module} has no `model_fn` to rebuild {source}")
+        return FinishedModel.of_run(recipe.model_fn, run, given, recipe.text_reader)
+    if not hub_files.is_hub_model(source):
+        raise InputError(f"{source} is not a run folder, a zoo: name or a Hugging Face owner/name")
+    if main or given:
+        raise InputError(f"{'main' if main else min(given)} is for a run folder; {source} is none")
+    kind = "texts" if "vocab_size" in hub_files.read_json(source, "config.json") else "images"
+    return importlib.import_module(PUBLISHED[kind]).open_model(source)
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -64,7 +64,7 @@ def export(
     file, about = (
         user_output.Output(path, is_own, overwrite) for path in (output, f"{output}.json")
     )
-    model = catalog.finished_model(run := TrainedRun.open(run_dir), main, given)
+    model, run = catalog.open_model(run_dir, main, given), TrainedRun.open(run_dir)
     is_multi_label = "present" in reference.signatures[FEATURE_SIGNATURE].structured_outputs
     content, description, found = _convert(model, kind, pixels, is_multi_label)
     is_rounded = run.settings.get("dtype") in ("fp16", "bf16") or run.settings.get(

@@ -25,7 +25,7 @@ from official.utils.export.saved_model import (
     FILE_FEATURE_SIGNATURE,
     FILE_SIGNATURE,
 )
-from official.utils.run.recipe import TextReader
+from official.utils.run.finished import TextReader
 from official.utils.training.weights.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ def open_predictor(
     # An export alone takes images, which spares the second that importing a recipe costs.
     may_read_texts = run and (main or catalog.RECIPES.get(str(run.record.recipe)) == "texts")
     if run and may_read_texts and (reader := catalog.recipe_of(run, main).text_reader):
-        return TextPredictor(reader(catalog.finished_model(run, main)), embeddings)
+        return TextPredictor(reader(catalog.open_model(run_dir, main)), embeddings)
     return Predictor(run_dir, embeddings=embeddings)
 
 
@@ -227,7 +227,10 @@ class TextPredictor:
             if number % _BATCHES_BETWEEN_CLEARS == 0:  # A reader builds a dataset for each batch.
                 _internals.clear_kernel_cache()
             given = (dict(zip(("input", "input_pair"), row, strict=False)) for row in batch)
-            outputs = self._reader(batch, self._embeddings)
+            outputs = self._reader.outputs(batch)
+            if self._embeddings:
+                both = zip(outputs, self._reader.embeddings(batch), strict=True)
+                outputs = [{**own, FEATURE_SIGNATURE: vector} for own, vector in both]
             plain = ({name: _plain(value) for name, value in each.items()} for each in outputs)
             yield from zip(given, plain, strict=True)
 

@@ -14,16 +14,16 @@ from official.utils import files, shipped_weights
 from official.utils.commands import catalog
 from official.utils.errors import InputError, first_line
 from official.utils.export import saved_model
-from official.utils.training.weights import checkpoints
 from official.utils.training.weights.trained_run import TrainedRun, is_saved_model
 
 
 def locate(source: str) -> str:
-    """The path of the SavedModel of a run folder or a `zoo:` name. `source` may also be one."""
+    """The path of the SavedModel of whatever `catalog.open_model` takes. `source` may be one."""
     if is_saved_model(source):
         return source
-    run = TrainedRun.open(source)
-    return _export_shipped(run.path) if shipped_weights.is_shipped(run.path) else run.saved_model()
+    run = TrainedRun.find(source)
+    is_exported = run and not shipped_weights.is_shipped(run.path)
+    return run.saved_model() if run and is_exported else _export_now(run.path if run else source)
 
 
 def load(source: str) -> Any:
@@ -46,12 +46,9 @@ def picture_spec(model: Any) -> tf.TensorSpec | None:
 
 
 @functools.cache
-def _export_shipped(run_dir: str) -> str:
+def _export_now(source: str) -> str:
     """No SavedModel is shipped, since one need not load in an older TensorFlow than wrote it."""
-    model = catalog.finished_model(TrainedRun.open(run_dir))
-    assert model.model_fn.serving_fn
-    serving = model.model_fn.serving_fn(model.params)
-    step = checkpoints.Checkpoints(model.run.checkpoint).steps()[-1]
-    folder = tempfile.mkdtemp(prefix="reference-zoo-")
+    model, folder = catalog.open_model(source), tempfile.mkdtemp(prefix="reference-zoo-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return saved_model.write(folder, model.model_fn, model.params, model.networks, serving, step)
+    parts = model.model_fn, model.params, model.networks, model.serving
+    return saved_model.write(folder, *parts, model.step)

@@ -1,9 +1,9 @@
 """A recipe as a program: from a command line to the driver."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol
+from typing import Any, Generic
 
 from official.utils.errors import InputError
 from official.utils.flags import resolution, script_mode
@@ -11,23 +11,9 @@ from official.utils.flags.resolution import Source
 from official.utils.run import driver, program
 from official.utils.run.driver import Result, S
 from official.utils.run.experiment import Experiment
-from official.utils.run.finished import FinishedModel
+from official.utils.run.finished import FinishedModel, TextReader
 from official.utils.run.records.model_code import import_given, module_of
 from official.utils.training.model_fn import ModelFn
-
-
-class TextReader(Protocol):
-    """Takes raw texts through a finished model."""
-
-    columns: Sequence[str]
-    """The names of the one or two texts of an input, which are also a table's columns."""
-    label_names: Sequence[str]
-    """The class of each of its `probabilities`, if it gives those."""
-
-    def __call__(
-        self, rows: Sequence[tuple[str, ...]], embeddings: bool
-    ) -> Iterable[Mapping[str, Any]]:
-        """The outputs for each row, in order. With `embeddings`, they include `features`."""
 
 
 @dataclass(frozen=True)

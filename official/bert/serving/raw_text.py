@@ -1,108 +1,146 @@
-"""Takes raw texts through a finished classifier, tagger or SQuAD model, for `predict`."""
+"""Takes raw texts through a finished classifier, tagger or SQuAD model, or a bare encoder."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from official.bert.classifier import tagging, task_features, windows, words
+from official.bert.classifier import tagging, task_features, words
 from official.bert.classifier.heads import Head, stacked
 from official.bert.classifier.tasks import InputExample
 from official.bert.pretrained.initial_model import ConfigAndTokenizer
 from official.bert.sequences import Sequences
+from official.bert.serving.pooling import Pooling
 from official.bert.squad import answering, windowing
 from official.utils.data.squad import Question
-from official.utils.run.finished import FinishedModel
+from official.utils.run.finished import FinishedModel, TextReader, Texts
 
 _log = logging.getLogger(__name__)
 
 _BATCH_SIZE = 16
 
-Rows = Sequence[tuple[str, ...]]
 Outputs = dict[str, Any]
+Columns = Mapping[str, np.ndarray]
 
 
-class _Reader:
-    columns: Sequence[str]
-    label_names: Sequence[str] = ()
+class Reader(TextReader):
+    """Gives the embeddings of an encoder, with or without a head. Subclasses read the head."""
 
-    def __init__(self, model: FinishedModel) -> None:
-        self._model, self._params = model, model.params
-        self._tokenizer = ConfigAndTokenizer.of_run(model.run).require_tokenizer()
-        self._embed = tf.function(self._mean_of_windows, autograph=False)
+    optional_column: str | None = "text_pair"
 
-    def __call__(self, rows: Rows, embeddings: bool) -> Iterator[Mapping[str, Any]]:
-        outputs = self._outputs(rows)
-        if not embeddings:
-            return outputs
-        sequences, columns = self._whole_texts(rows)
-        batches = sequences.batches(False, _BATCH_SIZE, self._params, columns)
-        embed = self._embed.get_concrete_function(batches.element_spec)
-        vectors = np.concatenate([embed(batch) for batch in batches])
-        return (own | {"features": vector} for own, vector in zip(outputs, vectors, strict=True))
+    def __init__(self, model: FinishedModel, pool: Pooling | None = None) -> None:
+        super().__init__(model)
+        run, self._params, self._pool = model.run, model.params, pool or Pooling()
+        bert = ConfigAndTokenizer.of_run(run) if run else ConfigAndTokenizer.of(model.params)
+        self._tokenizer = bert.require_tokenizer()
 
-    def _outputs(self, rows: Rows) -> Iterator[Outputs]:
-        raise NotImplementedError
+    def embeddings(self, rows: Texts) -> np.ndarray:
+        batches = _batches(*self._whole_texts(rows))
+        embed = self.model.traced(self._embedded, _spec(batches[0]))
+        return np.concatenate([embed(batch) for batch in batches])
 
-    def _predict(
-        self, rows: Sequences, columns: Mapping[str, np.ndarray] = {}
-    ) -> Iterator[Outputs]:
-        return self._model.predict(rows.batches(False, _BATCH_SIZE, self._params, columns))
+    def features(self, rows: Texts) -> dict[str, np.ndarray]:
+        """A network reads one window, so a long text is cut."""
+        return _padded(self._tokenized(rows, Head((), self._params.max_seq_length))[0], {})
 
-    def _whole_texts(self, rows: Rows) -> tuple[Sequences, dict[str, np.ndarray]]:
-        examples, length = [InputExample("", *row) for row in rows], self._params.max_seq_length
-        head = getattr(self._params, "head", Head((), length))  # SQuAD has none
+    def _predict(self, sequences: Sequences, columns: Columns) -> Iterator[Outputs]:
+        batches = _batches(sequences, columns)
+        return self.model.predict(batches, _spec(batches[0]))
+
+    def _whole_texts(self, rows: Texts) -> tuple[Sequences, Columns]:
+        cut = Head((), self._params.max_seq_length)  # for SQuAD and pretraining, which have no head
+        return self._tokenized(rows, getattr(self._params, "head", cut))
+
+    def _tokenized(self, rows: Texts, head: Head) -> tuple[Sequences, Columns]:
+        examples = [InputExample("", *row) for row in rows]
         found, columns, truncated = head.tokenize(examples, self._tokenizer, task_features.tokenize)
         if truncated:
-            _log.warning("%d texts are cut to the run's max_seq_length, %d", truncated, length)
+            _log.warning("%d texts are cut to max_seq_length, %d", truncated, head.max_seq_length)
         return found, columns
 
-    def _mean_of_windows(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        encoder, length = self._model.network.encoder, self._params.max_seq_length
-        return windows.pooled(encoder.mean_of_tokens, features, length, encoder.config.hidden_size)
+    def _embedded(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        encoder = getattr(self.model.network, "encoder", self.model.network)
+        return self._pool(encoder, features, self._params.max_seq_length)
 
 
-def classifier_reader(model: FinishedModel) -> _Reader:
-    """The reader for a run of run_classifier."""
+def _padded(sequences: Sequences, columns: Columns, rows: Any = slice(None)) -> Outputs:
+    """Some rows as `Sequences.batches` gives them. A dataset takes longer to start than a text."""
+    lengths = sequences.lengths[rows, None]
+    places = np.arange(lengths.max())
+    mask = places < lengths
+    at = sequences.lengths.cumsum()[rows, None] - lengths + places * mask
+    is_second = places >= sequences.first_lengths[rows, None]
+    batch = {"input_ids": sequences.ids[at], "input_mask": mask, "segment_ids": is_second}
+    return {name: (each * mask).astype(np.int32) for name, each in batch.items()} | {
+        name: np.where(mask, each[at], -1) if len(each) > len(sequences) else each[rows]
+        for name, each in columns.items()
+    }
+
+
+def _batches(sequences: Sequences, columns: Columns) -> list[Outputs]:
+    starts = range(0, len(sequences), _BATCH_SIZE)
+    return [_padded(sequences, columns, slice(start, start + _BATCH_SIZE)) for start in starts]
+
+
+def _spec(batch: Outputs) -> dict[str, tf.TensorSpec]:
+    return {name: tf.TensorSpec([None] * each.ndim, each.dtype) for name, each in batch.items()}
+
+
+def classifier_reader(model: FinishedModel) -> Reader:
+    """The reader for a model of run_classifier."""
     return (TaggerReader if model.params.head.tags_words else ClassifierReader)(model)
 
 
-class ClassifierReader(_Reader):
+class ClassifierReader(Reader):
     """Gives the `probabilities` of the classes, or else the predicted number as `label`."""
 
     def __init__(self, model: FinishedModel) -> None:
         super().__init__(model)
         params = model.params
         self.columns = (params.text_column, params.text_pair_column)[: 1 + params.task.takes_pairs]
+        self.optional_column = None if model.run else params.text_pair_column  # a run knows
         self.label_names = params.head.class_names
 
-    def _outputs(self, rows: Rows) -> Iterator[Outputs]:
+    def outputs(self, rows: Texts) -> Iterator[Outputs]:
         outputs = self._predict(*self._whole_texts(rows))
         numbers = ({"label": each["values"], "probability": None} for each in outputs)
         return outputs if self.label_names else numbers
 
 
-class TaggerReader(_Reader):
+class TaggerReader(Reader):
     """Gives the kind of each entity as `label`, and where it is in the text as `spans`."""
+
+    optional_column = None
 
     def __init__(self, model: FinishedModel) -> None:
         super().__init__(model)
-        self.columns, self._whole_words = (model.params.text_column,), words.of_run(model.run)
+        self.columns, self.label_names = (model.params.text_column,), model.params.label_names
+        self._whole_words = words.of_run(model.run) if model.run else set()
 
-    def _outputs(self, rows: Rows) -> Iterator[Outputs]:
-        """An entity's probability is the mean of its words'."""
-        texts = [text for (text,) in rows]
-        split = [list(words.spans(text, self._whole_words)) for text in texts]
+    def features(self, rows: Texts) -> dict[str, np.ndarray]:
+        _, sequences, columns = self._words(rows)
+        if (extra := len(sequences) - len(rows)) > 0:
+            _log.warning("texts are cut to max_seq_length, which leaves out %d windows", extra)
+        return _padded(sequences, {}, np.unique(columns["sentence"], return_index=True)[1])
+
+    def _words(self, rows: Texts) -> tuple[list[list[tuple[int, int]]], Sequences, Columns]:
+        """Where the words of each text are, and their sequences and columns."""
+        split = [list(words.spans(text, self._whole_words)) for (text,) in rows]
         examples = [
             InputExample("", "\n".join(text[start:end] for start, end in spans))
-            for text, spans in zip(texts, split, strict=True)
+            for (text,), spans in zip(rows, split, strict=True)
         ]
         sequences, columns, _ = self._params.head.encode(examples, self._tokenizer, False)
-        outputs, names = stacked(self._predict(sequences, columns)), self._params.label_names
+        return split, sequences, columns
+
+    def outputs(self, rows: Texts) -> Iterator[Outputs]:
+        """An entity's probability is the mean of its words'."""
+        split, sequences, columns = self._words(rows)
+        outputs, names = stacked(self._predict(sequences, columns)), self.label_names
         for number, (shares,) in tagging.by_sentence(outputs, "probabilities").items():
-            spans, text = split[number], texts[number]
+            spans, (text,) = split[number], rows[number]
             found = tagging.entities(names[each] for each in shares.argmax(-1)[: len(spans)])
             places = [(spans[each.start][0], spans[each.end - 1][1]) for each in found]
             yield {
@@ -112,16 +150,16 @@ class TaggerReader(_Reader):
             }
 
 
-class SquadReader(_Reader):
+class SquadReader(Reader):
     """Gives the answer as `label`, with its first character in the passage and the one after it."""
 
-    columns: Sequence[str] = ("question", "context")
+    columns, optional_column = ("question", "context"), None
 
-    def _outputs(self, rows: Rows) -> Iterator[Outputs]:
+    def outputs(self, rows: Texts) -> Iterator[Outputs]:
         questions = [Question(str(number), row[0], row[1]) for number, row in enumerate(rows)]
         windows = windowing.cut(questions, self._tokenizer, self._params, cached=False)
         both = (
-            (row["start_logits"], row["end_logits"]) for row in self._predict(windows.sequences)
+            (row["start_logits"], row["end_logits"]) for row in self._predict(windows.sequences, {})
         )
         for verdict in answering.verdicts(windows, dict(enumerate(both)), self._params).values():
             rank = [each.text for each in verdict.best].index(verdict.text)

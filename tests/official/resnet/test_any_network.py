@@ -24,9 +24,7 @@ from official.utils.data.datasets import image_lists, sources
 from official.utils.export import formats
 from official.utils.logs import per_class
 from official.utils.report import command as report
-from official.utils.run.finished import FinishedModel
 from official.utils.training.optimizers import AdamW
-from official.utils.training.weights.trained_run import TrainedRun
 from tests.helpers import ROOT
 from tests.images import COLOURS, picture
 
@@ -102,7 +100,7 @@ def test_a_student_is_scored_on_what_its_teacher_held_out_and_exports(root, tmp_
     imagenet_main.recipe.run(given | {"batch_size": 4, "train_steps": 1})
     records = [(each / "run" / holdout.RECORD).read_text() for each in (tmp_path, root)]
     assert records[0] == records[1]
-    assert FinishedModel(imagenet_model_fn, TrainedRun.open(str(tmp_path / "run")), code).network
+    assert catalog.open_model(str(tmp_path / "run"), given=code).network
 
     part = imagenet_main.recipe.run(given | {"eval_only": True, "max_eval_steps": 1, "bs": 2})
     whole = imagenet_main.recipe.run(given | {"batch_size": 4, "train_steps": 1})
