@@ -1,5 +1,7 @@
 """Reads the files of a model in the Hugging Face format, from a folder or from the hub."""
 
+import functools
+import logging
 import os
 import re
 from collections.abc import Iterable
@@ -12,14 +14,37 @@ import safetensors
 from official.utils import files
 from official.utils.errors import InputError, first_line
 
+_log = logging.getLogger(__name__)
+
 WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 MAX_WEIGHTS_BYTES = 2**33
 FUSED = ("query", "key", "value")
 """The three projections that our attention layer joins into one, named qkv."""
-_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16, "I64": "<i8"}
+_DTYPES: dict[str, Any] = {
+    **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
+    "F64": "<f8",
+    "F32": "<f4",
+    "F16": "<f2",
+    "BF16": ml_dtypes.bfloat16,
+    "BOOL": "?",
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+    "F8_E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
+    "F8_E8M0": ml_dtypes.float8_e8m0fnu,
+}
+"""Every type of safetensors that holds a real number in whole bytes."""
+_ADVICE = {
+    "GatedRepoError": "the model is gated. Accept its terms on its page, and set HF_TOKEN",
+    "RepositoryNotFoundError": "no public model has that name. Correct it, or set HF_TOKEN",
+    "RevisionNotFoundError": "the model has no such branch, tag or commit",
+    "OfflineModeIsEnabled": "HF_HUB_OFFLINE is set. Run `hf download` where there is a network",
+}
+"""By the class of the hub's error, whose own first line often gives only the HTTP status."""
 _CONFIG = "config.json"
 _commits: dict[str, str] = {}
 """The commit of each model on the hub that this process has read."""
+_warn_once = functools.cache(_log.warning)
 
 
 def is_hub_model(source: str) -> bool:
@@ -48,9 +73,11 @@ def find(source: str, name: str) -> str | None:
     except Exception as error:  # the hub's, its HTTP client's and the disk's
         if commit and _is_absent(error, model, name, commit):
             return None
+        kinds = (type(each).__name__ for each in (error, error.__cause__))
+        reason = next(filter(None, map(_ADVICE.get, kinds)), first_line(error))
         raise InputError(
             f"{source} is not a file or folder, and the Hugging Face hub gave no {name} for it: "
-            f"{first_line(error)}"
+            f"{reason}"
         ) from None
     _commits.setdefault(source, os.path.basename(os.path.dirname(path)))
     return path
@@ -62,13 +89,17 @@ def commits_of(sources: Iterable[str]) -> dict[str, str]:
 
 
 def _is_absent(error: BaseException, model: str, name: str, commit: str) -> bool:
-    """Whether the hub or its cache says that the file does not exist, as opposed to an outage."""
-    import huggingface_hub
+    """Whether the file does not exist, as opposed to an outage. Offline, the cache is the hub."""
+    import huggingface_hub.errors
 
-    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
     known = huggingface_hub.try_to_load_from_cache(model, name, revision=commit)
-    is_known_absent = known is not None and not isinstance(known, str)
-    return is_known_absent or any(getattr(each, "status_code", 0) == 404 for each in responses)
+    if known is not None and not isinstance(known, str):
+        return True
+    if isinstance(error.__cause__, huggingface_hub.errors.OfflineModeIsEnabled):
+        _warn_once(f"HF_HUB_OFFLINE is set and {name} is not cached, so {model} is read without it")
+        return True
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    return any(getattr(each, "status_code", 0) == 404 for each in responses)
 
 
 def weight_files(source: str) -> list[str]:
@@ -93,13 +124,17 @@ def read_json(source: str, name: str) -> dict[str, Any]:
 
 def read_tensors(source: str) -> dict[str, np.ndarray]:
     """Returns the weights as float32. Only safetensors is read: other formats can run code."""
+    if read_json(source, _CONFIG).get("quantization_config"):
+        raise InputError(f"{source} is quantized; give the model that it was made from")
     tensors = {}
     for path in weight_files(source) or [_require(source, WEIGHTS)]:
-        with files.as_input_error(f"{path}: cannot be read", safetensors.SafetensorError, KeyError):
+        with files.as_input_error(f"{path}: cannot be read", safetensors.SafetensorError):
             stored = safetensors.deserialize(files.read_bytes(path, limit=MAX_WEIGHTS_BYTES))
-            for name, view in stored:
-                values = np.frombuffer(view["data"], _DTYPES[view["dtype"]])
-                tensors[name] = values.reshape(view["shape"]).astype(np.float32, copy=False)
+        for name, view in stored:
+            if view["dtype"] not in _DTYPES:
+                raise InputError(f"{path}: {name} has the unsupported type {view['dtype']}")
+            values = np.frombuffer(view["data"], _DTYPES[view["dtype"]])
+            tensors[name] = values.reshape(view["shape"]).astype(np.float32, copy=False)
     return tensors
 
 

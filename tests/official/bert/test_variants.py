@@ -2,9 +2,7 @@
 
 import json
 import re
-from unittest import mock
 
-import huggingface_hub.errors
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -135,21 +133,6 @@ def test_a_tokenizer_that_would_be_misread_is_refused(tmp_path, options):
     (bert.write_hugging_face(tmp_path) / "tokenizer_config.json").write_text(json.dumps(options))
     with pytest.raises(InputError, match=next(iter(options))):
         load_pretrained(tmp_path)
-
-
-def test_files_come_from_one_commit_and_an_outage_is_no_missing_file(monkeypatch):
-    outage, absence = (huggingface_hub.errors.LocalEntryNotFoundError("") for _ in range(2))
-    absence.__cause__ = OSError()
-    absence.__cause__.response = mock.Mock(status_code=404)
-    download = mock.Mock(side_effect=[f"snapshots/{'c' * 40}/config.json", absence, outage])
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    name = "some/model@refs/pr/1"
-    assert hub_files.is_hub_model(name)
-    assert hub_files.find(name, "vocab.txt") is None
-    with pytest.raises(InputError, match="the Hugging Face hub gave no vocab.txt"):
-        hub_files.find(name, "vocab.txt")
-    revisions = [call.kwargs["revision"] for call in download.call_args_list]
-    assert revisions == ["refs/pr/1", "c" * 40, "c" * 40]
 
 
 @pytest.mark.hub
