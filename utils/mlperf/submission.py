@@ -17,6 +17,8 @@ from official.utils.mlperf.rules import RULESETS
 
 REPORTS = "checks"
 """The folder beside the submission that holds each tool's output."""
+_CODE = "reference-zoo"
+"""The implementation's name, and so the folder of its source."""
 
 
 class Verdict(NamedTuple):
@@ -33,6 +35,7 @@ class Submission:
         self.root, self._benchmark, self._system = root, benchmark, system
         self._ruleset = RULESETS[benchmark]
         self.name, system_name = (_file_name(system[k]) for k in ("submitter", "system_name"))
+        self._system_name = system_name
         self._description = f"{self.name}/systems/{system_name}.json"
         self._results = f"{self.name}/results/{system_name}/{benchmark}"
         self._logs: list[str] = []
@@ -42,8 +45,10 @@ class Submission:
         self._logs = [f"{self._results}/result_{number}.txt" for number in range(len(logs))]
         contents: dict[str, str | bytes] = dict(zip(self._logs, logs, strict=True))
         contents[self._description] = files.to_json(self._system, indent=2) + "\n"
-        code = f"{self.name}/benchmarks/{self._benchmark}/implementations/reference-zoo"
-        contents |= {f"{code}/{k}": v for k, v in _implementation(command, seeds).items()}
+        folder = f"{self.name}/benchmarks/{self._benchmark}/implementations"
+        contents |= {f"{folder}/{_CODE}/{k}": v for k, v in _code(command[0]).items()}
+        scripts = _scripts(self._system_name, command, seeds)
+        contents |= {f"{folder}/{self._system_name}/{k}": v for k, v in scripts.items()}
         for name, content in contents.items():
             files.write_with_folders(str(self.root / name), content)
 
@@ -118,21 +123,30 @@ def _file_name(text: str) -> str:
     return f"{name}_org" if re.fullmatch(rf"{REPORTS}|seed_\d+", name) else name
 
 
-def _implementation(command: Sequence[str], seeds: Sequence[int]) -> dict[str, str | bytes]:
-    """Returns the files of the code that ran, its pinned requirements, and a script to rerun it."""
+def _code(main: str) -> dict[str, str | bytes]:
+    """Returns the files of the code that ran, and its pinned requirements."""
     contents: dict[str, str | bytes] = dict(own_source.package_files())
-    module = importlib.util.find_spec(command[0])
-    if module and module.origin and not command[0].startswith("official."):
-        contents[f"{command[0].replace('.', '/')}.py"] = files.read_bytes(module.origin)
+    module = importlib.util.find_spec(main)
+    if module and module.origin and not main.startswith("official."):
+        contents[f"{main.replace('.', '/')}.py"] = files.read_bytes(module.origin)
     installed = {each.name: each.version for each in importlib.metadata.distributions()}
     pins = (f"{name}=={installed[name]}\n" for name in installed.keys() - {"reference-zoo"})
-    contents["requirements.txt"] = "".join(sorted(pins, key=str.lower))
+    return contents | {"requirements.txt": "".join(sorted(pins, key=str.lower))}
+
+
+def _scripts(system: str, command: Sequence[str], seeds: Sequence[int]) -> dict[str, str]:
+    """Returns the files that MLPerf's rules ask for to repeat the results on one system."""
     options = f"--runs={len(seeds)} --first_seed={seeds[0]}"
     public = shlex.join(map(files.without_credentials, command))
-    script = f"#!/bin/sh\npython -m official mlperf {options} {public}\n"
-    return contents | {
-        "run_and_time.sh": script,
-        "README.md": "# Reference Zoo\n\nThis is the code that made the results. To repeat them, "
-        "put the data where `run_and_time.sh` names it, and run these in this folder:\n\n"
-        "```sh\npip install -r requirements.txt\nsh run_and_time.sh\n```\n",
+    start = f'#!/bin/sh\ncd "$(dirname "$0")/../{_CODE}" &&'
+    facts = {"system": system, "implementation": _CODE, "command": public, "seeds": list(seeds)}
+    return {
+        f"{system}_{_CODE}.json": files.to_json(facts, indent=2) + "\n",
+        "setup.sh": f"{start} python -m pip install -r requirements.txt\n",
+        "init_datasets.sh": "#!/bin/sh\necho 'Put the data where run_and_time.sh names it.'\n",
+        "run_and_time.sh": f"{start} python -m official mlperf {options} {public}\n",
+        "README.md": f"# Reference Zoo\n\nThe code that made the results is in `../{_CODE}`. To "
+        "repeat them, put the data where `run_and_time.sh` names it, relative to that folder. The "
+        "data needs no further preparation. Then run:\n\n"
+        "```sh\nsh setup.sh\nsh run_and_time.sh\n```\n",
     }

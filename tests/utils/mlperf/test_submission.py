@@ -2,7 +2,9 @@
 
 import dataclasses
 import json
+import os
 import re
+import subprocess
 from unittest import mock
 
 import pytest
@@ -64,9 +66,9 @@ def test_a_closed_submission_passes_every_checker(tmp_path, capsys, name, count)
     assert len(list(tmp_path.glob(f"A_lab_2/results/Desk_1.10/{name}/result_*.txt"))) == count
     described = json.loads((tmp_path / "A_lab_2/systems/Desk_1.10.json").read_text())
     assert (described["cooling"], described["division"], len(described)) == ("air", "closed", 33)
-    code = tmp_path / f"A_lab_2/benchmarks/{name}/implementations/reference-zoo"
-    assert (code / "official/utils/run/driver.py").exists()
-    assert f"--runs={count}" in (code / "run_and_time.sh").read_text()
+    implementations = tmp_path / f"A_lab_2/benchmarks/{name}/implementations"
+    assert (implementations / "reference-zoo/official/utils/run/driver.py").exists()
+    assert f"--runs={count}" in (implementations / "Desk_1.10/run_and_time.sh").read_text()
 
     shown = page.render([runs.read_run(str(tmp_path / "seed_1"))])
     expected = ("58 epochs", "56.0 epochs") if name == "resnet" else ("5,570,560 examples",)
@@ -243,3 +245,20 @@ def test_a_bad_system_file_is_named_before_any_run(tmp_path, text, message):
     (tmp_path / "system.yaml").write_text(text)
     with pytest.raises(InputError, match=f"system.yaml: .*{message}"):
         score.main([f"--system_file={tmp_path}/system.yaml", "no.such.main"])
+
+
+def test_a_system_has_the_files_that_the_rules_list_and_its_scripts_run_in_the_code(tmp_path):
+    system = {"submitter": "lab", "system_name": "desk"}
+    Submission(tmp_path, "resnet", system).write([], ["tests.toy", "--data_dir=a b"], [4, 5])
+    folder = tmp_path / "lab/benchmarks/resnet/implementations/desk"
+    scripts = ["setup.sh", "init_datasets.sh", "run_and_time.sh"]
+    assert {*os.listdir(folder)} == {"desk_reference-zoo.json", "README.md", *scripts}
+    assert json.loads((folder / "desk_reference-zoo.json").read_text())["seeds"] == [4, 5]
+    (stand_in := tmp_path / "python").write_text('#!/bin/sh\nls requirements.txt; echo "$#: $*"')
+    stand_in.chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.defpath}"}
+    setup, _, run = (
+        subprocess.check_output(["sh", folder / each], env=env, text=True) for each in scripts
+    )
+    assert setup == "requirements.txt\n5: -m pip install -r requirements.txt\n"
+    assert run.endswith("7: -m official mlperf --runs=2 --first_seed=4 tests.toy --data_dir=a b\n")
