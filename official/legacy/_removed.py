@@ -1,6 +1,7 @@
 """Restores the names that TensorFlow has removed, but tensorflow-estimator and tf-slim use."""
 
 import importlib
+import importlib.abc
 import sys
 from types import ModuleType
 from typing import Any
@@ -14,6 +15,21 @@ _TPU_OPTIMIZERS = (
     *("Adagrad", "Adam", "Ftrl", "Momentum", "ProximalAdagrad", "RMSProp"),
     "StochasticGradientDescent",
 )
+_SUCCESSORS = {
+    "tensorflow.examples": "tf.keras.datasets.mnist.load_data() for tutorials.mnist, whose "
+    "read_data_sets also flattened the images and divided them by 255",
+    "tensorflow.models": "the code in github.com/tensorflow/models",
+    "tensorflow.python.estimator": "tf.estimator, or tensorflow_estimator.python.estimator",
+}
+
+
+class _RemovedModuleFinder(importlib.abc.MetaPathFinder):
+    """Says what replaces a module. It is asked last, so only if nothing else has that module."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        if successor := _SUCCESSORS.get(name):
+            message = f"{name} has been removed from TensorFlow. Use {successor}"
+            raise ModuleNotFoundError(message, name=name)
 
 
 def add_module(name: str, module: Any = None, **members: Any) -> Any:
@@ -27,6 +43,7 @@ def add_module(name: str, module: Any = None, **members: Any) -> Any:
 
 def restore() -> None:
     """Supplies what the two libraries import, and then `tf.estimator` itself."""
+    sys.meta_path.append(_RemovedModuleFinder())
     tf_export.ESTIMATOR_API_NAME = "estimator"
     for table, end in ((tf_export.API_ATTRS, ""), (tf_export.API_ATTRS_V1, "_v1")):
         names = (f"_estimator_api_{kind}{end}" for kind in ("names", "constants"))

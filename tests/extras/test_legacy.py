@@ -22,6 +22,10 @@ for code in "tf.contrib.rnn", "from tensorflow.contrib import crf", "tf.contrib.
         exec(code)
     except (AttributeError, ImportError) as error:
         print(error)
+try:
+    from tensorflow.examples.tutorials.mnist import input_data
+except ModuleNotFoundError as error:
+    print(error)
 import tf_slim
 print(tf_slim.batch_norm(tf.ones([2, 3]), is_training=tf.placeholder(tf.bool, [])).shape)
 
@@ -98,7 +102,8 @@ def test_a_program_gets_its_own_official_and_a_notebook_its_errors(tmp_path):
     out, err = finish(own, 1)
     assert out == "theirs ['--v1', '-m', '--', 'x'] train\n" and "Give --v1" in err
     out, err = finish(notebook, 1)
-    rnn, crf, norm, *others = out.splitlines()
+    rnn, crf, norm, mnist, *others = out.splitlines()
+    assert mnist.startswith("tensorflow.examples has been removed") and "keras.datasets" in mnist
     assert rnn.endswith("Use tf.nn.rnn_cell") and "tfa.text.crf_log_likelihood" in crf
     assert norm.endswith("Use tf_slim.batch_norm") and others == ["(2, 3)", "True"]
     assert "cannot run a distribution strategy on a cluster" in err
