@@ -68,7 +68,8 @@ setup(
     # There is no `tpu` extra. tensorflow-tpu writes the same files as tensorflow and must replace
     # it, whereas an extra can only add.
     extras_require={
-        "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}"],
+        # 2.21 does not find the libcusolver that it installs (TensorFlow's issue 113541).
+        "gpu": [f"tensorflow[and-cuda]{TENSORFLOW},!=2.21.*"],
         "heic": [HEIF],
         # tf-keras needs the TensorFlow of its own number, and the bridge uses private names.
         "legacy": ["tensorflow-estimator==2.15.0", "tf-keras==2.22.*", "tf-slim==1.1.0"],

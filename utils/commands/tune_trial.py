@@ -53,7 +53,7 @@ def warmed_up(estimator: Estimator, input_fn: InputFn) -> Callable[[float], floa
         before = after = int(estimator.state.examples.numpy())
         start = time.perf_counter()
         while time.perf_counter() - start < seconds or after == before:
-            after = train(estimator.config.iterations_per_loop)
+            after = train(estimator.train_step.loop_length)
         return (after - before) / (time.perf_counter() - start)
 
     for _ in range(WARM_UP_STEPS):

@@ -112,8 +112,10 @@ class Computation(Group):
         "to 10 bits of mantissa, which is faster. --notf32 keeps all 23.",
     )
     xla: bool = free(False, "Compile the forward and backward passes with XLA.", "enable_xla")
-    iterations_per_loop: PositiveInt = free(
-        1, "Take up to this many steps in each call from Python, which saves the host time."
+    iterations_per_loop: PositiveInt | None = free(
+        None,
+        "Take up to this many steps in each call from Python, which saves the host time. Unset: "
+        "one on a CPU, and on a GPU or a TPU as many as fit in a second, up to 100.",
     )
     gradient_accumulation_steps: PositiveInt = setting(
         1, "Compute each batch in this many parts, to save memory. The batch does not grow."

@@ -22,6 +22,10 @@ _UNREADABLE_FILE = re.compile(
 )
 _PUT_BACK = "Put it back and rerun to resume, or rerun with --allow_changed_data"
 _FILE_ERRORS = (tf.errors.NotFoundError, tf.errors.PermissionDeniedError)
+_OUT_OF_MEMORY = re.compile(
+    r"(?i)(OOM when|out of memory|failed to allocate|Dst tensor is not initialized).{0,200}"
+)
+_MEMORY_ERRORS = (tf.errors.ResourceExhaustedError, tf.errors.InternalError)
 _LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
@@ -78,6 +82,11 @@ def _explained(error: Exception) -> ZooError | None:
             return InputError(ours[1])
         if fault := re.search(r"Key: .*|Feature: .* is required.*", error.message):
             return InputError(f"a record does not have the expected features: {fault[0]}")
+    if isinstance(error, _MEMORY_ERRORS) and (fault := _OUT_OF_MEMORY.search(error.message)):
+        return ZooError(
+            "out of memory. To train in less, raise --gradient_accumulation_steps or give --dtype "
+            f"bf16. To evaluate or predict, lower the batch size. TensorFlow says: {fault[0]}"
+        )
     if isinstance(error, _LOST_WORKER):
         reason = first_line(error)
         return ZooError(f"a worker or a device was lost; restart them all to resume: {reason}")

@@ -90,6 +90,8 @@ class Estimator:
             warm_start_from = WarmStart(os.fspath(warm_start_from))
         self.warm_start = warm_start_from or model_fn.initial_weights(self.params)
         self.cluster = Cluster(self._options.strategy(config.train_distribute))
+        if self.cluster.devices[0].startswith("GPU"):
+            runtime.warn_of_newer_gpus()
         self.feed = Feed(self.cluster, config, model_fn, self.params)
         self._checkpoints = checkpoints.Checkpoints(
             files.join(self.model_dir, run_record.CHECKPOINTS), keep=config.keep_checkpoint_max

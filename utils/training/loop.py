@@ -43,7 +43,9 @@ class TrainLoop:
         self._polled_at = time.monotonic()
         self._pace = Pace()
         self._timed_from: Pace | None = None
-        self._cluster_period = max(STEPS_BETWEEN_CLUSTER_POLLS, self.config.iterations_per_loop)
+        self._cluster_period = max(
+            STEPS_BETWEEN_CLUSTER_POLLS, self.config.iterations_per_loop or 1
+        )
 
     def run_until(self, target: int | None) -> bool:
         """Trains to step `target` and saves. Returns False if the input ended first.
@@ -147,7 +149,7 @@ class TrainLoop:
         periods += [self._cluster_period] if self.cluster.size > 1 else []
         distances = [period - self.step % period for period in periods if period]
         distances += [stop - self.step for stop in stops if stop is not None]
-        limit = self.config.iterations_per_loop
+        limit = self.train_step.loop_length
         return min(limit if self.last_report else 1, *distances, 2**30)
 
     def _poll(self) -> list[bool]:

@@ -202,6 +202,15 @@ def test_thread_settings_reach_tensorflow():
     threading.set_intra_op_parallelism_threads.assert_called_once_with(3)
 
 
+def test_a_cpu_run_beside_a_gpu_gets_the_cpus_threads():
+    with mock.patch.object(tf.config, "get_visible_devices", return_value=["a GPU"]):
+        placements = [place(), place(num_gpus=0)]
+    for placement, calls in zip(placements, ([], [((2,),)]), strict=True):
+        with mock.patch.object(tf.config, "threading") as threading:
+            runtime.tune(RunSettings(), placement)
+        assert threading.set_inter_op_parallelism_threads.call_args_list == calls
+
+
 def test_the_input_gets_its_own_threads(tmp_path):
     feed = toy.estimator(tmp_path, datasets_num_private_threads=3).feed
     assert feed.stacked(toy.train_input, "train").options().threading.private_threadpool_size == 3

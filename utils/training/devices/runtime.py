@@ -1,10 +1,12 @@
 """Process-wide speed settings. They must be made before TensorFlow's first op."""
 
 import ctypes
+import functools
 import logging
 import os
 import platform
 import random
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,13 +19,33 @@ from official.utils.training.devices.strategy import Placement, choose_placement
 _log = logging.getLogger(__name__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_NEWEST_KERNELS = "compute_90"
+"""The newest GPU that TensorFlow's wheels are built for, where their build info does not say."""
 
 
 def set_up_devices(settings: RunSettings) -> tuple[tf.distribute.Strategy, str | None]:
     """Prepares this process for the devices. Returns their strategy, and any warning."""
     placement = choose_placement(settings)
     tune(settings, placement)
+    if placement.kind == "GPU":
+        warn_of_newer_gpus()
     return create_strategy(settings, placement), placement.warning
+
+
+@functools.cache
+def warn_of_newer_gpus() -> None:
+    """Repeats a warning of TensorFlow's own log, which is off. It has never run on such a GPU."""
+    built = tf.sysconfig.get_build_info().get("cuda_compute_capabilities") or _NEWEST_KERNELS
+    newest_major = max(map(int, re.findall(r"_(\d+)", str(built))), default=0) // 10
+    for gpu in tf.config.get_visible_devices("GPU"):
+        details = tf.config.experimental.get_device_details(gpu)
+        if details.get("compute_capability", (0, 0))[0] > newest_major:
+            _log.warning(
+                "%s is newer than TensorFlow's kernels, so the driver compiles them at first use, "
+                "which can take 30 minutes. CUDA_CACHE_MAXSIZE=4294967296 makes room to keep them",
+                details.get("device_name", gpu.name),
+            )
+            return
 
 
 def tune(settings: RunSettings, placement: Placement) -> None:
@@ -71,6 +93,7 @@ def tensor_float_32(allowed: bool) -> Iterator[None]:
 def keep_freed_memory() -> None:
     """Stops glibc from handing each large tensor back to the kernel, only to fault it in again.
 
+    It serves every device, since the host also makes each decoded image and each batch.
     A MALLOC_MMAP_THRESHOLD_ in the environment is used in place of our threshold.
     """
     if platform.libc_ver()[0] != "glibc":

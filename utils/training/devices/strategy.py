@@ -71,10 +71,11 @@ def unusable_gpu_warning() -> str | None:
         return None
     if not (gpus := [line for line in listing.stdout.splitlines() if line.startswith("GPU ")]):
         return None
+    version = "2.22.*" if tf.__version__.startswith("2.21.") else tf.__version__  # see setup.py
     return (
         f"TensorFlow cannot use this machine's {gpus[0].partition(' (UUID')[0]}. To install CUDA's "
         f"libraries, as the gpu extra does, run: {sys.executable} -m pip install "
-        f"'tensorflow[and-cuda]=={tf.__version__}'. If they are installed, rerun with "
+        f"'tensorflow[and-cuda]=={version}'. If they are installed, rerun with "
         "TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's reason."
     )
 

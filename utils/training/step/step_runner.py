@@ -18,15 +18,20 @@ from official.utils.training.step import onednn_workarounds
 
 StepValues = dict[str, tf.Tensor]
 """The loss, the learning rate and the metrics of one step."""
+_SECONDS_A_LOOP, _LONGEST_LOOP = 1.0, 100
+"""The limits of a loop whose length is not set. Signals and timers wait for a loop's end."""
 
 
 class StepRunner(abc.ABC):
     """Traces the step once for each kind of input, however often that input is opened again."""
 
-    def __init__(self, cluster: Cluster, state: TrainState, iterations_per_loop: int) -> None:
+    def __init__(self, cluster: Cluster, state: TrainState, loop_length: int | None) -> None:
         self._cluster = cluster
         self._state = state
-        self._loops = iterations_per_loop > 1
+        self.loop_length = loop_length or 1
+        """The most steps that the next call of `run` should take."""
+        self._fits_loops_to_time = not loop_length and not cluster.devices[0].startswith("CPU")
+        self._loops = self.loop_length > 1 or self._fits_loops_to_time
         self._input_kind: tuple[Any, ...] = ()
         self._traced: Any = None
         self._traced_loop: Any = None
@@ -55,8 +60,12 @@ class StepRunner(abc.ABC):
         # Pass bare handles, since tf.function would trace again for each distributed iterator.
         handles = tf.nest.flatten(iterator.iterator, expand_composites=True)
         self._traced_loop = self._traced_loop or self._trace_loop(iterator, handles)
+        start = time.monotonic()
         done, values, waited = self._traced_loop(tf.constant(count), *handles)
         self.waited = float(waited)
+        if self._fits_loops_to_time:  # They grow by degrees, since the device may lag behind.
+            fitting = int(int(done) * _SECONDS_A_LOOP / (time.monotonic() - start))
+            self.loop_length = max(1, min(fitting, 2 * self.loop_length, _LONGEST_LOOP))
         return int(done), values
 
     def next_batch(self, iterator: TrainingInput) -> Batch | None:
