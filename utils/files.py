@@ -1,6 +1,5 @@
 """File access through tf.io.gfile, so that a path may be a URL that TensorFlow supports."""
 
-import codecs
 import dataclasses
 import io
 import json
@@ -10,7 +9,8 @@ import platform
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,12 +23,11 @@ join = tf.io.gfile.join
 PathLike = str | os.PathLike[str]
 TEMPORARY = re.compile(r"\..*@(?P<host>.*)-(?P<process>\d+)-[0-9a-f]{8}\.tmp")
 """The name of a file or a folder that is still being written, or whose writer was killed."""
-MAX_LINE_LENGTH = 2**24
 _CREDENTIALS = re.compile(
     r"(?<=://)(?:[^/]+@|[^/:]+:(?!\d*/)[^@]*@)"  # The password may have a slash, as AWS's keys do.
     r"|([?&][\w.-]{0,40}(?i:sig|token|key|secret|passw|credential|auth)[\w.-]{0,40}=)[^&'\",]*"
 )
-_CHUNK_BYTES = 2**17  # as separate short lines, a chunk takes several times its size
+_REQUESTS_AT_ONCE = 128
 
 
 @contextmanager
@@ -40,8 +39,19 @@ def as_input_error(message: str, *kinds: type[Exception]) -> Iterator[None]:
         raise InputError(f"{message}: {first_line(error)}") from None
 
 
+def require_known_scheme(path: str) -> None:
+    """Refuses a URL for which TensorFlow has no file system, such as s3:// without a plugin."""
+    url = re.match(r"([a-zA-Z][a-zA-Z0-9.]*)://", path)
+    if url and url[1] not in tf.io.gfile.get_registered_schemes():
+        raise InputError(
+            f"{path}: this TensorFlow cannot open {url[0]} paths. Mount the storage or copy the "
+            "files, and give a local path"
+        )
+
+
 @contextmanager
 def _reading(path: str) -> Iterator[None]:
+    require_known_scheme(os.fsdecode(path))
     try:
         yield
     except tf.errors.NotFoundError:
@@ -110,6 +120,17 @@ def is_remote(path: str) -> bool:
     return "://" in path and not path.startswith("file://")
 
 
+def ask_each(question: Callable[[str], Any], paths: Sequence[str]) -> Iterator[Any]:
+    """Yields `question(path)` for each path in order. Remote storage gets many requests at once."""
+    if not any(map(is_remote, paths)):
+        yield from map(question, paths)
+        return
+    queued = 32 * _REQUESTS_AT_ONCE  # a million waiting requests would take gigabytes
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        for start in range(0, len(paths), queued):
+            yield from pool.map(question, paths[start : start + queued])
+
+
 def without_credentials(text: str) -> str:
     """Removes the user, the password and any secret query value from each URL in a text."""
     return re.sub(r"://\S+", lambda url: _CREDENTIALS.sub(r"\1", url[0]), text)
@@ -143,39 +164,13 @@ def read_range(path: str, start: int, count: int) -> bytes:
         return bytes(file.read(count))
 
 
-def text_chunks(path: str) -> Iterator[str]:
-    """Yields a UTF-8 file piece by piece, with no byte order mark and every line ending as LF."""
-    utf_8 = codecs.getincrementaldecoder("utf-8-sig")()
-    decoder, line = io.IncrementalNewlineDecoder(utf_8, translate=True), 1
-    with _reading(path), tf.io.gfile.GFile(path, "rb") as file:
-        try:
-            while chunk := file.read(_CHUNK_BYTES):  # GFile.readline would delete each \r
-                text = decoder.decode(chunk)
-                line += text.count("\n")
-                yield text
-            yield decoder.decode(b"", final=True)
-        except UnicodeDecodeError as error:
-            line += len(error.object[: error.start + 1].splitlines()) - 1
-            raise InputError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
-
-
 def read_text(path: str, *, limit: int = 2**30) -> str:
-    """Returns the whole text of a file, decoded as by `text_chunks`."""
-    size_of(path, limit=limit)
-    return "".join(text_chunks(path))
-
-
-def lines(path: str) -> Iterator[str]:
-    """Yields the lines of a UTF-8 file of any size, without their endings."""
-    number, rest = 1, ""
-    for chunk in text_chunks(path):
-        *whole, rest = (rest + chunk).split("\n")
-        yield from whole
-        number += len(whole)
-        if len(rest) > MAX_LINE_LENGTH:
-            raise InputError(f"{path}, line {number}: longer than {MAX_LINE_LENGTH:,} characters")
-    if rest:
-        yield rest
+    """Returns a whole UTF-8 file, with no byte order mark and with every line ending as LF."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path, limit=limit)), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        line = len(error.object[: error.start + 1].splitlines())
+        raise InputError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
 
 
 def read_json(path: str, *, limit: int = 2**30) -> Any:
@@ -187,6 +182,7 @@ def read_json(path: str, *, limit: int = 2**30) -> Any:
 @contextmanager
 def writing(path: str) -> Iterator[None]:
     """Turns a full disk, a missing permission and the like into a StorageError about `path`."""
+    require_known_scheme(os.fsdecode(path))
     try:
         yield
     except (OSError, tf.errors.OpError) as error:

@@ -21,6 +21,7 @@ from official.bert import records, sequences, tokenization
 from official.bert.pretrained import initial_model, sources
 from official.bert.pretraining.masking import Document, ExampleMaker, ExampleSettings
 from official.utils import InputError, files, setting, user_output
+from official.utils.data.text import text_files
 from official.utils.flags.fields import Path, Paths
 from official.utils.run import program
 
@@ -113,7 +114,8 @@ def _pools(
 def _documents(paths: Sequence[str], tokenizer: Tokenizer) -> Iterator[Document]:
     """A document ends at a blank line, with its file, or once it would fill a pool."""
     document: list[list[int]] = []
-    lines, size = (line for path in paths for line in itertools.chain(files.lines(path), [""])), 0
+    texts = (itertools.chain(text_files.lines(path, is_utf_8=True), [(0, "")]) for path in paths)
+    lines, size = (line for text in texts for _, line in text), 0
     while chunk := list(itertools.islice(lines, _LINES_AT_ONCE)):
         for line, encoded in zip(chunk, sequences.encode(tokenizer, chunk), strict=True):
             if len(encoded):

@@ -82,10 +82,8 @@ def load_extractor(source: str, channels: int) -> Extractor:
         return _inception()
     if run := TrainedRun.find(source):
         run.refuse_other_mains("feature_model:", *_CLASSIFIERS)
-    try:
+    with files.as_input_error("feature_model", InputError):
         model = run_exports.load(source)
-    except InputError as error:
-        raise InputError(f"feature_model: {error}") from None
     signature = model.signatures.get(FEATURE_SIGNATURE)
     if signature is None or not {FEATURE_SIGNATURE, "classes"} <= set(signature.structured_outputs):
         raise InputError(

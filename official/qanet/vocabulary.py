@@ -10,6 +10,7 @@ import numpy as np
 
 from official.models.qanet import UNKNOWN
 from official.utils import InputError, files
+from official.utils.data.text import text_files
 
 _log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class Vocabulary:
 
     @classmethod
     def read(cls, path: str) -> "Vocabulary":
-        return cls(list(files.lines(path)))
+        return cls([line for _, line in text_files.lines(path, is_utf_8=True)])
 
     def as_text(self) -> str:
         return "".join(f"{word}\n" for word in self.words)
@@ -63,7 +64,7 @@ class Vocabulary:
 def _read_vectors(path: str, wanted: Container[str]) -> Iterator[tuple[str, np.ndarray]]:
     """A line is a word and its numbers. fastText's files begin with the counts of both."""
     promised = size = count = 0
-    for number, line in enumerate(files.lines(path), 1):
+    for number, line in text_files.lines(path, is_utf_8=True):
         place, fields = f"{path}, line {number}", line.replace("\t", " ").strip(" ").split(" ")
         fields = list(filter(None, fields)) if "" in fields else fields
         if not fields:
@@ -88,11 +89,8 @@ def _read_vectors(path: str, wanted: Container[str]) -> Iterator[tuple[str, np.n
 
 
 def _vector(fields: list[str], place: str) -> np.ndarray:
-    try:
-        with np.errstate(over="ignore"):
-            vector = np.array(fields, np.float32)
-    except ValueError as error:
-        raise InputError(f"{place}: {error!s:.100}") from None
+    with files.as_input_error(place, ValueError), np.errstate(over="ignore"):
+        vector = np.array(fields, np.float32)
     if not np.isfinite(vector).all():
         raise InputError(f"{place}: has a number that is not finite")
     return vector

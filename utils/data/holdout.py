@@ -15,6 +15,7 @@ import numpy as np
 from official.utils import files
 from official.utils.data import identity
 from official.utils.data.packed import chunks
+from official.utils.data.text import text_files
 from official.utils.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -40,7 +41,8 @@ class Sides:
         path = files.join(run_dir, RECORD)
         keys = {"train": array.array("q"), "eval": array.array("q")}
         try:
-            for key, side in map(str.split, files.lines(path) if files.exists(path) else ()):
+            for _, line in text_files.lines(path, is_utf_8=True) if files.exists(path) else ():
+                key, side = line.split()
                 keys[side].append(int(key, 16))
         except (ValueError, KeyError, OverflowError):
             raise InputError(f"{path} is damaged: each line must be a key and a side") from None

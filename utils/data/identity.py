@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,12 +67,12 @@ def digest(*content: Any) -> str:
     return hasher.hexdigest()[:_DIGITS]
 
 
-def files_key(paths: Iterable[str]) -> str:
+def files_key(paths: Sequence[str]) -> str:
     """A cache key from the files' names, sizes and times, which changes when they are written."""
     hasher = hashlib.sha256()
-    for path in paths:
+    for path, version in zip(paths, files.ask_each(files.version_of, paths), strict=True):
         place = path if files.is_remote(path) else os.path.abspath(path)
-        hasher.update(ascii((place, files.version_of(path))).encode())
+        hasher.update(ascii((place, version)).encode())
     return hasher.hexdigest()
 
 

@@ -220,7 +220,7 @@ def _is_quoted(path: str, start: int) -> bool:
 def _quoted_rows(
     path: str, lines: Iterable[tuple[int, str]], delimiter: str, strict: bool = True
 ) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), files.MAX_LINE_LENGTH))
+    csv.field_size_limit(max(csv.field_size_limit(), text_files.MAX_LINE_LENGTH))
     numbers: list[int] = []
 
     def texts() -> Iterator[str]:

@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from official.utils import files, stored_records
 from official.utils.debug.config import modes
-from official.utils.errors import InputError, first_line
+from official.utils.errors import InputError
 
 FORMAT_VERSION = 1
 RECORD = "trace.json"
@@ -94,10 +94,9 @@ class TraceFolder:
         return files.join(self.path, _STEPS, entry.name)
 
     def _open(self, entry: StepFile) -> Any:
-        try:
-            return safetensors.safe_open(self._file(entry), "numpy")
-        except (OSError, safetensors.SafetensorError) as error:
-            raise InputError(f"{self._file(entry)}: cannot be read: {first_line(error)}") from None
+        path = self._file(entry)
+        with files.as_input_error(f"{path}: cannot be read", OSError, safetensors.SafetensorError):
+            return safetensors.safe_open(path, "numpy")
 
 
 def _as_numbers(array: np.ndarray) -> np.ndarray:

@@ -42,7 +42,7 @@ def minutes_to_train(path: str) -> float | None:
 def _last_events(path: str) -> dict[str, Any]:
     """Returns the last event of each key in a log."""
     events = {}
-    for number, line in enumerate(files.lines(path), 1):
+    for number, line in enumerate(files.read_text(path).split("\n"), 1):
         if rules.MARK in line:
             try:
                 event = json.loads(line.partition(rules.MARK)[2])

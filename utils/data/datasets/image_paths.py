@@ -17,8 +17,9 @@ def locate(table: str, names: Collection[str], image_dir: str | None) -> dict[st
     stem = os.path.basename(table).partition(".")[0]
     usual = [os.path.join(root, each, "") for each in ("", stem, "images")]
     for start, end in itertools.product(usual, ("", ".jpg", ".jpeg", ".png")):
-        if all(_is_file(_joined(start, name + end)) for name in names):  # which saves a search
-            return {name: _joined(start, name + end) for name in names}
+        paths = [_joined(start, name + end) for name in names]
+        if all(files.ask_each(_is_file, paths)):  # which saves a search
+            return dict(zip(names, paths, strict=True))
     found = _search(root, names)
     if not (unclear := [name for name, paths in found.items() if len(paths) > 1]):
         return {name: paths[0] for name, paths in found.items() if paths}

@@ -5,6 +5,7 @@ import gzip
 import io
 import itertools
 import logging
+import math
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,8 @@ from official.utils.errors import InputError
 _log = logging.getLogger(__name__)
 
 MAX_BYTES = 2**31
-"""The most that a file may hold, or unpack to."""
+"""The most that a file may hold, or unpack to, unless it is known to be UTF-8."""
+MAX_LINE_LENGTH = 2**24
 
 _PIECE = 2**14
 _ENCODINGS = (
@@ -39,35 +41,35 @@ def require_size(path: str, size: int) -> None:
 
 
 @contextmanager
-def opened(path: str) -> Iterator[Any]:
+def opened(path: str, limit: float = MAX_BYTES) -> Iterator[Any]:
     """Opens a local or remote file to read its bytes, which are unpacked if it ends in .gz."""
     damage = files.as_input_error(f"{path}: cannot be unpacked", OSError, EOFError, zlib.error)
-    with io.BufferedReader(_RawFile(path), 2**20) as file, damage:
+    with io.BufferedReader(_RawFile(path, limit), 2**20) as file, damage:
         yield gzip.GzipFile(fileobj=file) if path.lower().endswith(".gz") else file
 
 
-def pieces(path: str, length: int = _PIECE) -> Iterator[tuple[int, str]]:
-    """Yields each line, ending in LF, after its number. A line over `length` comes in pieces."""
-    encoding, number = _encoding(path, files.version_of(path)), 1
-    with opened(path) as file, io.TextIOWrapper(file, encoding) as text:
+def pieces(path: str, length: int = _PIECE, *, is_utf_8: bool = False) -> Iterator[tuple[int, str]]:
+    """Yields each line, ending in LF, after its number. A line over `length` comes in pieces.
+
+    With `is_utf_8` the encoding is not guessed, and the file may have any size.
+    """
+    encoding, number = "utf-8-sig" if is_utf_8 else _encoding(path, files.version_of(path)), 1
+    with opened(path, math.inf) as file, io.TextIOWrapper(file, encoding) as text:
         try:
             while piece := text.readline(length):
                 yield number, piece
                 number += piece.endswith("\n")
         except UnicodeDecodeError as error:
             number += error.object[: error.start].count(b"\n")
-            raise InputError(
-                f"{path}, line {number}: is not {encoding}, as the lines before it are; save the "
-                "file as UTF-8"
-            ) from None
+            fault = "not UTF-8" if is_utf_8 else f"is not {encoding}, as the lines before it are"
+            raise InputError(f"{path}, line {number}: {fault}; save the file as UTF-8") from None
 
 
-def lines(path: str) -> Iterator[tuple[int, str]]:
+def lines(path: str, *, is_utf_8: bool = False) -> Iterator[tuple[int, str]]:
     """Yields each line, without its ending, after its number."""
-    limit = files.MAX_LINE_LENGTH
-    for number, piece in pieces(path, limit + 1):
-        if len(line := piece.removesuffix("\n")) > limit:
-            raise InputError(f"{path}, line {number}: longer than {limit:,} characters")
+    for number, piece in pieces(path, MAX_LINE_LENGTH + 1, is_utf_8=is_utf_8):
+        if len(line := piece.removesuffix("\n")) > MAX_LINE_LENGTH:
+            raise InputError(f"{path}, line {number}: longer than {MAX_LINE_LENGTH:,} characters")
         yield number, line
 
 
@@ -96,8 +98,8 @@ def _encoding(path: str, version: object) -> str:
 class _RawFile(io.RawIOBase):
     """A file at any path that TensorFlow can read, in the form that libraries expect."""
 
-    def __init__(self, path: str) -> None:
-        self._path, self._size, self._at = path, files.size_of(path, limit=MAX_BYTES), 0
+    def __init__(self, path: str, limit: float) -> None:
+        self._path, self._size, self._at = path, files.size_of(path, limit=limit), 0
 
     def readable(self) -> bool:
         return True

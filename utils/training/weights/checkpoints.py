@@ -6,12 +6,13 @@ tensor. So a checkpoint that reads without error is whole.
 
 import logging
 import re
+from contextlib import AbstractContextManager
 
 import numpy as np
 import tensorflow as tf
 
 from official.utils import files
-from official.utils.errors import InputError, first_line
+from official.utils.errors import InputError
 from official.utils.run_record import CHECKPOINT_FILE, CHECKPOINTS
 
 _log = logging.getLogger(__name__)
@@ -24,15 +25,18 @@ ADAPTED = "adapted/"
 OWN_FILE = re.compile(r"(damaged-)?ckpt-\d+\..*|checkpoint(\.tmp.*)?")
 
 
+def reading(prefix: str) -> AbstractContextManager[None]:
+    """Reports a damaged checkpoint. Which error TensorFlow raises depends on the damage."""
+    kinds = (tf.errors.OpError, IndexError, ValueError, RuntimeError)
+    return files.as_input_error(f"checkpoint {prefix} cannot be read", *kinds)
+
+
 def read(path: str) -> Values:
     """Every tensor of the checkpoint with this prefix."""
-    try:
+    with reading(path):
         reader = tf.compat.v1.train.NewCheckpointReader(path)
         names = reader.get_variable_to_shape_map()
         values = {name: np.asarray(reader.get_tensor(name)) for name in names}
-    except (tf.errors.OpError, IndexError, ValueError, RuntimeError) as error:
-        # Which of these is raised depends on the damage.
-        raise InputError(f"checkpoint {path} cannot be read: {first_line(error)}") from None
     if "global_step" not in values or not any(name.startswith("networks/") for name in values):
         raise InputError(f"{path} was not written by this project")
     return values

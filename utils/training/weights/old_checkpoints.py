@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils import files, run_record
-from official.utils.errors import InputError, first_line
+from official.utils.errors import InputError
 from official.utils.training.contract import Networks
 from official.utils.training.weights import checkpoints
 from official.utils.training.weights.checkpoints import Values
@@ -31,10 +31,8 @@ def find(source: str) -> str | None:
 
 def shapes(prefix: str) -> dict[str, list[int]]:
     """Returns the shape of every variable in a checkpoint, by name."""
-    try:
+    with checkpoints.reading(prefix):
         return dict(tf.train.list_variables(prefix))
-    except (tf.errors.OpError, ValueError, RuntimeError) as error:
-        raise InputError(f"checkpoint {prefix} cannot be read: {first_line(error)}") from None
 
 
 def weights(prefix: str, networks: Networks, names: Mapping[str, str] | None) -> Values:
@@ -46,11 +44,9 @@ def weights(prefix: str, networks: Networks, names: Mapping[str, str] | None) ->
             if name not in known:
                 alike = difflib.get_close_matches(name, list(known), 3, 0)
                 raise InputError(f"{place} has no variable {name!r}; the closest names are {alike}")
-    try:
+    with checkpoints.reading(prefix):
         reader = tf.train.load_checkpoint(prefix)
         values = {new: np.asarray(reader.get_tensor(old)) for old, new in names.items()}
-    except (tf.errors.OpError, IndexError, ValueError, RuntimeError) as error:
-        raise InputError(f"checkpoint {prefix} cannot be read: {first_line(error)}") from None
     counters = (n for n in ours if n.replace("/updates", "/moving_mean") in values.keys() - {n})
     return values | {name: np.array(_MANY_UPDATES, np.float32) for name in counters}
 
