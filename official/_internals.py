@@ -8,15 +8,17 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 from unittest import mock
 from weakref import WeakSet
 
 import keras
 import tensorflow as tf
+from keras.src.backend.common import global_state
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.losses import loss as keras_loss
+from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
 from tensorflow.python.data.ops import multi_device_iterator_ops
 from tensorflow.python.distribute.cross_device_utils import CollectiveReplicaLauncher
 from tensorflow.python.eager import context
@@ -117,6 +119,38 @@ def replacing_filter_gradients(replacement: Callable[..., tf.Tensor]) -> Iterato
 def inner_layers(layer: keras.Layer, *, recursive: bool) -> list[keras.Layer]:
     """Returns the layers inside `layer`. Keras has no public way to list a custom layer's."""
     return list(layer._flatten_layers(include_self=False, recursive=recursive))
+
+
+def parameters_of(layer: keras.Layer) -> list[keras.Variable]:
+    """Returns the layer's own weights that were created trainable, even if it is frozen now."""
+    return list(layer._trainable_variables)
+
+
+@contextmanager
+def default_seed_generator(generator: keras.random.SeedGenerator) -> Iterator[None]:
+    """Makes this thread's calls of keras.random without a seed draw from `generator`."""
+    before = global_state.get_global_attribute(GLOBAL_SEED_GENERATOR)
+    global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, generator)
+    try:
+        yield
+    finally:
+        global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, before)
+
+
+class LazySummaryWriter(tf.summary.SummaryWriter):
+    """Creates the real writer when a summary is first traced. That one must flush by itself."""
+
+    def __init__(self, create: Callable[[], tf.summary.SummaryWriter]) -> None:
+        self._create = create
+
+    @cached_property
+    def _resource(self) -> tf.Tensor:
+        with tf.init_scope():
+            self._writer = self._create()
+        return self._writer._resource
+
+    def flush(self) -> None:
+        """Adds no op to the step."""
 
 
 def own_losses(layer: keras.Layer) -> list[Any]:

@@ -321,3 +321,26 @@ def test_every_public_name_has_its_test():
         name for name in names if not any(f"{t}_".startswith(f"test_{name}_") for t in globals())
     ]
     assert not untested
+
+
+def test_parameters_of():
+    (layer := keras.layers.BatchNormalization()).build((None, 2))
+    layer.trainable = False
+    assert [each.name for each in internals.parameters_of(layer)] == ["gamma", "beta"]
+
+
+def test_default_seed_generator():
+    with internals.default_seed_generator(generator := keras.random.SeedGenerator(3)):
+        drawn = keras.random.normal([2])
+    state = generator.state.numpy().tolist()
+    assert np.array_equal(drawn, keras.random.normal([2], seed=3))
+    keras.random.normal([2])
+    assert generator.state.numpy().tolist() == state != [3, 0]
+
+
+def test_lazysummarywriter_flush(tmp_path):
+    writer = internals.LazySummaryWriter(lambda: tf.summary.create_file_writer(str(tmp_path), 0))
+    with writer.as_default(0):
+        assert not list(tmp_path.iterdir())
+        assert tf.summary.scalar("x", 1.0)
+    assert b"scalars" in next(tmp_path.iterdir()).read_bytes()

@@ -127,7 +127,7 @@ def replicas_agree(subject: Subject) -> str:
     plain = model_fn.with_optimizers(
         lambda params: {name: keras.optimizers.SGD(1.0) for name in model_fn.optimizers_fn(params)}
     )
-    steps, random_layers = [], []
+    steps = []
     for replicas in (1, 2):
         estimator = subject.estimator(
             replicas=replicas, model_fn=plain, sync_batch_norm=True, xla=False
@@ -135,8 +135,6 @@ def replicas_agree(subject: Subject) -> str:
         for layer in itertools.chain(*map(layers_of, estimator.networks.values())):
             if isinstance(layer, keras.layers.Dropout):
                 layer.rate = 0.0
-            elif isinstance(getattr(layer, "seed_generator", None), keras.random.SeedGenerator):
-                random_layers.append(layer.name)
         variables = [each for update in estimator.state.updates for each in update.variables]
         before = _flat(variables)
         estimator.train_step.run(estimator.feed.training(subject.one_batch, 0), 1)
@@ -144,8 +142,8 @@ def replicas_agree(subject: Subject) -> str:
     error = float(np.linalg.norm(steps[0] - steps[1]) / (np.linalg.norm(steps[0]) + 1e-30))
     if error < 1e-2:
         return f"gradients differ by {error:.0e} of their norm"
-    if random_layers:
-        raise Inapplicable(f"{random_layers[0]} draws other random numbers on each replica")
+    if estimator.state.draws_in(ModeKeys.TRAIN):
+        raise Inapplicable("the model draws other random numbers on each replica")
     raise Failure(
         f"With dropout off and batch norm synchronized, the gradients of one and two replicas "
         f"differ by {error:.0%}. The model_fn sees only its replica's examples: return a loss for "
@@ -167,8 +165,7 @@ def resume_is_exact(subject: Subject) -> str:
         )
     raise Failure(
         "A resumed run ends in other weights. The input must depend on context.seed and "
-        "context.start_step alone, and the model's randomness on a keras.random.SeedGenerator "
-        "in a layer. Look for tf.random.uniform and the like, and for state outside the networks."
+        "context.start_step alone. Look also for state outside the networks."
     )
 
 
@@ -192,6 +189,8 @@ def evaluation_counts_everything(subject: Subject) -> str:
             f"Two workers would evaluate {sharded} examples rather than {whole}. The input_fn "
             "takes `context`, so it must keep to context.shard_index of context.num_shards."
         )
+    if subject.trained.state.draws_in(ModeKeys.EVAL):
+        return f"{counted} examples"  # whose scores differ with each replica's random numbers
     two = subject.estimator(replicas=2, model_dir=subject.trained.model_dir).evaluate(input_fn)
     for name, value in one.items():
         if not math.isclose(value, two[name], rel_tol=1e-3, abs_tol=1e-5):
@@ -215,6 +214,8 @@ def export_equals_predict(subject: Subject) -> str:
     raw = rows.each_tensor(lambda each: each if tf.is_tensor(each) else tf.constant(each), raw)
     count = int(rows.count(raw))
     expected = list(itertools.islice(estimator.predict(subject.eval_input_fn), count))
+    if estimator.state.draws_in(ModeKeys.PREDICT):
+        raise Inapplicable("the predictions are random")
     model = tf.saved_model.load(estimator.export_saved_model(f"{subject.scratch}/export"))
     for size in (1, count):
         first = rows.each_tensor(partial(rows.take, rows=tf.range(size)), raw)

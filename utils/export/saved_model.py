@@ -33,8 +33,11 @@ def write(
     @tf.function(autograph=False)  # so that the signatures share one trace
     def forward(features: Any) -> tuple[dict[str, tf.Tensor], list[tf.Tensor]]:
         """The predictions, and the input of the last dense layer if there is one."""
-        mistakes.offer_global_step(tf.constant(step, tf.int64))
-        with _channels_last_inside(layers), tapped(dense) as calls:
+        with (
+            mistakes.offering_global_step(tf.constant(step, tf.int64)),
+            _channels_last_inside(layers),
+            tapped(dense) as calls,
+        ):
             spec = model_fn(features, None, ModeKeys.PREDICT, params, networks)
         predictions = dict(spec.predictions)
         if not predictions:

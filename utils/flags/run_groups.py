@@ -112,6 +112,9 @@ class Computation(Group):
         "to 10 bits of mantissa, which is faster. --notf32 keeps all 23.",
     )
     xla: bool = free(False, "Compile the forward and backward passes with XLA.", "enable_xla")
+    run_eagerly: bool = free(
+        False, "Run each step op by op, which is slow, so that a debugger sees the tensors' values."
+    )
     iterations_per_loop: PositiveInt | None = free(
         None,
         "Take up to this many steps in each call from Python, which saves the host time. Unset: "

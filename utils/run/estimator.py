@@ -411,7 +411,7 @@ class Estimator:
         if (fingerprint := self.state.adapted.fingerprint()) != self._traced_for:
             self._traced_for = fingerprint
             self.train_step: TrainStep = TrainStep(model_fn, params, config, cluster, self.state)
-            self._inference = Inference(model_fn, params, cluster, self.state, xla=config.xla)
+            self._inference = Inference(model_fn, params, config, cluster, self.state)
 
     def initialize(self) -> None:
         """Puts the initial weights in place. Other methods do so when there is no checkpoint."""

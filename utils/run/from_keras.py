@@ -122,7 +122,7 @@ class _Builder:
                     "Move its loss to compute_loss, or write a model_fn"
                 )
         if model.run_eagerly:
-            raise InputError("the model is compiled with run_eagerly, but the driver traces a step")
+            raise InputError("give run_eagerly to the RunConfig or in params, and not to compile")
         return model
 
 

@@ -7,7 +7,7 @@ optimizer is frozen.
 import enum
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -32,11 +32,17 @@ class Weighted:
 
     values: tf.Tensor
     weights: tf.Tensor
+    then: Callable[[tf.Tensor], tf.Tensor] | None = None
+    """For a metric, a function of the mean over the whole set: `tf.exp` gives a perplexity."""
 
 
 @dataclass(frozen=True)
 class Subset:
-    """Restricts an optimizer to those variables of its network for which `select` is true."""
+    """Restricts an optimizer to those variables of its network for which `select` is true.
+
+    Each trainable variable must be in exactly one Subset. Those of a network that have the same
+    `global_clipnorm` are clipped together.
+    """
 
     optimizer: keras.Optimizer
     select: Callable[[keras.Variable], bool]
@@ -88,15 +94,32 @@ class EstimatorSpec:
     """The optimizers by network. @model fills this in when it builds new networks for training."""
     records: Mapping[str, tf.Tensor] = field(default_factory=dict)
     """Small per-example values that an evaluation keeps, such as the label and the prediction."""
+    scalars: Mapping[str, Any] = field(default_factory=dict)
+    """Single numbers that are logged beside the metrics, such as a temperature."""
+    after_update: Callable[[], Any] | None = None
+    """Runs once after the optimizers' step, unless loss scaling skipped that.
+
+    It may assign any weight, as of a moving-average teacher. It may read the weights and the
+    global step, but no tensor of the model_fn.
+    """
 
     def terms(self, name: str) -> Sequence[Term]:
         loss = self.losses[name]
         return loss if isinstance(loss, Sequence) else [loss]
 
     @property
+    def distinct_terms(self) -> list[Term]:
+        """The terms of all losses. One that several networks minimise counts once."""
+        found: list[Term] = []
+        for name in self.losses:
+            earlier = set(map(term_key, found))
+            found += [term for term in self.terms(name) if term_key(term) not in earlier]
+        return found
+
+    @property
     def loss(self) -> tf.Tensor | None:
         """The sum of all losses on this batch, as a scalar."""
-        means = [_mean(term) for name in self.losses for term in self.terms(name)]
+        means = list(map(_mean, self.distinct_terms))
         return tf.add_n(means) if means else None
 
     @property
@@ -105,9 +128,15 @@ class EstimatorSpec:
         return {name: _mean(term) for name, term in self.metrics.items()}
 
 
+def term_key(term: Term) -> object:
+    """Returns a key that is equal for terms of the very same tensors."""
+    return (id(term.values), id(term.weights)) if isinstance(term, Weighted) else id(term)
+
+
 def _mean(term: Term) -> tf.Tensor:
     if not isinstance(term, Weighted):
         return tf.reduce_mean(tf.cast(term, tf.float32))
     values = tf.cast(term.values, tf.float32)
     weights = tf.broadcast_to(tf.cast(term.weights, tf.float32), tf.shape(values))
-    return tf.math.divide_no_nan(tf.reduce_sum(values * weights), tf.reduce_sum(weights))
+    mean = tf.math.divide_no_nan(tf.reduce_sum(values * weights), tf.reduce_sum(weights))
+    return term.then(mean) if term.then else mean

@@ -144,11 +144,6 @@ BROKEN = {
         {"train_input_fn": lambda: toy.train_input()},
         "lambda",
     ),
-    "stateful noise": (
-        checks.resume_is_exact,
-        with_features(lambda x: x + tf.random.normal(tf.shape(x))),
-        "SeedGenerator",
-    ),
     "dropped tail": (checks.evaluation_counts_everything, {"eval_input_fn": dropping}, "48 of 50"),
     "dropped tail of unknown size": (
         checks.evaluation_counts_everything,

@@ -39,7 +39,7 @@ class Dataflow:
             for each in tf.nest.flatten(part):
                 own = source if isinstance(each, tf.Tensor) else source | Source.SELECTION
                 for component in tf.nest.flatten(each, expand_composites=True):
-                    if component is not None:
+                    if component is not None and not tf.executing_eagerly():
                         self._known[self.graph.capture(component).name] = own
         self._batch_inputs = set(self._known)
 

@@ -29,11 +29,17 @@ _ELEMENTWISE = {"Sub", "SquaredDifference", "Add", "AddV2", "Mul", "RealDiv", "D
 _ELEMENTWISE |= {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"}
 
 
-def offer_global_step(step: Any) -> None:
-    """Makes TensorFlow 1's `get_global_step` return `step` in the graph that is being traced."""
+@contextmanager
+def offering_global_step(step: Any) -> Iterator[None]:
+    """Makes TensorFlow 1's `get_global_step` return `step` in the block."""
     graph = tf.compat.v1.get_default_graph()
     graph.clear_collection(_KEYS.GLOBAL_STEP)  # whose list is shared with the outer graph
     graph.add_to_collection(_KEYS.GLOBAL_STEP, tf.convert_to_tensor(step))
+    try:
+        yield
+    finally:
+        if tf.executing_eagerly():  # when the graph is that of the whole program
+            graph.clear_collection(_KEYS.GLOBAL_STEP)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,11 @@ class Update:
     variables: list[keras.Variable]
     every: int
     """The optimizer runs when the global step is a multiple of this."""
+
+    @property
+    def global_clipnorm(self) -> float | None:
+        limits = {each.global_clipnorm for each in internals.inner_optimizers(self.optimizer)}
+        return limits.pop() if len(limits) == 1 else None
 
     @property
     def finalizes_weights(self) -> bool:
@@ -83,11 +88,10 @@ def _require_splittable(layer: keras.Layer) -> None:
     )
 
 
-def build_updates(
-    networks: Networks, optimizers: Optimizers, config: RunConfig
-) -> Iterator[Update]:
+def build_updates(networks: Networks, optimizers: Optimizers, config: RunConfig) -> list[Update]:
     """Builds each optimizer for its variables, with loss scaling if the run needs it."""
     scale = config.loss_scale or (FP16_LOSS_SCALE if config.dtype == "fp16" else 1)
+    updates = []
     for name, subset, every in each_optimizer(optimizers):
         if name not in networks:
             raise InputError(f"optimizer {name!r} matches none of the networks {list(networks)}")
@@ -109,7 +113,25 @@ def build_updates(
                 name,
             )
         optimizer.build(variables)
-        yield Update(name, optimizer, variables, every)
+        updates.append(Update(name, optimizer, variables, every))
+    for name in optimizers:
+        _require_one_optimizer_each(name, networks[name], updates)
+    return updates
+
+
+def _require_one_optimizer_each(name: str, network: keras.Layer, updates: list[Update]) -> None:
+    counts = Counter(id(v) for each in updates if each.name == name for v in each.variables)
+    for variable in network.trainable_variables if counts else ():
+        if not counts[id(variable)]:
+            raise InputError(
+                f"no Subset of network {name!r} selects {variable.path}, so it would never train. "
+                "Select it, or freeze it with layer.trainable = False where you build the network"
+            )
+        if counts[id(variable)] > 1:
+            raise InputError(
+                f"several optimizers of network {name!r} would each train {variable.path}. Give "
+                "each a Subset(optimizer, select), and let only one `select` be true for it"
+            )
 
 
 def _is_mixed_float16(network: keras.Layer) -> bool:

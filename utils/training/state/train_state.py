@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from official.utils.errors import InputError
-from official.utils.training.contract import Networks
+from official.utils.training.contract import ModeKeys, Networks
 from official.utils.training.devices.run_config import RunConfig
 from official.utils.training.devices.runtime import python_seeded
 from official.utils.training.model_fn import ModelFn
@@ -46,11 +46,16 @@ class TrainState:
         with python_seeded(config.seed), strategy.scope():
             keras.utils.set_random_seed(config.seed)  # for TensorFlow's and Keras's generators
             self.networks: Networks = build_networks(model_fn, params, config, self.parts)
-            self.updates = list(self._new_updates())
+            self.updates = self._new_updates()
             self.adapted = Adapted(self.networks)
             self.weights = named_weights(self.networks)
             variables = (each for network in self.networks.values() for each in network.variables)
             self.seeds = _unique(each for each in variables if each.name == "seed_generator_state")
+            self.seed_generator = keras.random.SeedGenerator(0)
+            """What keras.random draws from when a model_fn gives it no seed."""
+            self.seeds.append(self.seed_generator.state)
+            self.gradient_norms = {e.name: tf.Variable(0.0, trainable=False) for e in self.updates}
+            """The norm of each trained network's last gradient, which is only logged."""
             self.statistics = self.statistics_of(self.updates)
             trained = [variable for update in self.updates for variable in update.variables]
             changing = {id(variable) for variable in trained + self.statistics}
@@ -67,10 +72,8 @@ class TrainState:
         self.set_in_forward_pass = [v for v in _non_trainable_weights(layers) if id(v) not in fixed]
         """The weights that a forward pass may change."""
         self.batch_norms = [e for e in layers if isinstance(e, keras.layers.BatchNormalization)]
-        self.per_replica_statistics = [
-            each for each in self.statistics if id(each) not in fixed and each.aggregation == "none"
-        ]
-        """The statistics that each replica updates from its own examples."""
+        self.assigned_in: dict[ModeKeys, list[keras.Variable]] = {}
+        """The weights and seeds that the model_fn changes, in each mode that was traced."""
         self.may_be_infinite = {
             f"networks/{name}"
             for name, each in self.weights.items()
@@ -99,6 +102,17 @@ class TrainState:
         """The batch norms whose statistics training moves, and only inference reads."""
         moving = {id(each) for each in self.statistics}
         return [e for e in self.batch_norms if id(e.moving_mean) in moving and not e.renorm]
+
+    @property
+    def per_replica_statistics(self) -> list[keras.Variable]:
+        """The statistics that each replica updates from its own examples, also in a teacher."""
+        moving = {id(e) for e in (*self.statistics, *self.assigned_in.get(ModeKeys.TRAIN, ()))}
+        own = (each for each in self.set_in_forward_pass if each.aggregation == "none")
+        return [each for each in own if id(each) in moving and "float" in each.dtype]
+
+    def draws_in(self, mode: ModeKeys) -> bool:
+        """Whether the model_fn drew random numbers when it was traced in this mode."""
+        return not {*map(id, self.seeds)}.isdisjoint(map(id, self.assigned_in.get(mode, ())))
 
     def evaluated(self, weight: keras.Variable) -> Any:
         """Returns the variable whose value evaluation uses: the weight's average, if it has one."""

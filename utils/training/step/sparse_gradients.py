@@ -9,10 +9,13 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from official import _internals as internals
 from official.utils.training.devices.cluster import Cluster, compiled
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | tuple[()]
 """An empty tuple stands for no gradient, since a loop cannot carry None."""
+Gradients: TypeAlias = list[list[Gradient]]
+"""A list for each optimizer, with a gradient for each of its variables."""
 
 _ROWS_IN_A_MESSAGE = 512
 
@@ -48,6 +51,13 @@ def sum_duplicate_rows(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
     indices, places = tf.unique(gradient.indices, tf.int64)
     values = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(indices))
     return tf.IndexedSlices(values, indices, gradient.dense_shape)
+
+
+def distinct_values(gradient: Any) -> tf.Tensor:
+    """Returns a tensor with the gradient's norm. Only XLA makes a sparse one dense for that."""
+    if isinstance(gradient, tf.IndexedSlices) and not internals.is_tracing_for_xla():
+        return sum_duplicate_rows(gradient).values
+    return tf.convert_to_tensor(gradient)
 
 
 def gather_from_replicas(cluster: Cluster, values: Any) -> Any:

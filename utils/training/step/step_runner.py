@@ -12,25 +12,47 @@ from official import _internals as internals
 from official.utils.training.contract import ModeKeys
 from official.utils.training.devices.cluster import Cluster, compiled
 from official.utils.training.devices.feed import Batch, TrainingInput
+from official.utils.training.devices.run_config import RunConfig
 from official.utils.training.inspection.probe import ProbeRequest, ProbeResult, StepView
 from official.utils.training.state.train_state import TrainState
 from official.utils.training.step import onednn_workarounds
 
 StepValues = dict[str, tf.Tensor]
-"""The loss, the learning rate and the metrics of one step."""
+"""The loss, the metrics and scalars, the learning rates and the gradient's norm of one step."""
 _SECONDS_A_LOOP, _LONGEST_LOOP = 1.0, 100
 """The limits of a loop whose length is not set. Signals and timers wait for a loop's end."""
+
+
+def is_eager(config: RunConfig) -> bool:
+    return bool(config.run_eagerly or tf.config.functions_run_eagerly())
+
+
+def eagerly(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `function` such that it runs op by op, as do the compiled functions that it calls."""
+
+    def run(*arguments: Any) -> Any:
+        before = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(True)
+        try:
+            with onednn_workarounds.avoiding_onednn_bugs():
+                return function(*arguments)
+        finally:
+            tf.config.run_functions_eagerly(before)
+
+    return run
 
 
 class StepRunner(abc.ABC):
     """Traces the step once for each kind of input, however often that input is opened again."""
 
-    def __init__(self, cluster: Cluster, state: TrainState, loop_length: int | None) -> None:
+    def __init__(self, cluster: Cluster, state: TrainState, config: RunConfig) -> None:
         self._cluster = cluster
         self._state = state
-        self.loop_length = loop_length or 1
+        self._config = config
+        self.loop_length = config.iterations_per_loop or 1
         """The most steps that the next call of `run` should take."""
-        self._fits_loops_to_time = not loop_length and not cluster.devices[0].startswith("CPU")
+        is_on_cpu = cluster.devices[0].startswith("CPU")
+        self._fits_loops_to_time = not config.iterations_per_loop and not is_on_cpu
         self._loops = self.loop_length > 1 or self._fits_loops_to_time
         self._input_kind: tuple[Any, ...] = ()
         self._traced: Any = None
@@ -53,9 +75,11 @@ class StepRunner(abc.ABC):
 
         It does not wait for the device to finish them.
         """
-        if not self._loops:
-            batch = self.next_batch(iterator)
-            return (0, {}) if batch is None else (1, self.run_on(batch))
+        if not self._loops or is_eager(self._config):
+            done, values = 0, {}
+            while done < count and (batch := self.next_batch(iterator)) is not None:
+                done, values = done + 1, self.run_on(batch)
+            return done, values
         self._trace_for(iterator)
         # Pass bare handles, since tf.function would trace again for each distributed iterator.
         handles = tf.nest.flatten(iterator.iterator, expand_composites=True)
@@ -97,13 +121,13 @@ class StepRunner(abc.ABC):
 
     def _trace_for(self, iterator: TrainingInput) -> None:
         kind = (iterator.element_spec, iterator.expand, iterator.is_endless, iterator.is_full)
-        if kind != self._input_kind:
+        if (kind := (*kind, is_eager(self._config))) != self._input_kind:
             self._traced = self._trace(self.step, kind)
             self._input_kind, self._traced_loop, self._traced_probes = kind, None, {}
             self._traced_statistics = None
 
     def _trace(self, function: Callable[[Batch], Any], input_kind: tuple[Any, ...]) -> Any:
-        spec, expand, _, is_full = input_kind
+        spec, expand, _, is_full, runs_eagerly = input_kind
 
         def received(own: Batch) -> Batch:
             # A constant mask spares the step the masking, and an all-reduce to count its examples.
@@ -113,6 +137,8 @@ class StepRunner(abc.ABC):
         def on_sent_batch(batch: Batch) -> Any:
             return function(self._cluster.strategy.run(received, (batch,)))
 
+        if runs_eagerly:
+            return eagerly(on_sent_batch)
         with internals.constant_collective_keys(), onednn_workarounds.avoiding_onednn_bugs():
             return compiled(on_sent_batch).get_concrete_function(spec)
 

@@ -3,15 +3,18 @@
 Means would not do: a mean is NaN on an empty replica, and wrong over batches of unequal size.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from official.utils.errors import InputError
-from official.utils.training.contract import EstimatorSpec, Term, Weighted
+from official.utils.training.contract import EstimatorSpec, Term, Weighted, term_key
 
 LossWeights = dict[tuple[str, int], tf.Tensor]
 """The total weight of a loss term, by the name of its network and its index."""
+Transforms = dict[str, Callable[[tf.Tensor], tf.Tensor]]
+"""The `then` of each metric that has one."""
 
 
 class Total(NamedTuple):
@@ -26,31 +29,51 @@ class Total(NamedTuple):
 class Totals(NamedTuple):
     examples: Any
     losses: dict[str, tuple[Total, ...]]
+    distinct_terms: tuple[Total, ...]
     metrics: dict[str, Total]
 
-    def means(self) -> dict[str, tf.Tensor]:
+    def means(self, transforms: Transforms) -> dict[str, tf.Tensor]:
         """Returns the means: `loss`, `NAME_loss` per network if there are several, and metrics."""
-        losses = {
-            f"{name}_loss": tf.add_n([term.mean for term in terms])
-            for name, terms in self.losses.items()
-        }
-        means = {"loss": tf.add_n(list(losses.values()))} if losses else {}
-        means |= losses if len(losses) > 1 else {}
-        return means | {name: total.mean for name, total in self.metrics.items()}
+        losses = {"loss": self.distinct_terms} if self.losses else {}
+        if len(self.losses) > 1:
+            losses |= {f"{name}_loss": terms for name, terms in self.losses.items()}
+        means = {name: tf.add_n([term.mean for term in terms]) for name, terms in losses.items()}
+        means |= {name: total.mean for name, total in self.metrics.items()}
+        return means | {name: function(means[name]) for name, function in transforms.items()}
 
 
 def totals_of(spec: EstimatorSpec, mask: tf.Tensor) -> Totals:
     """Sums the losses and metrics over the rows where `mask` is 1. The other rows are padding."""
     for name, term in spec.metrics.items():
         if not isinstance(term, Weighted) and tf.convert_to_tensor(term).shape.rank == 0:
-            raise InputError(f"metric {name!r} is a scalar; return a value for each example")
+            raise InputError(
+                f"metric {name!r} is a scalar; return a value for each example, or else "
+                f"EstimatorSpec(..., scalars={{{name!r}: VALUE}})"
+            )
+    scalars = {name: tf.convert_to_tensor(value) for name, value in spec.scalars.items()}
+    for name, value in scalars.items():
+        if name == "loss" or name in spec.metrics:
+            raise InputError(f"scalars[{name!r}] has the name of a loss or a metric; rename it")
+        if value.shape.rank and value.shape.num_elements() != 1:
+            raise InputError(
+                f"scalars[{name!r}] has the shape {value.shape}. Give one number, or return a "
+                f"value for each example as metrics[{name!r}]"
+            )
+    metrics = {**spec.metrics, **{name: tf.reshape(each, []) for name, each in scalars.items()}}
+    terms = {term_key(term): _total(term, mask) for term in spec.distinct_terms}
     return Totals(
         examples=tf.reduce_sum(mask),
         losses={
-            name: tuple(_total(term, mask) for term in spec.terms(name)) for name in spec.losses
+            name: tuple(terms[term_key(term)] for term in spec.terms(name)) for name in spec.losses
         },
-        metrics={name: _total(term, mask) for name, term in spec.metrics.items()},
+        distinct_terms=tuple(terms[term_key(term)] for term in spec.distinct_terms),
+        metrics={name: _total(term, mask) for name, term in metrics.items()},
     )
+
+
+def transforms_of(spec: EstimatorSpec) -> Transforms:
+    weighted = {name: term for name, term in spec.metrics.items() if isinstance(term, Weighted)}
+    return {name: term.then for name, term in weighted.items() if term.then}
 
 
 def loss_weights(spec: EstimatorSpec, mask: tf.Tensor) -> LossWeights:

@@ -30,19 +30,20 @@ from official.utils.training.state.building import Update
 from official.utils.training.state.train_state import TrainState
 from official.utils.training.step import sparse_gradients
 from official.utils.training.step.forward import ForwardPass
+from official.utils.training.step.sparse_gradients import Gradients
 from official.utils.training.step.step_runner import StepRunner, StepValues
+from official.utils.training.step.summaries import Summaries
 from official.utils.training.step.totals import (
     LossWeights,
     Totals,
     loss_weights,
     share_of_loss,
     totals_of,
+    transforms_of,
 )
+from official.utils.training.step.updating import Updater
 
 _log = logging.getLogger(__name__)
-
-Gradients = list[list[sparse_gradients.Gradient]]
-"""A list for each optimizer, with a gradient for each of its variables."""
 
 
 class TrainStep(StepRunner):
@@ -51,14 +52,16 @@ class TrainStep(StepRunner):
     def __init__(
         self, model_fn: ModelFn, params: Any, config: RunConfig, cluster: Cluster, state: TrainState
     ) -> None:
-        super().__init__(cluster, state, config.iterations_per_loop)
-        self._forward = partial(ForwardPass(model_fn, params, state), ModeKeys.TRAIN)
-        self._config = config
+        super().__init__(cluster, state, config)
+        self._pass = ForwardPass(model_fn, params, state)
+        self._forward = partial(self._pass, ModeKeys.TRAIN)
+        self._reseed = partial(self._pass.reseed, config.seed, state.global_step)
+        self._updater = Updater(state, config.ema_decay)
+        writes = cluster.is_chief and config.save_summary_steps
+        self._summaries = Summaries(config.model_dir if writes else None, self._pass.warn)
         self._strategy = cluster.strategy
         self._keeps_sparse = not cluster.devices[0].startswith("TPU")
         self._is_applying_sparse = False
-        self._needs_unique_rows: set[int] = set()
-        """The ids of the variables whose sparse gradient has no repeated index on one replica."""
 
     def _trace(self, function: Callable[[Batch], Any], input_kind: tuple[Any, ...]) -> Any:
         try:
@@ -73,6 +76,11 @@ class TrainStep(StepRunner):
             return super()._trace(function, input_kind)
 
     def step(self, batch: Batch) -> StepValues:
+        if tf.executing_eagerly() and self._state.parts > 1:
+            self._pass.warn(
+                "the steps run eagerly, so a loss that is a scalar is taken as a mean over its "
+                "part of the batch. Return a loss for each example, to be sure of the traced result"
+            )
         periods = sorted({update.every for update in self._state.updates} - {1})
         return self._branch(batch, periods, due={1})
 
@@ -93,17 +101,25 @@ class TrainStep(StepRunner):
             gradients, totals = self._run_passes(updates, batch)
         local = strategy.experimental_local_results(gradients)
         self._is_applying_sparse = tf.IndexedSlices in map(type, tf.nest.flatten(local))
+        spec = self._pass.last_spec
+        apply = partial(self._updater.apply, updates, transforms_of(spec))
         with internals.gradients_already_summed([update.optimizer for update in updates]):
-            values = strategy.run(partial(self._apply, updates), (gradients, totals))
+            results = strategy.run(apply, (gradients, totals))
         self._is_applying_sparse = False
-        return strategy.experimental_local_results(values)[0]
+        values, is_skipped = strategy.experimental_local_results(results)[0]
+        if spec.after_update and updates:
+            with strategy.scope():
+                self._updater.follow(spec.after_update, is_skipped)
+        return values
 
-    def _run_passes(self, updates: list[Update], batch: Batch) -> tuple[Gradients, Totals]:
+    def _run_passes(
+        self, updates: list[Update], batch: Batch, *, is_probe: bool = False
+    ) -> tuple[Gradients, Totals]:
         """Returns each replica's gradients and totals. Sparse gradients are already gathered."""
-        self._strategy.run(self._reseed)
+        self._strategy.run(lambda: self._reseed())
         examples, weights = self._denominators(batch)
         # Only this part is compiled: XLA cannot reduce across devices or update their variables.
-        gradients_fn: Callable[..., Any] = partial(self._gradients, updates)
+        gradients_fn: Callable[..., Any] = partial(self._gradients, updates, is_probe)
         if self._config.xla:
             gradients_fn = compiled(gradients_fn, jit_compile=True)
         gradients, totals = self._sum_over_parts(gradients_fn, batch, examples, weights)
@@ -129,7 +145,8 @@ class TrainStep(StepRunner):
         gradients = {}
         if request.gradients:
             with self._restoring(variables):
-                summed = strategy.run(unscaled, (self._run_passes(state.updates, batch)[0],))
+                scaled, _ = self._run_passes(state.updates, batch, is_probe=True)
+                summed = strategy.run(unscaled, (scaled,))
             gradients = strategy.experimental_local_results(summed)[0]
         with self._restoring(variables):
             outputs = strategy.run(lambda own: forward(own), (batch,))
@@ -142,13 +159,13 @@ class TrainStep(StepRunner):
         """
         strategy, state = self._strategy, self._state
 
-        def of_part(part: Batch) -> Any:
+        def of_part(index: tf.Tensor, part: Batch) -> Any:
             self._forward(part)
             found = [v.value for each in layers for v in (each.moving_mean, each.moving_variance)]
             return tf.reduce_sum(part.mask), [each / state.parts for each in found]
 
         with _without_momentum(layers), self._restoring(state.set_in_forward_pass + state.seeds):
-            strategy.run(self._reseed)
+            strategy.run(lambda: self._reseed())
             sums = strategy.run(sum_over_replicas, (self._sum_over_parts(of_part, batch),))
         return strategy.experimental_local_results(sums)[0]
 
@@ -187,22 +204,6 @@ class TrainStep(StepRunner):
         with self._strategy.scope():  # in a replica, assigning would add up the replicas' values
             _assign(shared, shared_before)
 
-    def _reseed(self) -> None:
-        """Seeds the layers' random generators from the run's seed, the step and the replica.
-
-        Keras would give all replicas the same dropout mask, and lose its place on resuming.
-        """
-        if not self._state.seeds:
-            return
-        replica = tf.distribute.get_replica_context()
-        stream = self._state.global_step * replica.num_replicas_in_sync
-        stream += tf.cast(replica.replica_id_in_sync_group, tf.int64)
-        key = tf.stack([tf.constant(-1 - self._config.seed, tf.int64), stream])
-        shape = (len(self._state.seeds), 2)
-        states = tf.random.stateless_uniform(shape, key, 0, 2**30, tf.int32)
-        for variable, state in zip(self._state.seeds, tf.unstack(states), strict=True):
-            variable.assign(state)
-
     def _denominators(self, batch: Batch) -> tuple[Any, Any]:
         """Returns the global batch's size, and the total weight of each `Weighted` loss term.
 
@@ -213,12 +214,12 @@ class TrainStep(StepRunner):
         if self._state.parts == 1:
             return tf.reduce_sum(batch.mask), None
 
-        def weights_of(part: Batch) -> LossWeights:
+        def weights_of(index: tf.Tensor, part: Batch) -> LossWeights:
             return loss_weights(self._forward(part), part.mask)
 
         weigh = compiled(lambda: self._sum_over_parts(weights_of, batch))
         weights = {}
-        if weigh.get_concrete_function().structured_outputs:
+        if tf.executing_eagerly() or weigh.get_concrete_function().structured_outputs:
             with self._restoring(self._state.set_in_forward_pass + self._state.seeds):
                 weights = weigh()
         masks = list(map(tf.get_static_value, strategy.experimental_local_results(batch.mask)))
@@ -230,14 +231,14 @@ class TrainStep(StepRunner):
         )
 
     def _sum_over_parts(self, function: Callable[..., Any], batch: Batch, *shared: Any) -> Any:
-        """Accumulates gradients: each replica adds up `function` over the parts of its batch.
+        """Accumulates gradients: each replica adds up `function(index, part)` over its batch.
 
         With batch norm, each of n parts takes every n-th example. A part then holds the same
         examples of the global batch, however that batch is divided among replicas and workers.
         """
         strategy, parts = self._strategy, self._config.gradient_accumulation_steps
         if parts == 1:
-            return strategy.run(lambda *args: function(*args), (batch, *shared))
+            return strategy.run(lambda *args: function(0, *args), (batch, *shared))
 
         def on_part(index: tf.Tensor, batch: Batch, *shared: Any) -> Any:
             length = rows.count(batch.mask) // parts
@@ -245,7 +246,8 @@ class TrainStep(StepRunner):
             start = index * tf.cast(length, tf.int64)
             places = index + parts * counted if self._state.batch_norms else start + counted
             part = rows.each_tensor(lambda each: rows.take(each, places), batch)
-            return tf.nest.map_structure(sparse_gradients.hide_row_count, function(part, *shared))
+            result = function(index, part, *shared)
+            return tf.nest.map_structure(sparse_gradients.hide_row_count, result)
 
         # The loop is outside the replicas, since synchronized batch norm cannot run in one inside.
         run = compiled(lambda i: strategy.run(on_part, (i, batch, *shared)))
@@ -261,13 +263,26 @@ class TrainStep(StepRunner):
         return tf.while_loop(lambda i, _: i < parts, body, start, parallel_iterations=1)[1]
 
     def _gradients(
-        self, updates: list[Update], batch: Batch, examples: tf.Tensor, weights: LossWeights | None
+        self,
+        updates: list[Update],
+        is_probe: bool,
+        index: tf.Tensor,
+        batch: Batch,
+        examples: tf.Tensor,
+        weights: LossWeights | None,
     ) -> tuple[Gradients, Totals]:
         """Returns this part's share of the gradients. `weights` is None for an unsplit batch."""
         grouped = {each.name: [u for u in updates if u.name == each.name] for each in updates}
+        step = self._state.global_step + 1
+
+        def is_due() -> tf.Tensor:
+            on_time = tf.equal(step, 1) | tf.equal(step % self._config.save_summary_steps, 0)
+            return on_time & tf.equal(index, 0) & (not is_probe)
+
         with tf.GradientTape(persistent=len(grouped) > 1, watch_accessed_variables=False) as tape:
             tape.watch([variable.value for update in updates for variable in update.variables])
-            spec = self._forward(batch, examples)
+            with self._summaries.recording(step, is_due):
+                spec = self._forward(batch, examples)
             totals = totals_of(spec, batch.mask)
             weights = loss_weights(spec, batch.mask) if weights is None else weights
             if missing := [name for name in grouped if name not in spec.losses]:
@@ -294,53 +309,8 @@ class TrainStep(StepRunner):
         if is_ours or is_same_in_all_parts or not self._keeps_sparse:
             return tf.convert_to_tensor(gradient)
         if sources & Source.UNIQUE and self._state.parts > 1:
-            self._needs_unique_rows.add(id(variable))
+            self._updater.needs_unique_rows.add(id(variable))
         return gradient
-
-    def _apply(self, updates: list[Update], gradients: Gradients, totals: Totals) -> StepValues:
-        state = self._state
-        replicas = self._strategy.num_replicas_in_sync
-        statistics = state.per_replica_statistics if replicas > 1 else []
-        gradients, totals, sums = sum_over_replicas(
-            (gradients, totals, [each.value for each in statistics])
-        )
-        # Batch norm's moving statistics would drift apart, and only the first replica's are saved.
-        _assign(statistics, [total / replicas for total in sums])
-        values = totals.means()
-        for update in reversed(state.updates):  # the first optimizer of a network is reported
-            several = any(other.name != update.name for other in state.updates)
-            name = f"{update.name}_learning_rate" if several else "learning_rate"
-            rate = internals.inner_optimizers(update.optimizer)[0].learning_rate
-            values[name] = tf.cast(tf.identity(rate), tf.float32)
-        # No variable may change while another optimizer's gradients are still being computed.
-        with tf.control_dependencies(tf.nest.flatten(gradients, expand_composites=True)):
-            for update, own in zip(updates, gradients, strict=True):
-                if tf.nest.flatten(own):
-                    given = map(self._for_optimizer, own, update.variables)
-                    update.optimizer.apply(list(given), update.variables)
-        step = state.global_step + 1
-        self._update_averages(step)
-        first_fault = tf.equal(state.diverged_at, 0) & ~tf.math.is_finite(values["loss"])
-        state.diverged_at.assign(tf.where(first_fault, step, state.diverged_at))
-        state.examples.assign_add(tf.cast(totals.examples, tf.int64))
-        state.global_step.assign(step)
-        return values
-
-    def _for_optimizer(self, gradient: sparse_gradients.Gradient, variable: keras.Variable) -> Any:
-        if isinstance(gradient, tuple):
-            return None
-        if isinstance(gradient, tf.IndexedSlices) and id(variable) in self._needs_unique_rows:
-            return sparse_gradients.sum_duplicate_rows(gradient)
-        return gradient
-
-    def _update_averages(self, step: tf.Tensor) -> None:
-        """Updates the moving averages. The decay warms up, so the initial weights fade quickly."""
-        if self._state.averages:
-            count = tf.cast(step, tf.float32)
-            rate = 1 - tf.minimum(self._config.ema_decay, (1 + count) / (10 + count))
-            for name, average in self._state.averages.items():
-                gap = self._state.weights[name].value - average
-                average.assign_add(tf.cast(rate, gap.dtype) * gap)
 
 
 @contextmanager
