@@ -33,7 +33,8 @@ def wide(params):
 
 
 def head_only(params):
-    return {"net": Subset(keras.optimizers.SGD(0.1), lambda variable: variable.shape[-1] == 3)}
+    head = Subset(keras.optimizers.SGD(0.1), lambda variable: variable.shape[-1] == 3)
+    return {"net": [head, Subset(keras.optimizers.SGD(0.0), lambda each: not head.select(each))]}
 
 
 def unrelated_labels(size, *, repeat):

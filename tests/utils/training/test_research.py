@@ -150,7 +150,7 @@ def halves(make, other="bias"):
 )
 def test_each_variable_needs_exactly_one_subset(tmp_path, optimizers, message):
     with pytest.raises(InputError, match=message):
-        toy.estimator(tmp_path, fn=model_of(lambda *_: None, optimizers))
+        trained(tmp_path, model_of(lambda *_: None, optimizers))
 
 
 @pytest.mark.parametrize("params", [{}, {"replicas": 2, "loss_scale": 1024}], ids=str)

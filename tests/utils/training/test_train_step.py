@@ -186,6 +186,7 @@ def test_optimizers_may_share_a_loss_and_own_parts_of_a_network(tmp_path):
         return {"net": [kernels, Subset(keras.optimizers.Adam(), lambda each: each.name == "bias")]}
 
     estimator = toy.estimator(tmp_path, fn=toy.model_fn.with_optimizers(optimizers))
+    estimator.networks["net"].layers[-1].kernel.trainable = False
     before = [each.numpy() for each in estimator.networks["net"].weights]
     estimator.train(toy.train_input, steps=2)
     after = [each.numpy() for each in estimator.networks["net"].weights]

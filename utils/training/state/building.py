@@ -114,20 +114,20 @@ def build_updates(networks: Networks, optimizers: Optimizers, config: RunConfig)
             )
         optimizer.build(variables)
         updates.append(Update(name, optimizer, variables, every))
-    for name in optimizers:
-        _require_one_optimizer_each(name, networks[name], updates)
     return updates
 
 
-def _require_one_optimizer_each(name: str, network: keras.Layer, updates: list[Update]) -> None:
-    counts = Counter(id(v) for each in updates if each.name == name for v in each.variables)
-    for variable in network.trainable_variables if counts else ():
-        if not counts[id(variable)]:
+def require_one_optimizer_each(networks: Networks, updates: list[Update]) -> None:
+    """Refuses to train a network with a trainable variable that is in no Subset, or in two."""
+    counts = Counter((each.name, id(variable)) for each in updates for variable in each.variables)
+    trained = dict.fromkeys(each.name for each in updates)
+    for name, variable in ((n, v) for n in trained for v in networks[n].trainable_variables):
+        if not counts[name, id(variable)]:
             raise InputError(
                 f"no Subset of network {name!r} selects {variable.path}, so it would never train. "
-                "Select it, or freeze it with layer.trainable = False where you build the network"
+                "Select it, or set trainable = False on it or its layer where you build the network"
             )
-        if counts[id(variable)] > 1:
+        if counts[name, id(variable)] > 1:
             raise InputError(
                 f"several optimizers of network {name!r} would each train {variable.path}. Give "
                 "each a Subset(optimizer, select), and let only one `select` be true for it"

@@ -120,8 +120,8 @@ class StepRunner(abc.ABC):
         return StepView(ModeKeys.TRAIN, step, self._state, self._cluster, batches, probe)
 
     def _trace_for(self, iterator: TrainingInput) -> None:
-        kind = (iterator.element_spec, iterator.expand, iterator.is_endless, iterator.is_full)
-        if (kind := (*kind, is_eager(self._config))) != self._input_kind:
+        of_input = (iterator.element_spec, iterator.expand, iterator.is_endless, iterator.is_full)
+        if (kind := (*of_input, is_eager(self._config))) != self._input_kind:
             self._traced = self._trace(self.step, kind)
             self._input_kind, self._traced_loop, self._traced_probes = kind, None, {}
             self._traced_statistics = None

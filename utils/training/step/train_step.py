@@ -26,7 +26,7 @@ from official.utils.training.inspection.probe import (
     capture_outputs,
 )
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.state.building import Update
+from official.utils.training.state.building import Update, require_one_optimizer_each
 from official.utils.training.state.train_state import TrainState
 from official.utils.training.step import sparse_gradients
 from official.utils.training.step.forward import ForwardPass
@@ -64,6 +64,7 @@ class TrainStep(StepRunner):
         self._is_applying_sparse = False
 
     def _trace(self, function: Callable[[Batch], Any], input_kind: tuple[Any, ...]) -> Any:
+        require_one_optimizer_each(self._state.networks, self._state.updates)
         try:
             return super()._trace(function, input_kind)
         except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
