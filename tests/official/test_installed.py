@@ -105,7 +105,7 @@ def test_upstreams_way_of_writing_a_main_hands_its_flags_to_the_driver(user, tmp
         "from absl import app, flags\n"
         "from official.resnet import cifar10_main\n"
         "from official.utils.run import driver\n"
-        "driver.run = lambda s, plan: dict(metrics={}, global_step=s.last_step, eval_examples=0)\n"
+        "driver.run = lambda s, *_: dict(metrics={}, global_step=s.last_step, eval_examples=0)\n"
         "cifar10_main.define_cifar_flags()\n"
         "app.run(lambda _: print(cifar10_main.run_cifar(flags.FLAGS)))\n"
     )

@@ -179,8 +179,8 @@ class Logs(Group):
 
     hooks: Annotated[tuple[str, ...], Listed] = free(
         ("LoggingTensorHook",),
-        "The training hooks to run: any of LoggingTensorHook, LoggingMetricHook, ProfilerHook and"
-        " ExamplesPerSecondHook.",
+        "The hooks to run: any of LoggingTensorHook, LoggingMetricHook, ProfilerHook and "
+        "ExamplesPerSecondHook, or your own as FILE.py:NAME.",
         "hk",
     )
     benchmark_logger_type: Literal["BenchmarkFileLogger", "BaseBenchmarkLogger"] = free(

@@ -25,7 +25,7 @@ class RunSettings(Settings):
     source_paths: ClassVar[tuple[str, ...]] = ("pretrained_model_checkpoint_path",)
     input_settings: ClassVar[tuple[str, ...]] = ("use_synthetic_data",)
     main_only: ClassVar[tuple[str, ...]] = (
-        *("clean", "export_dir", "stop_threshold", "patience", "allow_changed_data"),
+        *("clean", "export", "export_dir", "stop_threshold", "patience", "allow_changed_data"),
         *("epochs_between_evals", "eval_offset_epochs", "steps_per_eval", "keep_best"),
     )
 
@@ -42,6 +42,7 @@ class RunSettings(Settings):
         "md",
     )
     clean: bool = free(False, "Start afresh, by removing what an earlier run wrote to model_dir.")
+    export: bool = free(True, "End by writing a SavedModel. --noexport saves that time.")
     export_dir: Path | None = free(
         None, "Also copy the SavedModel to a new numbered folder in this one.", "ed"
     )
@@ -112,6 +113,7 @@ class RunSettings(Settings):
         super().validate()
         if self.clean and self.eval_only:
             raise InputError("clean would remove the checkpoint that eval_only is to evaluate")
+        self.require_effect(export_dir=(self.export, "--export"))
         self.require_effect_if_given(
             train_epochs=(not self.train_steps, "--train_steps None"),
             epochs_between_evals=(not self.steps_per_eval, "--steps_per_eval None"),

@@ -21,7 +21,10 @@ def get_train_hooks(
     created = []
     for name in name_list or ():
         if not (factory := factories.get(name.strip().lower())):
-            raise InputError(f"hooks has the unknown name {name!r}. Choose from {', '.join(HOOKS)}")
+            raise InputError(
+                f"hooks has the unknown name {name!r}. Choose from {', '.join(HOOKS)}, or give "
+                "your own as FILE.py:NAME"
+            )
         created.append(factory(**kwargs))
     return created
 

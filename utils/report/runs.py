@@ -12,7 +12,7 @@ import tensorflow as tf
 from official.utils import files, run_record
 from official.utils.logs import per_class
 from official.utils.run import references
-from official.utils.run.records.history import Evaluation
+from official.utils.run.records.history import Evaluation, metrics_of
 from official.utils.run.records.run_folder import RunFolder
 
 Curves = dict[str, dict[int, float]]
@@ -53,7 +53,7 @@ def read_run(path: str) -> Run:
 def evaluation_curves(evaluations: Iterable[Evaluation]) -> Curves:
     curves: Curves = defaultdict(dict)
     for each in evaluations:
-        for name in sorted(each.keys() - {"global_step", "eval_examples"}):
+        for name in sorted(metrics_of(each)):
             curves[name][each["global_step"]] = math.nan if each[name] is None else each[name]
     return dict(curves)
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from official.utils.errors import InputError
 from official.utils.flags.run_settings import RunSettings
-from official.utils.logs import hooks_helper
 from official.utils.logs.logger import logger_for_run
+from official.utils.run import run_hooks
 from official.utils.training.devices import runtime
 from official.utils.training.inspection import schedule_checks
 from official.utils.training.state.building import Update
@@ -60,18 +60,17 @@ class EstimatorOptions:
             _log.warning("%s", warning)
         return strategy
 
-    def training_hooks(self) -> list[Any]:
-        """The hooks that `hooks` and the profiler's settings name, for one call of `train`."""
+    def named_hooks(self) -> list[Any]:
+        """The hooks that the setting `hooks` names, if it was given, for one call."""
         settings = self._settings
+        return run_hooks.named(settings, logger_for_run(settings)) if "hooks" in self._names else []
+
+    def training_hooks(self) -> list[Any]:
+        """Those, and the hooks that the profiler's settings ask for."""
         if "eval_only" in self._names:
             raise InputError("params have eval_only, so this Estimator does not train")
-        names = settings.hooks if "hooks" in self._names else ()
-        options = {"model_dir": settings.model_dir, "metric_logger": logger_for_run(settings)}
         profiles = self._names & {"profile_steps", "profile_every_n_steps"}
-        return [
-            *hooks_helper.get_train_hooks(names, False, **options),
-            *(profiler.hooks_for(settings) if profiles else ()),
-        ]
+        return [*self.named_hooks(), *(profiler.hooks_for(self._settings) if profiles else ())]
 
     def capped(self, target: int | None) -> int | None:
         """The step to train to, which `max_train_steps` may bring forward."""

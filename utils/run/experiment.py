@@ -13,6 +13,7 @@ from official.utils.data.overlap import Overlap
 from official.utils.flags.run_settings import RunSettings
 from official.utils.logs.per_class import Classes
 from official.utils.mlperf.log import Benchmark
+from official.utils.training.contract import Networks
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.transfer import Stages
 from official.utils.training.weights.warm_start import WarmStart
@@ -29,6 +30,8 @@ class Outcome:
     """What the `score_fn` got in that evaluation, if this process has just made it."""
     data: DataIdentity | None = None
     """The data that the evaluation is about."""
+    networks: Networks = field(default_factory=dict)
+    """The networks, with the weights of that evaluation, for sampling in a loop of your own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +45,8 @@ class Experiment:
     """If its dataset ends before the run does, it is called again. None is for eval_only."""
     eval_input_fn: InputFn | None
     """With None, the run is not evaluated."""
+    eval_sets: Mapping[str, InputFn] = field(default_factory=dict)
+    """Further data that each evaluation scores, as NAME/METRIC. It takes part in no choice."""
     dataset_name: str
     metric: str | None = "accuracy"
     """The score that stop_threshold, patience and the best checkpoint go by, if any can."""
@@ -72,6 +77,8 @@ class Experiment:
     """By an output's name, a path outside the run folder that gets it too."""
     pictures: Mapping[str, Callable[[Outcome], np.ndarray]] = field(default_factory=dict)
     """By NAME, a uint8 image that each evaluation saves as NAME_STEP.png and for TensorBoard."""
+    texts: Mapping[str, Callable[[Outcome], str]] = field(default_factory=dict)
+    """By NAME, a text that each evaluation prints, and saves as NAME_STEP.txt in the same way."""
     classes: Classes | None = None
     """For a model with `classifier_spec`: the run then writes its results for each class."""
     stages: Stages | None = None

@@ -1,7 +1,7 @@
 """A recipe as a program: from a command line to the driver."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -51,12 +51,13 @@ class Recipe(Generic[S]):
         script_mode.join_hosts()
         self.run(script_mode.completed(self.settings, given))
 
-    def run(self, settings: Source) -> Result:
+    def run(self, settings: Source, hooks: Iterable[Any] = ()) -> Result:
         """Does what the main does, and returns the content of result.json.
 
-        `settings` is a settings object, a dict of overrides, or parsed absl flags.
+        `settings` is a settings object, a dict of overrides, or parsed absl flags. `hooks` run
+        beside those that the setting of that name gives.
         """
-        return driver.run(self.resolve(settings), self.plan)
+        return driver.run(self.resolve(settings), self.plan, hooks)
 
     def resolve(self, given: Source, unless_given: Mapping[str, Any] = {}) -> S:
         """The settings that `run` would use. For `eval_only`, the run folder fills in the rest."""

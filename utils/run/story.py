@@ -8,6 +8,7 @@ from official.utils.logs.progress import format_score
 from official.utils.run.experiment import Experiment
 from official.utils.run.records.history import Evaluation, History, metrics_of
 from official.utils.training.devices.cluster import Cluster
+from official.utils.training.loop import TrainLoop
 
 _log = logging.getLogger(__name__)
 
@@ -31,6 +32,14 @@ def training_starts(experiment: Experiment, cluster: Cluster, start: int, end: i
     replicas = f"{cluster.replicas} replica{'s' * (cluster.replicas > 1)}"
     batch, devices = experiment.params.batch_size, ", ".join(cluster.devices)
     _log.info("%s, batch %d, on %s (%s)", task, batch, replicas, devices)
+
+
+def already_finished(loop: TrainLoop) -> None:
+    _log.info("This run already finished at step %d; nothing to train.", loop.step)
+    if loop.stopped_by:
+        _log.info(
+            "%s stopped it. To go on, leave that hook out or change the length", loop.stopped_by
+        )
 
 
 def evaluated(experiment: Experiment, origin: str, evaluation: Evaluation) -> None:

@@ -1,11 +1,13 @@
 """Defines the hooks through which other code, such as logging and profiling, watches a run."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from official.utils.errors import InputError
@@ -23,6 +25,8 @@ class RunInfo:
     networks: Networks
     replicas: int
     cluster: Cluster | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Every setting by its name, or an Estimator's `params` if they are a dict."""
 
 
 @dataclass(frozen=True)
@@ -75,17 +79,30 @@ class Hook:
     def begin(self, run: RunInfo) -> None:
         """Called before the first step."""
 
-    def after_step(self, report: StepReport) -> None:
-        """Called after each step at which `every_n_steps` makes this hook due."""
+    def after_step(self, report: StepReport) -> bool | None:
+        """Called after each step at which `every_n_steps` makes it due. True stops the run."""
 
     def before_evaluation(self, step: int) -> None:
         """Called before Estimator.evaluate reads its first batch."""
 
-    def after_evaluation(self, results: Mapping[str, float]) -> None:
-        """Called after an evaluation, with the results that Estimator.evaluate returns."""
+    def after_evaluation(self, results: Mapping[str, float]) -> bool | None:
+        """Called with the results that Estimator.evaluate returns. True stops the run."""
 
     def end(self, report: StepReport | None) -> None:
         """Called however training ends, with the last step's report, or None if no step ran."""
+
+    def after_run(self, result: Mapping[str, Any]) -> None:
+        """Called last, with the content of result.json, or the part that an Estimator knows."""
+
+    def after_error(self, error: BaseException) -> None:
+        """Called when the run raises, which may be before `begin` or after `after_run`."""
+
+
+EVENTS = tuple(name for name, each in vars(Hook).items() if inspect.isfunction(each))
+
+
+def is_hook(candidate: Any) -> bool:
+    return not isinstance(candidate, type) and any(hasattr(candidate, each) for each in EVENTS)
 
 
 class Watcher(Hook):
@@ -109,10 +126,13 @@ class Hooks:
 
     def __init__(self, hooks: Iterable[Any]) -> None:
         self._hooks = list(hooks)
-        events = ("begin", "after_step", "before_evaluation", "after_evaluation", "end")
         for hook in self._hooks:
-            if not any(hasattr(hook, event) for event in events):
-                raise InputError(f"{hook!r} is not a hook: it needs one of {', '.join(events)}")
+            if not is_hook(hook):
+                raise InputError(
+                    f"{hook!r} is not a hook, which is an object with one of {', '.join(EVENTS)}"
+                )
+        self.stopped_by: str | None = None
+        """The name of the class of the first hook that has asked to stop the run."""
         self._stepping = [
             (hook, getattr(hook, "every_n_steps", 1))
             for hook in self._hooks
@@ -131,7 +151,7 @@ class Hooks:
     def after_step(self, report: StepReport) -> None:
         for hook, period in self._stepping:
             if not period or report.step % period == 0:
-                hook.after_step(report)
+                self._heed(hook, hook.after_step(report))
 
     def next_watched(self, step: int) -> int | None:
         upcoming = (hook.next_watched(step) for hook in self._watchers)
@@ -148,4 +168,19 @@ class Hooks:
     def notify(self, event: str, argument: Any) -> None:
         for hook in self._hooks:
             if hasattr(hook, event):
-                getattr(hook, event)(argument)
+                answer = getattr(hook, event)(argument)
+                if event == "after_evaluation":
+                    self._heed(hook, answer)
+
+    @contextmanager
+    def told_of_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.notify("after_error", error)
+            raise
+
+    def _heed(self, hook: Any, answer: Any) -> None:
+        """Only True itself counts, and not a number that a call such as `write` has returned."""
+        if answer is True or answer is np.True_:
+            self.stopped_by = self.stopped_by or type(hook).__name__

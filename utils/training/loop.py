@@ -39,6 +39,10 @@ class TrainLoop:
     def __post_init__(self) -> None:
         self.step = self.state.step
         self.last_report: StepReport | None = None
+        self.stopped_by: str | None = None
+        """The hook that has stopped the run. Every worker learns of it at the same step."""
+        self.on_stop: Callable[[], object] = lambda: None
+        """Called at that moment, which is before the step is saved."""
         self._iterator: Any = None
         self._polled_at = time.monotonic()
         self._pace = Pace()
@@ -48,18 +52,19 @@ class TrainLoop:
         )
 
     def run_until(self, target: int | None) -> bool:
-        """Trains to step `target` and saves. Returns False if the input ended first.
+        """Trains to step `target`, or until a hook stops the run, and saves.
 
-        In that case the next call opens the input again.
+        Returns False if the input ended first. In that case the next call opens the input again.
         """
         started = time.monotonic()
         with self.clock.on(self._phase("input")):
             self._iterator = self._iterator or self.open_input(self.step)
         self._timed_from = self._now() if self.last_report else None
         try:
-            while self._iterator and (target is None or self.step < target):
+            while self._iterator and not self.stopped_by and (target is None or self.step < target):
                 with self.clock.on(self._phase("compute")):
                     self._advance(target)
+            self.heed_hooks()
             self._save()
         except Exception as error:
             if self._can_save_after(error):
@@ -69,7 +74,13 @@ class TrainLoop:
         finally:
             self.clock.training_seconds += time.monotonic() - started
             self._pace, self._timed_from = self.pace(), None
-        return self._iterator is not None
+        return self._iterator is not None or bool(self.stopped_by)
+
+    def heed_hooks(self) -> None:
+        """Stops the run if a hook has asked for that. All workers call it at the same step."""
+        if not self.stopped_by and self.cluster.any(bool(self.hooks.stopped_by))[0]:
+            self.stopped_by = self.cluster.on_chief(lambda: self.hooks.stopped_by or "a hook")
+            self.on_stop()
 
     def _save(self, *, is_urgent: bool = False) -> None:
         """Only an urgent checkpoint, which no evaluation is due for, keeps moving statistics."""
@@ -126,10 +137,12 @@ class TrainLoop:
         self.step += done
         self.last_report = StepReport(self.step, values, self.pace)
         self.hooks.after_step(self.last_report)
-        stop, overdue = self._poll()
+        stop, overdue, is_asked_to_end = self._poll()
+        if is_asked_to_end:
+            self.heed_hooks()
         period = self.config.save_checkpoints_steps
         if stop or overdue or (period and self.step % period == 0):
-            self._save(is_urgent=stop and self.step != target)
+            self._save(is_urgent=stop and self.step != target and not self.stopped_by)
         if stop:
             raise Preempted(self.step)
 
@@ -153,15 +166,17 @@ class TrainLoop:
         return min(limit if self.last_report else 1, *distances, 2**30)
 
     def _poll(self) -> list[bool]:
-        """Returns whether to stop and whether to save, and checks for divergence now and then.
+        """Returns whether a signal has come, whether to save, and whether a hook asks to stop.
 
-        Workers must decide alike, so they poll at fixed steps rather than on a timer.
+        It also checks for divergence now and then. Workers must decide alike, so they poll at
+        fixed steps rather than on a timer.
         """
         if self.cluster.size > 1:
             if self.step % self._cluster_period:
-                return [False, False]
+                return [False, False, False]
             self.saver.raise_if_diverged()
         elif time.monotonic() - self._polled_at >= SECONDS_BETWEEN_POLLS:
             self._polled_at = time.monotonic()
             self.saver.raise_if_diverged()
-        return self.cluster.any(self.stop_request.is_set(), self.saver.is_overdue())
+        flags = self.stop_request.is_set(), self.saver.is_overdue(), bool(self.hooks.stopped_by)
+        return self.cluster.any(*flags)

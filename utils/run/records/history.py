@@ -68,5 +68,6 @@ class History:
 
 
 def metrics_of(evaluation: Evaluation) -> dict[str, float]:
-    """An evaluation without its step and its number of examples."""
-    return {k: v for k, v in evaluation.items() if k not in ("global_step", "eval_examples")}
+    """An evaluation without its step, and without the number of examples in each set."""
+    counts = ("global_step", "eval_examples")
+    return {k: v for k, v in evaluation.items() if k.rpartition("/")[2] not in counts}

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -25,12 +26,12 @@ _log = logging.getLogger(__name__)
 EVALUATIONS = "evaluations.json"
 
 _EVENTS = r"events\.out\.tfevents\..*"
-_PICTURES = "eval/pictures"
+_SAMPLES = "eval/pictures"
 _OWN_ENTRIES = {
     CHECKPOINTS: checkpoints.OWN_FILE.pattern,
     BEST: checkpoints.OWN_FILE.pattern,
     EXPORT: r"\d+(\.tmp)?",
-    _PICTURES: _EVENTS,
+    _SAMPLES: _EVENTS,
     "eval": _EVENTS,
     "plugins/profile": r"[\d_]+",
     "plugins": "(?!)",
@@ -143,19 +144,27 @@ class RunFolder:
     def write_outputs(self, texts: Mapping[str, str | bytes]) -> None:
         self._write_listed("outputs", texts)
 
-    def write_picture(self, stem: str, step: int, image: np.ndarray) -> None:
-        self.write_files({f"{stem}_{step:05d}.png": tf.io.encode_png(image).numpy()})
-        with files.writing(self.file(_PICTURES)):
-            writer = tf.summary.create_file_writer(self.file(_PICTURES))
+    def write_sample(self, stem: str, step: int, sample: np.ndarray | str) -> None:
+        """Saves a picture or a text that was made at an evaluation, and gives it to TensorBoard."""
+        if isinstance(sample, str):
+            self.write_files({f"{stem}_{step:05d}.txt": sample})
+            summarize, shown = tf.summary.text, textwrap.indent(sample, "    ")  # not as Markdown
+        else:
+            self.write_files({f"{stem}_{step:05d}.png": tf.io.encode_png(sample).numpy()})
+            summarize, shown = tf.summary.image, tf.constant(sample[None])
+        with files.writing(self.file(_SAMPLES)):
+            writer = tf.summary.create_file_writer(self.file(_SAMPLES))
             with writer.as_default(step):
-                tf.summary.image(stem, image[None])
+                summarize(stem, shown)
             writer.close()
 
-    def pictures(self, stem: str) -> list[str]:
-        """The files that are named as `write_picture` names them."""
+    def samples(self, stem: str, extension: str) -> list[str]:
+        """The files that are named as `write_sample` names them."""
         folder = os.path.dirname(stem)
         names = (os.path.join(folder, name) for name in files.list_dir(self.file(folder)))
-        return [name for name in names if re.fullmatch(rf"{re.escape(stem)}_\d+\.png", name)]
+        return [
+            name for name in names if re.fullmatch(rf"{re.escape(stem)}_\d+\.{extension}", name)
+        ]
 
     def withdraw_result(self) -> None:
         """Once training goes on, result.json and the outputs no longer hold."""

@@ -1,0 +1,1 @@
+"""The parts of the driver: its checks, its evaluations, its outputs and result.json."""
