@@ -26,7 +26,7 @@ def named(settings: RunSettings, logger: BaseBenchmarkLogger) -> list[Any]:
     """
     usual = (settings.defaults() | settings.recipe_values(settings.recipe))["hooks"]
     options: Any = {"model_dir": settings.model_dir, "metric_logger": logger}
-    created = []
+    created: list[Any] = []
     for name in settings.hooks:
         is_own = ":" in name
         if is_own and not ("hooks" in settings.given or name in usual):

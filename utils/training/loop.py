@@ -50,6 +50,8 @@ class TrainLoop:
         self._cluster_period = max(
             STEPS_BETWEEN_CLUSTER_POLLS, self.config.iterations_per_loop or 1
         )
+        # Workers that cut their calls at different steps would wait for each other for ever.
+        self._hook_periods = self.cluster.on_chief(lambda: self.hooks.periods)
 
     def run_until(self, target: int | None) -> bool:
         """Trains to step `target`, or until a hook stops the run, and saves.
@@ -158,7 +160,7 @@ class TrainLoop:
         return 1, values
 
     def _steps_to_next_event(self, *stops: int | None) -> int:
-        periods = [*self.hooks.periods, self.config.save_checkpoints_steps]
+        periods = [*self._hook_periods, self.config.save_checkpoints_steps]
         periods += [self._cluster_period] if self.cluster.size > 1 else []
         distances = [period - self.step % period for period in periods if period]
         distances += [stop - self.step for stop in stops if stop is not None]

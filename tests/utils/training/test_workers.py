@@ -77,13 +77,13 @@ def test_two_workers_match_one_process(unbroken, tmp_path):
 
 
 def test_two_workers_match_one_process_with_every_option_and_an_input_that_ends(tmp_path):
-    """A hook on the chief asks to stop at step 7, and the workers next agree at step 10."""
+    """A hook on the chief asks to stop at step 9, and the workers next agree at step 10."""
     settings = toy.EVERY_OPTION | {"one_epoch": True, "train_steps": 30, "steps_per_eval": 30}
     settings |= {"embedded": True}
     (hook := tmp_path / "stopping.py").write_text(
-        "class AtSeven:\n every_n_steps = 7\n def after_step(self, report): return True"
+        "class AtNine:\n every_n_steps = 9\n def after_step(self, report): return True"
     )
-    workers = start(tmp_path / "two", settings | {"hooks": f"{hook}:AtSeven"})
+    workers = start(tmp_path / "two", settings | {"hooks": f"{hook}:AtNine"})
     toy.run(tmp_path / "one", **settings, max_train_steps=10, export=False)
     for process in workers:
         finish(process)
