@@ -20,9 +20,9 @@ LAYERS = [
     ("run_record", "run_migration", "user_output"),
     ("flags", "data"),
     ("training",),
-    ("logs", "debug", "tuning", "mlperf", "export"),
+    ("logs", "debug", "tuning", "mlperf", "export", "child_process"),
     ("run",),
-    ("commands", "check", "report", "benchmark", "sagemaker"),
+    ("commands", "check", "report", "benchmark", "sweep", "sagemaker"),
 ]
 """The modules and packages of official.utils, from the lowest layer to the highest."""
 IMPORTS_LATE = {

@@ -17,17 +17,16 @@ _GPU_QUERY = ("nvidia-smi", "--query-gpu=index,uuid,memory.used", "--format=csv,
 class MemoryMonitor:
     """Watches a process with its children, and the first `num_gpus` visible GPUs."""
 
-    def __init__(self, pid: int, num_gpus: int) -> None:
-        self._root = psutil.Process(pid)
+    def __init__(self, num_gpus: int) -> None:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(num_gpus))))
         self._gpus = set(visible.split(",")[:num_gpus]) if shutil.which(_GPU_QUERY[0]) else set()
         self._peak = 0
         self._by_gpu: dict[str, list[int]] = defaultdict(list)
         self._next_gpu_sample = 0.0
 
-    def sample(self) -> None:
-        total = 0
-        for process in [self._root, *self._root.children(recursive=True)]:
+    def sample(self, process_id: int) -> None:
+        total, root = 0, psutil.Process(process_id)
+        for process in [root, *root.children(recursive=True)]:
             with suppress(psutil.Error):  # it has just ended
                 total += process.memory_info().rss
         self._peak = max(self._peak, total)

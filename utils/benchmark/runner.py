@@ -1,32 +1,26 @@
-"""Runs a task once: in a process group of its own, with a new log and an empty run folder."""
+"""Runs a task once, with a new log and an empty run folder."""
 
 import math
 import os
 import shlex
-import signal
-import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-import official
-from official.utils import files, run_record
+from official.utils import child_process, files, run_record
 from official.utils.benchmark import metrics, shell
 from official.utils.benchmark.memory import MemoryMonitor
 from official.utils.benchmark.task_file import Task
 from official.utils.errors import ZooError
 from official.utils.run.records import run_folder
-from official.utils.training.state import signals
 
 FOLDER_VARIABLE = "BENCHMARK_DIR"
-_SECONDS_BETWEEN_SAMPLES = 0.1
-_SECONDS_BEFORE_KILL = 5.0
+_SECONDS_BEFORE_KILL = 5
 
 
 @dataclass(frozen=True)
@@ -65,54 +59,31 @@ def _execute(task: Task, folder: str, log: Path, time_limit: float) -> dict[str,
     with files.writing(str(log)):
         log.parent.mkdir(parents=True, exist_ok=True)
         output = log.open("wb")
-    start = time.monotonic()
-    with output, signals.stop_request() as stop, tempfile.TemporaryDirectory() as programs:
-        process = subprocess.Popen(
-            command,
-            shell=True,
-            env=_environment(programs) | dict(task.environment) | {FOLDER_VARIABLE: folder},
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
+    memory, deadline = MemoryMonitor(task.num_gpus), time.monotonic() + time_limit
+
+    def watch(process_id: int) -> None:
+        memory.sample(process_id)
+        if time.monotonic() > deadline:
+            raise ZooError(f"it was ended at the time limit of {time_limit:g} s")
+
+    with output, tempfile.TemporaryDirectory() as programs:
+        path = {"PATH": _path_with_our_python(programs)}
+        ending = child_process.run(
+            ["/bin/sh", "-c", command],
+            output=output,
+            environment=path | dict(task.environment) | {FOLDER_VARIABLE: folder},
+            watch=watch,
+            grace_seconds=_SECONDS_BEFORE_KILL,
         )
-        try:
-            memory = MemoryMonitor(process.pid, task.num_gpus)
-            while process.returncode is None:
-                memory.sample()
-                if stop.is_set():
-                    raise KeyboardInterrupt
-                if time.monotonic() - start > time_limit:
-                    raise ZooError(f"it was ended at the time limit of {time_limit:g} s")
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(_SECONDS_BETWEEN_SAMPLES)
-            seconds = time.monotonic() - start
-        finally:
-            _end_process_group(process)
-    if process.returncode:
-        last = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise ZooError(f"its command exited with {process.returncode}: {last:.300}")
+    if ending.status:
+        raise ZooError(f"its command exited with {ending.status}: {child_process.last_line(log)}")
     uptime = time.time() - psutil.boot_time()
-    return memory.metrics() | {"wall_seconds": seconds, "uptime_in_seconds": uptime}
+    return memory.metrics() | {"wall_seconds": ending.seconds, "uptime_in_seconds": uptime}
 
 
-def _environment(programs: str) -> dict[str, str]:
-    """Returns the user's environment without our defaults, where `python` is this interpreter."""
-    variables = {k: v for k, v in os.environ.items() if k not in official._DEFAULTED_VARIABLES}
+def _path_with_our_python(programs: str) -> str:
+    """Returns a PATH on which `python` is this interpreter, through a script in `programs`."""
     python = Path(programs, "python")
     python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
     python.chmod(0o700)
-    return variables | {"PATH": os.pathsep.join([programs, *os.get_exec_path()])}
-
-
-def _end_process_group(process: subprocess.Popen[bytes]) -> None:
-    """Ends all that the task started, even after a success, since it would slow the next task."""
-    deadline = time.monotonic() + _SECONDS_BEFORE_KILL
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGTERM)
-        while time.monotonic() < deadline:
-            process.poll()
-            os.killpg(process.pid, 0)  # raises once the group is empty
-            time.sleep(_SECONDS_BETWEEN_SAMPLES)
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+    return os.pathsep.join([programs, *os.get_exec_path()])

@@ -9,15 +9,13 @@ import json
 import logging
 import math
 import statistics
-import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from official import _arguments
-from official.utils import files, own_source, user_output
+from official.utils import child_process, files, own_source, user_output
 from official.utils.data import identity
 from official.utils.errors import Diverged, InputError, ZooError
 from official.utils.mlperf import rules, system
@@ -162,7 +160,7 @@ def _run(command: list[str], output_dir: str, seed: int) -> float:
     done = files.join(folder, "mlperf_command.json")
     if not files.exists(done):
         flags = [f"--seed={seed}", f"--model_dir={folder}", f"--mlperf_log={log}", "--clean"]
-        status = subprocess.run([sys.executable, "-m", *command, *flags], check=False).returncode
+        status = child_process.run(child_process.command_of(command[0], command[1:] + flags)).status
         if status not in (0, Diverged.exit_status):
             raise SystemExit(status if status > 0 else 1)  # the run has printed its own error
         files.write_json(files.join(folder, _SOURCE), _source_digest())

@@ -132,18 +132,17 @@ def test_the_score_drops_both_ends_and_forgives_one_miss():
 
 @pytest.mark.slow
 def test_the_command_runs_each_seed_once(tmp_path, capsys):
-    def in_this_process(command, check):
+    def in_this_process(command):
         toy.recipe.main(command[3:])
-        return mock.Mock(returncode=0)
+        return mock.Mock(status=0)
 
     def run(folder, threshold):
         score.main(["--runs=3", f"--output_dir={folder}", "tests.toy", f"--st={threshold}"])
 
-    with mock.patch.object(score, "subprocess") as processes:
-        processes.run.side_effect = in_this_process
+    with mock.patch.object(score.child_process, "run", side_effect=in_this_process) as started:
         run(tmp_path, 0.01)
         run(tmp_path, 0.01)
-        assert processes.run.call_count == 3
+        assert started.call_count == 3
         with pytest.raises(InputError, match="another command"):
             run(tmp_path, 0.02)
         with pytest.raises(ZooError, match="no score"):

@@ -31,12 +31,12 @@ def submit(folder, name, *options, evaluations=None, **changes):
     """Runs the command. Each run after the first is a copy with its own seed and duration."""
     first = folder / "result_1.txt"
 
-    def in_this_process(command, check):
+    def in_this_process(command):
         flags = dict(each[2:].split("=") for each in command[3:] if "=" in each)
         seed, flags["mlperf_org"] = int(flags["seed"]), "A lab/2"
         if seed == 1:
             scripted.run(name, evaluations or EVALUATIONS[name], **flags, **changes)
-            return mock.Mock(returncode=0)
+            return mock.Mock(status=0)
         lines = [
             json.loads(each.removeprefix(rules.MARK)) for each in first.read_text().splitlines()
         ]
@@ -46,10 +46,9 @@ def submit(folder, name, *options, evaluations=None, **changes):
         (folder / f"seed_{seed}").mkdir()
         with open(flags["mlperf_log"], "w") as log:
             log.writelines(f"{rules.MARK}{json.dumps(each)}\n" for each in lines)
-        return mock.Mock(returncode=0)
+        return mock.Mock(status=0)
 
-    with mock.patch.object(score, "subprocess") as processes:
-        processes.run.side_effect = in_this_process
+    with mock.patch.object(score.child_process, "run", in_this_process):
         count = f"--runs={rules.required_runs(name)}"
         score.main([f"--output_dir={folder}", count, *options, scripted.__name__])
     return json.loads((folder / "score.json").read_text())
