@@ -85,6 +85,7 @@ setup(
             *ONNX,
             "hypothesis",
             "mypy",
+            "optuna",
             "pytest",
             "pytest-xdist",
             "ruff",

@@ -27,6 +27,7 @@ COMMANDS = {
     ),
     "report": ("official.utils.report.command", "write one HTML page that compares runs"),
     "sagemaker": ("official.utils.sagemaker.command", "start training jobs on Amazon SageMaker"),
+    "sweep": ("official.utils.sweep.command", "run a grid of settings and seeds, and tabulate it"),
     "tune": ("official.utils.commands.tune", "search for a recipe's fastest settings"),
 }
 """Each command's module, and what it does."""
@@ -212,6 +213,18 @@ def _of_sagemaker(parser: Parser, arguments: Sequence[str]) -> Options:
             return parser.parse_args(arguments[:at], rest)
     parser.parse_known_args(arguments)
     parser.error("give a MODULE: a main such as official.resnet.cifar10_main, or a .py file")
+
+
+def _of_sweep(parser: Parser, arguments: Sequence[str]) -> Options:
+    add = parser.add_argument
+    about = "A setting and the values to try. Give it once for each setting."
+    add("--grid", action="append", default=[], metavar="NAME=A,B", help=about)
+    add("--seeds", type=int, default=3, help="Run this many seeds, counting from 0. Default: 3.")
+    add("--output_dir", required=True, help="Write the runs, the tables and the curves here.")
+    add("--nowait", action="store_true", help="Leave once other copies have all remaining runs.")
+    add("module", help="A main with a `recipe`, by name or as a .py file.")
+    add("flags", nargs=argparse.REMAINDER, help="Flags to pass to every run.")
+    return parser.parse_args(arguments)
 
 
 def _of_tune(parser: Parser, arguments: Sequence[str]) -> Options:

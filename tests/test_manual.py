@@ -78,6 +78,7 @@ OUTCOMES = {
     "export.md": lambda page, out: out == "(2, 10)\n",
     "keras.md": lambda page, out: page.scores["auc"] > 0.98 and page.scores["eval_examples"] == 569,
     "porting.md": lambda page, out: page.scores["accuracy"] > 0.9 and page.first == {"classes": 0},
+    "sweeps.md": lambda page, out: page.study.trials[1].state.name == "PRUNED",
     "tuning.md": lambda page, out: page.estimator.state.step == 2,
 }
 """What a page's variables and output must be. Any other page has only to run, and so it is spared

@@ -1,0 +1,1 @@
+"""`python -m official sweep`: one run for each combination of settings and each seed."""
