@@ -48,7 +48,8 @@ def encoders(data_dir: Path) -> None:
     examples = tasks.MrpcProcessor().read(data_dir / "glue/MRPC", "dev")
     pairs = [each.text_a for each in examples], [each.text_b for each in examples]
     for name in variants.TESTED[1:]:
-        params = classifier_model_fn.resolve({"init_checkpoint": name.partition("/")[2]})
+        given = {"init_checkpoint": name.partition("/")[2], "eval_only": False}  # a new head
+        params = classifier_model_fn.resolve(given)
         own = initial_model.ConfigAndTokenizer.of(params).require_tokenizer()
         ids = task_features.tokenize(examples, own, 512)[0].ids.tolist()
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)

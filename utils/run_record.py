@@ -12,6 +12,8 @@ FORMAT_VERSION = 2
 RUN_RECORD = "settings.json"
 RESULT, EXPORT = "result.json", "export"
 CHECKPOINTS, BEST = "checkpoints", "best"
+OWN_CODE = "(own code)"
+"""Stands in settings.json for a choice, such as the optimizer, that the user's code made."""
 CHECKPOINT_FILE = re.compile(r"ckpt-(\d+)\.(index|data-\d+-of-\d+)")
 
 

@@ -5,7 +5,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import (
+    AddedToken,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+)
 
 from official.utils import InputError, files
 from official.utils.data import cache
@@ -15,9 +23,13 @@ CLS, SEP, MASK, UNKNOWN = "[CLS]", "[SEP]", "[MASK]", "[UNK]"
 VOCAB_FILE, OPTIONS_FILE, TOKENIZER_FILE = "vocab.txt", "tokenizer_config.json", "tokenizer.json"
 ADDED_FILE, SPECIAL_FILE = "added_tokens.json", "special_tokens_map.json"
 _USUAL_MARKS = {"cls_token": CLS, "sep_token": SEP, "mask_token": MASK, "unk_token": UNKNOWN}
-_WORDPIECE_CLASSES = (
-    r"(Bert|DistilBert|Electra|MobileBert|PreTrained)Tokenizer(Fast)?|TokenizersBackend"
-)
+_SPECIAL = ("[PAD]", UNKNOWN, CLS, SEP, MASK)
+ADDED = "added_tokens_decoder"
+"""The option that describes, by their ids, the tokens that are found before a text is split."""
+_ADDED_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
+GENERIC_CLASSES = ("PreTrainedTokenizer", "PreTrainedTokenizerFast", "TokenizersBackend")
+"""The classes of transformers that follow tokenizer.json. The others go by their options."""
+_WORDPIECE_CLASSES = r"(Bert|DistilBert|Electra|MobileBert)Tokenizer(Fast)?"
 
 
 def from_vocab_file(vocab_file: files.PathLike, do_lower_case: bool | None = None) -> Tokenizer:
@@ -59,8 +71,38 @@ def create(tokens: Sequence[str], options: Mapping[str, Any]) -> Tokenizer:
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.post_processor = processors.BertProcessing((SEP, ids[SEP]), (CLS, ids[CLS]))
     tokenizer.decoder = decoders.WordPiece()
-    tokenizer.add_special_tokens([t for t in ("[PAD]", UNKNOWN, CLS, SEP, MASK) if t in ids])
+    tokenizer.add_special_tokens([each for each in _SPECIAL if each in ids])
+    return with_added_tokens(tokenizer, options.get(ADDED, {}))
+
+
+def with_added_tokens(tokenizer: Tokenizer, added: Mapping[str, Any]) -> Tokenizer:
+    """Adds those of the tokens that it does not set apart already. See ADDED."""
+    known = tokenizer.get_added_tokens_decoder()
+    for number in sorted(map(int, added)):
+        token = {k: v for k, v in added[str(number)].items() if k in _ADDED_FIELDS}
+        if number not in known:
+            tokenizer.add_tokens([AddedToken(**token)])
+        if (found := tokenizer.token_to_id(token["content"])) != number:
+            raise ValueError(f"the added token {token['content']!r} has id {found}, not {number}")
     return tokenizer
+
+
+def with_prefix_space(tokenizer: Tokenizer, adds: bool) -> Tokenizer:
+    """A tokenizer that does, or does not, read a text's first word as if it followed a space."""
+    if is_wordpiece(tokenizer) or adds == _adds_prefix_space(tokenizer):
+        return tokenizer
+    copy = Tokenizer.from_str(tokenizer.to_str())
+    if isinstance(copy.pre_tokenizer, pre_tokenizers.ByteLevel):
+        copy.pre_tokenizer.add_prefix_space = copy.post_processor.add_prefix_space = adds
+    else:
+        marked = pre_tokenizers.Metaspace(prepend_scheme="always" if adds else "never")
+        copy.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), marked])
+    return copy
+
+
+def _adds_prefix_space(tokenizer: Tokenizer) -> bool:
+    splitter = tokenizer.pre_tokenizer
+    return bool(getattr(splitter, "add_prefix_space", "prepend_scheme=never" not in str(splitter)))
 
 
 def read_vocabulary(path: str) -> list[str]:
@@ -72,15 +114,19 @@ def read_vocabulary(path: str) -> list[str]:
 def require_plain(options: Mapping[str, Any], origin: str) -> None:
     """Refuses the options of transformers' tokenizer files that `create` would not follow."""
     kind = options.get("tokenizer_class") or "BertTokenizer"
-    if not re.fullmatch(_WORDPIECE_CLASSES, str(kind)):
+    if not (kind in GENERIC_CLASSES or re.fullmatch(_WORDPIECE_CLASSES, str(kind))):
         raise InputError(f"{origin}: its tokenizer_class is {kind}; only BERT's is supported")
     for name, usual in _USUAL_MARKS.items():
-        given = options.get(name) or usual
-        if (given.get("content") if isinstance(given, dict) else given) != usual:
+        if _content(given := options.get(name) or usual) != usual:
             raise InputError(f"{origin}: its {name} is {given!s:.80}; only {usual} is supported")
+    added = [*map(_content, options[ADDED].values())]
     for name in ("additional_special_tokens", "extra_special_tokens", "never_split"):
-        if options.get(name):
-            raise InputError(f"{origin}: it has {name}, which are not supported")
+        if others := [each for each in options.get(name) or () if _content(each) not in added]:
+            raise InputError(f"{origin}: {others[0]!r} is in its {name}, but is no added token")
+
+
+def _content(token: Any) -> Any:
+    return token.get("content") if isinstance(token, dict) else token
 
 
 def load_file(path: str) -> Tokenizer:
@@ -111,11 +157,9 @@ def unknown_id(tokenizer: Tokenizer) -> int:
 
 def read_tokenizer_file(path: str) -> tuple[list[str], dict[str, Any]]:
     """Returns the tokens and the options in the tokenizer.json of a WordPiece."""
-    tokenizer = load_file(path)
-    plain = tokenizer.get_vocab_size(with_added_tokens=False) == tokenizer.get_vocab_size()
-    if not (plain and isinstance(tokenizer.normalizer, normalizers.BertNormalizer)):
-        raise InputError(f"{path}: only BERT's own WordPiece, with no added words, is supported")
-    return _complete(tokens_of(tokenizer), path), options_of(tokenizer)
+    if not is_wordpiece(tokenizer := load_file(path)):
+        raise InputError(f"{path}: only BERT's own WordPiece is supported")
+    return _complete(tokens_of(tokenizer, added=False), path), options_of(tokenizer)
 
 
 def has_capitals(tokens: Sequence[str]) -> bool:
@@ -124,14 +168,23 @@ def has_capitals(tokens: Sequence[str]) -> bool:
     return count > len(tokens) / 200
 
 
-def tokens_of(tokenizer: Tokenizer) -> list[str]:
+def tokens_of(tokenizer: Tokenizer, added: bool = True) -> list[str]:
     """Returns the tokens in order of id. A token that is listed twice leaves "" at its first id."""
-    tokens = {number: token for token, number in tokenizer.get_vocab().items()}
+    tokens = {number: token for token, number in tokenizer.get_vocab(added).items()}
     return [tokens.get(number, "") for number in range(max(tokens) + 1)]
 
 
 def options_of(tokenizer: Tokenizer) -> dict[str, Any]:
-    return {
+    """A WordPiece's options, as `create` takes them."""
+    added = {
+        str(number): {name: getattr(token, name) for name in _ADDED_FIELDS}
+        for number, token in sorted(tokenizer.get_added_tokens_decoder().items())
+        if token.content not in _SPECIAL
+    }
+    options = {ADDED: added} if added else {}
+    if not isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
+        return options
+    return options | {
         "do_lower_case": tokenizer.normalizer.lowercase,
         "strip_accents": tokenizer.normalizer.strip_accents,
         "tokenize_chinese_chars": tokenizer.normalizer.handle_chinese_chars,
@@ -151,9 +204,9 @@ def to_files(tokenizer: Tokenizer, options: Mapping[str, Any] = {}) -> dict[str,
     """
     if is_wordpiece(tokenizer):
         own = {"tokenizer_class": "BertTokenizer"} | options_of(tokenizer)
-        texts = {VOCAB_FILE: "".join(f"{token}\n" for token in tokens_of(tokenizer))}
+        texts = {VOCAB_FILE: "".join(f"{token}\n" for token in tokens_of(tokenizer, added=False))}
     else:
-        own = {"add_prefix_space": getattr(tokenizer.pre_tokenizer, "add_prefix_space", True)}
+        own = {"add_prefix_space": _adds_prefix_space(tokenizer)}
         texts = {TOKENIZER_FILE: tokenizer.to_str()}
     return texts | {OPTIONS_FILE: json.dumps({**own, **options}, indent=2) + "\n"}
 

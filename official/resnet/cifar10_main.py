@@ -110,13 +110,14 @@ def input_fn(
     context: InputContext | None = None,
     params: Any = None,
     data: in_memory.ImageSet | None = None,
+    augment: transforms.Augment | None = None,
 ) -> tf.data.Dataset:
-    """Returns batches of normalised channels-last images, and their labels."""
+    """Returns batches of normalised channels-last images, and labels. `augment` follows our own."""
     data, how = data or inputs.load(data_dir, params), method(params)
     batches = data.batches(
         is_training,
         batch_size,
-        partial(how.augment, params=params) if is_training else in_memory.unchanged,
+        partial(how.training_view, params, augment) if is_training else in_memory.unchanged,
         expand=how.normalize,
         alternate=how.alternates_mirroring,
         num_epochs=num_epochs,

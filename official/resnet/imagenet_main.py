@@ -111,9 +111,10 @@ def input_fn(
     context: InputContext | None = None,
     params: Any = None,
     data: loading.Data | None = None,
+    augment: image_settings.Augment | None = None,
 ) -> tf.data.Dataset:
-    """Returns batches of images and labels: random crops in training, and else centre crops."""
-    view = params.classifier.preprocessing(mirror=params.mirror)
+    """Returns batches of images and labels: centre crops, or random ones that go to `augment`."""
+    view = params.classifier.preprocessing(params.mirror, augment)
     batches = partial(
         inputs.split_of(data, data_dir, params, is_training).batches,
         *(is_training, batch_size),
@@ -133,12 +134,9 @@ def plan(settings: ImagenetSettings) -> Experiment:
     data = loading.load(settings)
     require_body_to_fine_tune(settings)
     params = inputs.completed(settings, data)
-    return Experiment.of(
-        *(model_fn, input_fn, params, data),
-        metric="f1" if params.multi_label else "accuracy",
-        mlperf=mlperf_rules.benchmark(params),
-        **inputs.described(data, params, input_fn),
-    )
+    metric, mlperf = "f1" if params.multi_label else "accuracy", mlperf_rules.benchmark(params)
+    about = inputs.described(data, params, input_fn)
+    return Experiment.of(model_fn, input_fn, params, data, metric=metric, mlperf=mlperf, **about)
 
 
 recipe = Recipe(

@@ -195,9 +195,11 @@ class Network(Group):
 
 
 def require_resnet(settings: RunSettings, *names: str) -> None:
-    """Refuses these settings if they were given for another network."""
-    needs = (settings.network == "resnet", "--network resnet")
-    settings.require_effect_if_given(**dict.fromkeys(names, needs))
+    """Refuses these settings if they were given for a network that does not take them."""
+    taken = inspect.signature(_builder(settings.network)).parameters
+    for name in names:
+        is_taken = name in taken or ("architecture" in taken and name != "data_format")
+        settings.require_effect_if_given(**{name: (is_taken, "--network resnet")})
 
 
 def offered_by(settings: RunSettings) -> dict[str, Any]:

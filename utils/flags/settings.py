@@ -170,6 +170,7 @@ class Settings:
             name: values[name]
             for name, about in cls.describe().items()
             if about.scope in (scopes or Scope) and name not in cls.refused
+            if values[name] != run_record.OWN_CODE
         }
 
     @classmethod

@@ -342,7 +342,8 @@ class _Driver(RunContext):
 
     def _bind(self) -> None:
         settings, dataset = self.settings, self.experiment.dataset_name
-        self.folder.bind(self._main, settings, dataset, self.experiment.files)
+        replaced = self.experiment.model_fn.replaced_settings
+        self.folder.bind(self._main, settings, dataset, self.experiment.files, replaced)
         self.estimator.code.write(self.folder.path)
         name = "+".join(self.estimator.networks)
         self.logger.log_run_info(name, dataset, settings.as_dict(), settings.benchmark_test_id)

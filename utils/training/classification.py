@@ -28,7 +28,7 @@ def classifier_spec(
     classes = tf.argmax(logits, axis=-1)
     predictions = {"classes": classes, "probabilities": tf.nn.softmax(logits)}
     if mode == ModeKeys.PREDICT:
-        return EstimatorSpec(mode, predictions)
+        return EstimatorSpec(mode, predictions, logits=logits)
 
     num_classes = logits.shape[-1]
     labels = tf.convert_to_tensor(labels)
@@ -51,10 +51,10 @@ def classifier_spec(
         metrics["accuracy_top_5"] = tf.reduce_any(tf.equal(top, labels[:, None]), axis=-1)
     losses = {network: [cross_entropy * weights if is_weighted else cross_entropy, *regularizers]}
     if mode == ModeKeys.TRAIN:
-        return EstimatorSpec(mode, predictions, losses, metrics)
+        return EstimatorSpec(mode, predictions, losses, metrics, logits=logits)
     records = {"label": labels, "guess": classes, "loss": cross_entropy}
     records["probability"] = tf.reduce_max(predictions["probabilities"], axis=-1)
-    return EstimatorSpec(mode, predictions, losses, metrics, records=records)
+    return EstimatorSpec(mode, predictions, losses, metrics, records=records, logits=logits)
 
 
 def multi_label_spec(
@@ -73,7 +73,7 @@ def multi_label_spec(
     logits = tf.cast(logits, tf.float32)
     predictions = {"present": logits > 0, "probabilities": tf.sigmoid(logits)}
     if mode == ModeKeys.PREDICT:
-        return EstimatorSpec(mode, predictions)
+        return EstimatorSpec(mode, predictions, logits=logits)
     targets = tf.cast(labels, tf.float32)
     truth, guess = (tf.cast(each, tf.float32) for each in (targets > 0.5, logits > 0))
     if mode == ModeKeys.TRAIN:
@@ -84,7 +84,7 @@ def multi_label_spec(
     metrics = {"accuracy": tf.equal(2 * hits, either), "f1": f1, "cross_entropy": loss}
     records = {"label": tf.cast(truth, tf.int8), "guess": tf.cast(guess, tf.int8), "loss": loss}
     losses = {network: [loss, *regularizers]}
-    return EstimatorSpec(mode, predictions, losses, metrics, records=records)
+    return EstimatorSpec(mode, predictions, losses, metrics, records=records, logits=logits)
 
 
 def regression_spec(

@@ -102,6 +102,8 @@ class EstimatorSpec:
     It may assign any weight, as of a moving-average teacher. It may read the weights and the
     global step, but no tensor of the model_fn.
     """
+    logits: tf.Tensor | None = None
+    """A classifier's, for a function that adds to its loss. They are not predicted or exported."""
 
     def terms(self, name: str) -> Sequence[Term]:
         loss = self.losses[name]

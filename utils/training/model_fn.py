@@ -24,6 +24,7 @@ Function = Callable[[Any, Any, ModeKeys, Any, Networks], EstimatorSpec]
 ScoreFn = Callable[[dict[str, np.ndarray], Any, Any], Mapping[str, float]]
 DataFn = Callable[["ModelFn", Any], tuple["ModelFn", Any]]
 
+_SOURCE = "pretrained_model_checkpoint_path"
 _OTHER_WEIGHTS = (".h5", ".hdf5", ".keras", ".npz", ".npy", ".safetensors", ".pt", ".pth", ".bin")
 POLICIES = {"fp32": "float32", "fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
 
@@ -66,6 +67,8 @@ class ModelFn:
     """Whether an input may yield (features, labels, sample weights)."""
     must_equal_fit = False
     """Whether a loss that would depend on the number of replicas is refused, and not only named."""
+    replaced_settings: tuple[str, ...] = ()
+    """The settings whose choice the user's own code makes instead."""
 
     def __init__(
         self,
@@ -105,20 +108,34 @@ class ModelFn:
         params: Any = None,
         networks: Networks | None = None,
     ) -> EstimatorSpec:
-        """Calls the function on `networks`, or on fresh ones. The returned spec holds them."""
-        params = self.resolve(params) if networks is None else self._resolved_once(params)
+        """Calls the function on `networks`, or on fresh ones. The returned spec holds them.
+
+        Pretrained weights get a new head only in training, or if `params` have eval_only=False.
+        """
         mode = ModeKeys(mode)
         optimizers: Optimizers = {}
         if networks is None:
-            completed, params = self.data_fn(self, params)
-            networks = completed.networks_fn(params)
-            if warm_start := self.initial_weights(params):
-                warm_start.load_into(networks)
+            keep_head = mode != ModeKeys.TRAIN and self.given_in(params).get("eval_only", True)
+            params, networks = self._fresh_networks(params, keep_head)
             optimizers = self.optimizers_fn(params) if mode == ModeKeys.TRAIN else {}
+        else:
+            params = self._resolved_once(params)
         spec = self._function(features, labels, mode, params, networks)
         if not isinstance(spec, EstimatorSpec):
             raise InputError(f"a model_fn must return an EstimatorSpec; got {type(spec).__name__}")
         return dataclasses.replace(spec, networks=networks, optimizers=optimizers)
+
+    def _fresh_networks(self, given: Any, keep_head: bool) -> tuple[Any, Networks]:
+        params = self.resolve(given)
+        keep_head = keep_head and bool(self.given_in(params).get(_SOURCE))
+        if keep_head and hasattr(params, "eval_only"):
+            params = self.with_defaults(eval_only=True).resolve(given)
+        completed, params = self.data_fn(self, params)
+        networks = completed.networks_fn(params)
+        if start := self.initial_weights(params):
+            start = dataclasses.replace(start, reset_head=False) if keep_head else start
+            start.load_into(networks)
+        return params, networks
 
     def resolve(self, params: Any, run_in: Mapping[str, Any] | None = None) -> Any:
         """Returns `params` as this model's functions receive it.
@@ -160,7 +177,7 @@ class ModelFn:
         if found := self.warm_start_fn(params):
             return found
         values = params.as_dict() if isinstance(params, Settings) else params
-        path = isinstance(values, Mapping) and values.get("pretrained_model_checkpoint_path")
+        path = isinstance(values, Mapping) and values.get(_SOURCE)
         # In a plain dict, a file of another kind is for the model's own builder to load.
         if not path or (values is params and os.path.splitext(path)[1] in _OTHER_WEIGHTS):
             return None
@@ -209,7 +226,7 @@ class ModelFn:
     def with_optimizers(self, optimizers_fn: Callable[[Any], Optimizers]) -> "ModelFn":
         """Returns a copy that builds its optimizers with `optimizers_fn`."""
         other = copy.copy(self)
-        other._optimizers_fn = optimizers_fn
+        other._optimizers_fn, other.replaced_settings = optimizers_fn, ("optimizer",)
         return other
 
     def with_defaults(self, **defaults: Any) -> "ModelFn":

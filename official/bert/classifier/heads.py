@@ -258,11 +258,12 @@ class Tagging(Head):
             predictions["label_ids"] = padded(labels, tagging.NO_TAG)
         if mode == ModeKeys.PREDICT:
             predictions["probabilities"] = padded(tf.nn.softmax(logits))
-            return EstimatorSpec(mode, predictions)
+            return EstimatorSpec(mode, predictions, logits=logits)
         is_word = tf.cast(labels != tagging.NO_TAG, tf.float32)
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(labels, 0), logits)
         metrics = {"accuracy": Weighted(tf.equal(classes, labels), is_word)}
-        return EstimatorSpec(mode, predictions, {NETWORK: Weighted(losses, is_word)}, metrics)
+        loss = {NETWORK: Weighted(losses, is_word)}
+        return EstimatorSpec(mode, predictions, loss, metrics, logits=logits)
 
     def scores(self, rows: Rows) -> dict[str, float]:
         return tagging.Comparison(rows, self.label_names).scores()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from official.bert import reports, stages
+from official.bert import reports, stages, tokenization
 from official.bert.classifier import tagging, windows
 from official.bert.classifier.heads import Rows, stacked
 from official.bert.classifier.task_data import Split, TaskData
@@ -26,6 +26,8 @@ _TEST_FILES = [(f"test_results{end}.tsv", f"predictions{end}.tsv") for end in ("
 def serving(params: BertSettings, data: TaskData | None = None) -> Serving:
     """The export. Its signature for strings is compared with the tokenizer on the dev texts."""
     bert = data.bert if data else ConfigAndTokenizer.of(params)
+    if bert.tokenizer and params.head.tags_words:  # every word was tokenized as after a space
+        bert = replace(bert, tokenizer=tokenization.with_prefix_space(bert.tokenizer, True))
     some = data.dev.examples[: text_signature.TEXTS_COMPARED] if data and data.dev else ()
     texts = [text for each in some for text in (each.text_a, each.text_b) if text]
     is_pair = params.task.takes_pairs

@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 from official.bert import synthetic, tokenization
 from official.bert.pretrained import sources, weight_names
 from official.bert.pretrained.sources import Source
+from official.bert.pretrained.vocabulary import choose_tokenizer
 from official.bert.settings import BertSettings
 from official.models.bert import BertConfig, BertEncoder
 from official.utils import InputError, WarmStart, files
@@ -109,37 +110,6 @@ def warm_start(params: BertSettings) -> WarmStart | None:
 
     reset_head = False if params.eval_only else None
     return WarmStart(name, reset_head, read, heads=weight_names.HEADS)
-
-
-def choose_tokenizer(
-    source: Source | None, vocab_file: str | None, do_lower_case: bool | None
-) -> Tokenizer | None:
-    """The source's tokenizer, which the flags may repeat but not contradict, or else the flags'."""
-    origin = source.folder if source else ""
-    if source and (config := source.config()) and config.variant.endswith("roberta"):
-        if vocab_file or do_lower_case:
-            raise InputError(f"{origin} has its own tokenizer: no vocab_file or do_lower_case")
-        if not (path := source.find(tokenization.TOKENIZER_FILE)):
-            raise InputError(f"{origin} has no {tokenization.TOKENIZER_FILE}")
-        return tokenization.load_file(path)
-    tokens, options = source.vocabulary() if source else ([], {})
-    if vocab_file:
-        given = tokenization.read_vocabulary(vocab_file)
-        if tokens and _ids(tokens) != _ids(given):
-            raise InputError(f"vocab_file {vocab_file} is not the vocabulary of {origin}")
-        tokens, origin = given, origin if tokens else vocab_file
-    if not tokens:
-        return None
-    proof = "" if "do_lower_case" in options else ", going by the capitals in its vocabulary"
-    lower = options.setdefault("do_lower_case", not tokenization.has_capitals(tokens))
-    if do_lower_case not in (None, lower):
-        casing = "uncased" if lower else "cased"
-        raise InputError(f"do_lower_case is {do_lower_case}, but {origin} is {casing}{proof}")
-    return tokenization.create(tokens, options)
-
-
-def _ids(tokens: list[str]) -> dict[str, int]:
-    return {token: number for number, token in enumerate(tokens) if token}
 
 
 def _standardised(

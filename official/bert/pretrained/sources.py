@@ -9,7 +9,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from official.bert import tokenization
 from official.bert.pretrained import variants, weight_names
 from official.bert.pretrained.weight_names import Weights
 from official.models.bert import BertConfig
@@ -55,20 +54,6 @@ class Source:
 
     def config(self) -> BertConfig | None:
         return _read_config(path) if (path := self.find(self.config_name)) else None
-
-    def vocabulary(self) -> tuple[list[str], dict[str, Any]]:
-        """Its WordPiece tokens, if it has any, and the options of its tokenizer."""
-        tokens: list[str] = []
-        options: dict[str, Any] = {}
-        if path := self.find(tokenization.VOCAB_FILE):
-            tokens = tokenization.read_vocabulary(path)
-        elif path := self.find(tokenization.TOKENIZER_FILE):
-            tokens, options = tokenization.read_tokenizer_file(path)
-        options |= self.json(tokenization.SPECIAL_FILE) | self.json(tokenization.OPTIONS_FILE)
-        tokenization.require_plain(options, self.folder)
-        if added := min(self.json(tokenization.ADDED_FILE).keys() - set(tokens), default=None):
-            raise InputError(f"{self.folder}: added tokens, such as {added!r}, are not supported")
-        return tokens, options
 
 
 def choose_config(source: Source | None, config_file: str | None) -> BertConfig | None:

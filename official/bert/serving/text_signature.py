@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 from official.bert import tokenization
 from official.bert.classifier import task_features, windows
 from official.bert.settings import BertSettings
+from official.bert.tokenization import ADDED
 from official.utils.data.serving import OtherInput
 
 _log = logging.getLogger(__name__)
@@ -35,8 +36,8 @@ def signatures(
     """Returns the signature if it can be built, and warns if it tokenizes `texts` differently."""
     if not (tokenizer and params.text_signature and importlib.util.find_spec("tensorflow_text")):
         return {}
-    if not tokenization.is_wordpiece(tokenizer):
-        _log.warning("the export has no %s: only WordPiece can run inside a SavedModel", NAME)
+    if not tokenization.is_wordpiece(tokenizer) or ADDED in tokenization.options_of(tokenizer):
+        _log.warning("the export has no %s: that needs WordPiece with no added tokens", NAME)
         return {}
     to_ids = ids_function(tokenizer)
     if others := differing(tokenizer, to_ids, texts):

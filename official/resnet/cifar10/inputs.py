@@ -10,6 +10,7 @@ from pydantic import Field, PositiveInt
 from official.resnet.classifier.settings import ImageInput
 from official.utils import Classes, Optimizers, RunSettings, files, setting
 from official.utils.data.datasets import cifar10
+from official.utils.data.images import transforms
 from official.utils.data.images.in_memory import ImageSet, synthetic
 
 
@@ -25,6 +26,12 @@ class Method(NamedTuple):
     """What `normalize` does, for the export's description, unless it standardises each image."""
     alternates_mirroring: bool = False
     """Whether an image is mirrored in every other epoch, and not at random."""
+
+    def training_view(
+        self, params: Any, own: transforms.Augment | None, batch: tf.Tensor, seeds: tf.Tensor
+    ) -> tf.Tensor:
+        """Augments a batch in this method's way, and then in the user's `own`."""
+        return transforms.augmented(own, self.augment(batch, seeds, params), seeds)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -67,10 +67,11 @@ def settings_of(source: str) -> Json:
 def label_names(source: str) -> tuple[str, ...]:
     """The name of each output. timm's ImageNet models have none, and are numbered."""
     config = hub_files.read_json(source, "config.json")
-    names = config.get("id2label", {})
-    numbered = (f"#{number + 1}" for number in range(config.get("num_classes", 0)))
-    listed = [names[key] for key in sorted(names, key=int)] or config.get("label_names")
-    return tuple(listed or numbered)
+    names = config.get("id2label") or config.get("label_names") or {}
+    if not isinstance(names, dict):
+        return tuple(names)
+    count = config.get("num_classes", len(names))
+    return tuple(names.get(str(number), f"#{number + 1}") for number in range(count))
 
 
 def weights(source: str) -> dict[str, np.ndarray]:

@@ -36,7 +36,9 @@ class Optimization(Group):
         "loss. A ViT takes adamw unless you choose.",
     )
     layer_decay: Annotated[float, Field(gt=0, le=1)] = setting(
-        1.0, "Multiply the learning rate by this for each block between a layer and the head."
+        1.0,
+        "Multiply the learning rate by this for each block between a layer and the head, or for "
+        "each layer if their names show no blocks.",
     )
     momentum: Beta = setting(0.9, "The momentum of SGD or LARS.")
     weight_decay: NonNegativeFloat = setting(
@@ -44,11 +46,14 @@ class Optimization(Group):
     )
     nesterov: bool = setting(False, "Use Nesterov's form of momentum.")
     enable_lars: bool = setting(
-        False, "Train with the LARS optimizer, whose learning rate decays as a polynomial.", "el"
+        False,
+        "Train with LARS, which decays the weights itself. Its peak learning rate is 5, or 10, 25 "
+        "and 32 from batch sizes of 8,192, 16,384 and 32,768.",
+        "el",
     )
     learn_rate: PositiveFloat | None = setting(
         None,
-        "The peak learning rate, which is not scaled by the batch size.",
+        "The peak learning rate, which is not scaled by the batch size. Unset: 1e-3 for adamw.",
         "lr",
         "learning_rate",
     )
@@ -57,8 +62,8 @@ class Optimization(Group):
     )
     lr_schedule: Literal["step", "cosine", "polynomial", "linear"] | None = setting(
         None,
-        "How the learning rate decays: step, cosine, polynomial or linear. Unset: step, or "
-        "polynomial for LARS.",
+        "How the learning rate decays: step or cosine, or from the warm-up's end linear or "
+        "polynomial, with power 2. Unset: step, or polynomial for LARS.",
     )
     decay_points: Annotated[tuple[Fraction, ...], Listed] = setting(
         (), "The fractions of the run at which the step schedule divides the learning rate by ten."
@@ -79,14 +84,14 @@ class Optimization(Group):
     warm_up: bool | None = setting(
         None,
         "Raise the learning rate from zero over the first 5/90 of the run. Unset: on for ImageNet"
-        " and for LARS.",
+        " without fine_tune, and for LARS.",
         "wu",
     )
     warmup_epochs: NonNegativeFloat | None = setting(
         None, "Raise the learning rate from zero over this many epochs."
     )
     label_smoothing: Fraction = setting(
-        0.0, "Move this fraction of the target's probability evenly onto all classes.", "lsm"
+        0.0, "In training, move this fraction of the target's probability onto all classes.", "lsm"
     )
 
     def validate(self, settings: RunSettings) -> None:

@@ -14,11 +14,15 @@ from official.utils.training.weights.trained_run import TrainedRun
 
 
 def implied(settings: ResNetSettings) -> dict[str, Any]:
-    """The architecture and the preprocessing that the pretrained weights need."""
+    """The architecture and the preprocessing that the pretrained weights need.
+
+    With `eval_only` their head is kept, so they bring its classes too.
+    """
     if not (source := settings.pretrained_model_checkpoint_path):
         return {}
     if hub_source(settings):
-        return hub.settings_of(source)
+        names = hub.label_names(source) if settings.eval_only else ()
+        return hub.settings_of(source) | ({"label_names": names} if names else {})
     if prefix := old_checkpoints.find(source):
         return _shape_of_old_checkpoint(settings, prefix)
     if not (run := TrainedRun.find(source)):
@@ -27,7 +31,9 @@ def implied(settings: ResNetSettings) -> dict[str, Any]:
     is_chosen = "network" in settings.given or "fast" in (theirs, ours)
     if theirs != ours and is_chosen and not settings.eval_only:
         raise InputError(f"{source} holds the {theirs} network, and this recipe has another")
-    return shape_of(run, settings)
+    shape = shape_of(run, settings)
+    keeps_head = shape and settings.eval_only
+    return shape | ({"label_names": network_of(run, settings).label_names} if keeps_head else {})
 
 
 def warm_start(params: ResNetSettings) -> WarmStart | None:

@@ -24,7 +24,9 @@ class ImageInput(Group):
 
     mirror: bool = setting(True, "Mirror half of the training images from left to right.")
     mix_up: bool = setting(
-        False, "Train on random blends of two examples and of their labels (mixup).", "mu"
+        False,
+        "Train on blends of two examples and their labels, by shares from Beta(0.2, 0.2).",
+        "mu",
     )
     mx_mode: Annotated[int, Field(ge=0, le=1)] = setting(
         0, "How mixup pairs examples: 0 with the batch shuffled, 1 with the batch reversed.", "mmd"

@@ -6,7 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from official.models.resnet import Architecture, DataFormat, ResNet
-from official.utils import InputContext, Recipe, RunSettings, files
+from official.utils import InputContext, InputError, Recipe, RunSettings, files
+from official.utils.data.images.transforms import Augment
 from official.utils.data.input_fn import InputFn, in_both_forms
 from official.utils.training.model_fn import POLICIES, ModelFn
 from official.utils.training.model_input import settings_for
@@ -58,13 +59,16 @@ def with_input_arguments(
             context: InputContext | None = None,
             params: Any = None,
             data: Any = None,
+            augment: Augment | None = None,
         ) -> tf.data.Dataset:
             params = settings_for(model_fn, params)
+            if augment and parse_record_fn:
+                raise InputError("give augment or parse_record_fn, which replaces all augmentation")
             if num_parallel_batches > 1:
                 params = params.settled(num_parallel_calls=num_parallel_batches)
             arguments = (is_training, data_dir, batch_size, num_epochs, context, params)
             dataset = from_records(parse_record_fn, dtype, *arguments) if parse_record_fn else None
-            dataset = plain(*arguments, data) if dataset is None else dataset
+            dataset = plain(*arguments, data, augment) if dataset is None else dataset
             if dataset.element_spec[0].dtype != dtype:
                 dataset = dataset.map(lambda images, labels: (tf.cast(images, dtype), labels))
             return with_threads(dataset, datasets_num_private_threads)

@@ -17,6 +17,7 @@ from official.resnet.networks import NETWORKS, Network, PixelScale, Task, requir
 from official.utils import Group, InputError, RunSettings, Scope, setting
 from official.utils.data.datasets import sources
 from official.utils.data.images import labels, pictures
+from official.utils.data.images.transforms import Augment
 from official.utils.flags.fields import Listed, Path, free
 from official.utils.training import transfer
 from official.utils.training.weights.trained_run import TrainedRun
@@ -133,10 +134,10 @@ class ImagenetNetwork(Network):
         mean, std = applications.pixel_scaling(network)
         return {"pixel_mean": mean, "pixel_std": std}
 
-    def preprocessing(self, mirror: bool = True) -> Preprocessing:
+    def preprocessing(self, mirror: bool = True, augment: Augment | None = None) -> Preprocessing:
         view = (self.image_size, self.crop_fraction, self.resize_method)
         return Preprocessing(
-            *view, *self.pixel_scale, self.framing, self.crop_area, mirror, self.bit_depth
+            *view, *self.pixel_scale, self.framing, self.crop_area, mirror, self.bit_depth, augment
         )
 
     @property

@@ -15,7 +15,7 @@ from official.resnet.imagenet.image_settings import NUM_IMAGES
 from official.resnet.imagenet.loading import Data
 from official.resnet.imagenet.view import view_from_data
 from official.resnet.networks import NETWORK
-from official.utils import Classes, files
+from official.utils import Classes, InputError, files
 from official.utils.data.images import decoding, encoded, labels
 from official.utils.data.input_fn import InputFn, running_params
 from official.utils.data.overlap import Overlap
@@ -40,9 +40,10 @@ def split_of(
         split = labels.with_classes(split, split.class_ids[1:], "num_label_classes")
     found, outputs = len(split.class_ids), len(params.label_names)
     if found != outputs and params == running_params():
-        _log.warning(
-            "%s has %d classes and the model %d; see label_names", data_dir, found, outputs
-        )
+        message = f"{data_dir} has {found} classes and the model {outputs}; see label_names"
+        if params.eval_only and params.pretrained_model_checkpoint_path:
+            raise InputError(f"{message}, or use recipe.run, which matches the classes")
+        _log.warning(message)
     return split
 
 

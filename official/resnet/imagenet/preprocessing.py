@@ -56,6 +56,8 @@ class Preprocessing:
     """The least and the most of an image that training sees. (1, 1) is evaluation's view."""
     mirror: bool = True
     bit_depth: int = FULL_DEPTH
+    augment: transforms.Augment | None = None
+    """The user's own augmentation, which follows the random crop."""
 
     def describe(self) -> dict[str, Any]:
         """What `centre` does, for a client that must do it itself."""
@@ -83,11 +85,13 @@ class Preprocessing:
     def __call__(self, example: Encoded, seed: tf.Tensor | None) -> tf.Tensor:
         if seed is None:
             return self.centre(decoding.as_viewed(example.content, None, self.bit_depth))
-        return self.normalization(self._random_view(example, seed))
+        view = self.random_pixels if self.augment else self._random_view
+        return self.normalization(view(example, seed))
 
     def random_pixels(self, example: Encoded, seed: tf.Tensor | None) -> tf.Tensor:
         """The training view before its normalization, rounded to uint8."""
-        return tf.cast(self._random_view(example, seed) + 0.5, tf.uint8)
+        pixels = tf.cast(self._random_view(example, seed) + 0.5, tf.uint8)
+        return transforms.augmented(self.augment, pixels, seed)
 
     @property
     def normalization(self) -> Normalization:

@@ -341,7 +341,7 @@ def test_an_estimator_refuses_what_only_the_command_does(given_settings, tmp_pat
 
 @pytest.mark.parametrize(("task_name", "outputs"), [("mnli", "probabilities"), ("stsb", "values")])
 def test_a_standard_task_brings_its_head_without_the_command(pretrained, task_name, outputs):
-    params = {"task_name": task_name, "init_checkpoint": pretrained}
+    params = {"task_name": task_name, "init_checkpoint": pretrained, "eval_only": False}
     predictions = main.model_fn(bert.features(), None, "infer", params).predictions
     assert predictions[outputs].shape[1:] == ([3] if task_name == "mnli" else [])
 

@@ -92,7 +92,8 @@ def test_conll_is_tagging_and_raw_text_gives_entities(tmp_path, pretrained, no_e
     assert (found["label"], empty["label"]) == (["LOC", "ACT"], [])
     assert found["spans"][0] == {"text": "Paris cafe", "start": 5, "end": 15}
     params = {"init_checkpoint": tmp_path / "run", "label_names": ("O", "B-ACT", "B-LOC", "I-LOC")}
-    main.classifier_model_fn(bert.features(), None, "infer", params)
+    with pytest.raises(InputError, match="no head for these labels"):
+        main.classifier_model_fn(bert.features(), None, "infer", params)
     assert "is for tagging, so it is not used for classification" in log.text
 
 

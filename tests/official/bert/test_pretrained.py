@@ -132,9 +132,9 @@ def test_a_classifier_is_matched_to_the_labels_by_name(tmp_path):
         return classifier_model_fn(FEATURES, None, "infer", params).networks["bert"].classifier.bias
 
     assert bias(["contradiction", "entailment", "neutral"]).numpy().tolist() == [2, 0, 1]
-    assert bias(["red", "green", "blue"]).numpy().tolist() == [0, 0, 0]
-    with pytest.raises(InputError, match="2 missing.*classifier"):
-        bias(["red", "green", "blue"], eval_only=True)
+    assert bias(["red", "green", "blue"], eval_only=False).numpy().tolist() == [0, 0, 0]
+    with pytest.raises(InputError, match="2 missing.*classifier.*no head for these labels"):
+        bias(["red", "green", "blue"])
 
 
 @pytest.mark.parametrize("main", [run_squad, run_pretraining])
@@ -143,7 +143,8 @@ def test_a_builders_arguments_reach_its_model_fn(pretrained, main):
     model_fn = main.model_fn_builder(config, pretrained, 0.5, 40, 4, False, False)
     params, positions = model_fn.resolve({}), {"masked_lm_positions": np.ones((3, 1), np.int32)}
     assert (params.learning_rate, params.total_steps, params.warmup_steps) == (0.5, 40, 4)
-    encoder = model_fn(FEATURES | positions, None, "infer").networks["bert"].encoder
+    spec = model_fn(FEATURES | positions, None, "infer", {"eval_only": False})
+    encoder = spec.networks["bert"].encoder
     assert_close(encoder.embeddings.words, bert.Reference(bert.tensors()).table("word"))
 
 
@@ -159,7 +160,7 @@ def test_casing_comes_with_the_model(tmp_path):
         basis(init_checkpoint=model, do_lower_case=False)
     (model / "tokenizer_config.json").write_text('{"do_lower_case": false}')
     assert basis(init_checkpoint=model).tokenizer.encode("Good").tokens[1] == "[UNK]"
-    (model / "tokenizer_config.json").unlink()
+    model = bert.write_original(tmp_path / "original").parent
     bert.write_vocabulary(model / "vocab.txt", [*bert.VOCABULARY[:-1], "Good"])
     assert basis(init_checkpoint=model).tokenizer.encode("Good").tokens[1] == "Good"
     with pytest.raises(InputError, match="do_lower_case is True, but .* is cased"):
@@ -190,7 +191,7 @@ def test_files_may_repeat_the_model_but_not_contradict_it(pretrained, tmp_path):
         ("config.json", '{"vocab_size": 72, "model_type": "gpt2"}', "'gpt2', and none of bert"),
         ("config.json", '{"vocab_size": "72"}', "config.json: vocab_size must be a count"),
         ("config.json", '{"vocab_size": 72, "hidden_size": 7}', "multiple of num_attention_heads"),
-        ("added_tokens.json", '{"<url>": 72}', "added tokens, such as '<url>'"),
+        ("added_tokens.json", '{"<url>": 75}', "token '<url>' has id 72, not 75"),
         ("vocab.txt", "a\t1\nb\t2\n", "vocab.txt: not a BERT vocabulary"),
         ("model.safetensors", "version https://git-lfs", "model.safetensors: cannot be read"),
     ],

@@ -10,10 +10,11 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from official.models.qanet import UNKNOWN
+from official.models.qanet import UNKNOWN, QANetConfig
 from official.qanet import answers, qanet_main, upstream, vocabulary
 from official.qanet.data import read_questions
 from official.qanet.examples import Examples
+from official.qanet.network_settings import Network
 from official.qanet.qanet_main import QANetSettings
 from official.qanet.vocabulary import Vocabulary
 from official.utils import InputContext, InputError
@@ -292,3 +293,7 @@ def test_every_key_of_upstreams_config_is_mapped_or_ignored(tmp_path, log):
         resolve("--config", "encoder_emb.structure=att,conv,ffn")
     with pytest.raises(InputError, match="multiple of num_heads 3"):
         resolve("--config", "encoder_model.attention_heads=3")
+
+
+def test_the_networks_settings_have_the_defaults_of_its_config():
+    assert Network(vocabulary_size=5).config() == QANetConfig(vocabulary_size=5)

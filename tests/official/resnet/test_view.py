@@ -14,6 +14,7 @@ from official.resnet.imagenet import inputs, loading
 from official.resnet.imagenet.preprocessing import Preprocessing
 from official.utils import InputError, predict
 from official.utils.data.images import encoded
+from official.utils.training.weights.trained_run import TrainedRun
 from tests.images import file_of
 
 TINY_VIT = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -84,6 +85,9 @@ def test_a_run_on_12_bit_strips_keeps_its_view_wherever_it_is_used(tmp_path, log
         params = completed(data_dir=squares, **(more if more is larger else given | more))
         assert (params.framing, params.crop_area, params.bit_depth) == ("whole", (0.8, 1), 12)
     imagenet_main.model_fn(tf.zeros([1, 48, 48, 3]), None, "infer", params)  # loads the weights
+    direct = imagenet_main.model_fn(tf.zeros([1, 32, 32, 3]), None, "infer", {"pmcp": run})
+    head = TrainedRun.open(str(run)).weights()["resnet/dense/kernel"]
+    np.testing.assert_array_equal(direct.networks["resnet"].head.kernel, head)
 
 
 def test_a_vit_interpolates_its_positions_as_pytorch_does():

@@ -1,6 +1,7 @@
 """Decoding, stateless transforms and serving of images. Batches have their channels last."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -9,6 +10,27 @@ from official.utils.data.images import image_ops
 from official.utils.data.images.pictures import FULL_DEPTH
 from official.utils.data.input_fn import InputContext
 from official.utils.data.serving import Serving
+
+Augment = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+"""From one uint8 image and a seed for `tf.random.stateless_*` to an image of the same shape."""
+
+
+def augmented(augment: Augment | None, images: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
+    """Applies a user's own augmentation, if there is one, to an image or to each in a batch."""
+    if augment is None:
+        return images
+    if images.shape.rank == 4:
+        # Traced beforehand, since an error inside map_fn leaves TensorFlow unable to train.
+        one = tf.function(partial(augmented, augment)).get_concrete_function(images[0], seeds[0])
+        return tf.map_fn(lambda both: one(*both), (images, seeds), fn_output_signature=tf.uint8)
+    # The recipe's own augmentation has used the seed, and this one must not follow its choices.
+    changed = augment(images, tf.random.fold_in(seeds, 0))
+    if changed.dtype != tf.uint8 or not changed.shape.is_compatible_with(images.shape):
+        raise ValueError(  # AutoGraph would hide an InputError in an error of its own
+            f"augment must return uint8 pixels of the shape {images.shape}; got "
+            f"{changed.dtype.name} of {changed.shape}. tf.saturate_cast(image, tf.uint8) converts"
+        )
+    return tf.ensure_shape(changed, images.shape)
 
 
 def shift_and_flip(

@@ -108,13 +108,24 @@ class RunFolder:
                 "Use another --model_dir, or --clean to start again"
             )
 
-    def bind(self, main: str, settings: Settings, dataset: str, texts: Mapping[str, str]) -> None:
-        """Records that the recipe in the module `main` runs here, and writes its own `texts`."""
+    def bind(
+        self,
+        main: str,
+        settings: Settings,
+        dataset: str,
+        texts: Mapping[str, str],
+        replaced: Iterable[str] = (),
+    ) -> None:
+        """Records that the recipe in the module `main` runs here, and writes its own `texts`.
+
+        `replaced` names the settings whose choice the user's code makes, unless they were given.
+        """
         earlier, values = self.record(), settings.as_dict()
         if earlier and (changes := _differences(earlier, settings, Scope.FREE)):
             _log.info("Changed since the last start: %s", "; ".join(changes.values()))
         paths = {name: values[name] for name in settings.source_paths if values[name]}
         values |= {name: shipped_weights.name_of(path) for name, path in paths.items()}
+        values |= dict.fromkeys(values.keys() & {*replaced} - settings.given, run_record.OWN_CODE)
         data: dict[str, Any] = {}
         if resumed := self.resumed_record():  # where the weights came from cannot change
             values[_SOURCE], defaults = resumed.settings.get(_SOURCE), resumed.defaults

@@ -83,11 +83,14 @@ class WarmStart:
         unused = [name for name in extra if not name.startswith(self.heads)]
         if missing or unused:
             run = trained_run.TrainedRun.find(os.fspath(self.source))
+            head = _last_layers(networks, networks)
+            is_head = not unused and all(n in head or n.startswith(self.heads) for n in missing)
             raise InputError(
                 f"{self.source} does not fit this model: {len(wanted) - len(missing)} variables "
                 f"matched, {len(missing)} missing or of another shape, {len(unused)} unused, "
                 f"such as {(missing + unused)[0]}"
                 + (f". It was written by {run.record.author}" if run else "")
+                + (". It has no head for these labels, and only training starts one" * is_head)
             )
         other_heads = [each for each in self.heads if any(name.startswith(each) for name in extra)]
         _log.info(
