@@ -31,6 +31,7 @@ setup(
         "official": ["py.typed"],
         "official.utils": ["weights/*/settings.json", "weights/*/checkpoints/*"],
         "official.utils.benchmark": ["*.cfg"],
+        "official.utils.kernels": ["*.cc", "*.h"],
         "official.utils.report": ["*.html"],
         "official.utils.run": ["reference_runs/*.json"],
     },

@@ -116,6 +116,14 @@ def replacing_filter_gradients(replacement: Callable[..., tf.Tensor]) -> Iterato
         yield
 
 
+def reroute(old: tf.Tensor, new: tf.Tensor) -> None:
+    """Makes every op that reads `old` read `new`, in a graph that is still being traced."""
+    for consumer in old.consumers():
+        for place, each in enumerate(consumer.inputs):
+            if each is old:
+                consumer._update_input(place, new)
+
+
 def inner_layers(layer: keras.Layer, *, recursive: bool) -> list[keras.Layer]:
     """Returns the layers inside `layer`. Keras has no public way to list a custom layer's."""
     return list(layer._flatten_layers(include_self=False, recursive=recursive))

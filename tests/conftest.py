@@ -14,6 +14,8 @@ import tensorflow as tf  # after `official`, which sets its environment
 
 from official.models.resnet import ResNet
 from official.utils import Estimator
+from official.utils.data import cache
+from official.utils.kernels import library
 
 # Tests compile many small programs, and run each only a few times. Those that start a process of
 # their own get the usual optimisations there. Idle threads would spin on the other worker's core.
@@ -38,10 +40,15 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """Our cache starts empty; the hub's stays where it is."""
+    """Our cache starts with only the compiled kernels; the hub's stays where it is."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "huggingface")
     os.environ.setdefault("HF_HOME", str(default))
+    library.load()
+    built = list(cache.folder().glob("kernels-*.so"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    cache.folder().mkdir()
+    for path in built:
+        (cache.folder() / path.name).symlink_to(path)
 
 
 @pytest.fixture(autouse=True)

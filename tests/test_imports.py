@@ -19,6 +19,7 @@ LAYERS = [
     ("errors", "files", "hub_files", "shipped_weights", "stored_records", "own_source", "misc"),
     ("run_record", "run_migration", "user_output"),
     ("flags", "data"),
+    ("kernels",),
     ("training",),
     ("logs", "debug", "tuning", "mlperf", "export", "child_process"),
     ("run",),

@@ -118,6 +118,17 @@ def test_changing_device_datasets():
     assert first_of_each_replica(iter(batches)) == [0, 1]
 
 
+def test_reroute():
+    @tf.function(autograph=False)
+    def function(x):
+        old = x + 1
+        product = old * old
+        internals.reroute(old, x + 2)
+        return product
+
+    assert function(tf.constant(1.0)) == 9
+
+
 def test_inner_layers():
     class Holder(keras.Layer):
         def __init__(self, *held):

@@ -16,6 +16,7 @@ from official.utils.check.subject import STEPS, Subject
 from official.utils.data.input_fn import InputContext, InputFn, takes_context, wanted
 from official.utils.errors import first_line
 from official.utils.export import named_tensors
+from official.utils.kernels.rewriting import standard_ops
 from official.utils.run.experiment import bound_input
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Weighted
 from official.utils.training.devices import rows
@@ -260,7 +261,8 @@ def step_compiles(subject: Subject) -> str:
         )
     step = tf.function(subject.trained.train_step.step, jit_compile=True, autograph=False)
     try:
-        compiler_ir = step.experimental_get_compiler_ir(subject.batch)
+        with standard_ops():
+            compiler_ir = step.experimental_get_compiler_ir(subject.batch)
         is_dynamic = "<=" in compiler_ir("hlo")
         compiler_ir("optimized_hlo")
     except (ValueError, tf.errors.OpError) as error:
@@ -286,7 +288,8 @@ def step_stays_on_gpu(subject: Subject) -> str:
     def step(batch: Batch) -> Any:
         return subject.trained.train_step.step(batch.expanded_by(sent.expand))
 
-    count, faults = gpu_audit.audit(step, sent.element_spec, parts)
+    with standard_ops():
+        count, faults = gpu_audit.audit(step, sent.element_spec, parts)
     if faults:
         shown = " ".join(map(str, faults[:_FAULTS_SHOWN]))
         raise Failure(f"A GPU would wait for the host at {len(faults)} of {count:,} ops. {shown}")

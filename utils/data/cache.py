@@ -22,6 +22,10 @@ _log = logging.getLogger(__name__)
 Arrays = Mapping[str, np.ndarray]
 
 
+def folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reference-zoo")
+
+
 def fingerprint(*parts: object) -> str:
     """Returns a cache key for `parts`, which must be serializable as JSON."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
@@ -41,17 +45,16 @@ def array(key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
 
 def arrays(key: str, compute: Callable[[], Arrays]) -> Arrays:
     """Returns the arrays that are cached under `key`, or else computes and caches them."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reference-zoo")
-    path = folder / f"{key}.npz"
+    path = folder() / f"{key}.npz"
     faults = (OSError, ValueError, EOFError, zipfile.BadZipFile)
     with contextlib.suppress(*faults), open(path, "rb") as stored:
         return dict(np.load(stored))
     values = compute()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
             np.savez(file, **values)  # type: ignore[arg-type]
         os.replace(file.name, path)
     except OSError as error:
-        _log.warning("cannot cache in %s: %s", folder, error)
+        _log.warning("cannot cache in %s: %s", path.parent, error)
     return values

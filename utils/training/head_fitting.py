@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from official.utils.data.input_fn import without_autotuner
 from official.utils.errors import InputError
+from official.utils.training.devices.cluster import compiled
 from official.utils.training.inspection.layer_calls import tapped
 from official.utils.training.weights.names import layers_of, own_weights
 
@@ -68,7 +69,7 @@ def features_of(
             network(inputs, training=False)
         return tf.cast(calls[-1].inputs, tf.float32)
 
-    traced = tf.function(lambda inputs: reader(into_head, inputs), autograph=False)
+    traced = compiled(lambda inputs: reader(into_head, inputs))
     forward = traced.get_concrete_function(batches.element_spec[0])
     features, labels = [], []
     with tqdm(desc=title, total=count, unit=" examples", disable=None, leave=False) as bar:

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from official import _internals as internals
 from official.utils.errors import FolderInUse, InputError, StorageError
+from official.utils.kernels import rewriting
 from official.utils.training.devices import rows
 
 Arrays = dict[str, np.ndarray]
@@ -24,10 +25,14 @@ _RING = tf.distribute.experimental.CommunicationOptions(
 
 
 def compiled(function: Callable[..., Any], *, jit_compile: bool | None = None) -> Any:
-    """Wraps `function` in a named tf.function without AutoGraph. A TPU refuses `<lambda>`."""
+    """Wraps `function` in a named tf.function without AutoGraph. A TPU refuses `<lambda>`.
+
+    Its ops on a CPU get the compiled kernels, so it can be neither differentiated nor exported.
+    """
 
     def compiled_function(*arguments: Any) -> Any:
-        return function(*arguments)
+        results = function(*arguments)
+        return results if jit_compile else rewriting.rewritten(results)
 
     return tf.function(compiled_function, jit_compile=jit_compile, autograph=False)
 

@@ -7,12 +7,13 @@
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import tensorflow as tf
 
 from official import _internals as internals
+from official.utils.kernels.rewriting import is_cpu
 
 _WIDEST_REGISTER = 16
 """The number of float32 values in a register of AVX-512."""
@@ -20,8 +21,7 @@ _WIDEST_REGISTER = 16
 
 def avoiding_onednn_bugs() -> AbstractContextManager[None]:
     """Returns a context in which gradients avoid those bugs. Accelerators keep the plain op."""
-    has_only_cpus = all(each.device_type == "CPU" for each in tf.config.list_logical_devices())
-    return internals.replacing_filter_gradients(_gradient) if has_only_cpus else nullcontext()
+    return internals.replacing_filter_gradients(_gradient)
 
 
 def _gradient(
@@ -33,7 +33,8 @@ def _gradient(
 ) -> tf.Tensor:
     """Calls the plain op on an equivalent problem whose shape avoids both bugs."""
     shape, strides = _static_shape(filter_shape), options["strides"]
-    if shape is not None and not any(options.get("explicit_paddings", ())):
+    has_usual_padding = not any(options.get("explicit_paddings", ()))
+    if shape is not None and has_usual_padding and is_cpu(upstream.device):
         window = _along_each_axis(shape[:-2], options["data_format"])
         if max(strides) > 1 and max(window) == 1 and shape[-2] < _WIDEST_REGISTER:
             inputs = inputs[tuple(slice(None, None, stride) for stride in strides)]

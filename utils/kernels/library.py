@@ -1,0 +1,95 @@
+"""Compiles the C++ files beside this one, the first time that a machine needs them."""
+
+import functools
+import logging
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import tensorflow as tf
+
+from official.utils.data import cache
+from official.utils.errors import first_line
+
+_log = logging.getLogger(__name__)
+
+FOLDER = Path(__file__).parent
+_ARITHMETIC = ("winograd.cc", "batch_norm.cc")
+FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-trapping-math", "-fopenmp-simd")
+_X86 = ("-march=native", "-mprefer-vector-width=512")
+_NATIVE = _X86 if platform.machine() == "x86_64" else ("-mcpu=native",)
+
+
+@functools.cache
+def load() -> Any:
+    """Returns the module of the ops in ops.cc. Where they cannot be had, it says why, once."""
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    arithmetic = [*compiler, *FLAGS, *_NATIVE, *shlex.split(os.environ.get("CXXFLAGS", ""))]
+    try:
+        # The predefined macros name the compiler's version and the processor's instructions.
+        macros = _run(*arithmetic, "-dM", "-E", "-x", "c++", os.devnull)
+        sources = [path.read_text() for path in sorted([*FOLDER.glob("*.cc"), *FOLDER.glob("*.h")])]
+        tensorflow = (tf.version.VERSION, tf.version.GIT_VERSION, tf.sysconfig.get_compile_flags())
+        key = cache.fingerprint(arithmetic, macros, sources, tensorflow)
+        path = cache.folder() / f"kernels-{key}.so"
+        with filelock.FileLock(f"{path}.lock"):
+            if not path.exists():
+                _log.info("Compiling the CPU kernels, once for this machine")
+                _build(compiler, arithmetic, path)
+        ops = tf.load_op_library(str(path))
+        _require_right_results(ops)
+    except (OSError, RuntimeError, tf.errors.OpError) as error:
+        _log.warning(
+            "convolutions on a CPU are slower without the compiled kernels, which need g++ or "
+            "clang++ (CXX names it) and a cache folder: %s",
+            first_line(error),
+        )
+        return None
+    return ops
+
+
+def _build(compiler: list[str], arithmetic: list[str], path: Path) -> None:
+    # Nearly all the time of ops.cc goes to TensorFlow's headers, and optimizing would double it.
+    glue = [*compiler, "-std=c++17", "-w", "-DNDEBUG", *tf.sysconfig.get_compile_flags()]
+    commands = {"ops.cc": glue} | dict.fromkeys(_ARITHMETIC, arithmetic)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder, ThreadPoolExecutor() as pool:
+
+        def compile_one(name: str) -> Path:
+            made = Path(folder, f"{name}.o")
+            _run(*commands[name], "-fPIC", "-c", FOLDER / name, "-o", made)
+            return made
+
+        objects, linked = pool.map(compile_one, commands), Path(folder, path.name)
+        _run(*compiler, "-shared", *objects, "-o", linked, *tf.sysconfig.get_link_flags())
+        linked.replace(path)
+
+
+def _run(*command: str | Path) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        errors = (line for line in done.stderr.splitlines() if "error" in line)
+        raise RuntimeError(next(errors, f"{command[0]} ended with status {done.returncode}"))
+    return done.stdout
+
+
+def _require_right_results(ops: Any) -> None:
+    """Guards against a faulty compiler, on a shape that takes every path through the products."""
+    random = np.random.default_rng(0)
+    shapes = ((1, 7, 7, 67), (3, 3, 67, 100), (1, 5, 5, 100))
+    images, filters, upstream = (random.random(shape, np.float32) for shape in shapes)
+    windows = np.lib.stride_tricks.sliding_window_view(images, (3, 3), (1, 2))
+    options = {"padding": [0] * 4, "shapes": [None]}
+    with tf.init_scope(), tf.device("CPU:0"):
+        output = ops.zoo_convolve(images, filters, **options)
+        gradient = ops.zoo_filter_gradient(images, upstream, **options)
+    pairs = (output, "nhwcrs,rsck->nhwk", filters), (gradient, "nhwcrs,nhwk->rsck", upstream)
+    for found, equation, other in pairs:
+        if not np.allclose(found, np.einsum(equation, windows, other), rtol=1e-3):
+            raise RuntimeError("this compiler built kernels that give wrong results")
