@@ -20,6 +20,7 @@ from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.losses import loss as keras_loss
 from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
 from tensorflow.python.data.ops import multi_device_iterator_ops
+from tensorflow.python.distribute import collective_all_reduce_strategy
 from tensorflow.python.distribute.cross_device_utils import CollectiveReplicaLauncher
 from tensorflow.python.eager import context
 from tensorflow.python.framework import kernels
@@ -46,6 +47,23 @@ def give_own_collective_keys(strategy: tf.distribute.Strategy) -> None:
         inner._collective_ops = inner._make_collective_ops_with_fallbacks()
         if reduces_by_default:
             inner._cross_device_ops = inner._collective_ops
+
+
+def set_cluster_timeouts(cluster: tf.train.ClusterSpec, seconds: float) -> None:
+    """Limits how long the next MultiWorkerMirroredStrategy waits for the other workers' servers.
+
+    By default it waits for an hour, and later ends the run if a heartbeat is 10 seconds late. That
+    second limit becomes three times `seconds`, so that our watchdog comes first and names a cause.
+    """
+    protos = collective_all_reduce_strategy.coordination_config_pb2  # which moves between releases
+    jobs = [(job, cluster.num_tasks(job)) for job in ("chief", "worker") if job in cluster.jobs]
+    context.context().configure_coordination_service(
+        service_type="standalone",
+        service_leader=f"/job:{jobs[0][0]}/task:0",
+        cluster_register_timeout_in_ms=round(1000 * seconds),
+        heartbeat_timeout_in_ms=round(3000 * seconds),
+        coordinated_jobs=[protos.CoordinatedJob(name=job, num_tasks=count) for job, count in jobs],
+    )
 
 
 def clear_kernel_cache() -> None:

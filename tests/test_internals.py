@@ -60,6 +60,18 @@ def test_reduction_of():
     assert internals.reduction_of(tf.distribute.get_strategy()) is None
 
 
+def test_set_cluster_timeouts(monkeypatch):
+    monkeypatch.setattr(
+        context := internals.context.context(), "_coordination_service_config", None
+    )
+    jobs = {"worker": ["b:1", "c:1"], "chief": ["a:1"]}
+    internals.set_cluster_timeouts(tf.train.ClusterSpec(jobs), 2)
+    config = context.coordination_service
+    assert (config.cluster_register_timeout_in_ms, config.heartbeat_timeout_in_ms) == (2000, 6000)
+    assert config.service_leader == "/job:chief/task:0"
+    assert [job.num_tasks for job in config.coordinated_job_list] == [1, 2]
+
+
 def test_constant_collective_keys():
     def kinds_of_key():
         return {key.op.type for key in collective_inputs(traced_sum(strategy), 3)}

@@ -1,5 +1,6 @@
 """The groups of settings that every run has: devices, computation, saving, logs and inspection."""
 
+import ipaddress
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
@@ -56,6 +57,19 @@ class Devices(Group):
     slurm_port: Annotated[int, Field(ge=1, le=65535)] = free(
         8888, "Under Slurm, the port on which each node's first worker listens."
     )
+    worker_timeout: Annotated[float, Field(ge=1, le=10**6)] = free(
+        300.0,
+        "End all workers if one has not come, has not answered, or hangs in a step or its input "
+        "for this many seconds.",
+    )
+    trusted_addresses: Annotated[tuple[str, ...], Listed] = free(
+        (),
+        "IP addresses or subnets that may reach a worker's port, besides those of the workers' "
+        "names. Hosts with several addresses may need this.",
+    )
+    trusted_network: bool = free(
+        False, "Leave each worker's port open, so that any host that reaches it can run code."
+    )
     tpu: str | None = free(
         None, "Train on the TPU with this name or address. On a TPU VM, give local.", "tpu_name"
     )
@@ -80,6 +94,11 @@ class Devices(Group):
             raise InputError(f"multi_gpu means every GPU, but num_gpus is {self.num_gpus}")
         if self.turn_off_distribution_strategy and self.distribution_strategy != "default":
             raise InputError("give turn_off_distribution_strategy or distribution_strategy")
+        for address in self.trusted_addresses:
+            try:
+                ipaddress.ip_network(address, strict=False)
+            except ValueError as error:
+                raise InputError(f"trusted_addresses: {error}") from None
         if self.tpu is None:
             for name in ("use_tpu", "tpu_zone", "gcp_project"):
                 if getattr(self, name):

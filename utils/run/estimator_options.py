@@ -10,7 +10,7 @@ from official.utils.errors import InputError
 from official.utils.flags.run_settings import RunSettings
 from official.utils.logs.logger import logger_for_run
 from official.utils.run import run_hooks
-from official.utils.training.devices import runtime
+from official.utils.training.devices import forming, runtime
 from official.utils.training.inspection import schedule_checks
 from official.utils.training.state.building import Update
 from official.utils.tuning import profiler
@@ -18,6 +18,7 @@ from official.utils.tuning import profiler
 _log = logging.getLogger(__name__)
 
 _OF_DEVICES = RunSettings.groups["devices"].types.keys() - {"datasets_num_private_threads"}
+_OF_ANY_CLUSTER = {"worker_timeout", "trusted_addresses", "trusted_network"}
 
 
 class EstimatorOptions:
@@ -46,11 +47,13 @@ class EstimatorOptions:
             count, asked = len(given.extended.worker_devices), self._settings.num_gpus
             if "num_gpus" in self._names and asked not in (None, -1, 0, count):
                 raise InputError(f"num_gpus is {asked}, but train_distribute has {count} devices")
-            if others := sorted(self._names & _OF_DEVICES - {"num_gpus", "allow_soft_placement"}):
+            still_read = {"num_gpus", "allow_soft_placement", *_OF_ANY_CLUSTER}
+            if others := sorted(self._names & _OF_DEVICES - still_read):
                 raise InputError(
                     f"{others[0]} would have no effect, since train_distribute is already set up; "
                     "leave one of them out"
                 )
+            forming.adopt(given, self._settings)
             return given
         if not self._names & _OF_DEVICES:
             device = "GPU:0" if tf.config.list_logical_devices("GPU") else "CPU:0"

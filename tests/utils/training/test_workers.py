@@ -95,7 +95,8 @@ def test_two_workers_match_one_process_with_every_option_and_an_input_that_ends(
 def test_only_the_chief_speaks_and_writes(unbroken):
     folder, (chief, other) = unbroken
     assert "on 50 examples" in chief[0]
-    assert other == ("", "") and not (folder / "unshared").exists()
+    assert all(line.startswith("warning: waiting for") for line in "".join(other).splitlines())
+    assert not (folder / "unshared").exists()
     assert len(list(folder.glob("events.out.*"))) == 1
     assert (folder / "metric.log").read_text().count('"accuracy"') == 3
 

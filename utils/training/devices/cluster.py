@@ -13,6 +13,7 @@ from official import _internals as internals
 from official.utils.errors import FolderInUse, InputError, StorageError
 from official.utils.kernels import rewriting
 from official.utils.training.devices import rows
+from official.utils.training.devices.progress import PROGRESS, REACHED_SUM
 
 Arrays = dict[str, np.ndarray]
 _MESSAGE_BYTES = 2**24
@@ -31,8 +32,9 @@ def compiled(function: Callable[..., Any], *, jit_compile: bool | None = None) -
     """
 
     def compiled_function(*arguments: Any) -> Any:
-        results = function(*arguments)
-        return results if jit_compile else rewriting.rewritten(results)
+        with PROGRESS.doing("tracing"):
+            results = function(*arguments)
+            return results if jit_compile else rewriting.rewritten(results)
 
     return tf.function(compiled_function, jit_compile=jit_compile, autograph=False)
 
@@ -47,6 +49,7 @@ def sum_over_replicas(values: Any) -> Any:
         return values
     flat = tf.nest.flatten(values)
     dense = [place for place, each in enumerate(flat) if not isinstance(each, tf.IndexedSlices)]
+    PROGRESS.mark(REACHED_SUM, after=flat)
     for dtype in dict.fromkeys(flat[place].dtype for place in dense):
         places = [place for place in dense if flat[place].dtype == dtype]
         # tf.identity puts each tensor on this replica's device. Outputs of loops have no device.
@@ -126,7 +129,8 @@ class Cluster:
             return function()
         errors = {error.__name__: error for error in (FolderInUse, InputError, StorageError)}
         try:
-            outcome = {"result": function() if self.is_chief else None}
+            with PROGRESS.doing("other"):
+                outcome = {"result": function() if self.is_chief else None}
         except (InputError, StorageError) as error:
             kind = next(name for name, each in errors.items() if isinstance(error, each))
             outcome = {"error": kind, "message": str(error)}
@@ -176,4 +180,4 @@ class Cluster:
             results = self.strategy.run(on_replica, (tensor,))
             return self.strategy.experimental_local_results(results)[0]
 
-        return compiled(on_all).get_concrete_function(spec)
+        return PROGRESS.doing("exchange")(compiled(on_all).get_concrete_function(spec))

@@ -28,6 +28,7 @@ from official.utils.errors import InputError
 from official.utils.training.contract import ModeKeys
 from official.utils.training.devices import rows, runtime
 from official.utils.training.devices.cluster import Cluster
+from official.utils.training.devices.progress import PROGRESS
 from official.utils.training.devices.run_config import RunConfig
 from official.utils.training.devices.runtime import python_seeded
 from official.utils.training.model_fn import ModelFn
@@ -95,7 +96,9 @@ class TrainingInput:
         return self
 
     def __next__(self) -> Batch:
-        return next(self.iterator)
+        if (batch := PROGRESS.reading(lambda: next(self.iterator, None))) is None:
+            raise StopIteration
+        return batch
 
 
 class Feed:
@@ -163,7 +166,7 @@ class Feed:
 
     def _call(self, input_fn: InputFn, mode: ModeKeys, context: InputContext) -> tf.data.Dataset:
         seed = context.seed + (context.start_step << 31)
-        with called_by_estimator(seed, self._params), python_seeded(seed):
+        with called_by_estimator(seed, self._params), python_seeded(seed), PROGRESS.doing("other"):
             dataset = input_fn(**wanted(input_fn, context=context, mode=mode, params=self._params))
         spec = require_dataset(dataset).element_spec
         require_same_preprocessing(dataset, self._model_fn, self._params)

@@ -1,7 +1,9 @@
 """Chooses the devices and the distribution strategy. It must run before TensorFlow's first op."""
 
 import importlib.util
+import itertools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +14,7 @@ import tensorflow as tf
 
 from official.utils.errors import InputError, first_line
 from official.utils.flags.run_settings import RunSettings
+from official.utils.training.devices import forming
 from official.utils.training.devices.cluster import require_two_equal_groups
 
 Resolver: TypeAlias = tf.distribute.cluster_resolver.ClusterResolver
@@ -166,6 +169,9 @@ def _cluster_resolver(settings: RunSettings) -> Resolver | None:
             return None
         if resolver.task_id not in range(len(jobs.get(resolver.task_type, ()))):
             raise ValueError(f"task {resolver.task_type} {resolver.task_id} is not in the cluster")
+        for address in itertools.chain(*jobs.values()):
+            if not re.fullmatch(r".+:\d+", address) or int(address.rpartition(":")[2]) >= 2**16:
+                raise ValueError(f"{address!r} is not HOST:PORT")
     except (ValueError, TypeError, AttributeError, RuntimeError) as error:
         raise InputError(f"{source} does not describe a cluster: {first_line(error)}") from None
     return resolver
@@ -187,7 +193,8 @@ def _multi_worker_strategy(settings: RunSettings, where: Placement) -> tf.distri
     options = tf.distribute.experimental.CommunicationOptions(
         implementation=implementations[algorithm.upper()]
     )
-    return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    with forming.joining(resolver, settings):
+        return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
 
 
 def _tpu_strategy(settings: RunSettings) -> tf.distribute.Strategy:

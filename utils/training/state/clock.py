@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from official.utils.training.devices.progress import PROGRESS
+
 _log = logging.getLogger(__name__)
 
 PHASES = {
@@ -36,7 +38,8 @@ class Clock:
         self._add_elapsed()
         self._open.append(phase)
         try:
-            yield
+            with PROGRESS.doing(phase):
+                yield
         finally:
             self._add_elapsed()
             self._open.pop()

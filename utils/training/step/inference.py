@@ -21,6 +21,7 @@ from official.utils.training.contract import ModeKeys
 from official.utils.training.devices import rows
 from official.utils.training.devices.cluster import Cluster, compiled
 from official.utils.training.devices.feed import Batch, WeightedLabels
+from official.utils.training.devices.progress import PROGRESS
 from official.utils.training.devices.run_config import RunConfig
 from official.utils.training.hooks import Hooks
 from official.utils.training.inspection.probe import (
@@ -70,7 +71,7 @@ class Inference:
         sums = np.zeros((), np.float64)
         scored: list[np.ndarray] = []
         self._model_fn.reset_metrics(self._state.networks)
-        for number, batch in enumerate(batches.prefetch(2)):
+        for number, batch in enumerate(PROGRESS.counted(batches.prefetch(2))):
             if interrupted():
                 break
             with hooks.watch(view := self._view(ModeKeys.EVAL, batch, number, batches)):

@@ -12,6 +12,7 @@ from official import _internals as internals
 from official.utils.training.contract import ModeKeys
 from official.utils.training.devices.cluster import Cluster, compiled
 from official.utils.training.devices.feed import Batch, TrainingInput
+from official.utils.training.devices.progress import PROGRESS
 from official.utils.training.devices.run_config import RunConfig
 from official.utils.training.inspection.probe import ProbeRequest, ProbeResult, StepView
 from official.utils.training.state.train_state import TrainState
@@ -153,7 +154,8 @@ class StepRunner(abc.ABC):
                 with tf.control_dependencies([done]):
                     start = tf.timestamp()
                 with tf.control_dependencies([start]):
-                    batch = iterator.get_next() if is_endless else iterator.get_next_as_optional()
+                    get_next = iterator.get_next if is_endless else iterator.get_next_as_optional
+                    batch = PROGRESS.reading(get_next)
                 with tf.control_dependencies(tf.nest.flatten(batch, expand_composites=True)):
                     waited += tf.timestamp() - start
                 with tf.control_dependencies([waited]):
