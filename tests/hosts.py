@@ -103,9 +103,12 @@ def wait_until(condition):
 
 
 class Worker:
-    """Runs `program(folder, settings)` in a process of its own, on `host` or else on this one."""
+    """Runs `program(folder, settings)` in a process of its own, on `host`.
 
-    def __init__(self, folder, settings, env, *, host=None, program=None, names=None, pauses=None):
+    `pauses` gives, by the name of a place in the program, the seconds to sleep there once.
+    """
+
+    def __init__(self, folder, settings, env, *, host, program=None, names=None, pauses=None):
         self.folder, self.log = folder, folder.with_suffix(".log")
         self.log.write_text("")
         arguments = (program or main, folder, settings, env, host, names, pauses or {})
@@ -120,29 +123,23 @@ class Worker:
         return self.log.read_text()
 
 
-_pauses = {}
-"""By the name of a place in the program, the seconds for which this worker sleeps there."""
-
-
 def _work(program, folder, settings, env, host, names, pauses):
     with open(folder.with_suffix(".log"), "a") as log:
         for stream in (1, 2):
             os.dup2(log.fileno(), stream)
-    if host:
-        host.enter()
+    host.enter()
     if names:  # this process alone sees the file in place of /etc/hosts
         assert ctypes.CDLL(None).unshare(_NEW_MOUNTS) == 0
         subprocess.run(["mount", "--make-rprivate", "/"], check=True)
         subprocess.run(["mount", "--bind", names, "/etc/hosts"], check=True)
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]
-    os.environ.update(env)
-    _pauses.update(pauses)
+    os.environ.update(env | {f"PAUSE {place}": str(seconds) for place, seconds in pauses.items()})
     program(folder, settings)
 
 
 def _pause(place):
-    if seconds := _pauses.pop(place, 0):
+    if seconds := int(os.environ.pop(f"PAUSE {place}", 0)):
         print(f"pausing in {place}", flush=True)
         if place == "data":  # like a long call into C, this holds Python's lock
             ctypes.PyDLL(None).sleep(seconds)

@@ -16,7 +16,7 @@ from tests.hosts import PORT, Worker, network, tf_config, wait_until
 
 pytestmark = pytest.mark.slow
 
-SETTINGS = {"train_steps": 60, "save_checkpoints_steps": 20, "batch_norm": True, "dropout": 0.1}
+SETTINGS = {"train_steps": 60, "steps_per_eval": 20, "batch_norm": True, "dropout": 0.1}
 TIMEOUT = 10
 LATE = 30
 """How much later than its limit a worker may exit, on a loaded machine."""
@@ -152,13 +152,13 @@ def test_a_cut_link_ends_all_and_a_restart_ends_in_the_unbroken_bits(start, on_l
         wait_until(lambda: all(awaited in worker.log.read_text() for worker in workers))
         names.write_text("".join(lines))
         outputs = [worker.finish() for worker in (*workers, in_job(2))]
-    assert re.search(r"Resuming .*\b20\b", outputs[0])
+    assert "Resuming toy from step 20 " in outputs[0]
     assert weights_of(workers[0]) == on_loopback
 
 
 @pytest.fixture(scope="module")
 def troubled(start, tmp_path_factory):
-    """Clusters of two that mostly wait, and so run side by side. The second worker has the fault."""
+    """Clusters that mostly wait, and so run side by side. Any fault is the second worker's."""
     long = TIMEOUT + 2
     in_python = {"distribution_strategy": "multi_worker_mirrored"}
     cases = {
@@ -172,7 +172,7 @@ def troubled(start, tmp_path_factory):
         "step": (hosts.estimator_with_own_strategy, {}, {}, {"step 25": FOR_EVER}),
         "slow": (
             hosts.main,
-            {"train_steps": 20, "iterations_per_loop": 100},
+            {"train_steps": 20, "steps_per_eval": 20, "iterations_per_loop": 100},
             {"save": long, "trace": long} | {f"step {step}": 1 for step in range(3, 3 + long)},
             {"data": 2 * long, "evaluation 2": long},
         ),

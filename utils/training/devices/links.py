@@ -89,7 +89,8 @@ class Links:
             if data := connection.recv(2**20):
                 *lines, self._unread[connection] = (self._unread[connection] + data).split(b"\n")
                 messages = list(map(json.loads, lines))
-                self.peers |= {connection: message["sender"] for message in messages}
+                for message in messages:
+                    self.peers[connection] = int(message["sender"])
                 return messages
         self._selector.unregister(connection)
         del self._unread[connection]
