@@ -173,8 +173,9 @@ def troubled(start, tmp_path_factory):
         "slow": (
             hosts.main,
             {"train_steps": 20, "steps_per_eval": 20, "iterations_per_loop": 100},
-            {"save": long, "trace": long} | {f"step {step}": 1 for step in range(3, 3 + long)},
-            {"data": 2 * long, "evaluation 2": long},
+            dict.fromkeys(("trace", "save", "evaluation 2"), long)
+            | {f"step {step}": 1 for step in range(3, 3 + long)},
+            {"data": 2 * long},
         ),
     }
     with ExitStack() as stack:
@@ -217,4 +218,4 @@ def test_long_preparation_tracing_loops_saves_and_evaluations_are_waited_for(tro
     output = "".join(worker.finish() for worker in troubled["slow"])
     for place in ("data", "trace", "step 14", "save", "evaluation 2"):
         assert f"pausing in {place}\n" in output
-    assert re.search(r"the cluster has waited \d+ s for an evaluation on worker 1", output)
+    assert re.search(r"the cluster has waited \d+ s for an evaluation on worker 0", output)

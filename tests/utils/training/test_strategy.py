@@ -184,6 +184,7 @@ def test_slurm_variables_give_the_cluster(monkeypatch):
         json.dumps({"cluster": "localhost"}),
         json.dumps({"cluster": {"worker": ["a:1"], "ps": ["b:1"]}}),
         json.dumps({"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 2}}),
+        json.dumps({"cluster": {"worker": ["a:1", "b"]}, "task": {"type": "worker", "index": 0}}),
     ],
 )
 def test_a_bad_tf_config_is_named(monkeypatch, config):
