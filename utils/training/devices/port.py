@@ -172,5 +172,6 @@ def _attach(target: socket.socket, option: int, networks: Iterable[Network], res
 
 def _without_overlaps(networks: Iterable[Network]) -> Iterator[Network]:
     """Merges neighbours too, since Linux limits a filter's length."""
-    for kind in (ipaddress.IPv4Network, ipaddress.IPv6Network):
-        yield from ipaddress.collapse_addresses(e for e in networks if isinstance(e, kind))
+    for version in (4, 6):
+        of_version: list[Any] = [each for each in networks if each.version == version]
+        yield from ipaddress.collapse_addresses(of_version)
