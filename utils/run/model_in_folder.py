@@ -196,8 +196,9 @@ class ModelInFolder:
                     f"model_dir {self.model_dir} has no checkpoint, so weights would be untrained. "
                     "Train first, or correct the path"
                 )
-            if not self.warm_start:
-                _log.warning("%s has no checkpoint; using untrained weights", self.model_dir)
+            if not self._is_wholly_warm:
+                untrained = "an untrained head" if self.warm_start else "untrained weights"
+                _log.warning("%s has no checkpoint; using %s", self.model_dir, untrained)
         self._forget_outdated_steps()
 
     def _read(self, load: Callable[[], tuple[str, Values] | None]) -> tuple[str, Values] | None:

@@ -14,7 +14,7 @@ from official.bert.run_classifier import ClassifierSettings, classifier_model_fn
 from official.bert.run_pretraining import pretraining_model_fn
 from official.bert.run_squad import squad_model_fn
 from official.models.bert import BertEncoder
-from official.utils import InputError
+from official.utils import Estimator, InputError
 from tests import bert
 
 FEATURES = bert.features()
@@ -135,6 +135,11 @@ def test_a_classifier_is_matched_to_the_labels_by_name(tmp_path):
     assert bias(["red", "green", "blue"], eval_only=False).numpy().tolist() == [0, 0, 0]
     with pytest.raises(InputError, match="2 missing.*classifier.*no head for these labels"):
         bias(["red", "green", "blue"])
+
+
+def test_an_estimator_warns_that_it_would_predict_with_a_new_head(pretrained, log):
+    Estimator(classifier_model_fn, params={"init_checkpoint": pretrained}).restore()
+    assert "using an untrained head" in log.text
 
 
 @pytest.mark.parametrize("main", [run_squad, run_pretraining])
