@@ -23,8 +23,9 @@ from tensorflow.python.data.ops import multi_device_iterator_ops
 from tensorflow.python.distribute import collective_all_reduce_strategy
 from tensorflow.python.distribute.cross_device_utils import CollectiveReplicaLauncher
 from tensorflow.python.eager import context
-from tensorflow.python.framework import kernels
+from tensorflow.python.framework import kernels, op_callbacks
 from tensorflow.python.ops import gen_nn_ops
+from tensorflow.python.util import _pywrap_util_port
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 _key_bases = itertools.count(1000, 1000)
@@ -140,6 +141,27 @@ def reroute(old: tf.Tensor, new: tf.Tensor) -> None:
         for place, each in enumerate(consumer.inputs):
             if each is old:
                 consumer._update_input(place, new)
+
+
+@contextmanager
+def replacing_first_inputs(choose: Callable[[tf.Operation], tf.Tensor | None]) -> Iterator[None]:
+    """Shows `choose` each op that this thread traces. A tensor that it returns becomes input 0."""
+
+    def on_op(kind: Any, inputs: Any, attributes: Any, outputs: Any, **_: Any) -> None:
+        is_traced = outputs and tf.is_symbolic_tensor(outputs[0])
+        if is_traced and (chosen := choose(outputs[0].op)) is not None:
+            outputs[0].op._update_input(0, chosen)
+
+    op_callbacks.add_op_callback(on_op)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(on_op)
+
+
+def is_onednn_on() -> bool:
+    """Whether TensorFlow uses oneDNN, by the environment or by its default for this processor."""
+    return bool(_pywrap_util_port.IsMklEnabled())
 
 
 def inner_layers(layer: keras.Layer, *, recursive: bool) -> list[keras.Layer]:

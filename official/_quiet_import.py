@@ -13,6 +13,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from official import _MAIN_MODULE
+
 _BANNER = re.compile(rb"^.*(absl::InitializeLog\(\)|oneDNN custom operations are on).*\n", re.M)
 _MAIN = re.compile(r"official\.\w+\.\w+")
 _OPTIONAL = ("matplotlib", "pandas", "scipy", "sklearn")
@@ -38,7 +40,7 @@ def _without_banner() -> Iterator[None]:
 def _faster_import() -> Iterator[None]:
     """Skips optional imports and garbage collection in our mains, but not in a user's program."""
     is_finding_module = sys.argv[:1] == ["-m"]  # while Python imports the main's package
-    if not (is_finding_module and _MAIN.fullmatch(sys.orig_argv[-len(sys.argv)])):
+    if not (is_finding_module and _MAIN.fullmatch(_MAIN_MODULE)):
         yield
         return
     hidden = [name for name in _OPTIONAL if name not in sys.modules]

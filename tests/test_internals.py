@@ -4,6 +4,7 @@ A test is named after the function, class or method of official/_internals.py th
 """
 
 import inspect
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
@@ -367,3 +368,21 @@ def test_lazysummarywriter_flush(tmp_path):
         assert not list(tmp_path.iterdir())
         assert tf.summary.scalar("x", 1.0)
     assert b"scalars" in next(tmp_path.iterdir()).read_bytes()
+
+
+def test_replacing_first_inputs():
+    @tf.function(autograph=False)
+    def value_and_slope(x):
+        def doubled(op):
+            return 2 * op.inputs[0] if op.type == "Square" else None
+
+        with internals.replacing_first_inputs(doubled), tf.GradientTape() as tape:
+            tape.watch(x)
+            square = tf.square(x)
+        return tf.stack([square, tape.gradient(square, x), tf.square(x)])
+
+    assert value_and_slope(tf.constant(3.0)).numpy().tolist() == [36, 24, 9]
+
+
+def test_is_onednn_on():
+    assert internals.is_onednn_on() == (os.environ["TF_ENABLE_ONEDNN_OPTS"] == "1")

@@ -7,7 +7,11 @@ import tarfile
 from official.utils import files, own_source
 
 ENTRY = "zoo_entry.py"
-_SCRIPT = """from official.utils.run.recipe import load_recipe
+_SCRIPT = """import os
+
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+from official.utils.run.recipe import load_recipe
 
 load_recipe({module!r}).main()
 """

@@ -17,6 +17,7 @@ from official.utils.errors import InputError
 from official.utils.flags import resolution
 from official.utils.flags.settings import Settings
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Networks, Optimizers
+from official.utils.training.step.onednn_fusions import avoiding_missing_fusions
 from official.utils.training.weights.warm_start import WarmStart
 
 WarmStartFn = Callable[[Any], WarmStart | None]
@@ -120,7 +121,8 @@ class ModelFn:
             optimizers = self.optimizers_fn(params) if mode == ModeKeys.TRAIN else {}
         else:
             params = self._resolved_once(params)
-        spec = self._function(features, labels, mode, params, networks)
+        with avoiding_missing_fusions():
+            spec = self._function(features, labels, mode, params, networks)
         if not isinstance(spec, EstimatorSpec):
             raise InputError(f"a model_fn must return an EstimatorSpec; got {type(spec).__name__}")
         return dataclasses.replace(spec, networks=networks, optimizers=optimizers)

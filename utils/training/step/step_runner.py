@@ -1,9 +1,12 @@
 """Compiles a training step for an input, and runs it once or many times in each call."""
 
 import abc
+import logging
+import os
+import platform
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import tensorflow as tf
@@ -17,6 +20,8 @@ from official.utils.training.devices.run_config import RunConfig
 from official.utils.training.inspection.probe import ProbeRequest, ProbeResult, StepView
 from official.utils.training.state.train_state import TrainState
 from official.utils.training.step import onednn_workarounds
+
+_log = logging.getLogger(__name__)
 
 StepValues = dict[str, tf.Tensor]
 """The loss, the metrics and scalars, the learning rates and the gradient's norm of one step."""
@@ -41,6 +46,13 @@ def eagerly(function: Callable[..., Any]) -> Callable[..., Any]:
             tf.config.run_functions_eagerly(before)
 
     return run
+
+
+@cache
+def _suggest_onednn() -> None:
+    is_undecided = "TF_ENABLE_ONEDNN_OPTS" not in os.environ and not internals.is_onednn_on()
+    if is_undecided and platform.machine().lower() in ("x86_64", "amd64"):
+        _log.warning("this CPU trains faster if Python is started with TF_ENABLE_ONEDNN_OPTS=1")
 
 
 class StepRunner(abc.ABC):
@@ -123,6 +135,8 @@ class StepRunner(abc.ABC):
     def _trace_for(self, iterator: TrainingInput) -> None:
         of_input = (iterator.element_spec, iterator.expand, iterator.is_endless, iterator.is_full)
         if (kind := (*of_input, is_eager(self._config))) != self._input_kind:
+            if self._cluster.devices[0].startswith("CPU"):
+                _suggest_onednn()
             self._traced = self._trace(self.step, kind)
             self._input_kind, self._traced_loop, self._traced_probes = kind, None, {}
             self._traced_statistics = None
