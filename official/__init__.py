@@ -1,8 +1,10 @@
 """Reference models for TensorFlow and Keras 3, on one training driver."""
 
+import importlib
 import os
 import sys
 import time
+from typing import Any
 
 __version__ = "0.2.0"
 
@@ -39,3 +41,12 @@ _set_defaults(  # none of which changes a result
 # It is left on its thread pool: on the calling thread, ResNet-20 is a tenth slower.
 if _is_own_program():
     _set_defaults(TF_ENABLE_ONEDNN_OPTS="1")
+
+_ON_FIRST_USE = {"load": "official.utils.loaded.opening"}
+"""The names whose modules load TensorFlow, which `import official` must not."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'official' has no attribute {name!r}")
+    return getattr(importlib.import_module(_ON_FIRST_USE[name]), name)

@@ -23,7 +23,7 @@ COMMANDS = {
     "mlperf": ("official.utils.mlperf.score", "repeat a run, and write and check a submission"),
     "predict": (
         "official.utils.commands.predict",
-        "apply a run's model to images or texts, or write samples",
+        "apply a model to images or texts, or write samples",
     ),
     "report": ("official.utils.report.command", "write one HTML page that compares runs"),
     "sagemaker": ("official.utils.sagemaker.command", "start training jobs on Amazon SageMaker"),
@@ -151,7 +151,7 @@ def _of_mlperf(parser: Parser, arguments: Sequence[str]) -> Options:
 
 def _of_predict(parser: Parser, arguments: Sequence[str]) -> Options:
     add = parser.add_argument
-    add("run_dir", help="A run folder, a zoo: name, or an image model's SavedModel.")
+    add("run_dir", help="A run folder, a zoo: name, a Hugging Face name, or a SavedModel.")
     add("files", nargs="*", help="The files, folders or texts. Omit them for a generator.")
     add("--output", help="Write the results to this .csv, .tsv or .jsonl file.")
     add("--overwrite", action="store_true", help=OVERWRITE_HELP)

@@ -38,9 +38,10 @@ def _without_banner() -> Iterator[None]:
 
 @contextmanager
 def _faster_import() -> Iterator[None]:
-    """Skips optional imports and garbage collection in our mains, but not in a user's program."""
+    """Skips optional imports and garbage collection in our mains and `predict`, and only there."""
     is_finding_module = sys.argv[:1] == ["-m"]  # while Python imports the main's package
-    if not (is_finding_module and _MAIN.fullmatch(_MAIN_MODULE)):
+    is_predict = _MAIN_MODULE == "official" and sys.argv[1:2] == ["predict"]
+    if not (is_predict or (is_finding_module and _MAIN.fullmatch(_MAIN_MODULE))):
         yield
         return
     hidden = [name for name in _OPTIONAL if name not in sys.modules]

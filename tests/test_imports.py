@@ -23,7 +23,7 @@ LAYERS = [
     ("training",),
     ("logs", "debug", "tuning", "mlperf", "export", "child_process"),
     ("run",),
-    ("commands", "check", "report", "benchmark", "sweep", "sagemaker"),
+    ("commands", "loaded", "check", "report", "benchmark", "sweep", "sagemaker"),
 ]
 """The modules and packages of official.utils, from the lowest layer to the highest."""
 IMPORTS_LATE = {

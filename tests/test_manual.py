@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import functools
+import http.client
 import importlib
 import io
 import itertools
@@ -11,6 +12,8 @@ import re
 import runpy
 import shlex
 import sys
+import threading
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -22,6 +25,7 @@ from official.utils.check import command as check
 from official.utils.run.recipe import load_recipe
 from tests import bert
 from tests.helpers import ROOT, examples_in, finish, python, write_cifar
+from tests.images import picture
 from tests.utils.training.test_workers import start as start_workers
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -48,6 +52,8 @@ def program_of(path):
 FILES = {
     "cifar10": lambda path: write_cifar(path, per_file=52),
     "google/bert_uncased_L-2_H-128_A-2": bert.write_hugging_face,  # a folder wins over the hub
+    "sentence-transformers/all-MiniLM-L6-v2": bert.write_hugging_face,
+    "cat.png": lambda path: picture("red").save(path),
 }
 """What the blocks read, by its path from the working folder, with a function that writes it."""
 
@@ -72,6 +78,22 @@ def take_two_steps_at_most(monkeypatch):
     monkeypatch.setattr(Estimator, "train", briefly)
 
 
+def serves_its_model(page, out):
+    def post(content):
+        connection = http.client.HTTPConnection(*server.server_address)
+        connection.request("POST", "/", content)
+        with connection.getresponse() as response:
+            return response.status, json.load(response).get("label")
+
+    with page.ThreadingHTTPServer(("127.0.0.1", 0), page.Classify) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            answers = [post(Path("cat.png").read_bytes()), post(b"no image")]
+        finally:
+            server.shutdown()
+    return answers == [(200, page.rows[0]["label"]), (400, None)] and len(page.maps) == 4
+
+
 OUTCOMES = {
     "bert.md": lambda page, out: out == "(1, 7, 16) (1, 16)\n",
     "debugging.md": lambda page, out: out.count("gradients/resnet/") > 8,
@@ -80,6 +102,7 @@ OUTCOMES = {
     "porting.md": lambda page, out: page.scores["accuracy"] > 0.9 and page.first == {"classes": 0},
     "sweeps.md": lambda page, out: page.study.trials[1].state.name == "PRUNED",
     "tuning.md": lambda page, out: page.estimator.state.step == 2,
+    "using-a-model.md": serves_its_model,
 }
 """What a page's variables and output must be. Any other page has only to run, and so it is spared
 all but two of the `steps` that it gives to `Estimator.train`."""

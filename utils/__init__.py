@@ -1,13 +1,13 @@
 """Everything that does not depend on a model. These names are what a recipe is written with."""
 
 from official import _quiet_import  # noqa: F401
-from official.utils.commands.predictors import predict
 from official.utils.data.identity import DataIdentity
 from official.utils.data.input_fn import InputContext
 from official.utils.data.serving import Serving
 from official.utils.errors import Diverged, InputError, Preempted, RuleFired
 from official.utils.flags.fields import Group, Scope, group, setting
 from official.utils.flags.run_settings import RunSettings
+from official.utils.loaded.opening import predict
 from official.utils.logs.per_class import Classes
 from official.utils.run.estimator import Estimator
 from official.utils.run.experiment import Experiment, Outcome

@@ -149,6 +149,7 @@ recipe = Recipe(
     DcganSettings,
     plan,
     small={"use_synthetic_data": True, "width": 4, "batch_size": 8, "eval_samples": 13},
+    model_fn=model_fn,
 )
 dcgan_model_fn = model_fn
 

@@ -1,5 +1,6 @@
 """Turns QANet's logits into answers: for the scores, for predictions.json and for `predict`."""
 
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from official import _internals
 from official.qanet.examples import Examples, Spans
 from official.qanet.vocabulary import VOCABULARY_FILE, Vocabulary
 from official.utils import Outcome, files
@@ -16,6 +18,7 @@ from official.utils.run.finished import FinishedModel, TextReader, Texts
 _log = logging.getLogger(__name__)
 
 PREDICTIONS = "predictions.json"
+_DATASETS_BETWEEN_CLEARS = 32  # TensorFlow keeps the kernels of each
 
 
 def best_span(starts: tf.Tensor, ends: tf.Tensor, longest: int) -> dict[str, tf.Tensor]:
@@ -63,10 +66,13 @@ class Reader(TextReader):
         super().__init__(model)
         assert model.run is not None
         self._vocabulary = Vocabulary.read(model.run.file(VOCABULARY_FILE))
+        self._calls = itertools.count(1)
 
     def outputs(self, rows: Texts) -> Iterator[dict[str, Any]]:
         questions = [squad.Question(str(number), row[0], row[1]) for number, row in enumerate(rows)]
         examples = Examples(questions, self._vocabulary, self.model.params, is_training=False)
+        if next(self._calls) % _DATASETS_BETWEEN_CLEARS == 0:
+            _internals.clear_kernel_cache()
         batches = examples.input_fn()
         spans = _as_spans(self.model.predict(batches, batches.element_spec))
         for question, index, start, end in examples.best(spans):

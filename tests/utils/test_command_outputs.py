@@ -18,14 +18,18 @@ import official.utils
 from benchmarks import growth
 from official.resnet import digits_main
 from official.utils import InputError, files
-from official.utils.commands import export, predict, predictors
+from official.utils.commands import export, predict
 from official.utils.errors import ZooError
 from official.utils.export import formats
+from official.utils.loaded import opening
+from official.utils.loaded.rows import without_unsure_labels
+from official.utils.loaded.texts import TextModel
 from official.utils.logs import console, logger, per_class
 from official.utils.report import command as report
 from official.utils.run.finished import TextReader
 from official.utils.training.classification import ClassCounts, wilson_interval
 from tests import toy
+from tests.images import file_of
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +48,7 @@ def texts(monkeypatch, tmp_path):
     reader.outputs = lambda rows: (
         {"probabilities": [0.9, 0.1] if len(x) > 2 else [0.4, 0.6]} for (x,) in rows
     )
-    model = predictors.TextPredictor(reader, False)
-    monkeypatch.setattr(predictors, "open_predictor", lambda *_: model)
+    monkeypatch.setattr(opening, "load", lambda *_: TextModel(reader))
     monkeypatch.chdir(tmp_path)
     return lambda *flags: predict.main(["run", *flags])
 
@@ -113,6 +116,21 @@ def test_predict_finds_the_images_that_a_table_names(run, tmp_path):
     assert [row["input"] for row in rows] == [f"{tmp_path}/test_images/{n}.PNG" for n in "ba"]
 
 
+def test_a_run_that_cannot_be_rebuilt_and_a_copy_of_its_export_predict_the_same(run, tmp_path):
+    images = [np.arange(n, n + 120, dtype=np.uint8).reshape(10, 12) for n in (0, 99)]
+    images.insert(1, file_of(images[0], "JPEG")[:-30])
+    copy = shutil.copytree(run, tmp_path / "copy")
+    record = json.loads((copy / "settings.json").read_text())
+    (copy / "settings.json").write_text(json.dumps(record | {"recipe": "mine"}))
+    expected = official.load(run).predict(images)
+    assert ["error" in row for row in expected] == [False, True, False]
+    for source, reason in ((copy, "--main"), (next(copy.glob("export/*")), "only a SavedModel")):
+        model = official.load(source)
+        assert model.predict(images) == [pytest.approx(row, abs=1e-5) for row in expected]
+        with pytest.raises(InputError, match=reason):
+            model.network.summary()
+
+
 def test_an_unsure_row_gets_no_label(texts, capsys):
     texts("a", "a text", "--min_probability", "0.8", "--top_k", "2", "--output", "o.csv")
     unsure, sure = csv.DictReader(Path("o.csv").read_text().splitlines())
@@ -123,11 +141,11 @@ def test_an_unsure_row_gets_no_label(texts, capsys):
     rows = official.utils.predict("run", ["a", "a text"], min_probability=0.9)
     assert [row["label"] for row in rows] == ["", "long"]
     tagged = {"label": ["A", "B"], "probability": [0.5, 0.9], "spans": [1, 2]}
-    kept = predictors.without_unsure_labels(tagged, 0.8)
+    kept = without_unsure_labels(tagged, 0.8)
     assert kept == {"label": ["B"], "probability": [0.9], "spans": [2]}
     for row, least in (({"probability": None}, 0.5), (tagged, 80)):
         with pytest.raises(InputError, match="min_probability"):
-            predictors.without_unsure_labels(row, least)
+            without_unsure_labels(row, least)
 
 
 def peak_bytes(function, *arguments):

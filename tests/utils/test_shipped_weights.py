@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import official
 from benchmarks import reference_run, untrained
 from official.gan import dcgan_main, quality
 from official.resnet import cifar10_main, export_litert, prune
 from official.utils import InputError, WarmStart, shipped_weights
-from official.utils.commands import catalog, export, predictors
+from official.utils.commands import catalog, export
 from official.utils.data import identity
 from official.utils.data.datasets import cifar10
 from official.utils.logs import console
@@ -66,7 +67,7 @@ def test_a_name_predicts_exports_and_judges_a_gan(tmp_path, real_data, name, wid
     pictures, labels = data.test.images[:50], data.test.labels[:50]
     for number, picture in enumerate(pictures):
         Image.fromarray(picture).save(tmp_path / f"{number:02d}.png")
-    rows = predictors.predict(name, tmp_path)
+    rows = official.load(name).predict(tmp_path)
     predicted = [cifar10.LABEL_NAMES.index(row["label"]) for row in rows]
     assert np.mean(predicted == labels) >= 0.8
 

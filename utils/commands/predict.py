@@ -1,4 +1,4 @@
-"""Applies a finished run's model to images or to texts, or writes a generator's samples.
+"""Applies a trained model to images or to texts, or writes a generator's samples.
 
 An input is an image, or a folder or a table of them. For a text model it is a sentence, or a .txt
 file or a table of them.
@@ -9,6 +9,7 @@ import itertools
 import json
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -18,12 +19,15 @@ from tqdm import tqdm
 
 from official import _arguments
 from official.utils import files, user_output
-from official.utils.commands import predictors, run_exports
-from official.utils.commands.predictors import Predictor, Row
+from official.utils.commands import run_exports
 from official.utils.data import tables
 from official.utils.errors import InputError
 from official.utils.export.named_tensors import INPUT_NAME
 from official.utils.export.saved_model import SAMPLE_SIGNATURE
+from official.utils.loaded import opening, rows
+from official.utils.loaded.images import FileModel
+from official.utils.loaded.rows import Row
+from official.utils.training.devices import runtime
 from official.utils.training.devices.strategy import unusable_gpu_warning
 
 _log = logging.getLogger(__name__)
@@ -88,48 +92,44 @@ def _apply(options: argparse.Namespace) -> None:
     if options.json and options.min_probability is not None:
         raise InputError("--json prints every output as it is, so leave out --min_probability")
     logging.getLogger("official").setLevel(logging.WARNING)  # standard output is for the results
-    predictor: Any = predictors.open_predictor(options.run_dir, options.embeddings, options.main)
-    if options.pair is not None and isinstance(predictor, Predictor):
+    model = opening.load(options.run_dir, options.main)
+    runtime.keep_freed_memory()
+    is_of_images = isinstance(model, FileModel)
+    if options.pair is not None and is_of_images:
         raise InputError("--pair is for a text model")
     given = options.files if options.pair is None else [(x, options.pair) for x in options.files]
-    columns = options.columns.split(",") if options.columns else ()
-    is_of_images = isinstance(predictor, Predictor)
     paths = [each for each in options.files if is_of_images or _LIKE_A_PATH.fullmatch(each)]
     if output and (missing := next((each for each in paths if not files.exists(each)), None)):
         raise InputError(f"{missing}: no such file or folder")
-    if is_of_images:
-        count = len(inputs := predictor.expand(given, columns, options.image_dir))
-    elif options.image_dir:
-        raise InputError("--image_dir is for an image model")
-    else:  # The first pass keeps no row, and finds a bad one before the work starts.
-        count = sum(1 for _ in predictor.expand(given, columns))
-        inputs = predictor.expand(given, columns)
-    failures = unsure = 0
+    items = model.items(
+        given, options.columns.split(",") if options.columns else (), options.image_dir
+    )
+    is_json = options.json or options.embeddings
+    counts = Counter[str]()
 
-    def rows() -> Iterator[Row]:
-        nonlocal failures, unsure
-        is_hidden = None if output else True  # None shows the bar on a terminal
-        for own, outputs in tqdm(predictor.results(inputs), total=count, disable=is_hidden):
+    def found() -> Iterator[Row]:
+        shown = tqdm(items, disable=None if output else True)  # None shows it on a terminal
+        for item, outputs in model.results(shown, options.embeddings):
+            counts["errors" if "error" in outputs else "rows"] += 1
             if "error" in outputs:
-                failures += 1
                 continue
-            row = predictors.to_row(own, outputs, predictor.label_names, top_k)
-            is_raw = options.json or not (output or "label" in row)
-            named = {"file": own["input"]} if is_of_images else own
-            row = predictors.without_unsure_labels(row, options.min_probability)
-            unsure += options.min_probability is not None and not row["label"]
-            yield named | outputs if is_raw else row
-        if output and failures == count > 0:
+            row = rows.to_row(item.named, outputs, model.labels, top_k)
+            row = rows.without_unsure_labels(row, options.min_probability)
+            counts["unsure"] += options.min_probability is not None and not row["label"]
+            if options.json or not (output or "label" in row):
+                row = ({"file": item.named["input"]} if is_of_images else item.named) | outputs
+            yield rows.joined(row, item.others if output or is_json else ())
+        if output and counts["errors"] and not counts["rows"]:
             raise InputError(f"no input could be read, so {output} is not written")
 
     if output:
-        _write(rows(), options)
-        without_label = f"; {unsure} are too unsure to have a label" if unsure else ""
-        print(f"Wrote {count - failures} rows to {output}{without_label}")
+        _write(found(), options)
+        unsure = f"; {counts['unsure']} are too unsure to have a label" if counts["unsure"] else ""
+        print(f"Wrote {counts['rows']} rows to {output}{unsure}")
     else:
-        for row in rows():
-            print(files.to_json(row) if options.json or options.embeddings else _sentence(row))
-    if failures:
+        for row in found():
+            print(files.to_json(row) if is_json else _sentence(row))
+    if counts["errors"]:
         raise SystemExit(InputError.exit_status)
 
 
@@ -153,21 +153,35 @@ def _listed(cell: Any) -> list[Any]:
     return cell if isinstance(cell, list) else [] if cell is None else [cell]
 
 
-def _write(rows: Iterator[Row], options: argparse.Namespace) -> None:
-    """In a table, an embedding gets a column for each number, and any other list is JSON."""
-    suffix, first = options.output.lower().rpartition(".")[2], list(itertools.islice(rows, 1))
+def _write(found: Iterator[Row], options: argparse.Namespace) -> None:
+    suffix, first = options.output.lower().rpartition(".")[2], list(itertools.islice(found, 1))
     is_own = partial(_has_columns, list(first[0]) if first else ["input", "label", "probability"])
     output = user_output.Output(options.output, is_own, options.overwrite, options.files)
+    found = itertools.chain(first, found)
     with output.replacing() as draft, tf.io.gfile.GFile(draft, "w") as file:
         file.write("")
-        for number, row in enumerate(itertools.chain(first, rows)):
-            if suffix == "jsonl":
-                file.write(files.to_json(row) + "\n")
-                continue
-            row |= {f"embedding_{n}": each for n, each in enumerate(row.pop("embedding", ()))}
-            cells = (_as_cell(each) for each in row.values())
+        if suffix == "jsonl":
+            lines = (files.to_json(row) + "\n" for row in found)
+        else:
             write = tables.to_csv if suffix == "csv" else tables.to_tsv
-            file.write(write([cells] if number else [row, cells]))
+            lines = (write([cells]) for cells in _as_table(found))
+        for line in lines:
+            file.write(line)
+
+
+def _as_table(found: Iterable[Row]) -> Iterator[list[Any]]:
+    """The header, and each row's cells. An embedding gets a column for each number."""
+    header: list[str] = []
+    left_out: set[str] = set()
+    for row in found:
+        if isinstance(row.get("embedding"), list):
+            row |= {f"embedding_{n}": each for n, each in enumerate(row.pop("embedding"))}
+        if not header:
+            yield (header := list(row))
+        left_out |= row.keys() - header
+        yield [_as_cell(row.get(name, "")) for name in header]
+    if left_out:
+        _log.warning("the first input lacks the columns %s, so they are left out", sorted(left_out))
 
 
 def _has_columns(columns: Iterable[str], path: str) -> bool:

@@ -40,9 +40,15 @@ def load(source: str) -> Any:
 
 def picture_spec(model: Any) -> tf.TensorSpec | None:
     """The spec of a loaded model's raw input, if that is a batch of 8-bit grey or RGB images."""
-    spec, *others = tf.nest.flatten(model.predict.input_signature)
+    specs = model.predict.input_signature
+    return tf.nest.flatten(specs)[0] if is_of_pictures(specs) else None
+
+
+def is_of_pictures(specs: Any) -> bool:
+    """Whether these specs are of one batch of 8-bit grey or RGB images."""
+    spec, *others = tf.nest.flatten(specs)
     is_image = not others and spec.dtype == tf.uint8 and spec.shape.rank == 4
-    return spec if is_image and spec.shape[3] in (1, 3) else None
+    return is_image and spec.shape[3] in (1, 3)
 
 
 @functools.cache

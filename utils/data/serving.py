@@ -31,6 +31,8 @@ class Serving:
     """Returns files to put beside the SavedModel, by name: a vocabulary or converted weights."""
     draw: Callable[[tf.Tensor], tf.Tensor] | None = None
     """Turns a stateless seed into one raw example. `predict` needs it to write samples."""
+    from_pixels: Callable[[tf.Tensor], tf.Tensor] | None = None
+    """Gives what `decode` would for a picture's upright RGB pixels. It spares encoding them."""
     description: Mapping[str, Any] = field(default_factory=dict)
     """What `decode` and `preprocess` do, as JSON, for the formats that cannot hold them."""
     other_inputs: Callable[[], Mapping[str, "OtherInput"]] = dict

@@ -28,35 +28,17 @@ def write(
     base: str, model_fn: ModelFn, params: Any, networks: Networks, serving: Serving, step: int
 ) -> str:
     layers = [layer for each in networks.values() for layer in layers_of(each)]
-    dense = [each for each in layers if isinstance(each, keras.layers.Dense) and serving.decode]
-
-    @tf.function(autograph=False)  # so that the signatures share one trace
-    def forward(features: Any) -> tuple[dict[str, tf.Tensor], list[tf.Tensor]]:
-        """The predictions, and the input of the last dense layer if there is one."""
-        with (
-            mistakes.offering_global_step(tf.constant(step, tf.int64)),
-            _channels_last_inside(layers),
-            tapped(dense) as calls,
-        ):
-            spec = model_fn(features, None, ModeKeys.PREDICT, params, networks)
-        predictions = dict(spec.predictions)
-        if not predictions:
-            raise InputError("the model_fn returns no predictions to export")
-        names = list(serving.label_names)
-        if names and "present" in predictions:
-            predictions["labels"] = tf.where(predictions["present"], names, "")
-        elif names:
-            predictions["labels"] = tf.gather(names, predictions["classes"])
-        here = tf.compat.v1.get_default_graph()  # and not inside a loop or a branch
-        last = [each.inputs for each in calls[-1:] if getattr(each.inputs, "graph", None) is here]
-        return predictions, [tf.cast(each, tf.float32) for each in last]
+    # One function, so that the signatures share one trace.
+    forward = tf.function(
+        lambda features: outputs(model_fn, params, networks, serving, step, features),
+        autograph=False,
+    )
 
     def predictions_of(features: Any) -> dict[str, tf.Tensor]:
         return forward(features)[0]
 
     def with_features(features: Any) -> dict[str, tf.Tensor]:
-        predictions, last = forward(features)
-        return predictions | dict(zip([FEATURE_SIGNATURE], last, strict=False))
+        return with_embedding(*forward(features))
 
     def signature(prepare: Callable[[Any], Any], specs: Any, answer: Any = predictions_of) -> Any:
         return named_tensors.signature(lambda inputs: answer(prepare(inputs)), specs)
@@ -100,6 +82,36 @@ def write(
         tf.saved_model.save(module, path, signatures)
 
     return _new_version(base, fill)
+
+
+def outputs(
+    model_fn: ModelFn, params: Any, networks: Networks, serving: Serving, step: int, features: Any
+) -> tuple[dict[str, tf.Tensor], list[tf.Tensor]]:
+    """The predictions, and the input of the last dense layer if there is one."""
+    layers = [layer for each in networks.values() for layer in layers_of(each)]
+    dense = [each for each in layers if isinstance(each, keras.layers.Dense) and serving.decode]
+    with (
+        mistakes.offering_global_step(tf.constant(step, tf.int64)),
+        _channels_last_inside(layers),
+        tapped(dense) as calls,
+    ):
+        spec = model_fn(features, None, ModeKeys.PREDICT, params, networks)
+    predictions = dict(spec.predictions)
+    if not predictions:
+        raise InputError("the model_fn returns no predictions to export")
+    names = list(serving.label_names)
+    if names and "present" in predictions:
+        predictions["labels"] = tf.where(predictions["present"], names, "")
+    elif names:
+        predictions["labels"] = tf.gather(names, predictions["classes"])
+    here = tf.compat.v1.get_default_graph()  # and not inside a loop or a branch
+    last = [each.inputs for each in calls[-1:] if getattr(each.inputs, "graph", None) is here]
+    return predictions, [tf.cast(each, tf.float32) for each in last]
+
+
+def with_embedding(predictions: dict[str, Any], last: list[tf.Tensor]) -> dict[str, tf.Tensor]:
+    """Adds the second of `outputs` as `features`, unless the model_fn has given its own."""
+    return dict(zip([FEATURE_SIGNATURE], last, strict=False)) | predictions
 
 
 def copy(source: str, base: str) -> str:

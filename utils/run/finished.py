@@ -14,6 +14,7 @@ from official.utils.errors import InputError
 from official.utils.run.records.model_code import ModelCode
 from official.utils.training.contract import ModeKeys
 from official.utils.training.model_fn import ModelFn
+from official.utils.training.step import single_images
 from official.utils.training.weights import checkpoints
 from official.utils.training.weights.trained_run import TrainedRun
 from official.utils.training.weights.warm_start import WarmStart
@@ -36,10 +37,10 @@ class FinishedModel:
         text_reader: "Callable[[FinishedModel], TextReader] | None" = None,
         run: TrainedRun | None = None,
     ) -> None:
-        assert weights is not None
         self.model_fn, self.params, self.text_reader, self.run = model_fn, params, text_reader, run
         self.networks = model_fn.networks_fn(params)
-        weights.load_into(self.networks)
+        if weights:
+            weights.load_into(self.networks)
         self._traces: dict[Any, Any] = {}
         self._tracing = threading.Lock()
 
@@ -85,9 +86,15 @@ class FinishedModel:
 
         It reads the networks' variables at each call, and so follows any further training.
         """
+
+        def forward(inputs: Any) -> Any:
+            outputs = function(inputs)
+            single_images.avoid_slow_convolutions()
+            return outputs
+
         with self._tracing:
             if (key := (function, str(spec))) not in self._traces:
-                graph = tf.function(function, autograph=False)
+                graph = tf.function(forward, autograph=False)
                 self._traces[key] = graph.get_concrete_function(spec)
             return self._traces[key]
 

@@ -64,8 +64,8 @@ def described(data: Data, params: ResNetSettings, input_fn: InputFn) -> dict[str
     first = validation.read(tf.constant(validation.numbers[0])).content
     looks, seen = validation.looks, data.train.looks if data.train else None
     as_file = params.image_bytes_as_serving_input
-    file = decoding.plain_file(first, params.bit_depth)[0]
-    example = file if as_file else decoding.as_viewed(file)
+    pixels = decoding.as_viewed(first, None, params.bit_depth)
+    example = decoding.as_png(pixels) if as_file else pixels
     picture = partial(validation.picture, bit_depth=params.bit_depth)
     return _for_transfer(data, params, input_fn) | {
         "dataset_name": params.dataset or ("ImageNet" if len(names) in (1000, 1001) else "images"),

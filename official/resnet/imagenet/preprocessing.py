@@ -79,6 +79,7 @@ class Preprocessing:
             label_names,
             partial(transforms.decode_image, channels=3, bit_depth=self.bit_depth),
             files_by_default=files_by_default,
+            from_pixels=tf.identity,
             description=self.describe(),
         )
 

@@ -3,7 +3,6 @@
 import csv
 import json
 import shutil
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,9 +12,10 @@ from official.bert.classifier import tagging, task_data
 from official.bert.classifier.custom_task import CustomProcessor
 from official.utils import InputError, predict
 from official.utils.commands import predict as predict_command
-from official.utils.commands.predictors import TextPredictor
 from official.utils.data import holdout
 from official.utils.data.text import text_labels
+from official.utils.loaded.texts import TextModel
+from official.utils.run.finished import TextReader
 from official.utils.run.records.run_folder import RunFolder
 from tests import bert
 from tests.helpers import ROOT
@@ -205,10 +205,10 @@ def test_rows_that_a_run_without_evaluation_trained_on_are_never_scored(tmp_path
 
 def test_a_path_is_never_taken_for_a_sentence_silently(tmp_path, log):
     (tmp_path / "a.pdf").write_text("[]")
-    reader = mock.Mock(columns=("text",))
+    model = TextModel(TextReader(None))
     for path in (tmp_path, tmp_path / "a.pdf"):
         with pytest.raises(InputError, match="is not a file of texts"):
-            list(TextPredictor(reader, False).expand([str(path)]))
+            list(model.items(str(path)))
     texts = ["my file.csv", "docs", "either/or", "Fine."]
-    assert list(TextPredictor(reader, False).expand(texts)) == [(text,) for text in texts]
+    assert [each.value for each in model.items(texts)] == [(text,) for text in texts]
     assert "there is no file 'my file.csv'" in log.text

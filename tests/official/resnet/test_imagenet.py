@@ -14,8 +14,7 @@ from official.resnet.classifier import hub, optimization
 from official.resnet.imagenet import loading
 from official.resnet.imagenet.preprocessing import CHANNEL_MEANS, Preprocessing
 from official.resnet.imagenet_main import ImagenetSettings
-from official.utils import InputError, ModeKeys
-from official.utils.commands.predictors import Predictor
+from official.utils import InputError, ModeKeys, predict
 from official.utils.data.datasets import convert
 from official.utils.data.images import labels
 from official.utils.flags import command_line
@@ -43,7 +42,7 @@ def test_ones_own_folders_train_and_export_with_their_names(run, data_dir):
     folder, result = run
     assert (result["global_step"], result["eval_examples"]) == (24, 4)
     assert result["metrics"]["accuracy"] == 1
-    assert Predictor(str(folder))(str(data_dir / "val/red/1.jpg"))["labels"] == "Ruby"
+    assert predict(folder, data_dir / "val/red/1.jpg")[0]["label"] == "Ruby"
     loaded = tf.saved_model.load(result["export"]["path"])
     contents = [(data_dir / name).read_bytes() for name in ("train/blue/5.jpg", "val/green/0.jpg")]
     served = loaded.signatures["serving_default"](input_tensor=tf.constant(contents))

@@ -13,9 +13,9 @@ from official.gan import real_images
 from official.gan.dcgan_main import DcganSettings
 from official.resnet.imagenet.preprocessing import Preprocessing
 from official.utils import InputError
-from official.utils.commands.predictors import Predictor
 from official.utils.data.datasets import folders
 from official.utils.data.images import decoding, encoded, pictures, transforms
+from official.utils.loaded.opening import load
 from tests.images import file_of, picture, sideways
 
 CORNERS = np.uint8([[[250, 0, 0], [0, 250, 0]], [[0, 0, 250], [0, 0, 0]]])
@@ -83,7 +83,7 @@ def test_jpegs_do_not_go_through_pillow_and_plain_ones_keep_their_pixels(monkeyp
     content = file_of(picture("red"), "JPEG")
     before = tf.io.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE")
     shows(content, before)
-    assert decoding.plain_file(tf.constant(content))[0] == content
+    assert decoding.is_plain(tf.constant(content))
     assert in_training(sideways(UPRIGHT, 8)).shape == UPRIGHT.shape
 
 
@@ -228,19 +228,20 @@ def export(folder, decode, dtype):
     """A stand-in for an export, which gives back the raw example that it decodes."""
     module, shape = tf.Module(), [None, None, None, 3]
     files, raw = (
-        tf.TensorSpec(*each, "input_tensor") for each in (([1], tf.string), (shape, dtype))
+        tf.TensorSpec(*each, "input_tensor") for each in (([None], tf.string), (shape, dtype))
     )
     module.files = tf.function(lambda x: {"seen": decode(x[0])[None]}, [files], autograph=False)
     module.predict = tf.function(lambda x: {"seen": x}, [raw], autograph=False)
     signatures = {"predict_bytes": module.files, "features": module.predict}
     tf.saved_model.save(module, str(folder), signatures)
-    return Predictor(str(folder))
+    return load(folder)
 
 
 def test_predict_shows_an_older_export_the_viewers_picture(tmp_path, log):
     def seen(content):
         (tmp_path / "file").write_bytes(content)
-        return np.array(predictor(str(tmp_path / "file"))["seen"])
+        (row,) = predictor.predict(tmp_path / "file")
+        return row.get("error") or np.array(row["seen"])
 
     predictor = export(tmp_path / "old", lambda file: tf.io.decode_image(file, 3), tf.uint8)
     for kind in ("JPEG", "WEBP", "TIFF", "AVIF"):
@@ -248,8 +249,7 @@ def test_predict_shows_an_older_export_the_viewers_picture(tmp_path, log):
         assert np.array_equal(seen(content), in_training(content))
     assert np.all(seen(file_of(Image.new("RGBA", (2, 2)), "PNG")) == 255)
     assert seen(file_of(np.uint16([[4095]]), "PNG")).max() == 15 and "only low values" in log.text
-    with pytest.raises(InputError, match="file: a JPEG image of 9000x9000"):
-        seen(huge_jpeg())
+    assert "file: a JPEG image of 9000x9000" in seen(huge_jpeg())
     predictor = export(
         tmp_path / "own", lambda file: tf.io.decode_png(file, 3, tf.uint16), tf.uint16
     )

@@ -84,14 +84,18 @@ def read_table(path: str, columns: Columns) -> EncodedSplit:
     return replace(folders.split_of(path, by_class), columns=used)
 
 
-def images_named_in(path: str, column: str | None, image_dir: str | None) -> list[str]:
-    """The path of each row's image, for `predict`. The table need not have labels."""
+def images_named_in(
+    path: str, column: str | None, image_dir: str | None
+) -> list[tuple[str, list[tuple[str, str]]]]:
+    """The path of each row's image and the row's named cells, for `predict`. It needs no labels."""
     wanted = Columns(path_column=column).names["path_column"]
-    header = next(rows := tables.stream(path, wanted))
+    header, *rows = tables.read(path, wanted)
     place = tables.column(path, header, wanted, "columns")
     names = [row.cells[place].strip().replace("\\", "/") for row in rows]
     images = image_paths.locate(path, dict.fromkeys(names), image_dir)
-    return [images.get(name) or os.path.join(os.path.dirname(path), name) for name in names]
+    paths = (images.get(name) or os.path.join(os.path.dirname(path), name) for name in names)
+    cells = (list(zip(header.cells, map(str, row.cells), strict=True)) for row in rows)
+    return list(zip(paths, cells, strict=True))
 
 
 def has_labels(path: str, columns: Columns) -> bool:

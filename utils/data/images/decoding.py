@@ -52,16 +52,17 @@ def as_viewed(
     return image_ops.upright(stored.pixels, stored.orientation)
 
 
-def plain_file(content: tf.Tensor, bit_depth: int = FULL_DEPTH) -> tuple[tf.Tensor, int]:
-    """Re-encodes a file so that any export decodes it as `as_viewed` does. It runs eagerly.
+def is_plain(content: tf.Tensor) -> bool:
+    """Whether a file is an upright JPEG, which any export decodes as `as_viewed` does. Eager."""
+    if not (tf.io.is_jpeg(content) and image_ops.jpeg_orientation(content) == 1):
+        return False
+    image_ops.jpeg_shape(content)  # checks the size limits
+    return True
 
-    Returns an 8-bit RGB PNG, or the file itself if it is an upright JPEG, and its `bits_used`.
-    """
-    if tf.io.is_jpeg(content) and image_ops.jpeg_orientation(content) == 1:
-        image_ops.jpeg_shape(content)  # checks the size limits
-        return content, 0
-    pixels, orientation, bits = as_stored(content, None, bit_depth)
-    return tf.io.encode_png(image_ops.upright(pixels, orientation), compression=1), int(bits)
+
+def as_png(pixels: tf.Tensor) -> tf.Tensor:
+    """A file that any export decodes to these pixels. To compress it would take far longer."""
+    return tf.io.encode_png(pixels, compression=0)
 
 
 def _with_pillow(content: Any, bit_depth: Any) -> tuple[np.ndarray, np.int32, np.int32, str]:

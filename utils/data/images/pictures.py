@@ -7,8 +7,9 @@ import re
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, features
+from PIL import ExifTags, Image, ImageOps, features
 
+from official.utils import files
 from official.utils.errors import InputError, first_line
 
 MAX_PIXELS = 80_000_000
@@ -89,10 +90,7 @@ def read(content: bytes, bit_depth: int = FULL_DEPTH) -> Picture:
     name = _readable_format(content)
     try:
         with Image.open(io.BytesIO(content), formats=[name.replace("HEIC", "HEIF")]) as image:
-            if image.width * image.height > MAX_PIXELS or (
-                max(image.size) > MAX_ASPECT_RATIO * min(image.size)
-            ):
-                raise InputError(f"a {name} image of {image.width}x{image.height}. {LIMITS}")
+            _require_limits(name, *image.size)
             image.load()
             scaled, bits_used = _in_8_bits(image, content, bit_depth)
             return Picture(_over_white(scaled), _orientation(image), bits_used)
@@ -107,6 +105,30 @@ def read(content: bytes, bit_depth: int = FULL_DEPTH) -> Picture:
     raise InputError(f"not a whole {name} image ({cause}). Fetch or save it again")
 
 
+def in_memory(image: Any, bit_depth: int = FULL_DEPTH) -> np.ndarray:
+    """The upright RGB pixels of a PIL image, or of a uint8 array with its channels last."""
+    if not isinstance(image, Image.Image):
+        array = np.asarray(image)
+        if (
+            array.dtype != np.uint8
+            or array.shape[2:] not in ((), (1,), (3,), (4,))
+            or array.ndim < 2
+        ):
+            raise InputError(
+                "an image is a path, bytes, a PIL image, or a uint8 array of [height, width] or "
+                f"[height, width, channels]; got {type(image).__name__} of {array.dtype}, "
+                f"{list(array.shape)}"
+            )
+        image = Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+    _require_limits("PIL", *image.size)
+    with files.as_input_error("an image cannot be read", OSError, ValueError, SyntaxError):
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):  # of over 8 bits, which `read` knows how to scale
+        image.save(content := io.BytesIO(), "TIFF")
+        return read(content.getvalue(), bit_depth).pixels
+    return _over_white(image)
+
+
 def fault_of(content: bytes) -> str:
     """Says why a file failed to decode, and what to do about it."""
     try:
@@ -114,6 +136,12 @@ def fault_of(content: bytes) -> str:
     except InputError as error:
         return str(error)
     return f"not a whole {format_of(content)} image, or one of a rare kind. Save it again"
+
+
+def _require_limits(kind: str, width: int, height: int) -> None:
+    is_thin = max(width, height) > MAX_ASPECT_RATIO * min(width, height)
+    if is_thin or not 0 < width * height <= MAX_PIXELS:
+        raise InputError(f"a {kind} image of {width}x{height}. {LIMITS}")
 
 
 def _readable_format(content: bytes) -> str:

@@ -106,13 +106,16 @@ def fixed_size_serving(
     `scaling` describes a `preprocess` other than `standardize`, as `subtract` and `divide_by`.
     """
 
+    def from_pixels(image: tf.Tensor) -> tf.Tensor:
+        return resize(tf.image.rgb_to_grayscale(image) if shape[2] == 1 else image, shape[:2])
+
     def decode(content: tf.Tensor) -> tf.Tensor:
-        return resize(decode_image(content, shape[2]), shape[:2])
+        return from_pixels(image_ops.decode(content))
 
     about = {"stretch_to": shape[:2], "interpolation": "bilinear", "antialias": True}
     about |= {"standardize_each_image": True} if preprocess is standardize else scaling or {}
     pixels = tf.TensorSpec([None, *shape], tf.uint8)
-    return Serving(pixels, preprocess, names, decode, description=about)
+    return Serving(pixels, preprocess, names, decode, from_pixels=from_pixels, description=about)
 
 
 def mixup(

@@ -1,0 +1,113 @@
+"""What every loaded model can do."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from official.utils.errors import InputError
+from official.utils.export.saved_model import FEATURE_SIGNATURE
+from official.utils.loaded import rows
+from official.utils.loaded.rows import Row
+from official.utils.run.finished import FinishedModel
+
+
+class Item(NamedTuple):
+    """One input, once folders and tables have been opened."""
+
+    value: Any
+    named: Row
+    """How a row shows it: `input`, and `input_pair` for a second text."""
+    others: Sequence[tuple[str, str]] = ()
+    """The names and the cells of the other columns, if it is from a table."""
+
+
+class LoadedModel:
+    """A trained model, as `official.load` returns it. Several threads may call it at once.
+
+    Each method takes one input or a list of them. An image is a path, a file's bytes, a PIL image
+    or a uint8 array. A text is a string, or a tuple of two. A path may also name a folder of
+    images, a file of texts, or a table.
+    """
+
+    labels: Sequence[str] = ()
+    """The name of each of the network's outputs, if those are classes."""
+
+    def __init__(self, model: FinishedModel) -> None:
+        self._model = model
+
+    @property
+    def network(self) -> keras.Model:
+        """The Keras model itself. If you train it, `predict` and `embed` use the new weights."""
+        return self._model.network
+
+    def predict(
+        self,
+        inputs: Any,
+        *,
+        top_k: int = 1,
+        min_probability: float | None = None,
+        embeddings: bool = False,
+        columns: Sequence[str] = (),
+    ) -> list[Row]:
+        """Returns a row for each input: those that `python -m official predict` writes.
+
+        Args:
+            inputs: one input or a list of them.
+            top_k: how many classes to give, as `label`, `label_2` and so on.
+            min_probability: a row whose `probability` is lower gets an empty label. Where a row has
+                a list of labels, those that are less probable are left out.
+            embeddings: whether each row also gets its `embedding`.
+            columns: the columns of a table that hold the texts or the paths, if they are unusual.
+
+        An image file that cannot be read is logged, and its row has `error` in place of a label.
+        """
+        found = []
+        for item, outputs in self.results(self.items(inputs, columns), embeddings):
+            row = rows.to_row(item.named, outputs, self.labels, top_k)
+            found.append(rows.joined(rows.without_unsure_labels(row, min_probability), item.others))
+        return found
+
+    def embed(self, inputs: Any, *, columns: Sequence[str] = ()) -> np.ndarray:
+        """Returns a float32 array with a row for each input.
+
+        For an image, that is what the last layer reads. For a text, it is the mean of the last
+        hidden states, unless a sentence-transformers model's files say how to pool them.
+        """
+        vectors = list(self._embeddings(self.items(inputs, columns)))
+        return np.array(vectors, np.float32) if vectors else np.zeros((0, 0), np.float32)
+
+    def preprocess(self, inputs: Any, *, columns: Sequence[str] = ()) -> Any:
+        """Returns the inputs as one batch for `network`, in NumPy arrays."""
+        if not (items := list(self.items(inputs, columns))):
+            raise InputError("there are no inputs to preprocess")
+        return self._batch(items)
+
+    def items(
+        self, inputs: Any, columns: Sequence[str] = (), image_dir: str | None = None
+    ) -> Iterable[Item]:
+        """The single inputs among those that are given, and in their folders and tables."""
+        raise InputError(
+            "this model takes neither texts nor files, since its recipe's Serving has no `decode`"
+        )
+
+    def results(self, items: Iterable[Item], embeddings: bool) -> Iterator[tuple[Item, Row]]:
+        """Each item, with every output of the model for it, or with its `error`."""
+        for item, outputs in self._outputs(items, embeddings):
+            kept = {k: v for k, v in outputs.items() if embeddings or k != FEATURE_SIGNATURE}
+            if not kept:
+                raise InputError(
+                    "this model has no head to predict with. Call its `embed`, give --embeddings, "
+                    "or fine-tune it"
+                )
+            yield item, {name: rows.plain(value) for name, value in kept.items()}
+
+    def _outputs(self, items: Iterable[Item], embeddings: bool) -> Iterator[tuple[Item, Row]]:
+        raise NotImplementedError
+
+    def _embeddings(self, items: Iterable[Item]) -> Iterator[np.ndarray]:
+        raise NotImplementedError
+
+    def _batch(self, items: Sequence[Item]) -> Any:
+        raise NotImplementedError
