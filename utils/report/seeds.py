@@ -39,8 +39,9 @@ class Group:
     def notes(self) -> str:
         """All that a reader of the means must know."""
         notes = [f"seed {seed}: {what}" for seed, what in sorted(self.left_out.items())]
-        if len(set(map(code_of, self.runs))) > 1:
-            notes.append("the model's code differs between the seeds")
+        for what, read in (("the model's code", code_of), ("the data", _data_of)):
+            if len(set(map(read, self.runs))) > 1:
+                notes.append(f"{what} differs between the seeds")
         return "; ".join(notes)
 
     def scores(self) -> dict[str, tuple[float, float | None]]:
@@ -60,6 +61,10 @@ def mean_and_std(values: Sequence[Any]) -> tuple[float, float | None]:
 def _scores(run: Run) -> dict[str, float | None]:
     test = run.result.get("test", {}).get("metrics", {})
     return {**run.result.get("metrics", {}), **{f"test_{k}": v for k, v in test.items()}}
+
+
+def _data_of(run: Run) -> frozenset[str]:
+    return frozenset(each["digest"] for each in run.result.get("data", {}).values() if each)
 
 
 def code_of(run: Run) -> tuple[str | None, ...]:

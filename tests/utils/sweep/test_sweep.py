@@ -240,6 +240,9 @@ def test_only_other_seeds_of_the_same_settings_and_code_are_grouped(monkeypatch)
     names = [[run.name for run in each] for each in seeds.by_settings(runs)]
     assert names == [["a", "b"], ["fast"], ["again"], ["edited"]]
     assert "code differs" in seeds.Group({}, [runs[0], runs[-1]]).notes
+    for run in runs:
+        run.result["data"] = {"train": {"digest": run.name}}
+    assert seeds.Group({}, [runs[0], runs[2]]).notes == "the data differs between the seeds"
 
 
 def test_a_band_ends_with_its_shortest_seed():
