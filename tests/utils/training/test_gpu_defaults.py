@@ -76,6 +76,17 @@ def test_slow_steps_shorten_the_loop_so_that_sigterm_is_answered(tmp_path, monke
     assert 20 <= stop.value.step <= 23
 
 
+def test_a_workers_loops_do_not_depend_on_its_clock(tmp_path, monkeypatch, use_gpu):
+    use_gpu()
+    monkeypatch.setattr(step_runner, "_SECONDS_A_LOOP", 0)
+    estimator = toy.estimator(tmp_path)
+    batches, step = estimator.feed.training(toy.train_input, 0), estimator.train_step
+    for workers, length in ((1, 1), (2, 2), (2, 4)):
+        monkeypatch.setattr(estimator.cluster, "size", workers)
+        step.run(batches, 1)
+        assert step.loop_length == length
+
+
 @pytest.mark.usefixtures("no_export")
 def test_a_main_loops_when_it_resumes_a_run_of_single_steps(tmp_path, use_gpu):
     toy.run(tmp_path, iterations_per_loop=1, train_steps=40, max_train_steps=2)
@@ -89,7 +100,7 @@ def test_a_main_loops_when_it_resumes_a_run_of_single_steps(tmp_path, use_gpu):
 def test_running_out_of_memory_is_one_line_that_names_the_remedies(tmp_path, capsys):
     @toy.model_fn.wrap
     def greedy(features, labels, mode, params, networks):
-        features += tf.reduce_mean(tf.random.uniform([2**28, 2**28]))
+        features += tf.reduce_mean(tf.random.stateless_uniform([2**28, 2**28], [0, 0]))
         return toy.model_fn(features, labels, mode, params, networks)
 
     recipe = Recipe(toy.ToySettings, lambda each: replace(toy.plan(each), model_fn=greedy))

@@ -131,3 +131,24 @@ def test_a_signal_and_then_a_kill_end_in_the_unbroken_weights(unbroken, tmp_path
     traces = (create_trial(each / "trace") for each in (tmp_path, unbroken[0]))
     resumed, whole = (each.tensor("losses/loss").values(modes.TRAIN) for each in traces)
     assert resumed == whole
+
+
+AS_GPUS = """
+import json, os
+from official.utils.training.devices.cluster import Cluster
+from official.utils.training.step import step_runner
+from tests import toy
+Cluster.devices = ["GPU:0"]
+step_runner._SECONDS_A_LOOP = 100 * json.loads(os.environ["TF_CONFIG"])["task"]["index"]
+toy.recipe.main()
+"""
+
+
+@pytest.mark.exhaustive
+def test_workers_loop_by_default_on_gpus_however_their_clocks_differ(tmp_path):
+    settings = {"train_steps": 45, "steps_per_eval": 45, "export": False}
+    workers = start(tmp_path / "two", settings, main=("-c", AS_GPUS))
+    toy.run(tmp_path / "one", **settings)
+    for process in workers:
+        finish(process)
+    assert largest_difference(tmp_path / "one", tmp_path / "two") < 1e-5

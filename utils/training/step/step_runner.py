@@ -102,6 +102,8 @@ class StepRunner(abc.ABC):
         self.waited = float(waited)
         if self._fits_loops_to_time:  # They grow by degrees, since the device may lag behind.
             fitting = int(int(done) * _SECONDS_A_LOOP / (time.monotonic() - start))
+            if self._cluster.size > 1:  # Workers must cut their calls alike, whatever their clocks.
+                fitting = _LONGEST_LOOP
             self.loop_length = max(1, min(fitting, 2 * self.loop_length, _LONGEST_LOOP))
         return int(done), values
 
