@@ -97,6 +97,7 @@ def test_a_main_loops_when_it_resumes_a_run_of_single_steps(tmp_path, use_gpu):
     assert max(call.args[2] for call in spy.call_args_list) > 1
 
 
+@pytest.mark.exhaustive  # The allocator waits ten seconds before it gives up.
 def test_running_out_of_memory_is_one_line_that_names_the_remedies(tmp_path, capsys):
     @toy.model_fn.wrap
     def greedy(features, labels, mode, params, networks):
@@ -111,10 +112,15 @@ def test_running_out_of_memory_is_one_line_that_names_the_remedies(tmp_path, cap
     assert "--gradient_accumulation_steps" in line and "--dtype" in line
 
 
-def test_a_failed_copy_to_the_gpu_is_out_of_memory_and_a_full_disk_is_not(capsys):
-    with pytest.raises(SystemExit), console.program():
-        raise tf.errors.InternalError(None, None, "Failed copying: Dst tensor is not initialized.")
-    assert "out of memory" in capsys.readouterr().err
+def test_a_failed_allocation_or_copy_is_out_of_memory_and_a_full_disk_is_not(capsys):
+    for kind, text in (
+        (tf.errors.ResourceExhaustedError, "OOM when allocating tensor with shape[9] on GPU:0"),
+        (tf.errors.InternalError, "Dst tensor is not initialized."),
+    ):
+        with pytest.raises(SystemExit), console.program():
+            raise kind(None, None, f"Graph execution error:\n\n{text}\n\t [[node]]")
+        (line,) = capsys.readouterr().err.splitlines()
+        assert "--gradient_accumulation_steps" in line and "--dtype" in line and line.endswith(text)
     with pytest.raises(tf.errors.ResourceExhaustedError), console.program():
         raise tf.errors.ResourceExhaustedError(None, None, "a; No space left on device")
 
