@@ -25,7 +25,7 @@ test: lint pytest
 pytest: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-# These two extras change how TensorFlow behaves, so they have an environment of their own.
+# These extras change how TensorFlow behaves or are large, so they have an environment of their own.
 test-extras: $(VENV)/extras/.ready
 	$(VENV)/extras/bin/python -m pytest --confcutdir tests/extras tests/extras
 
@@ -51,5 +51,6 @@ $(VENV)/.dev: $(VENV)/.run
 
 $(VENV)/extras/.ready: $(VENV)/.dev
 	$(PYTHON) -m venv --without-pip $(@D)
-	$(BIN)/uv pip install --python $(@D) --quiet --constraint constraints.txt -e '.[legacy,text]' pytest
+	$(BIN)/uv pip install --python $(@D) --quiet --constraint constraints.txt pytest \
+		-e '.[legacy,text,mlflow,wandb]'
 	touch $@

@@ -75,9 +75,12 @@ setup(
         # tf-keras needs the TensorFlow of its own number, and the bridge uses private names.
         "legacy": ["tensorflow-estimator==2.15.0", "tf-keras==2.22.*", "tf-slim==1.1.0"],
         "litert": [LITERT],
+        # MLflow's client, and what its default store, a SQLite file, needs.
+        "mlflow": ["mlflow-skinny>=3.19,<4", "alembic>=1.20,<2", "sqlalchemy>=2.1,<3"],
         "onnx": ONNX,
         "sagemaker": [BOTO3],
         "text": ["tensorflow-text==2.22.*"],  # each release needs the TensorFlow of its number
+        "wandb": ["wandb>=0.32,<1"],
         "compare": ["timm>=1,<2", "torch>=2.13,<3", "transformers>=5.27.1,<6"],
         "dev": [
             LITERT,

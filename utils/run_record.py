@@ -15,6 +15,18 @@ CHECKPOINTS, BEST = "checkpoints", "best"
 OWN_CODE = "(own code)"
 """Stands in settings.json for a choice, such as the optimizer, that the user's code made."""
 CHECKPOINT_FILE = re.compile(r"ckpt-(\d+)\.(index|data-\d+-of-\d+)")
+RECIPES = {
+    "official.resnet.imagenet_main": "images",
+    "official.resnet.cifar10_main": "images",
+    "official.resnet.digits_main": "images",
+    "official.mnist.mnist_main": "images",
+    "official.bert.run_classifier": "texts",
+    "official.bert.run_squad": "texts",
+    "official.bert.run_pretraining": "texts",
+    "official.qanet.qanet_main": "texts",
+    "official.gan.dcgan_main": "images",
+}
+"""The module of each of our mains, with the kind of data that it is for."""
 
 
 @dataclass(frozen=True, kw_only=True)

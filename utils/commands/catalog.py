@@ -11,20 +11,9 @@ from official.utils import hub_files, shipped_weights
 from official.utils.errors import InputError
 from official.utils.run.finished import FinishedModel
 from official.utils.run.recipe import Recipe, load_recipe
+from official.utils.run_record import RECIPES
 from official.utils.training.weights.trained_run import TrainedRun
 
-RECIPES = {
-    "official.resnet.imagenet_main": "images",
-    "official.resnet.cifar10_main": "images",
-    "official.resnet.digits_main": "images",
-    "official.mnist.mnist_main": "images",
-    "official.bert.run_classifier": "texts",
-    "official.bert.run_squad": "texts",
-    "official.bert.run_pretraining": "texts",
-    "official.qanet.qanet_main": "texts",
-    "official.gan.dcgan_main": "images",
-}
-"""The module of each of our mains, with the kind of data that it is for."""
 PUBLISHED = {"images": "official.resnet.published", "texts": "official.bert.serving.published"}
 """The module that opens a model in the Hugging Face format, for each kind of data."""
 

@@ -198,8 +198,8 @@ class Logs(Group):
 
     hooks: Annotated[tuple[str, ...], Listed] = free(
         ("LoggingTensorHook",),
-        "The hooks to run: any of LoggingTensorHook, LoggingMetricHook, ProfilerHook and "
-        "ExamplesPerSecondHook, or your own as FILE.py:NAME.",
+        "The hooks to run: any of LoggingTensorHook, LoggingMetricHook, ProfilerHook, "
+        "ExamplesPerSecondHook, mlflow and wandb, or your own as FILE.py:NAME.",
         "hk",
     )
     benchmark_logger_type: Literal["BenchmarkFileLogger", "BaseBenchmarkLogger"] = free(

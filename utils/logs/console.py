@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NoReturn
 
 import tensorflow as tf
@@ -30,9 +30,16 @@ _LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.Ca
 
 
 class _Handler(logging.Handler):
+    def __init__(self, *, in_main: bool) -> None:
+        super().__init__()
+        self._in_main = in_main
+
     def emit(self, record: logging.LogRecord) -> None:
         trouble = record.levelno >= logging.WARNING
-        stream = sys.stderr if trouble else sys.stdout
+        if trouble and not self._in_main:
+            logging.root.handle(record)
+            return
+        stream = sys.stdout if self._in_main and not trouble else sys.stderr
         prefix = f"{record.levelname.lower()}: " if trouble else ""
         try:
             line = prefix + files.readable(files.without_credentials(record.getMessage()))
@@ -46,29 +53,46 @@ class _Handler(logging.Handler):
 
 
 @contextmanager
-def program() -> Iterator[None]:
-    """Prints the project's log, and ends the process on a failure that a user can act on."""
-    handler, level, propagate = _Handler(), _log.level, _log.propagate
+def _printing(handler: _Handler) -> Iterator[None]:
+    level, propagate = _log.level, _log.propagate
     _log.addHandler(handler)
     _log.setLevel(logging.INFO)
     _log.propagate = False
-    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
-        tf.get_logger().setLevel(logging.ERROR)
-        logging.getLogger("absl").setLevel(logging.ERROR)
     try:
         yield
-    except KeyboardInterrupt:
-        _fail("interrupted", 130)
-    except Exception as error:
-        kind = "" if isinstance(error, ZooError) else f"{type(error).__name__}: "
-        script_mode.report_failure(files.without_credentials(f"{kind}{error}"))
-        if known := _explained(error):
-            _fail(str(known), known.exit_status)
-        raise
     finally:
         _log.removeHandler(handler)
         _log.setLevel(level)
         _log.propagate = propagate
+
+
+def for_python_caller() -> AbstractContextManager[None]:
+    """Prints progress to standard error, unless the caller's logging already decides about it.
+
+    A handler on the root logger is no such sign, since libraries and notebooks add one. It gets
+    what it would have got anyway, which is the warnings.
+    """
+    is_set_up = _log.level or _log.handlers or logging.root.level != logging.WARNING
+    return nullcontext() if is_set_up or not _log.propagate else _printing(_Handler(in_main=False))
+
+
+@contextmanager
+def program() -> Iterator[None]:
+    """Prints the project's log, and ends the process on a failure that a user can act on."""
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
+        tf.get_logger().setLevel(logging.ERROR)
+        logging.getLogger("absl").setLevel(logging.ERROR)
+    with _printing(_Handler(in_main=True)):
+        try:
+            yield
+        except KeyboardInterrupt:
+            _fail("interrupted", 130)
+        except Exception as error:
+            kind = "" if isinstance(error, ZooError) else f"{type(error).__name__}: "
+            script_mode.report_failure(files.without_credentials(f"{kind}{error}"))
+            if known := _explained(error):
+                _fail(str(known), known.exit_status)
+            raise
 
 
 def _explained(error: Exception) -> ZooError | None:

@@ -7,6 +7,7 @@ from official.utils.errors import InputError
 from official.utils.logs import hooks
 from official.utils.logs.logger import BaseBenchmarkLogger, BenchmarkLogger, get_benchmark_logger
 from official.utils.logs.metric_hook import LoggingMetricHook
+from official.utils.logs.trackers import TRACKERS
 from official.utils.training.hooks import Hook
 
 
@@ -17,12 +18,13 @@ def get_train_hooks(
 
     `use_tpu` has no effect: hooks run on the host, between steps, so all work with a TPU.
     """
-    factories = {name.lower(): factory for name, factory in HOOKS.items()}
+    known = {**HOOKS, **TRACKERS}
+    factories = {name.lower(): factory for name, factory in known.items()}
     created = []
     for name in name_list or ():
         if not (factory := factories.get(name.strip().lower())):
             raise InputError(
-                f"hooks has the unknown name {name!r}. Choose from {', '.join(HOOKS)}, or give "
+                f"hooks has the unknown name {name!r}. Choose from {', '.join(known)}, or give "
                 "your own as FILE.py:NAME"
             )
         created.append(factory(**kwargs))

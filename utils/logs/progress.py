@@ -1,6 +1,7 @@
-"""Shows the loss, throughput and time left: as a bar on a terminal, and otherwise as lines."""
+"""Shows the loss, learning rate, speed and time left: as a bar on a terminal, or else as lines."""
 
 import logging
+import re
 import sys
 import time
 
@@ -10,10 +11,13 @@ from official.utils.training.hooks import Hook, RunInfo, StepReport
 
 _log = logging.getLogger(__name__)
 
+_RATE = re.compile(r"(.+_)?learning_rate(_\d+)?")
+
 
 def for_console(every_n_steps: int | None, end_step: int) -> Hook:
     """Returns the hook that suits standard error: a bar on a terminal, and otherwise lines."""
-    return ProgressBar(end_step) if sys.stderr.isatty() else ProgressLines(every_n_steps, end_step)
+    has_bar = sys.stderr.isatty() and _log.isEnabledFor(logging.INFO)
+    return ProgressBar(end_step) if has_bar else ProgressLines(every_n_steps, end_step)
 
 
 class ProgressLines(Hook):
@@ -35,6 +39,11 @@ class ProgressLines(Hook):
         left = (time.monotonic() - started) / (report.step - step) * (self._end_step - report.step)
         clock = tqdm.format_interval(left)
         _log.info("step %d/%d: %s, %s left", report.step, self._end_step, _status(report), clock)
+
+    def end(self, report: StepReport | None) -> None:
+        """An Estimator's `train` has no evaluation to end with, so its last step is shown."""
+        if report and self._end_step is None and report.step % (self.every_n_steps or 1):
+            self.after_step(report)
 
 
 class ProgressBar(Hook):
@@ -73,5 +82,8 @@ def format_score(value: float) -> str:
 
 
 def _status(report: StepReport) -> str:
-    loss, rate = format_score(report.values["loss"]), report.pace.examples_per_sec
-    return f"loss {loss}" + (f", {rate:,.1f} examples/s" if rate else "")
+    """With several optimizers, it has the rate of each."""
+    rates = [f"{value:.3g}" for name, value in report.values.items() if _RATE.fullmatch(name)]
+    parts, speed = [f"loss {format_score(report.values['loss'])}"], report.pace.examples_per_sec
+    parts += [f"learning rate {' and '.join(dict.fromkeys(rates))}"] if rates else []
+    return ", ".join(parts + ([f"{speed:,.1f} examples/s"] if speed else []))

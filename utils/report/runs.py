@@ -1,6 +1,7 @@
 """Reads what a report shows from a run folder, finished or not."""
 
 import contextlib
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
+from tensorboard.plugins.hparams import metadata as hparams
 
 from official.utils import files, run_record
 from official.utils.logs import per_class
@@ -42,11 +44,14 @@ class Run:
 
 
 def read_run(path: str) -> Run:
-    folder, record = RunFolder(path), run_record.require(path)
+    folder = RunFolder(path)
+    if folder.record() is None and folder.checkpoints.steps():
+        return _estimators_run(folder)
+    record = run_record.require(path)
     result = folder.read(run_record.RESULT) or {}
     evaluation = evaluation_curves(folder.evaluations(math.inf) or result.get("evaluations", []))
     dataset, reference = record.dataset, references.matching(folder)
-    curves, classes = _training_curves(path), folder.read(per_class.DETAILS) or {}
+    curves, classes = _read_events(path)[0], folder.read(per_class.DETAILS) or {}
     return Run(path, dataset, record.settings, result, curves, evaluation, classes, reference)
 
 
@@ -58,15 +63,40 @@ def evaluation_curves(evaluations: Iterable[Evaluation]) -> Curves:
     return dict(curves)
 
 
-def _training_curves(path: str) -> Curves:
-    """Where a resumed run went over steps again, the later file wins."""
+def _estimators_run(folder: RunFolder) -> Run:
+    """An Estimator writes no settings.json or result.json, so its TensorBoard events serve."""
+    training, settings = _read_events(folder.path)
+    evaluation, step = _read_events(folder.file("eval"))[0], folder.checkpoints.steps()[-1]
+    last = {name: curve[step] for name, curve in evaluation.items() if step in curve}
+    result = {"stop_reason": "by an Estimator", "global_step": step, "metrics": metrics_of(last)}
+    result["eval_examples"] = round(last.get("eval_examples", 0))
+    curves: Any = metrics_of(evaluation)
+    return Run(folder.path, "", settings, result, training, curves)
+
+
+def _read_events(path: str) -> tuple[Curves, dict[str, Any]]:
+    """Returns the curves and the settings. Where a resumed run repeats either, the later wins."""
     curves: Curves = defaultdict(dict)
+    settings: dict[str, Any] = {}
     for name in files.list_dir(path):
         if name.startswith("events.out.tfevents."):
             with contextlib.suppress(tf.errors.DataLossError):  # cut short by a kill
                 for record in tf.data.TFRecordDataset(files.join(path, name)):
                     event = tf.compat.v1.Event.FromString(record.numpy())
                     for value in event.summary.value:
-                        if value.metadata.plugin_data.plugin_name == "scalars":
+                        plugin = value.metadata.plugin_data
+                        if plugin.plugin_name == "scalars":
                             curves[value.tag][event.step] = float(tf.make_ndarray(value.tensor))
-    return dict(curves)
+                        elif value.tag == hparams.SESSION_START_INFO_TAG:
+                            stored = hparams.parse_session_start_info_plugin_data(plugin.content)
+                            settings = {k: _setting(v) for k, v in stored.hparams.items()}
+    return dict(curves), settings
+
+
+def _setting(stored: Any) -> Any:
+    """Undoes `flat_settings`, and TensorBoard's storing of whole numbers as floats."""
+    value = getattr(stored, stored.WhichOneof("kind"))
+    if isinstance(value, str) and value.startswith(("[", "{", "null")):
+        with contextlib.suppress(ValueError):
+            return json.loads(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value

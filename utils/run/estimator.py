@@ -17,6 +17,7 @@ from official.utils.debug import attach
 from official.utils.errors import InputError, Preempted, first_line
 from official.utils.export import saved_model
 from official.utils.flags.settings import Settings
+from official.utils.logs import console
 from official.utils.logs.progress import ProgressLines
 from official.utils.logs.summaries import SummaryHook
 from official.utils.run.model_in_folder import ModelInFolder
@@ -82,6 +83,7 @@ class Estimator(ModelInFolder):
         self.clock = Clock()
         listeners = Hooks(self._of_chief(hooks))
         with (
+            console.for_python_caller(),
             listeners.told_of_errors(),
             self.training(input_fn, [progress, *hooks]) as loop,
             runtime.python_seeded(self.config.seed + (loop.step << 31)),

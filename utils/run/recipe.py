@@ -8,6 +8,7 @@ from typing import Any, Generic
 from official.utils.errors import InputError
 from official.utils.flags import resolution, script_mode
 from official.utils.flags.resolution import Source
+from official.utils.logs import console
 from official.utils.run import driver, program
 from official.utils.run.driver import Result, S
 from official.utils.run.experiment import Experiment
@@ -57,7 +58,8 @@ class Recipe(Generic[S]):
         `settings` is a settings object, a dict of overrides, or parsed absl flags. `hooks` run
         beside those that the setting of that name gives.
         """
-        return driver.run(self.resolve(settings), self.plan, hooks)
+        with console.for_python_caller():
+            return driver.run(self.resolve(settings), self.plan, hooks)
 
     def resolve(self, given: Source, unless_given: Mapping[str, Any] = {}) -> S:
         """The settings that `run` would use. For `eval_only`, the run folder fills in the rest."""

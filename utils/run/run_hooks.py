@@ -9,6 +9,7 @@ from official.utils.errors import InputError
 from official.utils.flags.run_settings import RunSettings
 from official.utils.logs import hooks_helper
 from official.utils.logs.logger import BaseBenchmarkLogger
+from official.utils.logs.trackers import TRACKERS
 from official.utils.mlperf import log as mlperf
 from official.utils.run.experiment import Experiment
 from official.utils.run.records.model_code import import_given
@@ -21,22 +22,20 @@ _log = logging.getLogger(__name__)
 def named(settings: RunSettings, logger: BaseBenchmarkLogger) -> list[Any]:
     """The hooks in the setting `hooks`.
 
-    A run folder is never trusted to name code. So a hook of the user's own is left out unless the
-    user gave the setting, or the recipe has that hook by default.
+    A run folder is never trusted to name code, or to have its data sent anywhere. So a tracker or a
+    hook of the user's own is left out unless the user gave the setting, or the recipe has it.
     """
     usual = (settings.defaults() | settings.recipe_values(settings.recipe))["hooks"]
-    options: Any = {"model_dir": settings.model_dir, "metric_logger": logger}
+    options = settings.values_of(("model_dir", "save_summary_steps")) | {"metric_logger": logger}
     created: list[Any] = []
     for name in settings.hooks:
-        is_own = ":" in name
-        if is_own and not ("hooks" in settings.given or name in usual):
-            _log.warning(
-                "the run's earlier hook %s is left out; to have it, give hooks again", name
-            )
+        needs_trust = ":" in name or name.strip().lower() in TRACKERS
+        if needs_trust and not ("hooks" in settings.given or name in usual):
+            _log.warning("the run's earlier hook %s is left out; give hooks again for it", name)
+        elif ":" in name:
+            created.append(_imported(name))
         else:
-            created += (
-                [_imported(name)] if is_own else hooks_helper.get_train_hooks([name], **options)
-            )
+            created += hooks_helper.get_train_hooks([name], False, **options)
     return created
 
 

@@ -39,7 +39,7 @@ def test_a_killed_run_is_reported_as_far_as_it_got(tmp_path):
     toy.run(tmp_path, train_epochs=2, save_summary_steps=2)
     (tmp_path / "result.json").unlink()
     (events,) = tmp_path.glob("events.out.*")
-    os.truncate(events, events.stat().st_size // 2)
+    os.truncate(events, events.stat().st_size - 1000)  # of about 500 bytes for each step
     command.main([str(tmp_path), "-o", str(tmp_path / "page.html")])
     assert "unfinished" in (tmp_path / "page.html").read_text()
     assert 0 < len(runs.read_run(str(tmp_path)).training["loss"]) < 4

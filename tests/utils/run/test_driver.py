@@ -155,7 +155,7 @@ def test_eval_only_needs_a_checkpoint_or_pretrained_weights(original, tmp_path):
         ({"batch_size": 128, "clean": True}, "more than the 64 training examples"),
         ({"pmcp": "other"}, "pretrained_model_checkpoint_path is other, was None"),
         ({"pmcp": "other", "eval_only": True}, "is other, was None"),
-        ({"export_dir": "nothing://bucket", "clean": True}, "nothing://bucket: cannot be read"),
+        ({"export_dir": "nothing://bucket", "clean": True}, "cannot open nothing:// paths"),
         ({"hooks": "NoSuchHook", "clean": True}, "unknown name 'NoSuchHook'"),
         ({"pmcp": "nowhere", "clean": True}, "nowhere is neither"),
         ({"export_dir": f"{__file__}/inside", "clean": True}, "is a file"),

@@ -2,14 +2,18 @@
 
 import dataclasses
 import json
+import logging
+import re
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from official.utils import Hook, InputError, Recipe
-from official.utils.report import runs
+from official.utils import Hook, InputError, Recipe, files
+from official.utils.logs import console
+from official.utils.report import page, runs
 from tests import toy
 
 HOOK_FILE = """
@@ -165,3 +169,72 @@ def test_further_sets_and_texts_reach_the_log_the_files_and_tensorboard(tmp_path
 
     with pytest.raises(InputError, match="take part in no choice"):
         run(tmp_path / "other", recipe=changed(eval_sets={"few": few}, metric="few/loss"))
+
+
+@pytest.fixture
+def mlflow(monkeypatch):
+    """Stands for the library, which tests/extras/test_trackers.py uses itself."""
+    library = mock.Mock()
+    library.start_run.return_value.configure_mock(**{"data.params": {}, "info.run_id": "abc"})
+    monkeypatch.setitem(sys.modules, "mlflow", library)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    return library
+
+
+def test_a_tracker_that_fails_later_warns_once_and_clean_starts_a_new_run(tmp_path, mlflow, log):
+    mlflow.log_metrics.side_effect = ConnectionError("it is down")
+    for clean in (False, True):
+        assert run(tmp_path, hooks="mlflow", clean=clean, train_steps=1)["global_step"] == 1
+    assert log.text.count("mlflow failed: it is down") == 2
+    assert [call.args for call in mlflow.start_run.call_args_list] == [(None,), (None,)]
+
+    mlflow.start_run.side_effect = KeyError("abc")
+    with pytest.raises(InputError, match="trackers.json names; delete that file"):
+        run(tmp_path, hooks="mlflow")
+
+
+def test_a_tracker_that_is_not_installed_names_its_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    with pytest.raises(InputError, match=r"pip install '\.\[wandb\]'"):
+        run(tmp_path, hooks="wandb")
+
+
+def test_an_estimator_has_a_tracker_a_report_and_progress(tmp_path, mlflow, log, capsys):
+    estimator = toy.estimator(tmp_path, hooks="mlflow", learning_rate=0.25)
+    log.set_level(logging.NOTSET, logger="official")  # as if the user had set nothing up
+    log.handler.setLevel(logging.NOTSET)
+    scores = estimator.train(toy.train_input, steps=3).evaluate(toy.eval_input)
+    assert re.search(r"step 3: loss [\d.]+, learning rate 0.25, ", capsys.readouterr().err)
+    assert not log.records
+
+    assert [call.args for call in mlflow.start_run.call_args_list] == [(None,), ("abc",)]
+    sent = {k: v for call in mlflow.log_metrics.call_args_list for k, v in call.args[0].items()}
+    assert sent["eval/loss"] == scores["loss"] and sent["train/learning_rate"] == 0.25
+
+    read = runs.read_run(str(tmp_path))
+    assert read.settings == json.loads(files.to_json(estimator.params.as_dict()))
+    assert read.result["metrics"]["accuracy"] == pytest.approx(scores["accuracy"])
+    assert list(read.training["loss"]) == list(read.evaluation["loss"]) == [3]
+    assert f"{scores['accuracy']:.4f}" in page.render([read])
+
+
+@pytest.mark.parametrize(
+    ("logger", "level", "printed", "logged"),
+    [
+        ("root", logging.WARNING, "news\n", ["trouble"]),
+        ("root", logging.INFO, "", ["news", "trouble"]),
+        ("root", logging.ERROR, "", []),
+        ("official", logging.WARNING, "", ["trouble"]),
+    ],
+)
+def test_a_callers_logging_gets_what_it_asked_for(log, capsys, logger, level, printed, logged):
+    log.set_level(logging.NOTSET, logger="official")
+    log.set_level(level, logger=logger)
+    log.handler.setLevel(logging.NOTSET)
+    before = dict(vars(ours := logging.getLogger("official")), handlers=[], _cache=mock.ANY)
+    with console.for_python_caller():
+        ours.getChild("utils").info("news")
+        ours.getChild("utils").warning("trouble")
+    assert (capsys.readouterr(), log.messages) == (("", printed), logged)
+    assert vars(ours) == before

@@ -35,7 +35,8 @@ _OWN_ENTRIES = {
     "eval": _EVENTS,
     "plugins/profile": r"[\d_]+",
     "plugins": "(?!)",
-    "": rf"{_EVENTS}|(metric|benchmark_run)\.log|(evaluations|result|model_code)\.json(\.tmp)?",
+    "": rf"{_EVENTS}|(metric|benchmark_run)\.log"
+    r"|(evaluations|result|model_code|trackers)\.json(\.tmp)?",
 }
 _SOURCE = "pretrained_model_checkpoint_path"
 _NOT_WORTH_MENTIONING = {"clean", "eval_only", "model_dir", "allow_changed_data", _SOURCE}

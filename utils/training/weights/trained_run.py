@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from official.utils import files, run_migration, run_record, shipped_weights
+from official.utils import files, run_record, shipped_weights
 from official.utils.errors import InputError
 from official.utils.flags.settings import Settings
 from official.utils.run_record import BEST, CHECKPOINTS, EXPORT, RESULT, RunRecord
@@ -50,13 +50,8 @@ class TrainedRun:
         name = f"{role} {source}".strip()
         if (run := cls.find(source)) is None:
             raise InputError(f"{name} is not a run folder")
-        if mains and run.record.recipe not in mains:
-            wanted = " or ".join(mains)
-            raise InputError(
-                f"{name} was written by {run.record.author}, and not by {wanted}. If it has that "
-                "main's network, evaluate it there with --pretrained_model_checkpoint_path, "
-                "--eval_only and a new --model_dir, and use that folder"
-            )
+        if mains:
+            run.refuse_other_mains(role, *mains, even_own=True)
         if mains and run.own_functions:
             raise InputError(
                 f"{name} was trained with your own {', '.join(run.own_functions)}, so its network "
@@ -83,13 +78,18 @@ class TrainedRun:
         """The user's functions that took the place of ours in the model, if any did."""
         return list(self._read(MODEL_CODE).get("own_functions", ()))
 
-    def refuse_other_mains(self, role: str, *mains: str) -> None:
-        """Refuses a run of any main of ours but these. A user's own recipe may build on them."""
-        if self.record.recipe in run_migration.MAINS.keys() - mains:
-            raise InputError(
-                f"{role} {self.path} was written by {self.record.author}, and not by "
-                f"{' or '.join(mains)}"
+    def refuse_other_mains(self, role: str, *mains: str, even_own: bool = False) -> None:
+        """Refuses a run of any main but these. A user's own recipe passes, unless `even_own`."""
+        is_ours = self.record.recipe in run_record.RECIPES
+        if self.record.recipe not in mains and (is_ours or even_own):
+            name, wanted = f"{role} {self.path}".strip(), " or ".join(mains)
+            advice = (
+                ". If it has that main's network, evaluate it there with "
+                "--pretrained_model_checkpoint_path, --eval_only and a new --model_dir, and use "
+                "that folder"
             )
+            fault = f"{name} was written by {self.record.author}, and not by {wanted}"
+            raise InputError(fault + advice * even_own)
 
     def file(self, name: str) -> str:
         return files.join(self.path, name)
