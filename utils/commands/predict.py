@@ -66,6 +66,7 @@ def write_samples(run_dir: str, folder: str, seeds: range, overwrite: bool = Fal
     print(f"Wrote {len(seeds)} samples in {folder}")
 
 
+@runtime.tensor_float_32(False)  # so that a GPU gives the answers of a CPU and of the exports
 def main(arguments: Sequence[str]) -> None:
     options = _arguments.parse("predict", arguments)
     if warning := unusable_gpu_warning():

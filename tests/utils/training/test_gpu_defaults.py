@@ -14,6 +14,7 @@ import tensorflow as tf
 from packaging.requirements import Requirement
 
 from official.utils import Recipe
+from official.utils.commands import export, predict
 from official.utils.errors import Preempted
 from official.utils.logs import console
 from official.utils.training.devices import runtime, strategy
@@ -141,6 +142,28 @@ def test_a_gpu_newer_than_the_kernels_is_warned_of_once(log, use_gpu, capability
     ):
         toy.estimator(None), toy.estimator(None)
     assert log.text.count("The card is newer than TensorFlow's kernels") == warnings
+
+
+@pytest.mark.parametrize(
+    ("command", "work", "arguments"),
+    [
+        (predict, "_apply", ["run", "a.png"]),
+        (predict, "write_samples", ["run"]),
+        (export, "export", ["run", "--format=onnx", "--output=a.onnx"]),
+    ],
+)
+def test_predict_and_exports_comparison_never_round_to_tf32(monkeypatch, command, work, arguments):
+    switches, seen = tf.config.experimental, []
+
+    def record(*arguments, **options):
+        seen.append(switches.tensor_float_32_execution_enabled())
+        return 0.0
+
+    monkeypatch.setattr(command, work, record)
+    switches.enable_tensor_float_32_execution(True)
+    with runtime.tensor_float_32(True):
+        command.main(arguments)
+    assert seen == [False]
 
 
 def test_nothing_installs_the_tensorflow_that_cannot_find_cusolver(monkeypatch):
