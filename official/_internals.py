@@ -147,7 +147,7 @@ def reroute(old: tf.Tensor, new: tf.Tensor) -> None:
 def replacing_first_inputs(choose: Callable[[tf.Operation], tf.Tensor | None]) -> Iterator[None]:
     """Shows `choose` each op that this thread traces. A tensor that it returns becomes input 0."""
 
-    def on_op(kind: Any, inputs: Any, attributes: Any, outputs: Any, **_: Any) -> None:
+    def on_op(kind: Any, inputs: Any, attributes: Any, outputs: Any, *_: Any, **__: Any) -> None:
         is_traced = outputs and tf.is_symbolic_tensor(outputs[0])
         if is_traced and (chosen := choose(outputs[0].op)) is not None:
             outputs[0].op._update_input(0, chosen)

@@ -379,6 +379,8 @@ def test_replacing_first_inputs():
         with internals.replacing_first_inputs(doubled), tf.GradientTape() as tape:
             tape.watch(x)
             square = tf.square(x)
+            with tf.init_scope():
+                assert tf.square(3) == 9  # an eager op is left alone
         return tf.stack([square, tape.gradient(square, x), tf.square(x)])
 
     assert value_and_slope(tf.constant(3.0)).numpy().tolist() == [36, 24, 9]
