@@ -9,18 +9,13 @@ It needs the `compare` extra, and a C++ compiler for torch.compile.
 
 import argparse
 import os
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from benchmarks.harness import HEADER, TUNED_ALLOCATOR, Contender, compare
 
 TORCH = "PyTorch, channels_last"
-RESNET20_FLOPS = 3 * 82.2e6
-"""For an image: the forward pass, and twice that backward."""
 
 
 def torch_resnets(*arguments: object) -> list[Contender]:
@@ -114,6 +109,7 @@ SUITES = {
     "resnet20_replicas": Suite(resnet20_replicas, "cifar10", 30),
     "resnet20_bf16": Suite(partial(resnet20, "bf16"), "cifar10", 30),
     "resnet18": Suite(partial(imagenet_resnet, 18), "", 10),
+    "resnet34": Suite(partial(imagenet_resnet, 34), "", 8),
     "resnet50": Suite(partial(imagenet_resnet, 50), "", 6),
     "jpeg": Suite(jpeg, "imagenette", 100),
     "bert_tiny": Suite(partial(bert, "google/bert_uncased_L-2_H-128_A-2"), "glue/MRPC", 100),
@@ -122,16 +118,6 @@ SUITES = {
     "dcgan_mnist": Suite(partial(dcgan, "mnist"), "mnist", 20),
     "dcgan_cifar": Suite(partial(dcgan, "cifar"), "cifar10", 12),
 }
-
-
-def sgemm_peak(size: int = 2048) -> float:
-    """FLOP/s of NumPy's best product of two float32 matrices, in thirty."""
-    matrix, seconds = np.ones((size, size), np.float32), []
-    for _ in range(30):
-        start = time.perf_counter()
-        np.matmul(matrix, matrix)
-        seconds.append(time.perf_counter() - start)
-    return 2 * size**3 / min(seconds)
 
 
 def main() -> None:
@@ -143,16 +129,12 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="timed in each round; default: the suite's own")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    rates = {}
     print(HEADER)
     for name, suite in SUITES.items():
         if options.suite in ("all", name):
             inner = [suite.folder] if options.suite == "all" else []
             data_dir, steps = os.path.join(options.data_dir, *inner), options.steps or suite.steps
-            rates[name] = compare(suite.contenders(data_dir, steps), options.rounds, name)
-    if "resnet20" in rates:
-        ours, peak = rates["resnet20"] * RESNET20_FLOPS, sgemm_peak()
-        print(f"\nOur ResNet-20 runs at {ours / peak:.0%} of SGEMM's {peak / 1e9:.0f} GFLOP/s.")
+            compare(suite.contenders(data_dir, steps), options.rounds, name)
 
 
 if __name__ == "__main__":

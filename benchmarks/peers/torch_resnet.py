@@ -1,4 +1,4 @@
-"""Our ResNet-20 on CIFAR-10, or ResNet-18 or -50 on random images, in PyTorch."""
+"""Our ResNet-20 on CIFAR-10, or ResNet-18, -34 or -50 on random images, in PyTorch."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from benchmarks.peers import common
 
-BLOCKS = {18: (2, 2, 2, 2), 20: (3, 3, 3), 50: (3, 4, 6, 3)}
+BLOCKS = {18: (2, 2, 2, 2), 20: (3, 3, 3), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
 Batches = Iterator[tuple[torch.Tensor, torch.Tensor]]
 
 
