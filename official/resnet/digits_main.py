@@ -48,7 +48,7 @@ class DigitsSettings(RunSettings):
     )
 
     learning_rate: PositiveFloat = setting(
-        0.05, "The first learning rate, which then decays as a cosine."
+        0.05, "The first learning rate, which then decays as a cosine.", "learn_rate"
     )
     model_dir: Path = "runs/digits"
     train_epochs: PositiveInt | PositiveFloat = 20
