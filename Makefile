@@ -22,7 +22,7 @@ run: $(VENV)/.run $(if $(filter 1,$(GPU)),$(VENV)/.gpu)
 
 test: lint pytest
 
-pytest: $(VENV)/.dev
+pytest: $(VENV)/.dev $(VENV)/clients/.ready
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # These extras change how TensorFlow behaves or are large, so they have an environment of their own.
@@ -53,4 +53,10 @@ $(VENV)/extras/.ready: $(VENV)/.dev
 	$(PYTHON) -m venv --without-pip $(@D)
 	$(BIN)/uv pip install --python $(@D) --quiet --constraint constraints.txt pytest \
 		-e '.[legacy,text,mlflow,wandb]'
+	touch $@
+
+# The tests run the manual's ONNX clients here, where neither TensorFlow nor this project is.
+$(VENV)/clients/.ready: $(VENV)/.run
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(BIN)/uv pip install --python $(@D) --quiet --constraint constraints.txt numpy onnxruntime pillow tokenizers
 	touch $@

@@ -13,9 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from official.resnet import cifar10_main, export_litert, prune
+from official.resnet import cifar10_main, prune
 from official.resnet.compression import pruning
 from official.resnet.compression.trained import TrainedResNet
+from official.utils.commands import export
 from official.utils.export import litert
 from official.utils.logs import console
 
@@ -50,15 +51,19 @@ def print_files(runs: dict[str, Path], data_dir: str) -> None:
     rows, runners = [], []
     image = next(iter(cifar10_main.input_fn(False, data_dir, 1)))[0].numpy()[0]
     for label, folder in runs.items():
-        if not (folder / "litert" / export_litert.REPORT).exists():
-            export_litert.export(str(folder), data_dir)
-        report = read(folder / "litert" / export_litert.REPORT)
-        for kind in ("int8",) if report["quantization_aware"] else ("float32", "int8"):
-            content = (folder / f"litert/model_{kind}.tflite").read_bytes()
+        trained = TrainedResNet(str(folder))
+        cost = pruning.cost(trained.network(), 32)
+        kinds = ("int8",) if trained.run.settings["enable_quantize"] else ("float32", "int8")
+        for kind in kinds:
+            if not (path := folder.with_name(f"{folder.name}_{kind}.tflite")).exists():
+                export.export(str(folder), "litert", str(path), int8=kind == "int8")
+        report = read(folder.with_name(f"{folder.name}_int8.tflite.json"))
+        for kind in kinds:
+            content = folder.with_name(f"{folder.name}_{kind}.tflite").read_bytes()
             runners += [litert.Runner(content, xnnpack=each) for each in (True, False)]
             rows.append(
-                f"| {label} | {kind} | {report[kind]['accuracy']:.2%} | {report['parameters']:,} "
-                f"| {report['flops'] / 1e6:.1f} M | {report[kind]['bytes']:,} |"
+                f"| {label} | {kind} | {report[kind]['accuracy']:.2%} | {cost['parameters']:,} "
+                f"| {cost['flops'] / 1e6:.1f} M | {report[kind]['bytes']:,} |"
             )
     for runner in runners:
         runner(image)

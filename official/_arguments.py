@@ -98,14 +98,21 @@ def _of_convert(parser: Parser, arguments: Sequence[str]) -> Options:
 
 def _of_export(parser: Parser, arguments: Sequence[str]) -> Options:
     add = parser.add_argument
-    add("run_dir", help="The folder of a finished run, or a zoo: name.")
+    add("model", help="A run folder, a zoo: name, or a Hugging Face name or folder.")
     add("--format", required=True, choices=["saved_model", "keras", "litert", "onnx"])
     add("--output", required=True, help="The file, or folder, to write.")
     add("--overwrite", action="store_true", help=OVERWRITE_HELP)
+    add("--int8", action="store_true", help="With litert: use 8-bit integers, and measure that.")
+    add("--data_dir", help="With --int8: the images to calibrate and score on. Default: the run's.")
     add("--main", help=_MAIN_HELP)
     for name in SETTINGS_OF_CODE:
         add(f"--{name}", help=f"The run's --{name}, if that is MODULE:FUNCTION.")
-    return parser.parse_args(arguments)
+    options = parser.parse_args(arguments)
+    if options.int8 and options.format != "litert":
+        parser.error("--int8 needs --format litert")
+    if options.data_dir and not options.int8:
+        parser.error("--data_dir has no effect without --int8")
+    return options
 
 
 def _of_inspect(parser: Parser, arguments: Sequence[str]) -> Options:

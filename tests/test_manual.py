@@ -40,11 +40,14 @@ def program_of(path):
     """A page's Python blocks as one program, in which each line has its number in the page.
 
     It leaves out the blocks that write or read `runs/old`, a model_dir of tf.estimator. Those need
-    the extra `legacy`, so tests/extras/test_legacy.py runs them.
+    the extra `legacy`, so tests/extras/test_legacy.py runs them. It also leaves out the clients of
+    ONNX files, which tests/utils/export/test_onnx_clients.py runs without TensorFlow.
     """
     text, program = path.read_text(), ""
     for block in FENCE.finditer(text):
-        if block[1] in ("python", "py") and '"runs/old"' not in block[2]:
+        if block[1] in ("python", "py") and not re.search(
+            '"runs/old"|import onnxruntime', block[2]
+        ):
             program += "\n" * (text.count("\n", 0, block.start(2)) - program.count("\n")) + block[2]
     return program
 

@@ -8,7 +8,7 @@ If predict_file has answers, the run reports exact match and F1.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, ClassVar
 
@@ -22,7 +22,7 @@ from official.bert.pretrained.initial_model import ConfigAndTokenizer, warm_star
 from official.bert.pretrained.variants import TESTED
 from official.bert.pretrained.weight_names import NETWORK
 from official.bert.reports import EVAL_RESULTS
-from official.bert.serving import export, text_signature
+from official.bert.serving import export, text_signature, tokenized
 from official.bert.serving.raw_text import SquadReader
 from official.bert.settings import SMALL, BertSettings, Prediction, implied
 from official.bert.squad import answering, reading
@@ -74,7 +74,10 @@ def serving(
     bert = bert or ConfigAndTokenizer.of(params)
     strings = partial(text_signature.signatures, bert.tokenizer, params, True, texts)
     length = params.max_seq_length
-    return export.serving(bert, "BertForQuestionAnswering", max_length=length, other_inputs=strings)
+    plain = export.serving(
+        bert, "BertForQuestionAnswering", max_length=length, other_inputs=strings
+    )
+    return replace(plain, tokenized=partial(tokenized.question_answering, bert, params))
 
 
 @model(networks, optimizers, settings=SquadSettings, serving_fn=serving, warm_start_fn=warm_start)

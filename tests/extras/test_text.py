@@ -10,8 +10,10 @@ PROGRAM = """
 import pathlib, sys
 from official.bert import run_classifier
 from official.utils import predict
-from official.utils.commands import run_exports
+from official.utils.commands import export, run_exports
 from tests import bert
+from unittest import mock
+from official.bert.serving import text_signature
 import tensorflow as tf
 
 root = pathlib.Path(sys.argv[1])
@@ -20,11 +22,16 @@ pairs += [("", "x" * 101)]
 rows = [f"{a}\\t{b}\\t{n % 2}" for n, (a, b) in enumerate([*pairs, ("a [MASK]", "b")])]
 for name in ("train", "dev"):
     (root / f"{name}.tsv").write_text("\\n".join(["text\\ttext_pair\\tlabel", *rows]))
-run_classifier.recipe.run({
+given = {
     "task_name": "custom", "data_dir": root, "output_dir": root / "run", "max_seq_length": 16,
     "init_checkpoint": bert.write_hugging_face(root / "model"), "do_train": True, "do_eval": True,
     "train_steps": 1, "batch_size": 2,
-})
+}
+run_classifier.recipe.run(given)
+with mock.patch.object(text_signature, "signatures", return_value={}):  # as without the extra
+    run_classifier.recipe.run(given | {"output_dir": root / "early"})
+assert "predict_text" not in run_exports.load(str(root / "early")).signatures
+assert "predict_text" in export.write_saved_model(str(root / "early"), str(root / "later"))
 model = run_exports.load(str(root / "run"))
 first, second = map(tf.constant, zip(*pairs))
 served = model.signatures["predict_text"](text=first, text_pair=second)

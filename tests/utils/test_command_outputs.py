@@ -29,6 +29,7 @@ from official.utils.report import command as report
 from official.utils.run.finished import TextReader
 from official.utils.training.classification import ClassCounts, wilson_interval
 from tests import toy
+from tests.helpers import ROOT
 from tests.images import file_of
 
 
@@ -202,16 +203,13 @@ def test_the_report_has_the_interval_and_the_coverage_and_spares_other_pages(run
 
 
 def test_an_export_that_differs_from_predict_leaves_nothing(run, tmp_path, monkeypatch):
-    stub = formats.Format(".keras", lambda *_: b"wrong", lambda *_: np.zeros((4, 10)))
+    stub = formats.Format(".keras", lambda *_: b"wrong", lambda *_: {"probabilities": 0.0})
     monkeypatch.setitem(formats.FORMATS, "keras", stub)
     with pytest.raises(ZooError, match="nothing was written"):
         export.export(run, "keras", str(tmp_path / "model.keras"))
     assert not os.listdir(tmp_path)
-    rounded = shutil.copytree(run, tmp_path / "rounded")
-    record = json.loads((rounded / "settings.json").read_text())
-    record["settings"]["dtype"] = "bf16"
-    (rounded / "settings.json").write_text(json.dumps(record))
-    assert export.export(str(rounded), "keras", str(tmp_path / "model.keras")) > export.TOLERANCE
+    quantized = str(ROOT / "tests/stored/format_1_compressed")
+    assert export.export(quantized, "keras", str(tmp_path / "model.keras")) > export.TOLERANCE
     (tmp_path / "model.keras.json").unlink()
     with pytest.raises(InputError, match="--overwrite"):
         export.export(run, "keras", str(tmp_path / "model.keras"))
@@ -220,7 +218,7 @@ def test_an_export_that_differs_from_predict_leaves_nothing(run, tmp_path, monke
 def test_a_saved_model_is_copied_whole_and_again(run, tmp_path):
     (source,) = Path(run, "export").iterdir()
     for _ in range(2):
-        assert export.export(f"{source}/", "saved_model", str(tmp_path / "out")) == 0
+        assert "predict" in export.write_saved_model(f"{source}/", str(tmp_path / "out"))
     assert os.listdir(tmp_path) == ["out"]
     assert sorted(os.listdir(tmp_path / "out")) == sorted(os.listdir(source))
 

@@ -9,7 +9,7 @@ from PIL import Image
 import official
 from benchmarks import reference_run, untrained
 from official.gan import dcgan_main, quality
-from official.resnet import cifar10_main, export_litert, prune
+from official.resnet import cifar10_main, prune
 from official.utils import InputError, WarmStart, shipped_weights
 from official.utils.commands import catalog, export
 from official.utils.data import identity
@@ -126,8 +126,6 @@ def test_the_shipped_resnet_teaches_and_is_pruned(tmp_path, no_export):
     prune.prune(RESNET, 0.5, str(tmp_path / "pruned"))
     report = json.loads((tmp_path / "pruned" / prune.REPORT).read_text())
     assert report["after"]["parameters"] < report["before"]["parameters"]
-    with pytest.raises(InputError, match="give --output_dir"):
-        export_litert.export(RESNET)
 
 
 @pytest.mark.parametrize(

@@ -1,27 +1,28 @@
-"""Writes a run's model as a SavedModel, or an image classifier as a Keras, LiteRT or ONNX file.
+"""Writes a model as a SavedModel, or as an ONNX, LiteRT or Keras file.
 
-PATH.json, beside such a file, has the class names and says how to prepare an image. The command
-then runs what it wrote, in that format's own runtime, and compares it with `predict`. If they
-differ, it fails and leaves nothing.
+PATH.json, beside such a file, has the class names and says how to prepare an input. A text model's
+ONNX file also gets tokenizer.json. The command runs the file in that format's own runtime, and
+compares it with `predict`. If they differ, it fails and leaves nothing.
 """
 
+import contextlib
 import logging
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from official import _arguments
 from official.utils import files, user_output
-from official.utils.commands import catalog, run_exports
+from official.utils.commands import catalog, export_int8, run_exports
 from official.utils.errors import InputError, ZooError, first_line
-from official.utils.export import formats, saved_model
-from official.utils.export.named_tensors import INPUT_NAME
-from official.utils.export.saved_model import FEATURE_SIGNATURE
+from official.utils.export import formats, interfaces, saved_model
+from official.utils.export.interfaces import Interface, Tensors
 from official.utils.run.finished import FinishedModel
+from official.utils.run.recipe import load_recipe
 from official.utils.training.weights.trained_run import TrainedRun
 
 _log = logging.getLogger(__name__)
@@ -29,118 +30,123 @@ _log = logging.getLogger(__name__)
 SAVED_MODEL = "saved_model"
 TOLERANCE = 1e-4
 _GRAPH = "saved_model.pb"
-_TRIAL_IMAGES, _TRIAL_SIDE = 4, 300
+
+
+def write_saved_model(
+    source: str, output: str, main: str | None = None, overwrite: bool = False
+) -> list[str]:
+    """Copies the SavedModel of `source`, loads the copy, and returns its signatures' names.
+
+    It is written anew if it can now have more of them, as after installing the extra `text`.
+    """
+    path, run = run_exports.locate(source), TrainedRun.find(source)
+    can_rebuild = run and (main or run.record.recipe in catalog.RECIPES)
+    if can_rebuild and files.exists(files.join(path, "vocab.txt")):
+        model = catalog.open_model(source, main)
+        if model.serving.other_inputs().keys() - run_exports.load(path).signatures.keys():
+            path = run_exports.write_temporary(model)
+    others = [re.escape(name) for name in files.list_dir(path) if name != _GRAPH]
+    is_own = user_output.holds(_GRAPH, "|".join(others))
+    with user_output.Output(output, is_own, overwrite, [path], is_folder=True).replacing() as draft:
+        saved_model.copy_to(path, draft)
+        return sorted(run_exports.load(draft).signatures)
 
 
 def export(
-    run_dir: str,
+    source: str,
     kind: str,
     output: str,
     given: Mapping[str, Any] = {},
     main: str | None = None,
     overwrite: bool = False,
-) -> float | None:
-    """Returns the largest difference in a probability, or None for a model that takes no images.
-
-    `given` has the settings that name the user's own code, and `main` the user's own recipe.
-    """
-    source = run_exports.locate(run_dir)
-    reference = run_exports.load(source)
-    pixels = _trial_images(reference)
-    if kind == SAVED_MODEL:
-        others = [re.escape(name) for name in files.list_dir(source) if name != _GRAPH]
-        is_own = user_output.holds(_GRAPH, "|".join(others))
-        with user_output.Output(
-            output, is_own, overwrite, [source], is_folder=True
-        ).replacing() as draft:
-            saved_model.copy_to(source, draft)
-            copy = run_exports.load(draft)
-            return None if pixels is None else _compare(_predicted(copy, pixels), reference, pixels)
-    if pixels is None:
-        raise InputError(f"{kind} is for image classifiers; export {run_dir} as saved_model")
-    if not output.endswith(suffix := formats.FORMATS[kind].suffix):
-        raise InputError(f"the name of a {kind} file must end in {suffix}; got {output}")
-    is_own = user_output.beside(f"{output}.json", r'\{\s*"labels": .*"multi_label": ')
-    file, about = (
-        user_output.Output(path, is_own, overwrite) for path in (output, f"{output}.json")
-    )
-    model, run = catalog.open_model(run_dir, main, given), TrainedRun.open(run_dir)
-    is_multi_label = "present" in reference.signatures[FEATURE_SIGNATURE].structured_outputs
-    content, description, found = _convert(model, kind, pixels, is_multi_label)
-    is_rounded = run.settings.get("dtype") in ("fp16", "bf16") or run.settings.get(
-        "enable_quantize"
-    )
-    difference = _compare(found, reference, pixels, 1 if is_rounded else TOLERANCE)
-    with file.replacing() as draft:  # so that a full disk leaves both earlier files
-        files.write_atomically(draft, content)
-        about.write(files.to_json(description, indent=2) + "\n")
-    return difference
-
-
-def _compare(
-    found: np.ndarray, reference: Any, pixels: np.ndarray, limit: float = TOLERANCE
+    *,
+    int8: bool = False,
+    data_dir: str | None = None,
 ) -> float:
-    """Returns the largest difference from `predict`'s probabilities, or fails above `limit`."""
-    difference = float(np.abs(found - _predicted(reference, pixels)).max())
-    if not difference <= limit:
+    """Writes a file of one of `formats.FORMATS`, and returns its largest difference from `predict`.
+
+    `given` has the settings that name the user's own code, and `main` the user's own recipe. With
+    `int8`, the difference is that of the float32 file from which it is made.
+    """
+    chosen = formats.FORMATS[kind]
+    if not output.endswith(chosen.suffix):
+        raise InputError(f"the name of a {kind} file must end in {chosen.suffix}; got {output}")
+    model = catalog.open_model(source, main, given)
+    interface = _interface(model, kind, source)
+    is_own = user_output.beside(f"{output}.json", r'\{\s*"labels": .*"multi_label": ')
+    beside = {os.path.join(os.path.dirname(output), k): v for k, v in interface.beside.items()}
+    outputs = [
+        user_output.Output(x, is_own, overwrite) for x in (output, *beside, f"{output}.json")
+    ]
+
+    predicted = interface.function({k: tf.constant(v) for k, v in interface.trial.items()})
+    expected = {name: each.numpy() for name, each in predicted.items() if each.dtype.is_floating}
+    if kind != "onnx" and list(expected) != [formats.OUTPUT]:
+        raise InputError(f"{kind} is for classifiers; export {source} as onnx or {SAVED_MODEL}")
+    about = {"labels": list(interface.labels), "multi_label": "present" in predicted}
+    about |= {**interface.description, "outputs": list(expected)}
+    with _converting(kind):
+        content = chosen.write(model.network, interface, about)
+        difference = _difference(chosen.run(content, interface.trial), expected)
+    if not difference <= (1 if getattr(model.params, "enable_quantize", False) else TOLERANCE):
         raise ZooError(
-            f"the export's probabilities differ from predict's by {difference:.1e}, which is over "
+            f"the file's outputs differ from predict's by {difference:.1e}, which is over "
             f"{TOLERANCE:.0e}, so nothing was written"
         )
+    if int8:
+        recipe = catalog.recipe_of(model.run, main) if model.run else load_recipe(model.params.main)
+        with _converting("int8"):
+            content, measured = export_int8.convert(model, recipe, data_dir, about, content)
+        about |= measured
+    contents: list[str | bytes] = [content, *beside.values(), files.to_json(about, indent=2) + "\n"]
+    with contextlib.ExitStack() as drafts:  # so that a full disk leaves all the earlier files
+        for each, written in zip(outputs, contents, strict=True):
+            files.write_atomically(drafts.enter_context(each.replacing()), written)
     return difference
 
 
-def _convert(
-    model: FinishedModel, kind: str, pixels: np.ndarray, is_multi_label: bool
-) -> tuple[bytes, dict[str, Any], np.ndarray]:
-    """Returns the file's content, its description, and its outputs for `pixels`."""
-    chosen = formats.FORMATS[kind]
-    assert model.model_fn.serving_fn
-    serving = model.model_fn.serving_fn(model.params)
-    prepared = np.asarray(serving.preprocess(tf.constant(pixels)))
-    squash = keras.layers.Activation(
-        "sigmoid" if is_multi_label else "softmax", name=formats.OUTPUT
-    )
-    images = keras.Input(prepared.shape[1:], name=formats.INPUT)
-    description = {
-        "labels": list(serving.label_names),
-        "multi_label": is_multi_label,
-        "input": {"name": formats.INPUT, "dtype": "float32", "shape": [None, *prepared.shape[1:]]},
-        "preprocessing": dict(serving.description),
-    }
-    whole = keras.Model(images, squash(model.network(images)))
+def _interface(model: FinishedModel, kind: str, source: str) -> Interface:
+    serving = model.serving
+    if run_exports.is_of_pictures(serving.inputs):
+        of_images = interfaces.of_pixels if kind == "onnx" else interfaces.of_preprocessed_images
+        return of_images(model.predictions, serving)
+    if serving.tokenized and kind == "onnx":
+        return interfaces.of_tokens(model.predictions, serving.tokenized())
+    possible = f"onnx or {SAVED_MODEL}" if serving.tokenized else SAVED_MODEL
+    raise InputError(f"{source} cannot be written as {kind}; export it as {possible}")
+
+
+@contextlib.contextmanager
+def _converting(kind: str) -> Iterator[None]:
     try:
-        content = chosen.write(whole, description)
-        return content, description, chosen.run(content, prepared)
+        yield
     except ZooError:
         raise
     except Exception as error:  # each converter and runtime has errors of its own
         raise ZooError(f"this network does not convert to {kind}: {first_line(error)}") from error
 
 
-def _trial_images(model: Any) -> np.ndarray | None:
-    """Random patches of colour, in a shape that the model takes, if it classifies images."""
-    if FEATURE_SIGNATURE not in model.signatures or not (spec := run_exports.picture_spec(model)):
-        return None
-    coarse = np.random.default_rng(0).uniform(0, 255, (_TRIAL_IMAGES, 6, 6, spec.shape[3]))
-    sides = [side or _TRIAL_SIDE for side in spec.shape[1:3]]
-    return np.asarray(tf.image.resize(coarse, sides)).astype(np.uint8)
-
-
-def _predicted(model: Any, pixels: np.ndarray) -> np.ndarray:
-    return np.asarray(model.signatures[FEATURE_SIGNATURE](**{INPUT_NAME: pixels})[formats.OUTPUT])
+def _difference(found: Tensors, expected: Tensors) -> float:
+    """The largest difference in any output. Where its values exceed 1, it is a share of them."""
+    errors = [np.abs(found[k] - v) / np.maximum(np.abs(v), 1) for k, v in expected.items()]
+    return float(np.max([each.max() for each in errors]))
 
 
 def main(arguments: Sequence[str]) -> None:
     options = _arguments.parse("export", arguments)
+    source, output, overwrite = options.model, options.output, options.overwrite
+    if options.format == SAVED_MODEL:
+        signatures = write_saved_model(source, output, options.main, overwrite)
+        print(f"Wrote {output}, which loads and has the signatures {', '.join(signatures)}")
+        return
     given = {k: v for k, v in vars(options).items() if v and k in _arguments.SETTINGS_OF_CODE}
     tf.config.experimental.enable_tensor_float_32_execution(False)  # a GPU would round otherwise
     difference = export(
-        options.run_dir, options.format, options.output, given, options.main, options.overwrite
+        *(source, options.format, output, given, options.main, overwrite),
+        int8=options.int8,
+        data_dir=options.data_dir,
     )
-    if difference is None:
-        print(f"Wrote {options.output}, which loads")
-        return
-    print(f"Wrote {options.output}. Its probabilities are within {difference:.1e} of predict's")
-    if not difference <= TOLERANCE:
-        _log.warning("that is over %.0e, since the run is quantized, or in fp16 or bf16", TOLERANCE)
+    whose = "In float32, its" if options.int8 else "Its"
+    print(f"Wrote {output}. {whose} outputs are within {difference:.1e} of predict's")
+    if difference > TOLERANCE:
+        _log.warning("that is over %.0e, since the run is quantized", TOLERANCE)

@@ -14,6 +14,7 @@ from official.utils import files, shipped_weights
 from official.utils.commands import catalog
 from official.utils.errors import InputError, first_line
 from official.utils.export import saved_model
+from official.utils.run.finished import FinishedModel
 from official.utils.training.weights.trained_run import TrainedRun, is_saved_model
 
 
@@ -54,7 +55,12 @@ def is_of_pictures(specs: Any) -> bool:
 @functools.cache
 def _export_now(source: str) -> str:
     """No SavedModel is shipped, since one need not load in an older TensorFlow than wrote it."""
-    model, folder = catalog.open_model(source), tempfile.mkdtemp(prefix="reference-zoo-")
+    return write_temporary(catalog.open_model(source))
+
+
+def write_temporary(model: FinishedModel) -> str:
+    """Writes a SavedModel that lasts until the process ends, and returns its path."""
+    folder = tempfile.mkdtemp(prefix="reference-zoo-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     parts = model.model_fn, model.params, model.networks, model.serving
     return saved_model.write(folder, *parts, model.step)

@@ -1,1 +1,1 @@
-"""Writes SavedModels."""
+"""Writes SavedModels, and Keras, LiteRT and ONNX files."""

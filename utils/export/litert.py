@@ -1,4 +1,4 @@
-"""Converts a network for LiteRT, and runs the result."""
+"""Converts an image classifier for LiteRT, and runs the result."""
 
 import time
 from collections.abc import Iterable
@@ -14,20 +14,16 @@ _TIMED_RUNS = 200
 
 
 def convert(
-    network: keras.Model,
-    image_size: int,
+    model: keras.Model,
     calibration: np.ndarray | None = None,
-    *,
-    channels: int = 3,
-    output: str = "logits",
 ) -> bytes:
     """Converts to float32, or wholly to int8 if there are preprocessed `calibration` images."""
     module = tf.Module()
-    module.weights = [each.value for each in network.weights]
+    module.weights = [each.value for each in model.weights]
     function = tf.function(
-        lambda images: {output: network(images, training=False)}, autograph=False
+        lambda images: {"probabilities": model(images, training=False)}, autograph=False
     )
-    images = tf.TensorSpec([1, image_size, image_size, channels], name="images")
+    images = tf.TensorSpec([1, *model.input_shape[1:]], name="images")
     converter = tf.lite.TFLiteConverter.from_concrete_functions(
         [function.get_concrete_function(images)], module
     )
@@ -65,7 +61,7 @@ class Runner:
         (self._output,) = self._interpreter.get_output_details()
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        """Returns the float logits of one preprocessed float image."""
+        """Returns the probabilities for one preprocessed float image."""
         scale, zero = self._input["quantization"]
         values = np.clip(np.round(image / scale) + zero, -128, 127) if scale else image
         self._interpreter.set_tensor(
@@ -73,12 +69,15 @@ class Runner:
         )
         self._interpreter.invoke()
         scale, zero = self._output["quantization"]
-        logits = self._interpreter.get_tensor(self._output["index"])[0].astype(np.float32)
-        return (logits - zero) * (scale or 1)
+        values = self._interpreter.get_tensor(self._output["index"])[0].astype(np.float32)
+        return (values - zero) * (scale or 1)
 
     def evaluate(self, batches: Iterable[Any]) -> dict[str, float]:
+        """With several labels for an image, it counts as right only if all of them are."""
         hits = [
-            self(image).argmax() == label
+            np.array_equal(self(image) > 0.5, label)
+            if label.ndim
+            else self(image).argmax() == label
             for images, labels in batches
             for image, label in zip(np.asarray(images), np.asarray(labels), strict=True)
         ]

@@ -11,7 +11,7 @@ from official.bert.classifier import tagging, windows
 from official.bert.classifier.heads import Rows, stacked
 from official.bert.classifier.task_data import Split, TaskData
 from official.bert.pretrained.initial_model import ConfigAndTokenizer
-from official.bert.serving import export, text_signature
+from official.bert.serving import export, text_signature, tokenized
 from official.bert.settings import BertSettings
 from official.utils import Classes, InputError, Outcome, Serving
 from official.utils.data import tables
@@ -42,7 +42,8 @@ def serving(params: BertSettings, data: TaskData | None = None) -> Serving:
         label_scale=params.label_scale,
         other_inputs=partial(text_signature.signatures, *reading),
     )
-    return replace(exported, label_names=params.head.class_names)
+    for_onnx = partial(tokenized.classifier, bert, params)
+    return replace(exported, label_names=params.head.class_names, tokenized=for_onnx)
 
 
 def experiment_fields(data: TaskData, params: BertSettings, input_fn: InputFn) -> dict[str, Any]:

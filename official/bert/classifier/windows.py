@@ -39,8 +39,8 @@ def _cut(ops: Any, texts: Any, totals: Any, length: int, number: Any) -> tuple[A
     room = length - (totals - first - second)
     for_second = ops.minimum(second, ops.maximum(room - first, room // 2))
     rooms = ops.maximum(ops.stack([room - for_second, for_second], 1), 1)
-    parts = ops.maximum(-(-texts // rooms), 1)
-    counts, sizes = ops.maximum(parts[:, 0], parts[:, 1]), -(-texts // parts)
+    parts = ops.maximum((texts + rooms - 1) // rooms, 1)  # ONNX rounds a negative quotient up
+    counts, sizes = ops.maximum(parts[:, 0], parts[:, 1]), (texts + parts - 1) // parts
     starts = ops.minimum(number, counts - 1)[:, None] * parts // counts[:, None] * sizes
     return counts, starts, ops.minimum(starts + sizes, texts)
 

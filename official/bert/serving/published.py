@@ -1,12 +1,13 @@
 """Opens a BERT or a relative in the Hugging Face format as it is, with its own head or none."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from official.bert import run_classifier, run_squad, tokenization
 from official.bert.pretrained import initial_model, sources, weight_names
 from official.bert.pretrained.initial_model import ConfigAndTokenizer
-from official.bert.serving import export, pooling, raw_text
+from official.bert.serving import export, pooling, raw_text, tokenized
 from official.models.bert import BertEncoder, Features
 from official.utils import EstimatorSpec, ModeKeys, Networks, WarmStart
 from official.utils.run.finished import FinishedModel
@@ -60,7 +61,8 @@ def _encoder(source: sources.Source, given: dict[str, Any]) -> FinishedModel:
 
     def serving(params: Any) -> Any:
         bert = ConfigAndTokenizer.of(params)
-        return export.serving(bert, export.ENCODER, max_length=params.max_seq_length)
+        plain = export.serving(bert, export.ENCODER, max_length=params.max_seq_length)
+        return replace(plain, tokenized=partial(tokenized.encoder, bert, params))
 
     model_fn = run_classifier.model_fn.with_networks(networks).with_data(serving_fn=serving)
     start = WarmStart(source.folder, False, lambda: weights, heads=weight_names.HEADS)

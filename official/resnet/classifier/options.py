@@ -3,6 +3,7 @@
 Only a run that asks for compression, or starts from a quantized run, goes on into compression/.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -11,9 +12,9 @@ import tensorflow as tf
 from official.resnet.classifier import pretrained
 from official.resnet.classifier.optimization import SGD_SETTINGS
 from official.resnet.classifier.settings import ResNetSettings
-from official.resnet.compression import sources, techniques
+from official.resnet.compression import quantization, sources, techniques
 from official.resnet.networks import NETWORK
-from official.utils import EstimatorSpec, ModeKeys, Networks, WarmStart
+from official.utils import EstimatorSpec, ModeKeys, Networks, Serving, WarmStart
 from official.utils.training.head_fitting import freeze_body
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.weights.names import layers_of
@@ -55,8 +56,13 @@ def with_fine_tuning_and_compression(plain: ModelFn) -> ModelFn:
             return techniques.training_spec(plain, features, labels, params, networks)
         return plain(features, labels, mode, params, networks)
 
+    def serving(params: ResNetSettings) -> Serving:
+        assert plain.serving_fn
+        own = plain.serving_fn(params)
+        return replace(own, for_int8=quantization.frozen) if params.enable_quantize else own
+
     model_fn.__doc__ = plain.__doc__
-    wrapper = plain.with_networks(networks).wrap(model_fn)
+    wrapper = plain.with_networks(networks).with_data(serving_fn=serving).wrap(model_fn)
     wrapper.warm_start_fn, wrapper.adjust_networks = _warm_start, _named_and_frozen
     return wrapper
 

@@ -1,4 +1,4 @@
-"""Rebuilds the ResNet of a trained run, for the commands that prune it and export it."""
+"""Rebuilds the ResNet of a trained run, for the command that prunes it."""
 
 from typing import Any
 

@@ -12,7 +12,6 @@ import safetensors.numpy
 import tensorflow as tf
 
 from official.models import applications
-from official.models.vit import vision_transformer
 from official.resnet import cifar10_main, imagenet_main
 from official.resnet.classifier import hub, optimization
 from official.resnet.imagenet_main import imagenet_model_fn
@@ -21,7 +20,6 @@ from official.utils.commands import catalog, export
 from official.utils.commands import predict as predict_command
 from official.utils.data import holdout
 from official.utils.data.datasets import image_lists, sources
-from official.utils.export import formats
 from official.utils.logs import per_class
 from official.utils.report import command as report
 from official.utils.training.optimizers import AdamW
@@ -172,26 +170,15 @@ def test_predict_writes_a_folder_as_a_table_and_goes_on_past_a_bad_file(root, tm
 
 
 @slow
-@pytest.mark.parametrize("name", ["saved_model", "m.keras", "m.tflite", "m.onnx"])
+@pytest.mark.parametrize("name", ["m.keras", "m.tflite", "m.onnx"])
 def test_each_format_gives_what_predict_does(root, tmp_path, name):
     kind = name.removeprefix("m.").replace("tflite", "litert")
     assert export.export(str(root / "run"), kind, str(tmp_path / name), {"network": OWN}) < 1e-4
-    if kind != "saved_model":
-        about = json.loads((tmp_path / f"{name}.json").read_text())
-        assert about["labels"] == list(COLOURS) and about["preprocessing"]["short_side"] == 36
-        with pytest.raises(InputError, match="give --network again"):
-            export.export(str(root / "run"), kind, str(tmp_path / name))
-
-
-@slow
-def test_the_gelu_of_a_vit_converts_to_onnx():
-    images = keras.Input((32, 32, 3))
-    model = keras.Model(
-        images, vision_transformer(3, 32, **TINY_VIT | {"num_hidden_layers": 1})(images)
-    )
-    onnx, batch = formats.FORMATS["onnx"], np.random.default_rng(0).normal(size=(2, 32, 32, 3))
-    batch = batch.astype(np.float32)
-    np.testing.assert_allclose(onnx.run(onnx.write(model, {}), batch), model(batch), atol=1e-5)
+    about = json.loads((tmp_path / f"{name}.json").read_text())
+    assert about["labels"] == list(COLOURS) and "EXIF" in about["first"]
+    assert kind == "onnx" or about["preprocessing"]["short_side"] == 36
+    with pytest.raises(InputError, match="give --network again"):
+        export.export(str(root / "run"), kind, str(tmp_path / name))
 
 
 def test_a_tuned_or_older_fine_tuning_keeps_its_sgd(tmp_path, log):

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from official.resnet import cifar10_main, export_litert, imagenet_main, prune
+from official.resnet import cifar10_main, imagenet_main, prune
 from official.resnet.compression import distillation, pruning, sources
 from official.resnet.compression.trained import TrainedResNet
 from official.utils import Estimator, InputError, RunConfig
+from official.utils.commands import export
 from official.utils.export import litert
 from official.utils.report import page, runs
 from official.utils.training.weights import checkpoints
@@ -114,10 +115,10 @@ def test_all_techniques_combine_on_two_replicas_and_resume_exactly(root, student
 
 
 def test_the_int8_file_is_integer_and_follows_the_quantized_network(root, student):
-    export_litert.main([str(root / "student"), f"--output_dir={root}/lite"])
-    report = json.loads((root / "lite/litert.json").read_text())
-    assert report["quantization_aware"] and report["int8"]["eval_examples"] == 10
-    content = (root / "lite/model_int8.tflite").read_bytes()
+    export.main([str(root / "student"), "--format=litert", "--int8", f"--output={root}/a.tflite"])
+    report = json.loads((root / "a.tflite.json").read_text())
+    assert (report["input"]["dtype"], report["int8"]["eval_examples"]) == ("int8", 10)
+    content = (root / "a.tflite").read_bytes()
     tensors = litert.runtime().Interpreter(model_content=content).get_tensor_details()
     assert {each["dtype"] for each in tensors} == {np.int8, np.int32}
     learned = stored(root / "student")["networks/resnet/quantize_stage2_block1/range"]
@@ -127,24 +128,22 @@ def test_the_int8_file_is_integer_and_follows_the_quantized_network(root, studen
     model = tf.saved_model.load(student["export"]["path"])
     expected = model.signatures["predict"](input_tensor=pixels)["probabilities"]
     found = list(map(litert.Runner(content), cifar10_main.transforms.standardize(pixels).numpy()))
-    np.testing.assert_allclose(tf.nn.softmax(found), expected, atol=0.02)
+    np.testing.assert_allclose(found, expected, atol=0.02)
 
 
-def test_a_float_run_gives_a_smaller_file_with_its_logits(root, monkeypatch, log):
-    monkeypatch.setattr(litert, "latencies_ms", lambda runners: [1.0, 2.0])
-    report = export_litert.export(str(root / "parent"), str(root))
+def test_a_float_run_gives_a_smaller_file_with_its_probabilities(root, monkeypatch, log):
+    monkeypatch.setattr(litert, "latencies_ms", lambda runners: [2.0, 1.0])
+    parent, output = str(root / "parent"), root / "b.tflite"
+    export.export(parent, "litert", str(output), int8=True, data_dir=str(root))
+    report = json.loads((root / "b.tflite.json").read_text())
     assert report["int8"]["latency_ms"] == 2 and "slower than float32" in log.text
-    assert report["float32"]["bytes"] > 3 * report["int8"]["bytes"]
-    assert "litert/model_int8.tflite" in TrainedRun.open(str(root / "parent")).record.outputs
+    assert report["float32"]["bytes"] > 3 * report["int8"]["bytes"] == 3 * output.stat().st_size
     accuracy = json.loads((root / "parent/result.json").read_text())["metrics"]["accuracy"]
     assert report["float32"]["accuracy"] == pytest.approx(accuracy)
     images = next(iter(cifar10_main.input_fn(False, root, 10)))[0].numpy()
-    expected = TrainedResNet(str(root / "parent")).network()(images).numpy()
-    for kind, tolerance in (("float32", 1e-4), ("int8", 0.05)):
-        runner = litert.Runner((root / f"parent/litert/model_{kind}.tflite").read_bytes())
-        np.testing.assert_allclose(
-            list(map(runner, images)), expected, atol=tolerance * np.ptp(expected)
-        )
+    expected = tf.nn.softmax(TrainedResNet(parent).network()(images))
+    found = list(map(litert.Runner(output.read_bytes()), images))
+    np.testing.assert_allclose(found, expected, atol=0.03)
 
 
 def test_initial_weights_bring_their_shapes_and_keep_their_head(root, student):
