@@ -121,7 +121,7 @@ tf.config.threading.set_intra_op_parallelism_threads(3)  # which fails once an o
 """
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_importing_patches_seeds_and_starts_nothing():
     harmless = "TF_CPP_MIN_LOG_LEVEL TF_FORCE_GPU_ALLOW_GROWTH TF_MKL_OPTIMIZE_PRIMITIVE_MEMUSE\n"
     assert finish(python("-c", IMPORT_EVERYTHING))[0] == harmless

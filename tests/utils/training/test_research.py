@@ -13,6 +13,7 @@ from official.utils import EstimatorSpec, Every, InputError, ModeKeys, Subset, W
 from official.utils.check import checks
 from official.utils.check.subject import Subject
 from tests import toy
+from tests.helpers import sampled
 
 SGD = keras.optimizers.SGD
 PARTS = {"replicas": 2, "gradient_accumulation_steps": 2, "iterations_per_loop": 2}
@@ -136,6 +137,17 @@ def test_a_mistake_is_refused_with_the_line_to_write(tmp_path, mistake, params):
         trained(tmp_path, model_of(body, teacher=frozen), **params)
 
 
+def test_spectral_normalization_may_rescale_its_own_kernel(tmp_path):
+    def teacher():
+        layer = keras.layers.SpectralNormalization(keras.layers.Dense(4))
+        return keras.Sequential([keras.Input((4,)), layer])
+
+    before = toy.weights(
+        estimator := toy.estimator(tmp_path, fn=model_of(lambda *_: None, teacher=teacher))
+    )
+    assert np.all(toy.weights(estimator.train(toy.train_input, steps=1))[-20:-4] != before[-20:-4])
+
+
 def halves(make, other="bias"):
     selects = (lambda each: each.name == "kernel", lambda each: each.name == other)
     return {"net": [Subset(make(), select) for select in selects]}
@@ -153,7 +165,9 @@ def test_each_variable_needs_exactly_one_subset(tmp_path, optimizers, message):
         trained(tmp_path, model_of(lambda *_: None, optimizers))
 
 
-@pytest.mark.parametrize("params", [{}, {"replicas": 2, "loss_scale": 1024}], ids=str)
+@pytest.mark.parametrize(
+    "params", sampled([{"loss_scale": 1024}, {"replicas": 2}], "loss_scale"), ids=str
+)
 def test_subsets_are_clipped_together_and_the_norm_is_that_before(tmp_path, params):
     def step(name, **options):
         fn = model_of(lambda *_: None, lambda: halves(partial(SGD, 1.0, **options)))
@@ -281,7 +295,7 @@ def test_xla_says_that_it_leaves_summaries_out(tmp_path, log):
     assert log.text.count("XLA cannot run the model_fn's tf.summary") == 1
 
 
-@pytest.mark.parametrize("by_setting", [True, False])
+@pytest.mark.parametrize("by_setting", [pytest.param(True, marks=pytest.mark.exhaustive), False])
 def test_an_eager_run_shows_values_and_gives_the_traced_results(tmp_path, by_setting):
     @toy.model_fn.wrap
     def peeking(features, labels, mode, *rest):
