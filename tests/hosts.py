@@ -186,8 +186,7 @@ recipe = Recipe(toy.ToySettings, plan)
 def main(folder, settings):
     save = checkpoints.Checkpoints.save
     checkpoints.Checkpoints.save = lambda *arguments: _pause("save") or save(*arguments)
-    Estimator.export_saved_model = lambda *_: ""  # which takes seconds
-    settings = {"model_dir": folder, "batch_size": 12, **settings}
+    settings = {"model_dir": folder, "batch_size": 12, "export": False, **settings}
     recipe.main([f"--{name}={value}" for name, value in settings.items()])
 
 
