@@ -51,10 +51,9 @@ def give_own_collective_keys(strategy: tf.distribute.Strategy) -> None:
 
 
 def set_cluster_timeouts(cluster: tf.train.ClusterSpec, seconds: float) -> None:
-    """Limits how long the next MultiWorkerMirroredStrategy waits for the other workers' servers.
+    """Sets how long the next MultiWorkerMirroredStrategy waits for a worker or its heartbeat.
 
-    By default it waits for an hour, and later ends the run if a heartbeat is 10 seconds late. That
-    second limit becomes three times `seconds`, so that our watchdog comes first and names a cause.
+    By default it waits an hour for the first, and 10 seconds for the second.
     """
     protos = collective_all_reduce_strategy.coordination_config_pb2  # which moves between releases
     jobs = [(job, cluster.num_tasks(job)) for job in ("chief", "worker") if job in cluster.jobs]
@@ -62,7 +61,7 @@ def set_cluster_timeouts(cluster: tf.train.ClusterSpec, seconds: float) -> None:
         service_type="standalone",
         service_leader=f"/job:{jobs[0][0]}/task:0",
         cluster_register_timeout_in_ms=round(1000 * seconds),
-        heartbeat_timeout_in_ms=round(3000 * seconds),
+        heartbeat_timeout_in_ms=round(1000 * seconds),
         coordinated_jobs=[protos.CoordinatedJob(name=job, num_tasks=count) for job, count in jobs],
     )
 

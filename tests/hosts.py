@@ -196,6 +196,17 @@ def estimator(folder, settings, config=None):
     )
 
 
+def second_estimator(folder, settings):
+    Estimator(model_fn, folder, params=settings)
+    estimator(folder, settings)
+
+
+def main_that_loses_a_worker_at_the_start(folder, settings):
+    if folder.name == "1":
+        tf.distribute.MultiWorkerMirroredStrategy = lambda *_: os._exit(9)
+    main(folder, settings)
+
+
 def estimator_with_own_strategy(folder, settings):
     config = RunConfig(train_distribute=tf.distribute.MultiWorkerMirroredStrategy())
     estimator(folder, settings, config)

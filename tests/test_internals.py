@@ -68,7 +68,7 @@ def test_set_cluster_timeouts(monkeypatch):
     jobs = {"worker": ["b:1", "c:1"], "chief": ["a:1"]}
     internals.set_cluster_timeouts(tf.train.ClusterSpec(jobs), 2)
     config = context.coordination_service
-    assert (config.cluster_register_timeout_in_ms, config.heartbeat_timeout_in_ms) == (2000, 6000)
+    assert (config.cluster_register_timeout_in_ms, config.heartbeat_timeout_in_ms) == (2000, 2000)
     assert config.service_leader == "/job:chief/task:0"
     assert [job.num_tasks for job in config.coordinated_job_list] == [1, 2]
 

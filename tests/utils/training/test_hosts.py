@@ -163,8 +163,9 @@ def troubled(start, tmp_path_factory):
     in_python = {"distribution_strategy": "multi_worker_mirrored"}
     cases = {
         "absent": (hosts.main, SETTINGS, {}, {}),
+        "lost": (hosts.main_that_loses_a_worker_at_the_start, SETTINGS, {}, {}),
         "input": (
-            hosts.estimator,
+            hosts.second_estimator,
             in_python | {"iterations_per_loop": 100},
             {},
             {"input 25": FOR_EVER},
@@ -203,7 +204,16 @@ def test_a_worker_that_never_comes_is_named(troubled):
     for worker in troubled["absent"]:
         output = worker.finish(1)
         assert "warning: waiting for worker" in output
-        assert "error: the cluster did not form within 10 s: no worker 2 (10.77.0.3:2222)" in output
+        assert (
+            "error: the cluster did not form within 10 s, for lack of worker 2 (10.77.0.3:"
+            in output
+        )
+
+
+def test_a_worker_that_is_lost_while_tensorflow_starts_ends_the_other(troubled):
+    chief, _ = troubled["lost"]
+    chief.finish(1)
+    wait_until(lambda: "a worker was lost while TensorFlow was starting" in chief.log.read_text())
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("input", "the input"), ("step", "a step")])

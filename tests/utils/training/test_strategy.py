@@ -97,9 +97,8 @@ def test_workers_with_gpus_use_nccl(gpus, monkeypatch, kind, asked, chosen):
     task = {"type": "worker", "index": 0}
     monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": task}))
     monkeypatch.setattr(tf.config, "set_visible_devices", mock.Mock())
-    monkeypatch.setattr(strategy.forming, "joining", mock.MagicMock())
     settings = RunSettings(all_reduce_alg=asked, num_gpus=2 * (kind == "GPU"))
-    with mock.patch.object(tf.distribute, "MultiWorkerMirroredStrategy") as built:
+    with mock.patch.object(strategy.forming, "join") as built:
         strategy.create_strategy(settings, strategy.choose_placement(settings))
     assert built.call_args.args[1].implementation.name == chosen
 

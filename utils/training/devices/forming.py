@@ -1,7 +1,9 @@
 """Forms a cluster: closes the port, waits for every worker, and starts the watchdog."""
 
+import faulthandler
 import logging
 import socket
+import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,35 +21,38 @@ from official.utils.training.devices.watchdog import Watchdog
 _log = logging.getLogger(__name__)
 
 _SECONDS_BEFORE_NOTICE, _SECONDS_BETWEEN_NOTICES = 3, 30
-_watchdogs: list[Watchdog] = []
-"""It holds one once the cluster has formed. A process joins only one cluster in its life."""
+_LOST_AT_START = "the cluster did not form: a worker was lost while TensorFlow was starting"
+_formed: list[tf.distribute.Strategy] = []
+"""The cluster's strategy, once there is one. Creating a second would hang."""
 
 
-@contextmanager
-def joining(
-    resolver: tf.distribute.cluster_resolver.ClusterResolver, settings: RunSettings
-) -> Iterator[None]:
-    """Returns once every worker has come. The block must then create the strategy."""
-    if _watchdogs:
-        yield
-        return
+def join(
+    resolver: tf.distribute.cluster_resolver.ClusterResolver,
+    options: tf.distribute.experimental.CommunicationOptions,
+    settings: RunSettings,
+) -> tf.distribute.Strategy:
+    """Returns the cluster's strategy, once every worker has come."""
+    if _formed:
+        return _formed[0]
     links = Links(resolver, settings.worker_timeout)
     port = _port(links, links.workers[links.index].port, settings)
     with port.listen() as listener:
         _meet(links, port, listener, links.workers[CHIEF].port)
-        internals.set_cluster_timeouts(resolver.cluster_spec(), links.timeout)
-        with port.handed_over(listener):
+        # TensorFlow's own limits lie beyond ours, which name the cause.
+        internals.set_cluster_timeouts(resolver.cluster_spec(), 3 * links.timeout)
+        with port.handed_over(listener), _exiting_after(2 * links.timeout):
             links.send(missing=[])  # only now, or a worker's TensorFlow might reach `listener`
             try:
-                yield
+                strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
             except tf.errors.OpError as error:
-                raise ZooError(f"the cluster did not form: {first_line(error)}") from None
-    _watch(links)
+                raise ZooError(f"{_LOST_AT_START}: {first_line(error)}") from None
+    _watch(strategy, links)
+    return strategy
 
 
 def adopt(strategy: tf.distribute.Strategy, settings: RunSettings) -> None:
     """Does what can still be done for a cluster whose strategy the user has created."""
-    if _watchdogs or not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+    if _formed or not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
         return
     if (cluster := Cluster(strategy)).size == 1:
         return
@@ -65,16 +70,33 @@ def adopt(strategy: tf.distribute.Strategy, settings: RunSettings) -> None:
     with port.listen() as listener:
         _meet(links, port, listener, cluster.on_chief(lambda: listener.getsockname()[1]))
     links.send(missing=[])
-    _watch(links)
+    _watch(strategy, links)
 
 
 def _port(links: Links, number: int, settings: RunSettings) -> Port:
     return Port(number, [worker.host for worker in links.workers], settings)
 
 
-def _watch(links: Links) -> None:
-    _watchdogs.append(Watchdog(links))
-    _watchdogs[0].start()
+def _watch(strategy: tf.distribute.Strategy, links: Links) -> None:
+    _formed.append(strategy)
+    Watchdog(links).start()
+
+
+@contextmanager
+def _exiting_after(seconds: float) -> Iterator[None]:
+    """Ends the process with status 1 if the block hangs, even while it holds Python's lock.
+
+    Only faulthandler's thread runs then. A shell prints our message in place of its traceback.
+    """
+    script = 'read _ && echo "$0" >&2; cat > /dev/null'
+    command = ["sh", "-c", script, f"error: {_LOST_AT_START}; restart them all"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as shell:
+        assert shell.stdin
+        faulthandler.dump_traceback_later(seconds, file=shell.stdin, exit=True)
+        try:
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
 
 
 def _meet(links: Links, port: Port, listener: socket.socket, chief_port: int) -> None:
@@ -98,7 +120,9 @@ def _meet(links: Links, port: Port, listener: socket.socket, chief_port: int) ->
         names = links.names(awaited)
         names += f"; no address is known for {', '.join(sorted(unknown))}" if unknown else ""
         if time.monotonic() - started >= links.timeout:
-            _give_up(links, f"the cluster did not form within {links.timeout:g} s: no {names}")
+            _give_up(
+                links, f"the cluster did not form within {links.timeout:g} s, for lack of {names}"
+            )
         if time.monotonic() >= notice_at:
             notice_at += _SECONDS_BETWEEN_NOTICES
             _log.warning("waiting for %s", names)

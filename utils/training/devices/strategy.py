@@ -193,8 +193,7 @@ def _multi_worker_strategy(settings: RunSettings, where: Placement) -> tf.distri
     options = tf.distribute.experimental.CommunicationOptions(
         implementation=implementations[algorithm.upper()]
     )
-    with forming.joining(resolver, settings):
-        return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    return forming.join(resolver, options, settings)
 
 
 def _tpu_strategy(settings: RunSettings) -> tf.distribute.Strategy:
