@@ -6,8 +6,8 @@
 
 It times the forward and backward pass for each image size, batch size and dtype. With --inference
 it times a loaded model on batches of 1, 2 and 3, and on a photo of 12 megapixels. A cliff is a case
-that takes half as long again as one with more or larger images, or for a rotated photo twice as
-long as the upright one. It exits with 1 if there is one.
+that takes half as long again as one with more or larger images, or a rotated photo that takes three
+times as long as the upright one. It exits with 1 if there is one.
 """
 
 import argparse
@@ -39,6 +39,7 @@ _ARCHITECTURES = {
     "resnet50": imagenet_architecture(50),
 }
 _NOISE = 1.5
+_ROTATION = 3  # to transpose a photo takes about as long as to decode and classify it
 
 
 def build(name: str, size: int) -> keras.Model:
@@ -105,7 +106,7 @@ def inference(names: list[str]) -> bool:
         times = (timeit.repeat(partial(predict, x), number=1, repeat=4) for x in cases.values())
         *batches, large, rotated = seconds = [min(each) for each in times]
         slow = [own > _NOISE * min(batches[n:]) for n, own in enumerate(batches)]
-        slow += [large > _NOISE * rotated, rotated > 2 * large]
+        slow += [large > _NOISE * rotated, rotated > _ROTATION * large]
         cells = (f"{1e3 * t:.0f}{' CLIFF' * x}" for t, x in zip(seconds, slow, strict=True))
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
         found |= any(slow)

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.answers import IMAGE_MODEL
+from benchmarks import answers
 
 ENVIRONMENT = {
     name: value
@@ -53,9 +53,10 @@ def main() -> None:
     parser.add_argument("--peer_python", default=sys.executable)
     options = parser.parse_args()
     photos = sorted(path for path in options.photos.glob("*/*") if path.is_file())
-    predict = (sys.executable, "-m", "official", "predict", IMAGE_MODEL)
+    predict = (sys.executable, "-m", "official", "predict", answers.IMAGE_MODEL)
     peer = (options.peer_python, "-m", "benchmarks.peers.torch_inference")
-    loaded = ((sys.executable, "-m", "benchmarks.answers", photos[0]), (*peer, "loaded", photos[0]))
+    # By its path, since the package `benchmarks` turns oneDNN on, and a user's program does not.
+    loaded = ((sys.executable, "-P", answers.__file__, photos[0]), (*peer, "loaded", photos[0]))
     alone = ((*predict, photos[0]), (*peer, "photos", photos[0]))
 
     for command in (*loaded, *alone):
