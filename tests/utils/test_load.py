@@ -127,6 +127,15 @@ def test_threads_share_a_model_from_its_first_call_and_it_follows_training():
     assert model.predict(PIXELS)[0]["label"] == model.labels[wanted]
 
 
+def test_a_loaded_model_follows_variables_that_are_added_later(tmp_path):
+    model = official.load(write_vit(tmp_path, "ViTForImageClassification"))
+    head, before = model.network.head, model.predict(PIXELS)[0]["probability"]
+    head.enable_lora(1)
+    head.lora_kernel_b.assign([[3.0, -3.0]])
+    after = softmax(model.network(model.preprocess(PIXELS))).max()
+    assert model.predict(PIXELS)[0]["probability"] == pytest.approx(after, abs=1e-5) != before
+
+
 def test_the_convolution_for_single_images_gives_the_same(monkeypatch):
     conv = keras.layers.Conv2D
     layers = [conv(4, 3, 2, "same"), conv(4, 3, dilation_rate=2), conv(4, 1, groups=2)]

@@ -34,12 +34,16 @@ class LoadedModel:
     labels: Sequence[str] = ()
     """The name of each of the network's outputs, if those are classes."""
 
+    _variables: dict[int, keras.Variable] | None = None
+    """Those that the network had at the last call, once the user has it and so may change it."""
+
     def __init__(self, model: FinishedModel) -> None:
         self._model = model
 
     @property
     def network(self) -> keras.Model:
         """The Keras model itself. If you train it, `predict` and `embed` use the new weights."""
+        self._variables = self._variables or {}
         return self._model.network
 
     def predict(
@@ -75,6 +79,7 @@ class LoadedModel:
         For an image, that is what the last layer reads. For a text, it is the mean of the last
         hidden states, unless a sentence-transformers model's files say how to pool them.
         """
+        self._follow_network()
         vectors = list(self._embeddings(self.items(inputs, columns)))
         return np.array(vectors, np.float32) if vectors else np.zeros((0, 0), np.float32)
 
@@ -94,6 +99,7 @@ class LoadedModel:
 
     def results(self, items: Iterable[Item], embeddings: bool) -> Iterator[tuple[Item, Row]]:
         """Each item, with every output of the model for it, or with its `error`."""
+        self._follow_network()
         for item, outputs in self._outputs(items, embeddings):
             kept = {k: v for k, v in outputs.items() if embeddings or k != FEATURE_SIGNATURE}
             if not kept:
@@ -102,6 +108,14 @@ class LoadedModel:
                     "or fine-tune it"
                 )
             yield item, {name: rows.plain(value) for name, value in kept.items()}
+
+    def _follow_network(self) -> None:
+        """A trace follows new values, but not new variables, such as LoRA's or a new head's."""
+        if self._variables is not None:
+            variables = {id(each): each for each in self.network.variables}
+            if variables.keys() != self._variables.keys():
+                self._model.forget_traces()
+                self._variables = variables
 
     def _outputs(self, items: Iterable[Item], embeddings: bool) -> Iterator[tuple[Item, Row]]:
         raise NotImplementedError

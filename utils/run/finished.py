@@ -98,6 +98,11 @@ class FinishedModel:
                 self._traces[key] = graph.get_concrete_function(spec)
             return self._traces[key]
 
+    def forget_traces(self) -> None:
+        """Makes `traced` trace again, as it must once a network has other variables."""
+        with self._tracing:
+            self._traces.clear()
+
     def predictions(self, features: Any) -> dict[str, tf.Tensor]:
         """The model_fn's predictions for a batch."""
         spec = self.model_fn(features, None, ModeKeys.PREDICT, self.params, self.networks)
