@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from official.utils.data.serving import Serving
 from official.utils.errors import InputError
+from official.utils.kernels import rewriting
 from official.utils.run.records.model_code import ModelCode
 from official.utils.training.contract import ModeKeys
 from official.utils.training.model_fn import ModelFn
@@ -88,7 +89,7 @@ class FinishedModel:
         """
 
         def forward(inputs: Any) -> Any:
-            outputs = function(inputs)
+            outputs = rewriting.rewritten(function(inputs))
             single_images.avoid_slow_convolutions()
             return outputs
 
