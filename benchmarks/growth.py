@@ -5,6 +5,9 @@
 Start-up is a main's `plan` and its first training batch, with an empty cache. `predict` is the
 whole command, and `scores` what one evaluation computes. Each figure comes from a process of its
 own, and is counted from where that stood after the same job on a few rows.
+
+SQuAD needs the most memory: its token ids are as large as its file, and TensorFlow copies them
+twice.
 """
 
 import argparse

@@ -3,6 +3,8 @@
     python -m benchmarks.input_tuning DATA
 
 DATA holds imagenette/train, cifar10, mnist, glue/MRPC and squad.
+
+It also checks that tuning leaves 50 batches unchanged.
 """
 
 import argparse

@@ -6,6 +6,9 @@ It installs `bert-tensorflow` from PyPI in an environment of its own, under runs
 ten steps from the same weights and batches, with dropout off. Then Google's run_classifier trains
 and evaluates unchanged, and ours predicts from its checkpoint. It exits with 1 if a loss or a
 probability differs by 1e-4.
+
+Google's graph is fed its global step, because it otherwise sometimes uses the next step's learning
+rate.
 """
 
 import argparse

@@ -2,6 +2,8 @@
 
 Every network takes a dict of `input_ids`, `input_mask` and `segment_ids`, each [batch, length].
 The last two are optional, and may have transformers' names, `attention_mask` and `token_type_ids`.
+
+To save time, a classifier's last layer computes only [CLS].
 """
 
 from collections.abc import Callable, Mapping

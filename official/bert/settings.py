@@ -91,8 +91,14 @@ class BertSettings(RunSettings):
     bert_config: Annotated[BertConfig | None, BeforeValidator(_to_config)] = setting(
         None, "The sizes and the dropout rates of the encoder.", scope=Scope.MODEL, flag=False
     )
-    do_train: bool = free(False, "Train the model.")
-    do_eval: bool = free(False, "Evaluate the model, during training and after it.")
+    do_train: bool = free(
+        False, "Train the model. The recipe mlperf implies it, and eval_only overrides it."
+    )
+    do_eval: bool = free(
+        False,
+        "Evaluate the model, during training and after it. stop_threshold, patience, mlperf_log, "
+        "eval_file and a predict_file with answers imply it.",
+    )
     max_seq_length: Annotated[int, Field(ge=5)] = setting(
         128,
         "Give the model sequences of at most this many tokens, its special tokens included. For "

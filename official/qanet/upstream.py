@@ -54,7 +54,11 @@ CONFIG_KEYS = {
         for key, name in _ENCODER_KEYS.items()
     },
 }
-"""Keys of tensorflow/tpu's config that have no flag, each with the setting that it gives."""
+"""Keys of tensorflow/tpu's config that have no flag, each with the setting that it gives.
+
+Upstream also applies `embedding.dropout_rate` to the embedding encoder's output, and
+`output_dropout_rate` between the model encoder's passes. Our `ffn_ratio` is a whole number.
+"""
 IGNORED = {
     **dict.fromkeys(("master", "tpu.enable", "enable_tpu"), "--tpu alone chooses a TPU"),
     "dataset.load_tfrecord": "SQuAD's JSON files are always read",

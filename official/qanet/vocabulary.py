@@ -1,4 +1,8 @@
-"""Splits text into words, and gives them ids and, from a GloVe or fastText file, vectors."""
+"""Splits text into words, and gives them ids and, from a GloVe or fastText file, vectors.
+
+A token is a run of word characters, or one other mark. It is looked up as written, and then in
+lower case. Unknown words share one learned vector, but keep their characters.
+"""
 
 import logging
 import re

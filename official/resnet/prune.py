@@ -3,6 +3,9 @@
     python -m official.resnet.prune RUN_DIR --slim_ratio 0.5 --output_dir OUT
 
 Train RUN_DIR with --gap_train, and fine-tune the result with --gap_ft --pruned_dir OUT.
+
+A layer that would be emptied keeps its best tenth. OUT/pruning.json records the trainable
+parameters and the FLOPs, at two per multiply-add.
 """
 
 import argparse

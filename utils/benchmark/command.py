@@ -1,6 +1,11 @@
 """Runs a benchmark task, built in or from a task file, and writes its metrics as JSON.
 
 Flags after `--` are passed on to the `official` main that the task runs.
+
+--num-gpus, --epochs and --dtype are added to the command if one of our mains lacks them, and
+--num-gpus 0 removes --gpus.
+
+No process in a task's group outlives the task.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""Samples the memory of a task as it runs. Sizes are in MiB."""
+"""Samples the memory of a task as it runs. Sizes are in MiB.
+
+It samples ten times a second. Pages that processes share count once for each of them.
+"""
 
 import os
 import shutil

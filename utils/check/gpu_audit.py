@@ -1,4 +1,9 @@
-"""Finds the ops of a training step that would make a GPU wait for the host. It needs no GPU."""
+"""Finds the ops of a training step that would make a GPU wait for the host. It needs no GPU.
+
+It names the ops at fault with their source lines. The usual fault is int32, which a GPU mostly
+leaves to the host. It reads one replica's graph before TensorFlow optimizes it, and leaves out what
+--xla compiles. It cannot see a kernel that waits inside, as `tf.where(mask)` does.
+"""
 
 import os
 from collections.abc import Callable

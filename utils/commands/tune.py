@@ -2,6 +2,8 @@
 
 Flags after MODULE are the recipe's own, and a setting that they give is not searched. Each trial
 runs in a fresh process, since TensorFlow's threads can be set only once.
+
+It keeps a change if its worst of three measurements beats the best of three without it by 3%.
 """
 
 import argparse

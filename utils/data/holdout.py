@@ -3,6 +3,8 @@
 A hash of each example decides whether it is held out, so renaming or reordering examples does not
 change the split. Examples that look the same to the network stay together. A run records its
 split, so that nothing it has trained on is ever evaluated.
+
+Adding an example changes the split of at most one other.
 """
 
 import array

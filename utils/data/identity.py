@@ -1,4 +1,9 @@
-"""Fingerprints of data and of pretrained weights, which follow content and not paths or times."""
+"""Fingerprints of data and of pretrained weights, which follow content and not paths or times.
+
+A fingerprint costs no pass of its own: shards hold checksums, and images are hashed when they are
+first checked, and again only if their size or times change. result.json, metric.log,
+eval_results.txt and the report name the data beside its scores.
+"""
 
 import hashlib
 import os

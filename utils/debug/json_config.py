@@ -1,4 +1,9 @@
-"""Reads the JSON file in which SageMaker Debugger configures its hook."""
+"""Reads the JSON file in which SageMaker Debugger configures its hook.
+
+`SaveConfig`'s keys may start with `train.`, `eval.` or `predict.` for one mode, or with `global.`
+for the remaining modes. The reductions `l1_norm` and `l2_norm` mean `l1` and `l2`. `S3OutputPath`,
+`S3Path` and `DebugHookSpecification` are ignored, and other keys without effect give a warning.
+"""
 
 import logging
 import os

@@ -1,4 +1,8 @@
-"""Reads overrides from --config_file and --params_override."""
+"""Reads overrides from --config_file and --params_override.
+
+A value means what the same text means as a flag: `064` is 64, `1e5` is a whole number, and `off` or
+`1.10` stays text where the setting takes text.
+"""
 
 import re
 from collections.abc import Callable

@@ -121,14 +121,16 @@ class Computation(Group):
     )
     loss_scale: PositiveFloat | None = setting(
         None,
-        "Multiply the loss by this at first, and halve it on each overflow. Unset: 128 for fp16, "
-        "and no scaling otherwise.",
+        "Multiply the loss by this at first, and change it as needed: an overflow skips the update "
+        "and halves it, and 2,000 clean steps double it. Unset: 128 for fp16, and no scaling "
+        "otherwise.",
         "ls",
     )
     tf32: bool = free(
         True,
         "On NVIDIA GPUs from Ampere on, let float32 products and convolutions round their inputs "
-        "to 10 bits of mantissa, which is faster. --notf32 keeps all 23.",
+        "to 10 bits of mantissa, which is faster. --notf32 keeps all 23, as the commands predict "
+        "and export always do.",
     )
     xla: bool = free(False, "Compile the forward and backward passes with XLA.", "enable_xla")
     run_eagerly: bool = free(
@@ -137,7 +139,8 @@ class Computation(Group):
     iterations_per_loop: PositiveInt | None = free(
         None,
         "Take up to this many steps in each call from Python, which saves the host time. Unset: "
-        "one on a CPU, and on a GPU or a TPU as many as fit in a second, up to 100.",
+        "one on a CPU, and on a GPU or a TPU as many as fit in a second, up to 100, or 10 in a "
+        "cluster.",
     )
     gradient_accumulation_steps: PositiveInt = setting(
         1, "Compute each batch in this many parts, to save memory. The batch does not grow."
@@ -148,10 +151,14 @@ class Computation(Group):
     bn_recompute_examples: NonNegativeInt = setting(
         0,
         "Before each checkpoint and evaluation, recompute batch norm's statistics on up to this "
-        "many training examples, so that they fit the weights. 0 keeps the moving averages.",
+        "many training examples, so that they fit the evaluated weights. It reads at most one "
+        "epoch, and no more than training has. The checkpoint of a signal or an error goes "
+        "without. 0 keeps the moving averages.",
     )
     ema_decay: Decay | None = setting(
-        None, "Evaluate and export a moving average of the weights, with this decay for each step."
+        None,
+        "Evaluate and export a moving average of the weights, with this decay for each step. The "
+        "decay warms up as (1 + step) / (10 + step).",
     )
 
     def validate(self, settings: Settings) -> None:

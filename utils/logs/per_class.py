@@ -1,4 +1,9 @@
-"""A classifier's results for each class, its confusions and its worst mistakes, as files."""
+"""A classifier's results for each class, its confusions and its worst mistakes, as files.
+
+A run warns if its accuracy is under that of always answering the commonest class, if its
+cross-entropy is over that of equal shares, or if it gets none of a class's five or more examples
+right.
+"""
 
 import base64
 import io

@@ -1,6 +1,8 @@
 """Sends a run's settings, curves and result to MLflow or to Weights & Biases.
 
 Each library finds its server, its project and its credentials as it usually does.
+
+MLflow shows the settings that a resumed run has changed as tags.
 """
 
 import importlib

@@ -1,4 +1,8 @@
-"""Writes a run's MLPerf log. Counts are measured, and a missed target is never a success."""
+"""Writes a run's MLPerf log. Counts are measured, and a missed target is never a success.
+
+Opening the data comes first but counts, so `run_start` is backdated by `opening_data_ms`.
+`train_samples` and `eval_samples` are counted from the data. BERT logs examples instead of epochs.
+"""
 
 import contextlib
 import glob

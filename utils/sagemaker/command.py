@@ -2,6 +2,10 @@
 
 Flags after MODULE are the main's own. AWS has no container image with TensorFlow 2.22, so you
 must build and push one: see docs/sagemaker.md.
+
+An s3:// folder gets a closing /, so that cifar does not match cifar100. In a bucket that cannot be
+listed, a path is a folder unless it has an extension or its setting ends in _file. All requests are
+checked before any is sent, and a throttled call is tried 8 times.
 """
 
 import argparse

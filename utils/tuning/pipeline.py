@@ -101,6 +101,14 @@ def optimize_input_fn(
 ) -> TunedInputFn:
     """Returns an input_fn that gives the same batches in the same order, at least as fast.
 
+    It tries these one at a time, and keeps each that wins a `contest`:
+
+    - tf.data's autotuner, with stateless maps in parallel;
+    - a cache in memory;
+    - the input_fn's own `num_parallel_calls` or `num_parallel_batches`, if two calls give the same
+      first batches;
+    - one thread for each op, a larger thread pool, and prefetching.
+
     Args:
         input_fn: it is called many times, with `params` and `mode` if it takes them.
         seconds: the time budget.

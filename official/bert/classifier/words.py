@@ -2,6 +2,8 @@
 
 A run records which words with punctuation its data keeps whole: the words themselves, such as
 `Mr.`, and their shapes, so that `U.S.` also speaks for `U.K.`. Any other mark is a word of its own.
+
+The record is the run's assets/whole_words.txt. A text that ends in ` .` is split only at spaces.
 """
 
 import itertools

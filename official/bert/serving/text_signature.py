@@ -1,4 +1,7 @@
-"""The signature of an export that takes strings. It needs the extra `text`, also to load."""
+"""The signature of an export that takes strings. It needs the extra `text`, also to load.
+
+Exporting warns if its ids differ from the tokenizer's on the first 2,000 dev examples.
+"""
 
 import importlib
 import importlib.util

@@ -1,4 +1,10 @@
-"""CIFAR-10 in minutes: the recipes `fast` and `fast93`, after Keller Jordan's airbench."""
+"""CIFAR-10 in minutes: the recipes `fast` and `fast93`, after Keller Jordan's airbench.
+
+A frozen 2x2 convolution whitens the image. Its filters are fixed, so building the network needs no
+data. The other filters start as the identity, and Muon trains them at --learn_rate. SGD trains the
+last layer and batch norm's offsets. All learning rates fall linearly to zero. Each image is
+mirrored in every other epoch, and moved by up to --shift pixels.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar

@@ -1,4 +1,13 @@
-"""MLPerf Training's ResNet-50 benchmark, as of ruleset 4.0.0, the last that had it."""
+"""MLPerf Training's ResNet-50 benchmark, as of ruleset 4.0.0, the last that had it.
+
+The recipe `mlperf` fills each epoch's last batch from the next epoch. It infers from a reference
+point's epochs whether its decay includes the warm-up, and trains one evaluation past the decay. It
+sets --gradient_accumulation_steps to batch size / (replicas x the point's `model_bn_span`), if that
+is whole.
+
+Beside the compliance checker's rules, a closed run must keep the evaluation interval, SGD's warm-up
+of whole epochs, and the momentum of 0.9, which is free for LARS from a batch of 32,768.
+"""
 
 from typing import Any
 

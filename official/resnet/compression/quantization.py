@@ -2,6 +2,11 @@
 
 Kernels are rounded to a grid, and so is whatever they are applied to: the image, each ReLU's
 output and the pooled features. Gradients pass straight through the rounding.
+
+Each range starts as the mean over the first 8 batches, is averaged over the replicas, and is
+checkpointed. With --online_quantize, every 25th batch then moves it an eighth of the way towards
+that batch's range. All of a ReLU's levels are spent on positive values, as int8 kernels do, and
+unlike in the compression fork of MLPerf's ResNet.
 """
 
 from functools import partial

@@ -1,4 +1,8 @@
-"""Three ways to choose the magnitude at which a quantized tensor is clipped."""
+"""Three ways to choose the magnitude at which a quantized tensor is clipped.
+
+`kl` minimises the divergence over 2,048 bins, `maximum` takes the largest value, and `percentile`
+the 99.999th percentile.
+"""
 
 import tensorflow as tf
 

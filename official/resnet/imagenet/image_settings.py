@@ -183,7 +183,9 @@ class ImagesAndLabels(Group):
         "given.",
     )
     labels_file: Path | None = free(
-        None, "A text file that names the classes: on each line, a class's id and then its name."
+        None,
+        "A UTF-8 file of up to 16 MiB that names the classes. Each line has a class's id, such as "
+        "its folder's name, and optionally a tab or a space and a readable name.",
     )
     skip_unreadable_images: bool = free(
         False, "Leave out images that do not decode, and count them, instead of stopping."

@@ -1,4 +1,7 @@
-"""From an encoded image of any size to the network's input."""
+"""From an encoded image of any size to the network's input.
+
+Resizing uses TensorFlow 2's half-pixel centres, where TensorFlow 1 shifted images slightly.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,10 @@
-"""Reads the records of TFRecord files in any order, through an index of where each one starts."""
+"""Reads the records of TFRecord files in any order, through an index of where each one starts.
+
+Shards at a URL are fetched in blocks of 60 MiB, of which 32 at most stay in memory. Each epoch
+shuffles the blocks, and then the records within 16 blocks at a time, so it fetches each block about
+once. Each worker has blocks of its own. The first run also reads the shards once to index them, and
+images once more to check them.
+"""
 
 import array
 import functools

@@ -1,6 +1,9 @@
 """Checks a traced model_fn for mistakes that would otherwise train without any error.
 
 Certain mistakes raise an InputError. Code that may be intended gets a warning.
+
+Predictions of shape [n, 1] that meet labels of shape [n] are a certain mistake. With weights or
+features in place of the labels, the broadcast may be intended.
 """
 
 from collections.abc import Callable, Iterator
