@@ -56,9 +56,20 @@ def _spelled_out(value: Any) -> Any:
     return _EXPONENT.sub(digits, value) if isinstance(value, str) else value
 
 
+def _with_checks(hint: Any, inherited: Any) -> Any:
+    """A subclass that writes `model_dir: str` or `batch_size: int` means a path, or a size."""
+    for each in (inherited, *typing.get_args(inherited)):
+        if typing.get_origin(each) is typing.Annotated and typing.get_args(each)[0] is hint:
+            return each
+    return hint
+
+
 @functools.cache
 def _adapters(cls: Any) -> dict[str, pydantic.TypeAdapter[Any]]:
-    hints = typing.get_type_hints(cls, include_extras=True)
+    hints: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        declared = typing.get_type_hints(base, include_extras=True)
+        hints |= {name: _with_checks(hint, hints.get(name)) for name, hint in declared.items()}
     config = pydantic.ConfigDict(
         allow_inf_nan=False, arbitrary_types_allowed=True, coerce_numbers_to_str=True
     )

@@ -64,3 +64,18 @@ def test_each_layer_overrides_those_before_it():
         assert merge(Mine, layers).seed == count
     merged = merge(Mine, Layers(implied={"rate": 0.3}, given={"recipe": "slow"}))
     assert (merged.rate, merged.momentum, merged.given) == (0.3, 0.5, {"recipe"})
+
+
+def test_a_new_default_with_a_plain_type_keeps_the_settings_checks(tmp_path, monkeypatch):
+    @dataclass(frozen=True, kw_only=True)
+    class Mine(RunSettings):
+        model_dir: str = "~/mine"
+        train_epochs: float = 10
+        batch_size: int = 8
+
+    monkeypatch.setenv("HOME", "/home/ann")
+    assert Mine().model_dir == "/home/ann/mine"
+    assert Mine(model_dir=tmp_path).model_dir == str(tmp_path)
+    for name in ("train_epochs", "batch_size"):
+        with pytest.raises(InputError, match=f"{name} should be greater than 0"):
+            Mine(**{name: 0})
