@@ -21,6 +21,7 @@ from official.utils.run.experiment import bound_input
 from official.utils.training.contract import EstimatorSpec, ModeKeys, Weighted
 from official.utils.training.devices import rows
 from official.utils.training.devices.feed import Batch
+from official.utils.training.inspection.mistakes import offering_global_step
 from official.utils.training.model_fn import ModelFn
 from official.utils.training.step import onednn_workarounds
 from official.utils.training.weights.names import layers_of
@@ -99,7 +100,7 @@ def loss_falls(subject: Subject) -> str:
 def gradients_reach_everything(subject: Subject) -> str:
     estimator, unreached, count = subject.trained, [], 0
     for update in estimator.state.updates:
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, offering_global_step(estimator.state.global_step):
             spec = estimator.model_fn(
                 *subject.batch.arguments, ModeKeys.TRAIN, estimator.params, estimator.networks
             )
