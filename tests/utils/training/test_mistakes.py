@@ -116,6 +116,17 @@ def test_a_sum_over_the_batch_is_that_of_all_parts(tmp_path, parts):
     assert slope(trainer.train(data(4, True))) == pytest.approx(2)
 
 
+@pytest.mark.parametrize("steps", [1, 2])
+def test_pairs_gathered_from_all_replicas_are_named_only_with_accumulation(tmp_path, log, steps):
+    def loss(outputs, labels, _):
+        keys = tf.distribute.get_replica_context().all_gather(labels[:, None], axis=0)
+        return -tf.reduce_mean(outputs @ tf.transpose(keys), 1)
+
+    trainer = estimator(tmp_path, loss, replicas=2, gradient_accumulation_steps=steps)
+    assert slope(trainer.train(data(4, True))) == pytest.approx(0.25)
+    assert ["pairs" in each for each in warnings_in(log)] == [True] * (steps - 1)
+
+
 @pytest.mark.parametrize(
     ("loss", "warning"),
     [

@@ -150,6 +150,12 @@ def compares_examples(terms: Any, dataflow: Dataflow, rows: int | None) -> bool:
     return False
 
 
+def gathers_replicas(terms: Any, dataflow: Dataflow) -> bool:
+    """Whether a loss reads what `all_gather` has collected from every replica."""
+    ancestors = dataflow.ancestors(_tensors_of(terms)).values()
+    return any(each.op.type.startswith("CollectiveGather") for each in ancestors)
+
+
 def check_unused_losses(
     spec: EstimatorSpec, dataflow: Dataflow, state: TrainState, warn: Warn
 ) -> None:

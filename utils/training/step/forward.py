@@ -110,7 +110,10 @@ class ForwardPass:
         """Reports what would make the result depend on how the batch is split."""
         if self._state.parts == 1:
             return
+        accumulates = self._state.parts > tf.distribute.get_strategy().num_replicas_in_sync
         for name in spec.losses:
+            if not accumulates and mistakes.gathers_replicas(spec.terms(name), dataflow):
+                continue
             if mistakes.compares_examples(spec.terms(name), dataflow, mask.shape[0]):
                 self._report_dependence(name, "pairs examples with each other", "")
         may_be_padded = tf.get_static_value(mask) is None and not mask.shape[0]
