@@ -32,7 +32,7 @@ test-extras: $(VENV)/extras/.ready
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy -p official -p benchmarks
+	$(BIN)/mypy -p official -p benchmarks -p examples
 
 $(VENV)/.run: setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV)

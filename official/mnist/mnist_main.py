@@ -94,7 +94,8 @@ def model_fn(
     return classifier_spec(mode, logits, labels, network="mnist")
 
 
-def load(data_dir: PathLike | None, params: MnistSettings) -> in_memory.ImageSet:
+def load(data_dir: PathLike | None, params: RunSettings) -> in_memory.ImageSet:
+    """Returns `train` and `test`, each with uint8 `images` and their `labels`."""
     if params.use_synthetic_data:
         return in_memory.synthetic(mnist.SHAPE, mnist.NUM_CLASSES, mnist.NUM_TRAIN_IMAGES)
     return mnist.load(data_dir)
