@@ -116,13 +116,19 @@ def test_a_sum_over_the_batch_is_that_of_all_parts(tmp_path, parts):
     assert slope(trainer.train(data(4, True))) == pytest.approx(2)
 
 
+def gathered_pairs(outputs, labels, network):
+    keys = tf.distribute.get_replica_context().all_gather(labels[:, None], axis=0)
+    return -tf.reduce_mean(outputs @ tf.transpose(keys), 1)
+
+
+def test_gathering_from_replicas_is_refused_under_xla(tmp_path):
+    with pytest.raises(InputError, match="as all_gather does. That cannot be done with xla"):
+        estimator(tmp_path, gathered_pairs, replicas=2, xla=True).train(data(4, True))
+
+
 @pytest.mark.parametrize("steps", [1, 2])
 def test_pairs_gathered_from_all_replicas_are_named_only_with_accumulation(tmp_path, log, steps):
-    def loss(outputs, labels, _):
-        keys = tf.distribute.get_replica_context().all_gather(labels[:, None], axis=0)
-        return -tf.reduce_mean(outputs @ tf.transpose(keys), 1)
-
-    trainer = estimator(tmp_path, loss, replicas=2, gradient_accumulation_steps=steps)
+    trainer = estimator(tmp_path, gathered_pairs, replicas=2, gradient_accumulation_steps=steps)
     assert slope(trainer.train(data(4, True))) == pytest.approx(0.25)
     assert ["pairs" in each for each in warnings_in(log)] == [True] * (steps - 1)
 

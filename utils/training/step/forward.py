@@ -98,6 +98,13 @@ class ForwardPass:
     def _call_model_fn(self, features: Any, labels: Any, mode: ModeKeys, rows: int | None) -> Any:
         try:
             return self._model_fn(features, labels, mode, self._params, self._state.networks)
+        except RuntimeError as error:
+            if "`merge_call` called while defining a new graph" not in str(error):
+                raise
+            raise InputError(
+                "the model_fn exchanges values among replicas, as all_gather does. That cannot be "
+                "done with xla, or inside tf.function, tf.cond or tf.while_loop"
+            ) from None
         except (TypeError, ValueError) as error:
             if rows is None and re.search("None|unknown rank", str(error)):
                 error.add_note(
