@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from official.mnist import mnist_main
-from official.utils import DataIdentity, EstimatorSpec, Experiment, InputContext, ModeKeys
+from official.utils import EstimatorSpec, Experiment, InputContext, ModeKeys
 from official.utils import Networks, Optimizers, Outcome, Recipe, RunSettings, Scope, model, setting
 from official.utils.data.order import index_batches
 
@@ -116,17 +116,15 @@ def grid(outcome: Outcome, side: int = 8) -> np.ndarray:
 
 def plan(settings: DiffusionSettings) -> Experiment:
     data = mnist_main.load(settings.data_dir, settings)
-    train, test = data.train.images, data.test.images
     return Experiment.of(
         model_fn,
         input_fn,
-        settings.replace(num_train_examples=len(train)),
+        settings.replace(num_train_examples=len(data.train.images)),
         dataset_name="MNIST",
         metric="loss",
         higher_is_better=False,
-        eval_examples=len(test),
-        train_data=DataIdentity.of("MNIST's training set", len(train), train),
-        eval_data=DataIdentity.of("MNIST's test set", len(test), test),
+        eval_examples=len(data.test.images),
+        **data.identities(settings.data_origin(settings.data_dir)),  # the train_data and eval_data
         pictures={"samples": grid},
     )
 

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 from official.mnist import mnist_main
 from official.models.resnet import ResNet, cifar_architecture
-from official.utils import DataIdentity, EstimatorSpec, Experiment, InputContext, ModeKeys
+from official.utils import EstimatorSpec, Experiment, InputContext, ModeKeys
 from official.utils import Networks, Optimizers, Recipe, RunSettings, Scope, model, setting
 from official.utils.data.order import index_batches
 
@@ -130,16 +130,14 @@ def input_fn(
 
 def plan(settings: MocoSettings) -> Experiment:
     data = mnist_main.load(settings.data_dir, settings)
-    train, test = data.train.images, data.test.images
     return Experiment.of(
         model_fn,
         input_fn,
-        settings.replace(num_train_examples=len(train)),
+        settings.replace(num_train_examples=len(data.train.images)),
         dataset_name="MNIST",
         metric="probe_accuracy",
-        eval_examples=len(test),
-        train_data=DataIdentity.of("MNIST's training set", len(train), train),
-        eval_data=DataIdentity.of("MNIST's test set", len(test), test, data.test.labels),
+        eval_examples=len(data.test.images),
+        **data.identities(settings.data_origin(settings.data_dir)),  # the train_data and eval_data
     )
 
 
