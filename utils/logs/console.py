@@ -112,8 +112,9 @@ def _explained(error: Exception) -> ZooError | None:
             f"bf16. To evaluate or predict, lower the batch size. TensorFlow says: {fault[0]}"
         )
     if isinstance(error, _LOST_WORKER):
-        reason = first_line(error)
-        return ZooError(f"a worker or a device was lost; restart them all to resume: {reason}")
+        reason = first_line(error).removeprefix("Graph execution error:")
+        advice = "a worker or a device was lost; restart them all to resume"
+        return ZooError(f"{advice}: {reason}" if reason else advice)
     return error if isinstance(error, ZooError) else None
 
 

@@ -69,7 +69,7 @@ def _data_of(run: Run) -> frozenset[str]:
 
 def code_of(run: Run) -> tuple[str | None, ...]:
     code = ModelCode.read(run.name)
-    return (code.fingerprint, code.package_fingerprint) if code else ()
+    return (code.fingerprint, code.package_fingerprint, code.augmentation) if code else ()
 
 
 def by_settings(runs: Sequence[Run]) -> list[list[Run]]:

@@ -101,7 +101,7 @@ class _Driver(RunContext):
         estimator = Estimator(
             experiment.model_fn, folder.path, config, settings.settled(), experiment.warm_start
         )
-        estimator.clock = clock
+        estimator.clock, estimator.train_input_fn = clock, experiment.train_input_fn
         super().__init__(experiment, estimator, folder, DataRecord(experiment, folder))
         self._main, self._timer, self.warning, self.logger = main, timer, warning, logger
         self.cluster = estimator.cluster

@@ -34,6 +34,9 @@ _log = logging.getLogger(__name__)
 class ModelInFolder:
     """A model_fn with its networks, its compiled steps, and the checkpoints of `model_dir`."""
 
+    train_input_fn: Any = None
+    """The driver sets it, so that the fingerprint of the code covers an augmentation."""
+
     def __init__(
         self,
         model_fn: ModelFn,
@@ -90,7 +93,7 @@ class ModelInFolder:
     @functools.cached_property
     def code(self) -> ModelCode:
         """The fingerprint of the model's code, which `model_dir` keeps once it is trained."""
-        return ModelCode.of(self.model_fn, self.params)
+        return ModelCode.of(self.model_fn, self.params, self.train_input_fn)
 
     @property
     def code_changed(self) -> bool:

@@ -32,6 +32,9 @@ def hooks_for(settings: RunSettings) -> list["StepProfiler"]:
 class StepProfiler(Watcher):
     """Profiles the range `steps` (first, last) and every `period`-th step, counting from 1."""
 
+    on_every_worker = True
+    """Only the chief profiles, but all workers must leave their loops at the same steps."""
+
     def __init__(
         self, output_dir: files.PathLike, steps: Sequence[int] = (), period: int | None = None
     ) -> None:
@@ -39,10 +42,10 @@ class StepProfiler(Watcher):
         self._span = range(steps[0], steps[-1] + 1) if steps else range(0)
         self._period = period
         self._first: int | None = None
-        self._has_traced = False
+        self._has_traced, self._is_chief = False, True
 
     def begin(self, run: RunInfo) -> None:
-        self._has_traced = False
+        self._has_traced, self._is_chief = False, not run.cluster or run.cluster.is_chief
 
     def next_watched(self, step: int) -> int | None:
         upcoming = [(step // self._period + 1) * self._period] if self._period else []
@@ -55,7 +58,8 @@ class StepProfiler(Watcher):
     def watch(self, view: StepView) -> Iterator[None]:
         step, is_training = view.step + 1, view.mode == ModeKeys.TRAIN
         if is_training and self._first is None:
-            tf.profiler.experimental.start(self._output_dir)
+            if self._is_chief:
+                tf.profiler.experimental.start(self._output_dir)
             self._first = step
         yield
         if is_training and step not in self._span[:-1]:
@@ -71,7 +75,8 @@ class StepProfiler(Watcher):
     def _stop(self, last: int) -> None:
         first, self._first, self._has_traced = self._first or last, None, True
         steps = f"step {last}" if first >= last else f"steps {first} to {last}"
-        _finish_trace(self._output_dir, last, steps)
+        if self._is_chief:
+            _finish_trace(self._output_dir, last, steps)
 
 
 def _finish_trace(output_dir: str, step: int, title: str) -> None:

@@ -1,6 +1,7 @@
 """A run folder says what made it, and every way of opening it finds the same weights."""
 
 import dataclasses
+import functools
 import json
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import keras
 import pytest
 
 import official
+from official.resnet import cifar10_main
 from official.utils import Estimator, InputError, Recipe, run_record
 from official.utils.commands import catalog
 from official.utils.run.records.model_code import ModelCode
@@ -114,6 +116,29 @@ def test_a_rerun_with_edited_code_says_so_and_keeps_the_old_export(own_run, tmp_
     assert contents(folder) == before
     Estimator(edited.model_fn, folder).restore()
     assert log.text.count("the model's code has changed") == 3
+
+
+def test_an_edited_augmentation_is_a_change_of_code(tmp_path):
+    def code(augment):
+        given = functools.partial(cifar10_main.input_fn, augment=augment, data_dir=str(augment))
+        return ModelCode.of(cifar10_main.model_fn, {}, given)
+
+    code(lambda image, seed: image // 2).write(str(tmp_path))
+    assert not code(lambda image, seed: image // 2).compare_with(str(tmp_path))
+    assert code(lambda image, seed: image // 3).compare_with(str(tmp_path))
+    assert code(None).compare_with(str(tmp_path))
+    assert not ModelCode.of(cifar10_main.model_fn, {}).compare_with(str(tmp_path))  # as in predict
+
+
+def test_building_a_functional_model_is_no_change_of_code():
+    class Network(keras.Model):
+        def __init__(self):
+            super().__init__(inputs := keras.Input((1,)), inputs + 1)
+
+    model_fn = cifar10_main.model_fn.with_networks(lambda params: {"resnet": Network()})
+    before = ModelCode.of(model_fn, {})
+    Network()
+    assert ModelCode.of(model_fn, {}) == before
 
 
 def test_a_run_that_stopped_on_patience_stands_for_its_best_weights(tmp_path):

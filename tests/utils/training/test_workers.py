@@ -83,12 +83,15 @@ def test_two_workers_match_one_process_with_every_option_and_an_input_that_ends(
     (hook := tmp_path / "stopping.py").write_text(
         "class AtNine:\n every_n_steps = 9\n def after_step(self, report): return True"
     )
-    workers = start(tmp_path / "two", settings | {"hooks": f"{hook}:AtNine"})
+    watching = {"hooks": f"{hook}:AtNine", "profile_steps": "3,7"}  # both cut the chief's loops
+    workers = start(tmp_path / "two", settings | watching)
     toy.run(tmp_path / "one", **settings, max_train_steps=10, export=False)
     for process in workers:
         finish(process)
     stopped = result_of(tmp_path / "two")
     assert (stopped["stop_reason"], stopped["global_step"]) == ("hook", 10)
+    assert list((tmp_path / "two").glob("plugins/profile/*"))
+    assert not (tmp_path / "two" / "unshared").exists()
     assert largest_difference(tmp_path / "one", tmp_path / "two") < 1e-5
 
 

@@ -20,6 +20,8 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import keras
+
 import official
 from official.utils import files
 from official.utils.data import identity
@@ -45,9 +47,11 @@ class ModelCode:
     """That of our own recipes and networks, which a user may edit in a clone."""
     version: str
     python: str
+    augmentation: str | None = None
+    """That of the user's functions that the training input was given. None if that is unknown."""
 
     @classmethod
-    def of(cls, model_fn: ModelFn, params: Any) -> "ModelCode":
+    def of(cls, model_fn: ModelFn, params: Any, train_input_fn: Any = None) -> "ModelCode":
         function, networks_fn, optimizers_fn = model_fn.parts
         walk = _Walk()
         roots = [walk.describe((function, networks_fn))]
@@ -63,6 +67,7 @@ class ModelCode:
             package_fingerprint=identity.digest(sorted(walk.ours)),
             version=official.__version__,
             python=sys.implementation.cache_tag,
+            augmentation=train_input_fn and _fingerprint_of_arguments(train_input_fn),
         )
 
     @classmethod
@@ -95,6 +100,8 @@ class ModelCode:
             self.version == before.version
             and self.package_fingerprint != before.package_fingerprint
         )
+        if self.augmentation and before.augmentation:
+            changed |= self.augmentation != before.augmentation
         if changed and self.python != before.python:  # whose bytecode differs in any case
             if self.fingerprint:
                 _log.warning("%s was trained in another Python, so edits cannot be seen", folder)
@@ -158,13 +165,24 @@ class _Walk:
         (self.ours if is_ours else self.own).append(text)
 
 
+def _fingerprint_of_arguments(input_fn: Any) -> str:
+    """The input_fn itself is left out, since it may hold paths, and the data has its own digest."""
+    walk = _Walk()
+    for value in getattr(input_fn, "keywords", {}).values():
+        if isinstance(value, FunctionType | functools.partial):
+            walk.own.append(walk.describe(value))
+    return identity.digest(sorted(walk.own))
+
+
 def _members_of(cls: type) -> tuple[Any, ...]:
     """A class's bases, the methods that its body defines, and its numbers."""
     members = {
         name: getattr(each, "fget", getattr(each, "__func__", each))
         for name, each in vars(cls).items()
     }
-    return cls.__bases__, *(
+    # Keras changes the base of a functional model's class when the first one is built.
+    bases = tuple(keras.Model if each.__name__ == "Functional" else each for each in cls.__bases__)
+    return bases, *(
         (name, each)
         for name, each in members.items()
         if (inspect.isfunction(each) and each.__module__ == cls.__module__)
