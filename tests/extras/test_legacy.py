@@ -44,7 +44,9 @@ def legacy(*arguments, **options):
 
 @pytest.mark.skipif(HAS_EXTRA, reason="is about an environment without the extra")
 def test_without_the_extra_it_says_how_to_install_it():
-    assert finish(legacy("old.py"), 2)[1].endswith("pip install '.[legacy]'\n")
+    assert finish(legacy("tests/extras/programs/line.py"), 2)[1].endswith(
+        "pip install '.[legacy]'\n"
+    )
 
 
 @needs_extra

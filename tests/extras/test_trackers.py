@@ -1,10 +1,16 @@
 """`--hooks mlflow,wandb` with the real libraries: a SQLite file, and W&B offline."""
 
+import importlib.util
 import json
 
 import pytest
 
 from tests.helpers import finish, python
+
+pytestmark = pytest.mark.skipif(
+    not all(map(importlib.util.find_spec, ("mlflow", "wandb"))),
+    reason="needs the extras; see `make test-extras`",
+)
 
 PROGRAM = """
 import json, os, pathlib, signal, sys

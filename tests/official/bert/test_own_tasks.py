@@ -77,7 +77,7 @@ def test_lists_are_several_labels_and_every_row_gets_an_answer(tmp_path, pretrai
     flags = [str(tmp_path / "in.csv"), "--columns", "review", "--output", str(tmp_path / "o.csv")]
     predict_command.main([str(tmp_path / "run"), *flags])
     header, both, _, neither = csv.reader((tmp_path / "o.csv").read_text().splitlines())
-    assert header == ["input", "label", "probability"] and neither[0] == "'=film is bad a"
+    assert header == ["input", "label", "probability", "n"] and neither[0] == "'=film is bad a"
     assert sorted(json.loads(both[1])) == ["good", "paris"]
     config = json.loads((tmp_path / result["export"]["path"] / "config.json").read_text())
     assert config["problem_type"] == "multi_label_classification"
