@@ -178,7 +178,7 @@ def _of_predict(parser: Parser, arguments: Sequence[str]) -> Options:
 
 def _of_report(parser: Parser, arguments: Sequence[str]) -> Options:
     add = parser.add_argument
-    add("run_dirs", nargs="+", help="The run folders to compare.")
+    add("run_dirs", nargs="+", help="The run folders to compare, or the folder of a sweep.")
     add("-o", "--output", default="report.html", help="Write the page here. Default: report.html.")
     add("--overwrite", action="store_true", help=OVERWRITE_HELP)
     return parser.parse_args(arguments)

@@ -11,5 +11,6 @@ def main(arguments: Sequence[str]) -> None:
     options = _arguments.parse("report", arguments)
     is_report = user_output.starts_with(r"<!doctype html>.*<title>Run report</title>")
     output = user_output.Output(options.output, is_report, options.overwrite)
-    output.write(page.render([runs.read_run(path) for path in options.run_dirs]))
+    folders = [each for path in options.run_dirs for each in runs.of_sweep(path) or [path]]
+    output.write(page.render([runs.read_run(path) for path in folders]))
     print(f"Wrote {options.output}")

@@ -16,6 +16,7 @@ from official.utils.logs import per_class
 from official.utils.run import references
 from official.utils.run.records.history import Evaluation, metrics_of
 from official.utils.run.records.run_folder import RunFolder
+from official.utils.sweep import jobs
 
 Curves = dict[str, dict[int, float]]
 """Maps a metric's name to its value at each step."""
@@ -41,6 +42,14 @@ class Run:
             return f"{data['origin']} ({data['digest'][:8]})"
         later = self.result.get("eval_only", {}) if key == "metrics" else {}
         return str(later.get("data_dir") or "")
+
+
+def of_sweep(path: str) -> list[str]:
+    """Returns the folders of a sweep's runs that have begun. Any other folder has none."""
+    groups = [files.join(path, name) for name in files.list_dir(path)]
+    folders = [files.join(group, name) for group in groups for name in files.list_dir(group)]
+    planned = [each for each in folders if files.exists(files.join(each, jobs.RECORD))]
+    return [each for each in planned if RunFolder(each).record()]
 
 
 def read_run(path: str) -> Run:

@@ -202,7 +202,7 @@ class Estimator(ModelInFolder):
                 of_further = {
                     f"{name}/{key}": value
                     for name, each in further.items()
-                    for key, value in self._scores(each, Hooks(())).items()
+                    for key, value in self._scores(each, Hooks(()), name).items()
                 }
                 results = self._scores(batches, listeners) | of_further  # last, to keep its records
             results["global_step"] = step = self.state.step
@@ -213,9 +213,9 @@ class Estimator(ModelInFolder):
         named.notify("after_run", {"global_step": step, "metrics": metrics_of(results)})
         return results
 
-    def _scores(self, batches: tf.data.Dataset, watchers: Hooks) -> dict[str, Any]:
+    def _scores(self, batches: tf.data.Dataset, watchers: Hooks, name: str = "") -> dict[str, Any]:
         interrupted = self._loop.stop_request.is_set if self._loop else lambda: False
-        if (results := self._inference.evaluate(batches, watchers, interrupted)) is None:
+        if (results := self._inference.evaluate(batches, watchers, interrupted, name)) is None:
             raise Preempted(self.state.step)
         return results
 

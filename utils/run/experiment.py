@@ -77,8 +77,8 @@ class Experiment:
     """By an output's name, a path outside the run folder that gets it too."""
     pictures: Mapping[str, Callable[[Outcome], np.ndarray]] = field(default_factory=dict)
     """By NAME, a uint8 image that each evaluation saves as NAME_STEP.png and for TensorBoard."""
-    texts: Mapping[str, Callable[[Outcome], str]] = field(default_factory=dict)
-    """By NAME, a text that each evaluation prints, and saves as NAME_STEP.txt in the same way."""
+    texts: Mapping[str, Callable[[Outcome], Any]] = field(default_factory=dict)
+    """By NAME, a string, list or tensor that each evaluation prints and saves as NAME_STEP.txt."""
     classes: Classes | None = None
     """For a model with `classifier_spec`: the run then writes its results for each class."""
     stages: Stages | None = None

@@ -1,5 +1,6 @@
 """Defines the hooks through which other code, such as logging and profiling, watches a run."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -102,7 +103,14 @@ EVENTS = tuple(name for name, each in vars(Hook).items() if inspect.isfunction(e
 
 
 def is_hook(candidate: Any) -> bool:
-    return not isinstance(candidate, type) and any(hasattr(candidate, each) for each in EVENTS)
+    names = (*EVENTS, "watch") if isinstance(candidate, Watcher) else EVENTS
+    return not isinstance(candidate, type) and any(_defines(candidate, each) for each in names)
+
+
+def _defines(hook: Any, name: str) -> bool:
+    """Whether it has this method, other than the empty one that it may inherit."""
+    method = getattr(hook, name, None)
+    return bool(method) and getattr(method, "__func__", method) is not getattr(Watcher, name)
 
 
 class Watcher(Hook):
@@ -129,15 +137,14 @@ class Hooks:
         for hook in self._hooks:
             if not is_hook(hook):
                 raise InputError(
-                    f"{hook!r} is not a hook, which is an object with one of {', '.join(EVENTS)}"
+                    f"{hook!r} is not a hook, since it defines none of {', '.join(EVENTS)}"
                 )
         self.stopped_by: str | None = None
         """The name of the class of the first hook that has asked to stop the run."""
         self._stepping = [
             (hook, getattr(hook, "every_n_steps", 1))
             for hook in self._hooks
-            if getattr(type(hook), "after_step", None) is not Hook.after_step
-            and hasattr(hook, "after_step")
+            if _defines(hook, "after_step")
         ]
         self._watchers = [hook for hook in self._hooks if isinstance(hook, Watcher)]
 
@@ -168,7 +175,9 @@ class Hooks:
     def notify(self, event: str, argument: Any) -> None:
         for hook in self._hooks:
             if hasattr(hook, event):
-                answer = getattr(hook, event)(argument)
+                # Each hook gets its own copy of the results, so that none can change the run's.
+                own = copy.deepcopy(argument) if isinstance(argument, Mapping) else argument
+                answer = getattr(hook, event)(own)
                 if event == "after_evaluation":
                     self._heed(hook, answer)
 
@@ -181,6 +190,8 @@ class Hooks:
             raise
 
     def _heed(self, hook: Any, answer: Any) -> None:
-        """Only True itself counts, and not a number that a call such as `write` has returned."""
+        """Only a boolean counts, and not a number that a call such as `write` has returned."""
+        if tf.is_tensor(answer) or isinstance(answer, np.ndarray):
+            answer = np.squeeze(answer)[()]
         if answer is True or answer is np.True_:
             self.stopped_by = self.stopped_by or type(hook).__name__

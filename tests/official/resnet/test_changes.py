@@ -39,6 +39,13 @@ def test_the_loss_gains_its_term_and_the_predictions_no_logits(page):
     assert float(plain.optimizers["resnet"].learning_rate) == pytest.approx(0.1)
 
 
+@pytest.mark.parametrize("name", ["model_fn", "restarting_model_fn"])
+def test_the_optimizers_take_the_rate_that_is_given(page, name):
+    params = {"resnet_size": 8, "learning_rate": 0.037}
+    spec = getattr(page, name)(np.ones((2, 32, 32, 3), np.float32), [0, 1], "train", params)
+    assert float(spec.optimizers["resnet"].learning_rate) == pytest.approx(0.037)
+
+
 @pytest.mark.slow
 def test_a_run_with_every_change_resumes_and_exports_and_claims_no_sgd(page, tmp_path):
     given = SYNTHETIC | {"model_dir": tmp_path, "resnet_size": 8, "batch_size": 4}

@@ -14,6 +14,7 @@ import tensorflow as tf
 from official.utils import Hook, InputError, Recipe, files
 from official.utils.logs import console
 from official.utils.report import page, runs
+from official.utils.training.hooks import Hooks
 from tests import toy
 
 HOOK_FILE = """
@@ -103,6 +104,38 @@ def test_a_hook_stops_an_estimator(tmp_path):
     assert hook.events == [("begin", 0.1), ("result", "hook")]
 
 
+@pytest.mark.parametrize(("answer", "stops"), [(True, True), (False, False), (1, False)])
+def test_a_boolean_tensor_stops_a_run_and_a_hook_cannot_edit_the_results(answer, stops):
+    class Editor(Hook):
+        def after_evaluation(self, results):
+            results["recalls"].clear()
+            return tf.constant(answer)
+
+    (hooks := Hooks([Editor()])).notify("after_evaluation", results := {"recalls": [0.5]})
+    assert bool(hooks.stopped_by) == stops and results == {"recalls": [0.5]}
+
+
+def test_a_subclass_whose_only_method_is_misspelt_is_refused():
+    class Misspelt(Hook):
+        def after_eval(self, results): ...
+
+    with pytest.raises(InputError, match="Misspelt.* defines none of .*after_evaluation"):
+        Hooks([Misspelt()])
+
+
+def test_a_text_may_be_a_list_or_a_tensor_of_strings(tmp_path):
+    forms = {
+        "list": ["é", "b"],
+        "tensor": tf.constant([["é"], ["b"]]),
+        "scalar": tf.constant("é\nb"),
+        "tensors": [tf.constant("é"), np.array(["b"])],
+    }
+    texts = {name: lambda outcome, each=each: each for name, each in forms.items()}
+    with pytest.raises(InputError, match=r"texts\['ids'\] must return strings; got \[1, 2\]"):
+        run(tmp_path, recipe=changed(texts=texts | {"ids": lambda outcome: [1, 2]}), train_steps=1)
+    assert [each.read_text() for each in tmp_path.glob("*_00001.txt")] == ["é\nb"] * len(forms)
+
+
 def test_a_run_folder_alone_never_imports_a_hook(tmp_path, hook_file, log):
     folder, name = tmp_path / "run", f"{hook_file}:StopAtOnce"
     assert run(folder, hooks=f"LoggingTensorHook,{name}")["global_step"] == 1
@@ -166,6 +199,11 @@ def test_further_sets_and_texts_reach_the_log_the_files_and_tensorboard(tmp_path
     assert list(runs.read_run(str(tmp_path)).evaluation["few/loss"]) == [4, 8]
     events = b"".join(path.read_bytes() for path in tmp_path.glob("eval/**/events.*"))
     assert b"few/accuracy" in events and text.encode() in events
+
+    for name in ("events.out.tfevents.1", "notes.txt"):  # a model_fn's summaries, and a user's file
+        files.write_with_folders(str(tmp_path / "eval/sets/few" / name), "")
+    run(tmp_path, clean=True, train_steps=1)
+    assert [each.name for each in tmp_path.glob("eval/sets/few/*")] == ["notes.txt"]
 
     with pytest.raises(InputError, match="take part in no choice"):
         run(tmp_path / "other", recipe=changed(eval_sets={"few": few}, metric="few/loss"))

@@ -13,7 +13,7 @@ from official.utils.errors import ZooError
 from official.utils.logs import console
 from official.utils.report import charts, seeds, tables
 from official.utils.report import command as report
-from official.utils.report.runs import Run
+from official.utils.report.runs import Run, of_sweep
 from official.utils.sweep import command
 from official.utils.training.devices import strategy
 from tests import toy
@@ -132,6 +132,7 @@ def test_a_run_that_fails_or_diverges_is_shown(tmp_path, log):
         (tmp_path / f"learning_rate={name}").write_text(fate)
     with pytest.raises(ZooError, match="1 of 6 runs failed; see .*0.05/seed_2/sweep.log"):
         sweep(tmp_path)
+    assert len(of_sweep(str(tmp_path))) == 5  # the one that crashed has nothing to show
     low, high = rows_in(tmp_path)
     assert (low["runs"], low["notes"]) == ("1", "seed 1: diverged; seed 2: failed")
     assert (high["runs"], high["loss_mean"]) == ("3", "nan") and "out of memory" in log.text
@@ -141,7 +142,7 @@ def test_a_run_that_fails_or_diverges_is_shown(tmp_path, log):
     (tmp_path / "learning_rate=0.05_2").unlink()
     assert sweep(tmp_path)[0]["notes"] == "seed 1: diverged" and len(events(tmp_path)) == 7
 
-    report.main([*map(str, sorted(tmp_path.glob("*/seed_*"))), "-o", str(tmp_path / "page.html")])
+    report.main([str(tmp_path), "-o", str(tmp_path / "page.html")])
     table = (tmp_path / "page.html").read_text().split("Over seeds")[1].split("</table>")[0]
     assert "<td>2</td><td>0.1500 ± 0.1414</td>" in table and "seed 1: diverged" in table
     assert "<td>3</td><td>0.2000 ± 0.1000</td><td>not finite</td>" in table

@@ -285,8 +285,9 @@ def steps_of(folder, tag):
 @pytest.mark.parametrize("params", [PARTS, {"run_eagerly": True}], ids=str)
 def test_summaries_reach_tensorboard_once_for_each_due_step(tmp_path, params):
     estimator, _ = trained(tmp_path, model_of(summaries), 5, save_summary_steps=2, **params)
-    estimator.evaluate(toy.eval_input)
+    estimator.evaluate(toy.eval_input, eval_sets={"other": toy.eval_input})
     for tag in ("new", "errors", "old"):
+        assert steps_of(tmp_path / "eval/sets/other", tag) == [5]
         assert (steps_of(tmp_path, tag), steps_of(tmp_path / "eval", tag)) == ([1, 2, 4], [5])
 
 

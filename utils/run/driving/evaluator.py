@@ -6,6 +6,10 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+import tensorflow as tf
+
+from official.utils.errors import InputError
 from official.utils.run import story
 from official.utils.run.driving.context import RunContext
 from official.utils.run.experiment import Outcome
@@ -51,7 +55,10 @@ class Evaluator:
     def show_samples(self, evaluation: Evaluation, checkpoint: str | None = None) -> None:
         """Makes and saves the experiment's pictures and texts."""
         run, step = self._run, evaluation["global_step"]
-        for stem, make in [*run.experiment.pictures.items(), *run.experiment.texts.items()]:
+        texts: list[tuple[str, Callable[[Outcome], Any]]] = [
+            (stem, functools.partial(_text, stem, f)) for stem, f in run.experiment.texts.items()
+        ]
+        for stem, make in [*run.experiment.pictures.items(), *texts]:
             sample = self.given_outcome(make, evaluation, checkpoint)
             run.on_chief(functools.partial(run.folder.write_sample, stem, step, sample))
             if isinstance(sample, str):
@@ -79,3 +86,13 @@ class Evaluator:
         results = self._run.estimator.evaluate(input_fn, None, None, checkpoint)
         _log.info("Test on %s, which had no part in any choice: %s", data, story.scores(results))
         return {"test": {"metrics": metrics_of(results), "data": dataclasses.asdict(data)}}
+
+
+def _text(name: str, function: Callable[[Outcome], Any], outcome: Outcome) -> str:
+    """Calls one of an experiment's `texts`, and gives each string that it returns a line."""
+    sample = function(outcome)
+    parts = tf.nest.flatten(sample) if isinstance(sample, list | tuple) else [sample]
+    lines = [line for part in parts for line in np.asarray(part, object).flat]
+    if not all(isinstance(line, str | bytes) for line in lines):
+        raise InputError(f"texts[{name!r}] must return strings; got {sample!r:.80}")
+    return "\n".join(x.decode(errors="replace") if isinstance(x, bytes) else x for x in lines)

@@ -26,12 +26,13 @@ _log = logging.getLogger(__name__)
 EVALUATIONS = "evaluations.json"
 
 _EVENTS = r"events\.out\.tfevents\..*"
-_SAMPLES = "eval/pictures"
+_SAMPLES, _EVAL_SETS = "eval/pictures", "eval/sets"
 _OWN_ENTRIES = {
     CHECKPOINTS: checkpoints.OWN_FILE.pattern,
     BEST: checkpoints.OWN_FILE.pattern,
     EXPORT: r"\d+(\.tmp)?",
     _SAMPLES: _EVENTS,
+    _EVAL_SETS: "(?!)",
     "eval": _EVENTS,
     "plugins/profile": r"[\d_]+",
     "plugins": "(?!)",
@@ -205,7 +206,8 @@ class RunFolder:
         if not (self.record() or self.checkpoints.steps()):
             return  # any logs here are somebody else's
         with files.writing(self.path):
-            for folder in _OWN_ENTRIES:
+            sets = [f"{_EVAL_SETS}/{name}" for name in files.list_dir(self.file(_EVAL_SETS))]
+            for folder in (*sets, *_OWN_ENTRIES):
                 for path in self._own_entries(folder):
                     files.remove(path)
                 if folder and files.is_dir(path := self.file(folder)) and not files.list_dir(path):
@@ -239,7 +241,7 @@ class RunFolder:
 
     def _own_entries(self, folder: str) -> list[str]:
         path = self.file(folder)
-        own = re.compile(f"{_OWN_ENTRIES[folder]}|{files.TEMPORARY.pattern}")
+        own = re.compile(f"{_OWN_ENTRIES.get(folder, _EVENTS)}|{files.TEMPORARY.pattern}")
         return [files.join(path, name) for name in files.list_dir(path) if own.fullmatch(name)]
 
 

@@ -52,22 +52,27 @@ class Inference:
         self._state = state
         self._config = config
         self._forward = ForwardPass(model_fn, params, state)
-        folder = config.model_dir and files.join(config.model_dir, "eval")
-        self._summaries = Summaries(folder if cluster.is_chief else None, self._forward.warn)
         self.scored_predictions: dict[str, np.ndarray] | None = None
         """The predictions that the last evaluation gave to the `score_fn`."""
         self.records: dict[str, np.ndarray] = {}
         """The model_fn's `records` in the last evaluation, with their indices under `example`."""
-        self._evaluate_replicas = self._on_each_replica(self._evaluate_batch)
-        self._evaluate = compiled(self._evaluate_all)
+        self._evaluation_of = cache(self._compile_evaluation)
         self._predict = compiled(self._on_each_replica(self._predict_batch))
         self._probe_for = cache(self._compile_probe)
 
     def evaluate(
-        self, batches: tf.data.Dataset, hooks: Hooks, interrupted: Callable[[], bool]
+        self,
+        batches: tf.data.Dataset,
+        hooks: Hooks,
+        interrupted: Callable[[], bool],
+        name: str = "",
     ) -> dict[str, Any] | None:
-        """Returns the metrics and `eval_examples`, or None if a worker was interrupted."""
-        step, parts = self._prepared(self._evaluate, batches.element_spec), None
+        """Returns the metrics and `eval_examples`, or None if a worker was interrupted.
+
+        A set with a `name` has its summaries in a folder of that name, apart from the others'.
+        """
+        evaluation = self._evaluation_of(name)
+        step, parts = self._prepared(evaluation, batches.element_spec), None
         sums = np.zeros((), np.float64)
         scored: list[np.ndarray] = []
         self._model_fn.reset_metrics(self._state.networks)
@@ -83,7 +88,7 @@ class Inference:
         if self._cluster.any(interrupted())[0]:
             return None
         if parts is None:  # this worker has no batch, and needs the structure of the others'
-            traced = self._evaluate.get_concrete_function(batches.element_spec, _BATCH_NUMBER)
+            traced = evaluation.get_concrete_function(batches.element_spec, _BATCH_NUMBER)
             parts = traced.structured_outputs
         totals_spec, scored_spec = parts[0]
         sums = np.broadcast_to(sums, len(tf.nest.flatten(totals_spec)))
@@ -110,7 +115,7 @@ class Inference:
 
     def rehearse(self, batches: tf.data.Dataset) -> None:
         """Runs the evaluation step on the first batch, and drops the result."""
-        step = self._prepared(self._evaluate, batches.element_spec)
+        step = self._prepared(self._evaluation_of(""), batches.element_spec)
         step(next(iter(batches)), tf.constant(1, tf.int64))  # only batch 0 writes summaries
 
     def predict(self, batches: tf.data.Dataset, hooks: Hooks) -> Iterator[dict[str, np.ndarray]]:
@@ -152,8 +157,17 @@ class Inference:
 
         return compiled(self._on_each_replica(outputs))
 
-    def _evaluate_batch(self, batch: Batch, examples: tf.Tensor, number: tf.Tensor) -> Any:
-        with self._summaries.recording(self._state.global_step + 0, lambda: tf.equal(number, 0)):
+    def _compile_evaluation(self, name: str) -> Any:
+        inside = ("eval", "sets", name.replace("/", "_")) if name else ("eval",)
+        folder = self._config.model_dir and files.join(self._config.model_dir, *inside)
+        summaries = Summaries(folder if self._cluster.is_chief else None, self._forward.warn)
+        on_replicas = self._on_each_replica(partial(self._evaluate_batch, summaries))
+        return compiled(partial(self._evaluate_all, on_replicas))
+
+    def _evaluate_batch(
+        self, summaries: Summaries, batch: Batch, examples: tf.Tensor, number: tf.Tensor
+    ) -> Any:
+        with summaries.recording(self._state.global_step + 0, lambda: tf.equal(number, 0)):
             spec = self._forward(ModeKeys.EVAL, batch, examples)
         labels = batch.labels.labels if isinstance(batch.labels, WeightedLabels) else batch.labels
         scored = (dict(spec.predictions), labels) if self._model_fn.score_fn else ()
@@ -163,9 +177,9 @@ class Inference:
             self._model_fn.rows_for_metrics(spec, batch),
         )
 
-    def _evaluate_all(self, stacked: Batch, number: tf.Tensor) -> Any:
+    def _evaluate_all(self, on_replicas: Any, stacked: Batch, number: tf.Tensor) -> Any:
         """Returns each replica's totals and per-example values, and updates stateful metrics."""
-        parts = self._evaluate_replicas(stacked, number)
+        parts = on_replicas(stacked, number)
         if tf.nest.flatten(parts[0][2]):
             real = tf.where(tf.reshape(stacked.mask, [-1]) > 0)[:, 0]
             whole = tf.nest.map_structure(rows.concat, *(each[2] for each in parts))
