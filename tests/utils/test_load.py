@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
@@ -15,7 +16,8 @@ from scipy.special import softmax
 
 import official
 from official.utils import InputError
-from official.utils.commands import predict
+from official.utils.commands import catalog, predict
+from official.utils.loaded import texts
 from official.utils.training.step import single_images
 from tests import bert
 from tests.helpers import ROOT, finish, python
@@ -76,13 +78,13 @@ def test_an_image_gives_the_same_in_every_form(vit, tmp_path):
     turned = sideways(PIXELS, 6, "PNG")
     (tmp_path / "a.png").write_bytes(turned)
     forms = [PIXELS, tf.constant(PIXELS), Image.fromarray(PIXELS), Image.open(io.BytesIO(turned))]
-    forms += [turned, tmp_path / "a.png", str(tmp_path / "a.png")]
+    forms += [turned, io.BytesIO(turned), tmp_path / "a.png", str(tmp_path / "a.png")]
     logits = vit.network(vit.preprocess(PIXELS))[0]
     expected = vit.labels[np.argmax(logits)], pytest.approx(softmax(logits).max(), abs=1e-5)
     rows = vit.predict(forms)
-    assert [row["input"] for row in rows] == [*range(5), *[str(tmp_path / "a.png")] * 2]
+    assert [row["input"] for row in rows] == [*range(6), *[str(tmp_path / "a.png")] * 2]
     rows += [row for each in (*forms, np.stack([PIXELS] * 2)) for row in vit.predict(each)]
-    assert [(row["label"], row["probability"]) for row in rows] == [expected] * 16
+    assert [(row["label"], row["probability"]) for row in rows] == [expected] * 18
     grey = PIXELS[..., 0]
     greys = [grey, grey[..., None], Image.fromarray(grey.astype(np.uint16) * 257)]
     np.testing.assert_allclose(vit.embed(greys), vit.embed([file_of(grey, "PNG")] * 3), atol=1e-5)
@@ -168,9 +170,38 @@ def test_a_published_classifier_takes_texts_and_pairs(classifier):
     for wrong in (b"bytes", [None], ("a", "b", "c")):
         with pytest.raises(InputError, match="this model takes"):
             model.predict(wrong)
+    with pytest.raises(InputError, match="not valid Unicode"):
+        model.predict("a\ud800")
 
 
-def test_a_published_tagger_and_answerer_use_their_heads(tmp_path):
+def test_a_loaded_model_never_opens_a_text_or_bytes_as_a_file(classifier, vit, tmp_path):
+    model, _, folder = classifier
+    (notes := tmp_path / "notes.txt").write_text("good\nbad\n")
+    inputs = ["film", str(notes)]
+    assert [row["input"] for row in model.predict(inputs)] == inputs
+    assert len(model.embed(inputs)) == len(model.preprocess(inputs)["input_ids"]) == 2
+    for rows in (model.predict(["film", notes]), official.utils.predict(folder, inputs)):
+        assert [row["input"] for row in rows] == ["film", "good", "bad"]
+    assert os.fspath(*texts.with_files("ram://a/notes.txt")) == "ram://a/notes.txt"
+    Image.fromarray(PIXELS).save(tmp_path / "a.png")
+    assert "damaged" in vit.predict(bytes(tmp_path / "a.png"))[0]["error"]
+
+
+def test_a_published_classifier_reads_texts_as_its_tokenizer_file_does(classifier, log):
+    model, reference, folder = classifier
+    inputs = ["good " * 600 + "bad " * 600, ("film " * 700, "bad " * 701), ("good", "")]
+    tokenizer = catalog.open_model(str(folder)).serving.tokenized().tokenizer
+    rows = tokenizer.encode_batch(inputs)
+    assert len(rows[0]) < 600 and sum(rows[2].attention_mask) == 4
+    fields = {"input_ids": "ids", "input_mask": "attention_mask", "segment_ids": "type_ids"}
+    features = {name: np.array([getattr(x, field) for x in rows]) for name, field in fields.items()}
+    np.testing.assert_equal(model.preprocess(inputs), features)
+    shares = softmax(reference.linear("classifier", reference.pooled(**features)), 1).max(1)
+    assert [row["probability"] for row in model.predict(inputs)] == pytest.approx(shares, 1e-4)
+    assert "2 texts are cut" in log.text
+
+
+def test_a_published_tagger_and_answerer_use_their_heads(tmp_path, log):
     text, tags = "the film is good", {"0": "B-A", "1": "B-B"}
     model, reference = with_head(tmp_path / "a", "BertForTokenClassification", labels=tags)
     logits = reference.linear("classifier", reference.sequence(**model.preprocess(text)))[0, 1:-1]
@@ -180,6 +211,8 @@ def test_a_published_tagger_and_answerer_use_their_heads(tmp_path):
     starts, ends = reference.linear("qa_outputs", tokens).T
     _, first, last = max((starts[a] + ends[b], a, b) for a in range(4) for b in range(a, 4))
     assert model.predict(("what", text))[0]["label"] == " ".join(text.split()[first : last + 1])
+    model.predict([("what", text)] * 2, top_k=2)
+    assert log.text.count("top_k has no effect") == 1
 
 
 @pytest.mark.parametrize(
@@ -226,6 +259,7 @@ def test_a_tables_other_columns_are_kept(classifier, vit, tmp_path, log):
     Image.fromarray(PIXELS).save(tmp_path / "p1.png")
     (tmp_path / "c.csv").write_text("image_id,site\np1,north\n")
     assert vit.predict(tmp_path / "c.csv")[0].items() > {("image_id", "p1"), ("site", "north")}
+    assert classifier[0].predict(tmp_path / "b.csv", columns="date")[0]["input"] == "today"
 
 
 def test_stored_runs_of_other_families_load():

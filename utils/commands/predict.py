@@ -24,7 +24,7 @@ from official.utils.data import tables
 from official.utils.errors import InputError
 from official.utils.export.named_tensors import INPUT_NAME
 from official.utils.export.saved_model import SAMPLE_SIGNATURE
-from official.utils.loaded import opening, rows
+from official.utils.loaded import opening, rows, texts
 from official.utils.loaded.images import FileModel
 from official.utils.loaded.rows import Row
 from official.utils.training.devices import runtime
@@ -102,15 +102,15 @@ def _apply(options: argparse.Namespace) -> None:
     paths = [each for each in options.files if is_of_images or _LIKE_A_PATH.fullmatch(each)]
     if output and (missing := next((each for each in paths if not files.exists(each)), None)):
         raise InputError(f"{missing}: no such file or folder")
-    items = model.items(
-        given, options.columns.split(",") if options.columns else (), options.image_dir
-    )
+    columns = options.columns.split(",") if options.columns else ()
+    given = given if is_of_images else texts.with_files(given)
+    items = model.items(given, columns, options.image_dir)
     is_json = options.json or options.embeddings
     counts = Counter[str]()
 
     def found() -> Iterator[Row]:
         shown = tqdm(items, disable=None if output else True)  # None shows it on a terminal
-        for item, outputs in model.results(shown, options.embeddings):
+        for item, outputs in model.results(shown, options.embeddings, top_k):
             counts["errors" if "error" in outputs else "rows"] += 1
             if "error" in outputs:
                 continue

@@ -1,5 +1,6 @@
 """A loaded model of images or of other files: rebuilt from its weights, or as a SavedModel."""
 
+import io
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -71,6 +72,8 @@ class FileModel(LoadedModel):
     def _in_memory(self, given: Any) -> bytes | np.ndarray:
         if isinstance(given, bytes | bytearray | memoryview):
             return bytes(given)
+        if isinstance(given, io.BufferedIOBase):
+            return given.getvalue() if isinstance(given, io.BytesIO) else given.read()
         if not self._takes_pictures:
             raise InputError("this model takes a file's path or its bytes")
         return pictures.in_memory(given, self._bit_depth)
@@ -218,8 +221,8 @@ def _listed(inputs: Any) -> Iterable[Any]:
     """An array of pixels is one image, or with four axes a batch of them."""
     if isinstance(inputs, str | bytes | bytearray | memoryview | os.PathLike | Image.Image):
         return [inputs]
-    is_one = len(getattr(inputs, "shape", ())) in (2, 3) or not isinstance(inputs, Iterable)
-    return [inputs] if is_one else inputs
+    is_one = len(getattr(inputs, "shape", ())) in (2, 3) or isinstance(inputs, io.BufferedIOBase)
+    return [inputs] if is_one or not isinstance(inputs, Iterable) else inputs
 
 
 def _content_of(item: Item) -> bytes | np.ndarray:

@@ -1,5 +1,6 @@
 """What every loaded model can do."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from official.utils.export.saved_model import FEATURE_SIGNATURE
 from official.utils.loaded import rows
 from official.utils.loaded.rows import Row
 from official.utils.run.finished import FinishedModel
+
+_log = logging.getLogger(__name__)
 
 
 class Item(NamedTuple):
@@ -28,7 +31,7 @@ class LoadedModel:
 
     Each method takes one input or a list of them. An image is a path, a file's bytes, a PIL image
     or a uint8 array. A text is a string, or a tuple of two. A path may also name a folder of
-    images, a file of texts, or a table.
+    images, a file of texts, or a table. A text model opens only an `os.PathLike`, never a string.
     """
 
     labels: Sequence[str] = ()
@@ -63,12 +66,12 @@ class LoadedModel:
             min_probability: a row whose `probability` is lower gets an empty label. Where a row has
                 a list of labels, those that are less probable are left out.
             embeddings: whether each row also gets its `embedding`.
-            columns: the columns of a table that hold the texts or the paths, if they are unusual.
+            columns: the column or columns of a table with the texts or paths, if they are unusual.
 
         An image file that cannot be read is logged, and its row has `error` in place of a label.
         """
         found = []
-        for item, outputs in self.results(self.items(inputs, columns), embeddings):
+        for item, outputs in self.results(self._items(inputs, columns), embeddings, top_k):
             row = rows.to_row(item.named, outputs, self.labels, top_k)
             found.append(rows.joined(rows.without_unsure_labels(row, min_probability), item.others))
         return found
@@ -80,12 +83,12 @@ class LoadedModel:
         hidden states, unless a sentence-transformers model's files say how to pool them.
         """
         self._follow_network()
-        vectors = list(self._embeddings(self.items(inputs, columns)))
+        vectors = list(self._embeddings(self._items(inputs, columns)))
         return np.array(vectors, np.float32) if vectors else np.zeros((0, 0), np.float32)
 
     def preprocess(self, inputs: Any, *, columns: Sequence[str] = ()) -> Any:
         """Returns the inputs as one batch for `network`, in NumPy arrays."""
-        if not (items := list(self.items(inputs, columns))):
+        if not (items := list(self._items(inputs, columns))):
             raise InputError("there are no inputs to preprocess")
         return self._batch(items)
 
@@ -97,7 +100,12 @@ class LoadedModel:
             "this model takes neither texts nor files, since its recipe's Serving has no `decode`"
         )
 
-    def results(self, items: Iterable[Item], embeddings: bool) -> Iterator[tuple[Item, Row]]:
+    def _items(self, inputs: Any, columns: Sequence[str]) -> Iterable[Item]:
+        return self.items(inputs, [columns] if isinstance(columns, str) else columns)
+
+    def results(
+        self, items: Iterable[Item], embeddings: bool, top_k: int = 1
+    ) -> Iterator[tuple[Item, Row]]:
         """Each item, with every output of the model for it, or with its `error`."""
         self._follow_network()
         for item, outputs in self._outputs(items, embeddings):
@@ -107,6 +115,9 @@ class LoadedModel:
                     "this model has no head to predict with. Call its `embed`, give --embeddings, "
                     "or fine-tune it"
                 )
+            if top_k > 1 and not kept.keys() & {"probabilities", "error"}:
+                _log.warning("top_k has no effect, since this model does not rank classes")
+                top_k = 1
             yield item, {name: rows.plain(value) for name, value in kept.items()}
 
     def _follow_network(self) -> None:

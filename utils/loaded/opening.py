@@ -10,7 +10,7 @@ from official.utils.errors import InputError
 from official.utils.loaded.images import ExportedModel, ImageModel
 from official.utils.loaded.model import LoadedModel
 from official.utils.loaded.rows import Row
-from official.utils.loaded.texts import TextModel
+from official.utils.loaded.texts import TextModel, with_files
 from official.utils.training.weights.trained_run import TrainedRun, is_saved_model
 
 
@@ -46,5 +46,6 @@ def load(source: files.PathLike, main: str | None = None, **code: str) -> Loaded
 def predict(
     run_dir: files.PathLike, inputs: Any, *, main: str | None = None, **options: Any
 ) -> list[Row]:
-    """The same as `official.load(run_dir, main).predict(inputs, ...)`. It loads at every call."""
-    return load(run_dir, main).predict(inputs, **options)
+    """Loads a model and calls its `predict`. Unlike there, a text that names a file is opened."""
+    model = load(run_dir, main)
+    return model.predict(with_files(inputs) if isinstance(model, TextModel) else inputs, **options)

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ _log = logging.getLogger(__name__)
 
 _TEXTS_AT_ONCE = 256
 _TEXT_FILES = (".txt", ".txt.gz", *tables.EXTENSIONS)
+_NO_TEXTS = f"is not a file of texts, which ends in {', '.join(_TEXT_FILES)}"
 
 
 class TextModel(LoadedModel):
@@ -40,8 +42,7 @@ class TextModel(LoadedModel):
             raise InputError("--image_dir is for an image model")
         if columns and len(columns) not in counts:
             raise InputError(f"this model takes {takes}, so name just one column for each")
-        is_one = isinstance(inputs, str | bytes | tuple) or not isinstance(inputs, Iterable)
-        for given in [inputs] if is_one else inputs:
+        for given in _listed(inputs):
             for item in _texts_of(given, columns or usual, None if columns else optional):
                 if len(item.value) not in counts:
                     is_short = len(item.value) < len(usual)
@@ -65,10 +66,36 @@ class TextModel(LoadedModel):
         return self._reader.features([each.value for each in items])
 
 
+@dataclass(frozen=True)
+class _File:
+    """A path that may be a URL, whose `//` pathlib would shorten."""
+
+    name: str
+
+    def __fspath__(self) -> str:
+        return self.name
+
+
+def with_files(inputs: Any) -> Iterator[Any]:
+    """The inputs, with a path in place of each string that names a file, as on a command line."""
+    for given in _listed(inputs):
+        is_path = isinstance(given, str) and _is_path(given)
+        if is_path and not given.lower().endswith(_TEXT_FILES):
+            raise InputError(f"{given} {_NO_TEXTS}")
+        yield _File(given) if is_path else given
+
+
+def _listed(inputs: Any) -> Iterable[Any]:
+    is_one = isinstance(inputs, str | bytes | tuple) or not isinstance(inputs, Iterable)
+    return [inputs] if is_one else inputs
+
+
 def _item(texts: Sequence[Any], others: Sequence[tuple[str, str]] = ()) -> Item:
     if not all(isinstance(each, str) for each in texts):
         raise InputError(f"this model takes strings, or tuples of two; got {texts!r:.80}")
     texts = tuple(map(str, texts))
+    with files.as_input_error(f"{texts!r:.80} is not valid Unicode", UnicodeEncodeError):
+        "".join(texts).encode()
     return Item(texts, dict(zip(("input", "input_pair"), texts, strict=False)), others)
 
 
@@ -85,13 +112,10 @@ def _is_path(text: str) -> bool:
 
 
 def _texts_of(given: Any, columns: Sequence[str], optional: str | None) -> Iterable[Item]:
-    if not isinstance(given, str | os.PathLike):
+    if not isinstance(given, os.PathLike):
         return [_item(list(given) if isinstance(given, tuple | list | np.ndarray) else [given])]
-    path = os.fspath(given)
-    if isinstance(given, str) and not _is_path(given):
-        return [_item([path])]
-    if files.is_dir(path) or (isinstance(given, str) and not path.lower().endswith(_TEXT_FILES)):
-        raise InputError(f"{path} is not a file of texts, which ends in {', '.join(_TEXT_FILES)}")
+    if files.is_dir(path := os.fspath(given)):
+        raise InputError(f"{path} {_NO_TEXTS}")
     if path.lower().endswith(tables.EXTENSIONS) or tables.has_tabbed_header(path, columns):
         return _table_texts(path, columns, optional)
     return (_item([line]) for _, line in text_files.lines(path))

@@ -25,7 +25,7 @@ def open_model(name: str) -> FinishedModel:
         length = min(length, run_squad.SquadSettings.max_seq_length)
         given |= {"max_seq_length": length, "doc_stride": length // 3}
         return _of_recipe(run_squad.recipe, given | {"max_query_length": length // 6})
-    given |= {"task_name": "custom"}
+    given |= {"task_name": "custom", "truncate": True}
     if head not in ("SequenceClassification", "TokenClassification"):
         return _encoder(source, given)
     by_id = described.get("id2label") or {
@@ -43,9 +43,9 @@ def _of_recipe(recipe: Any, given: dict[str, Any]) -> FinishedModel:
 
 def _encoder(source: sources.Source, given: dict[str, Any]) -> FinishedModel:
     """Its one prediction is `features`, the embedding. It has a pooler only if that was trained."""
-    if source.find(pooling.MODULES):  # sentence-transformers cuts a long text off
+    if source.find(pooling.MODULES):  # sentence-transformers has a length of its own
         length = source.json(pooling.OPTIONS).get("max_seq_length") or given["max_seq_length"]
-        given = given | {"truncate": True, "max_seq_length": length}
+        given = given | {"max_seq_length": length}
     pool, weights = pooling.of(source), source.weights()
     has_pooler = any(name.startswith(weight_names.POOLER) for name in weights)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tokenizers import Tokenizer
 
 from official.bert.classifier import tagging, task_features, words
 from official.bert.classifier.heads import Head, stacked
@@ -35,6 +36,9 @@ class Reader(TextReader):
         run, self._params, self._pool = model.run, model.params, pool or Pooling()
         bert = ConfigAndTokenizer.of_run(run) if run else ConfigAndTokenizer.of(model.params)
         self._tokenizer = bert.require_tokenizer()
+        self._truncating = None if run else Tokenizer.from_str(self._tokenizer.to_str())
+        if self._truncating:
+            self._truncating.enable_truncation(self._params.max_seq_length)
 
     def embeddings(self, rows: Texts) -> np.ndarray:
         batches = _batches(*self._whole_texts(rows))
@@ -54,8 +58,12 @@ class Reader(TextReader):
         return self._tokenized(rows, getattr(self._params, "head", cut))
 
     def _tokenized(self, rows: Texts, head: Head) -> tuple[Sequences, Columns]:
-        examples = [InputExample("", *row) for row in rows]
-        found, columns, truncated = head.tokenize(examples, self._tokenizer, task_features.tokenize)
+        """A run reads texts as it was trained to, and a published model as transformers does."""
+        if self._truncating:
+            found, columns, truncated = _as_transformers(rows, self._truncating)
+        else:
+            examples, convert = [InputExample("", *row) for row in rows], task_features.tokenize
+            found, columns, truncated = head.tokenize(examples, self._tokenizer, convert)
         if truncated:
             _log.warning("%d texts are cut to max_seq_length, %d", truncated, head.max_seq_length)
         return found, columns
@@ -63,6 +71,14 @@ class Reader(TextReader):
     def _embedded(self, features: Mapping[str, tf.Tensor]) -> tf.Tensor:
         encoder = getattr(self.model.network, "encoder", self.model.network)
         return self._pool(encoder, features, self._params.max_seq_length)
+
+
+def _as_transformers(rows: Texts, tokenizer: Tokenizer) -> tuple[Sequences, Columns, int]:
+    """The tokenizer itself joins and truncates, so an empty second text keeps its separator."""
+    encoded = tokenizer.encode_batch_fast([row if row[1:] else row[0] for row in rows])
+    lengths = np.array([(len(each), each.type_ids.count(0)) for each in encoded])
+    ids = np.concatenate([each.ids for each in encoded])
+    return Sequences(ids, *lengths.T), {}, sum(bool(each.overflowing) for each in encoded)
 
 
 def _padded(sequences: Sequences, columns: Columns, rows: Any = slice(None)) -> Outputs:
