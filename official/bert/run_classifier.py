@@ -50,6 +50,7 @@ class ClassifierSettings(BertSettings):
     """As Devlin et al. (2019) fine-tune: 3 epochs, with 32 sequences of 128 tokens in a batch."""
 
     actions: ClassVar[tuple[str, ...]] = (*BertSettings.actions, "do_predict")
+    freezing: ClassVar[tuple[str, ...]] = ("fine_tune",)
     recipes = stages.RECIPES
 
     task = group(Task)

@@ -64,6 +64,8 @@ class Settings:
     """The settings that name weights. A run folder compares what they point to, not their text."""
     output_paths: ClassVar[tuple[str, ...]] = ()
     """A recipe's own settings that name a file to write, which a cloud job must keep."""
+    freezing: ClassVar[tuple[str, ...]] = ()
+    """The switches that freeze layers for one run. They are off in a model that is loaded."""
     names_of_code: ClassVar[tuple[str, ...]] = ()
     """The settings that may be MODULE:FUNCTION. Such a value is never taken from a stored run."""
     main_only: ClassVar[tuple[str, ...]] = ()

@@ -61,7 +61,8 @@ class FinishedModel:
         ModelCode.of(model_fn, params).compare_with(run.path)
         evaluated = model_fn.initial_weights(params) if run.borrows_weights else None
         weights = evaluated or WarmStart(run.checkpoint, reset_head=False)
-        return cls(model_fn, params, weights, text_reader, run)
+        unfrozen = params.settled(**dict.fromkeys(params.freezing, False))
+        return cls(model_fn, unfrozen, weights, text_reader, run)
 
     @property
     def network(self) -> keras.Model:

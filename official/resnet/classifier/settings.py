@@ -72,6 +72,7 @@ class ResNetSettings(RunSettings):
         *("train_epochs", "pretrained_model_checkpoint_path", "fine_tune", "eval_only"),
         "clean",
     )
+    freezing: ClassVar[tuple[str, ...]] = ("fine_tune", "freeze_batch_norm")
 
     classifier = group(Network)
     optimization = group(Optimization)

@@ -14,7 +14,7 @@ from official.utils import InputError, predict
 from official.utils.commands import predict as predict_command
 from official.utils.data import holdout
 from official.utils.data.text import text_labels
-from official.utils.loaded.texts import TextModel
+from official.utils.loaded.texts import TextModel, with_files
 from official.utils.run.finished import TextReader
 from official.utils.run.records.run_folder import RunFolder
 from tests import bert
@@ -208,7 +208,7 @@ def test_a_path_is_never_taken_for_a_sentence_silently(tmp_path, log):
     model = TextModel(TextReader(None))
     for path in (tmp_path, tmp_path / "a.pdf"):
         with pytest.raises(InputError, match="is not a file of texts"):
-            list(model.items(str(path)))
+            list(model.items(with_files(str(path))))
     texts = ["my file.csv", "docs", "either/or", "Fine."]
-    assert [each.value for each in model.items(texts)] == [(text,) for text in texts]
+    assert [each.value for each in model.items(with_files(texts))] == [(text,) for text in texts]
     assert "there is no file 'my file.csv'" in log.text

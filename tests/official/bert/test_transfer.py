@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import official
 from official.bert import run_classifier
 from official.utils import InputError, predict
 
@@ -52,6 +53,7 @@ def test_fine_tune_fits_any_head(pretrained, tmp_path, no_export, kind):
     given = {"fine_tune": True, "data_dir": data, "pmcp": pretrained, "md": tmp_path / "run"}
     metrics = run_classifier.recipe.run(given)["metrics"]
     assert metrics["f1"] == 1 if kind == "tagging" else metrics["rmse"] < 2e5
+    assert not official.load(tmp_path / "run").network.non_trainable_weights
 
 
 def test_fine_tuning_needs_weights(tmp_path):

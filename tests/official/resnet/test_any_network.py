@@ -20,6 +20,7 @@ from official.utils.commands import catalog, export
 from official.utils.commands import predict as predict_command
 from official.utils.data import holdout
 from official.utils.data.datasets import image_lists, sources
+from official.utils.loaded.opening import load
 from official.utils.logs import per_class
 from official.utils.report import command as report
 from official.utils.training.optimizers import AdamW
@@ -42,6 +43,13 @@ def root(tmp_path_factory):
     given = {"data_dir": folder / "photos", "model_dir": folder / "run", "network": OWN}
     imagenet_main.recipe.run(given | {"image_size": 32, "fine_tune": True})
     return folder
+
+
+@slow
+def test_a_fine_tuned_run_loads_unfrozen(root):
+    model = load(root / "run", network=OWN)
+    assert all(layer.trainable for layer in model.network.layers)
+    assert [row["label"] for row in model.predict(root / "photos/red")] == ["red"] * 9
 
 
 @slow
