@@ -25,6 +25,7 @@ def photos(path: str) -> object:
     model = model.to(memory_format=torch.channels_last)
     if os.path.isdir(path):
         data = timm.data.ImageDataset(path, transform=transform)
+        data.reader.samples.sort()  # into our order; timm's own goes by the numbers in a name
         batches = (x for x, _ in torch.utils.data.DataLoader(data, 16, num_workers=1))
     else:
         batches = (transform(Image.open(each).convert("RGB"))[None] for each in [path])

@@ -1,6 +1,5 @@
 """Ends every worker, and names the cause, when a cluster has stopped making progress."""
 
-import atexit
 import logging
 import math
 import os
@@ -28,6 +27,7 @@ _LIMITS = {
 """For each activity, how many timeouts it may go without progress, and its name in a message."""
 _MOST_TIMEOUTS_OF_SILENCE = 3
 _SECONDS_AFTER_AN_EXIT = 10
+_SECONDS_TO_LEAVE = 3
 _SECONDS_BETWEEN_NOTICES = 60
 
 
@@ -41,18 +41,15 @@ class Watchdog:
         self._heard_at = dict.fromkeys(peers, 0.0)
         self._exited: set[int] = set()
         self._now = self._progress_at = self._notice_at = 0.0
-        self._is_ending = threading.Event()
 
     def start(self) -> None:
         PROGRESS.start_marking()
-        thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
-        thread.start()
-        atexit.register(thread.join)  # Python aborts if it ends while the thread runs an op
-        atexit.register(self._is_ending.set)
+        # It is no daemon, so Python waits for it at the end, even in a child of multiprocessing.
+        threading.Thread(target=self._watch, name="watchdog", daemon=False).start()
 
     def _watch(self) -> None:
         links = self._links
-        while not self._is_ending.is_set():
+        while threading.main_thread().is_alive():
             started, status = time.monotonic(), PROGRESS.status()
             links.send(status=status)
             messages = [*links.receive(), {"sender": links.index, "status": status}]
@@ -60,6 +57,18 @@ class Watchdog:
             seconds = min(time.monotonic() - started, 5 * links.tick)
             if failure := self.judge(messages, seconds):
                 self._end(failure)
+        self._leave()
+
+    def _leave(self) -> None:
+        """Waits until all are done, since another may still be reading our last exchange."""
+        links, deadline = self._links, time.monotonic() + _SECONDS_TO_LEAVE
+        awaited = set(self._statuses) - self._exited - {links.index}
+        while awaited and time.monotonic() < deadline:
+            if links.index != CHIEF:
+                links.send(is_done=True)
+            ended = (each for each in links.receive() if each.keys() & {"is_done", "has_left"})
+            awaited -= {each["sender"] for each in ended}
+        links.send(is_done=True)
 
     def judge(self, messages: list[Message], seconds: float) -> str | None:
         """Takes in what has come in the last `seconds`, and returns any reason to end the run."""
