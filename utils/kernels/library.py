@@ -82,7 +82,7 @@ def _run(*command: str | Path) -> str:
 def _require_right_results(ops: Any) -> None:
     """Guards against a faulty compiler, on a shape that takes every path through the products."""
     random = np.random.default_rng(0)
-    shapes = ((1, 7, 7, 67), (3, 3, 67, 100), (1, 5, 5, 100))
+    shapes = ((1, 7, 7, 131), (3, 3, 131, 164), (1, 5, 5, 164))
     images, filters, upstream = (random.random(shape, np.float32) for shape in shapes)
     windows = np.lib.stride_tricks.sliding_window_view(images, (3, 3), (1, 2))
     options = {"padding": [0] * 4, "shapes": [None]}

@@ -112,7 +112,14 @@ void Transform(const Table<kOut, kIn>& table, Read read, Write write) {
 
 constexpr int kPlaces = 36;
 constexpr int kRows = std::max(kLanes / 2, 4);  // of a product that is held in registers
-constexpr long kPanel = 64;                     // the most channels in a block
+
+// The most channels in a block. Blocks of 128 overflow a core's own cache, which pays only where the
+// shared cache is as fast as AMD's. No other maker's processors have SSE4a.
+#if defined(__SSE4A__)
+constexpr long kPanel = 128;
+#else
+constexpr long kPanel = 64;
+#endif
 
 // A matrix for each place, with channels as its columns. The vectors of one group of channels lie
 // together, row after row. Rows and lanes past the last hold values that reach no result.
@@ -314,9 +321,10 @@ void Convolve(Images<const float> input, const float* filters, Padding padding,
   // With few inputs, a task keeps its U and takes many small blocks of tiles through it. With
   // more, it keeps the M of one large block, and adds up the products of a few inputs at a time.
   const bool is_narrow = inputs.count <= kPanel;
-  const long task_tiles = tiling.PieceSize(tiling.all.Pieces(is_narrow ? 256 : 64));
+  const long pieces = is_narrow ? 2 * tiling.all.Pieces(512) : tiling.all.Pieces(64);
+  const long task_tiles = tiling.PieceSize(pieces);
   const long block_tiles = is_narrow ? 16 : task_tiles;
-  const long block_inputs = is_narrow ? inputs.count : 32;
+  const long block_inputs = is_narrow ? inputs.count : kPanel / 2;
   const long panels = outputs.Pieces(kPanel);
   parallel(tiling.all.Pieces(task_tiles) * panels, [&](long task) {
     const Range own = tiling.all.Piece(task / panels, task_tiles);

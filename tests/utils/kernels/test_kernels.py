@@ -65,7 +65,7 @@ def compare(function, arguments, exact_function=None, tolerance=1e-5):
 
 
 SIDES = st.integers(3, 13)
-CHANNELS = st.sampled_from([1, 3, 8, 15, 16, 17, 32, 48, 63, 64, 65, 97, 130])
+CHANNELS = st.sampled_from([1, 3, 8, 15, 16, 17, 32, 48, 63, 64, 65, 97, 128, 129, 200])
 ZEROS = st.tuples(st.integers(0, 3), st.integers(0, 3)).map(list)
 PADDINGS = st.sampled_from(["SAME", "VALID"]) | st.tuples(ZEROS, ZEROS).map(
     lambda both: [[0, 0], *both, [0, 0]]
@@ -75,7 +75,7 @@ PADDINGS = st.sampled_from(["SAME", "VALID"]) | st.tuples(ZEROS, ZEROS).map(
 @settings(max_examples=40)
 @given(st.integers(1, 5), SIDES, SIDES, CHANNELS, CHANNELS, PADDINGS)
 @example(9, 30, 33, 5, 18, "SAME")  # several tasks, and several parts of the filters' gradient
-@example(5, 17, 18, 70, 70, "VALID")
+@example(5, 17, 18, 134, 134, "VALID")
 @example(4, 3, 3, 1, 1, "SAME")  # a vector that spans images
 def test_a_convolution_and_its_gradients(count, height, width, channels, filters, padding):
     arguments = normal((count, height, width, channels), (3, 3, channels, filters))
@@ -100,9 +100,9 @@ def test_a_gradient_penalty_has_the_right_gradients():
 
 
 def test_an_example_has_the_same_bits_in_any_batch():
-    images, filters = normal((40, 9, 9, 70), (3, 3, 70, 20))
+    images, filters = normal((40, 9, 9, 134), (3, 3, 134, 20))
     function = compiled(lambda x: tf.nn.conv2d(x, filters, 1, "SAME"))
-    traced = function.get_concrete_function(tf.TensorSpec([None, 9, 9, 70]))
+    traced = function.get_concrete_function(tf.TensorSpec([None, 9, 9, 134]))
     np.testing.assert_array_equal(traced(images)[17:18], traced(images[17:18]))
     assert traced(images[:0]).shape == (0, 9, 9, 20)
 
