@@ -1,4 +1,4 @@
-"""The share of BERT's training tokens that are padding, and so of its step that is wasted.
+"""The share of BERT's training tokens that are padding, on which only attention computes.
 
 python -m benchmarks.padding --data_dir GLUE
 """
