@@ -203,6 +203,29 @@ def test_a_shared_loss_counts_once_and_a_resting_network_keeps_its_norm(tmp_path
     assert first["net_gradient_norm"] != second["net_gradient_norm"]
 
 
+def test_a_weight_that_is_tied_between_networks_with_one_loss_takes_one_step(tmp_path):
+    def tied(optimizers):
+        def networks(params):
+            shared, last = dense(), keras.layers.Dense(4, name="last")
+            return {"net": shared, "head": keras.Sequential([shared, last])}
+
+        @model(networks, lambda params: optimizers(), settings=toy.ToySettings)
+        def model_fn(features, labels, mode, params, networks):
+            errors = tf.square(networks["head"](features) - 1)
+            return EstimatorSpec(mode, {"errors": errors}, dict.fromkeys(networks, errors))
+
+        return model_fn
+
+    with pytest.raises(InputError, match="'net' and 'head' share .* would train twice"):
+        trained(tmp_path / "twice", tied(lambda: {"net": SGD(0.1), "head": SGD(0.1)}))
+    whole, _ = trained(tmp_path / "whole", tied(lambda: {"head": SGD(0.1)}))
+    own = Subset(SGD(0.1), lambda variable: "last" in variable.path)
+    parts, _ = trained(tmp_path / "parts", tied(lambda: {"net": SGD(0.1), "head": own}))
+    both = (each.networks["head"].get_weights() for each in (parts, whole))
+    for found, expected in zip(*both, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
 def test_scalars_are_logged_and_a_perplexity_is_that_of_all_tokens(tmp_path):
     def body(errors, networks):
         weights = tf.cast(errors > 0.3, tf.float32)

@@ -11,7 +11,13 @@ import numpy as np
 
 from official import _internals as internals
 from official.utils.errors import InputError
-from official.utils.training.contract import Networks, Optimizers, each_optimizer
+from official.utils.training.contract import (
+    EstimatorSpec,
+    Networks,
+    Optimizers,
+    each_optimizer,
+    term_key,
+)
 from official.utils.training.devices.run_config import RunConfig
 from official.utils.training.model_fn import ModelFn, precision
 from official.utils.training.weights.names import layers_of, own_weights
@@ -122,7 +128,7 @@ def require_one_optimizer_each(networks: Networks, updates: list[Update]) -> Non
     counts = Counter((each.name, id(variable)) for each in updates for variable in each.variables)
     trained = dict.fromkeys(each.name for each in updates)
     for name, variable in ((n, v) for n in trained for v in networks[n].trainable_variables):
-        if not counts[name, id(variable)]:
+        if not any(counts[owner, id(variable)] for owner in trained):
             raise InputError(
                 f"no Subset of network {name!r} selects {variable.path}, so it would never train. "
                 "Select it, or set trainable = False on it or its layer where you build the network"
@@ -132,6 +138,20 @@ def require_one_optimizer_each(networks: Networks, updates: list[Update]) -> Non
                 f"several optimizers of network {name!r} would each train {variable.path}. Give "
                 "each a Subset(optimizer, select), and let only one `select` be true for it"
             )
+
+
+def require_tied_weights_to_train_once(spec: EstimatorSpec, updates: list[Update]) -> None:
+    """Refuses a variable that two networks with one loss share, since it would take two steps."""
+    owners: dict[tuple[Any, ...], str] = {}
+    for update in updates:
+        loss = frozenset(map(term_key, spec.terms(update.name)))
+        for variable in update.variables:
+            if (other := owners.setdefault((loss, id(variable)), update.name)) != update.name:
+                raise InputError(
+                    f"networks {other!r} and {update.name!r} share {variable.path} and their loss, "
+                    "so it would train twice. Give one of them Subset(optimizer, select), with a "
+                    "`select` that is false for it"
+                )
 
 
 def _is_mixed_float16(network: keras.Layer) -> bool:

@@ -26,7 +26,11 @@ from official.utils.training.inspection.probe import (
     capture_outputs,
 )
 from official.utils.training.model_fn import ModelFn
-from official.utils.training.state.building import Update, require_one_optimizer_each
+from official.utils.training.state.building import (
+    Update,
+    require_one_optimizer_each,
+    require_tied_weights_to_train_once,
+)
 from official.utils.training.state.train_state import TrainState
 from official.utils.training.step import sparse_gradients
 from official.utils.training.step.forward import ForwardPass
@@ -288,6 +292,7 @@ class TrainStep(StepRunner):
             weights = loss_weights(spec, batch.mask) if weights is None else weights
             if missing := [name for name in grouped if name not in spec.losses]:
                 raise InputError(f"the model_fn returns no losses[{missing[0]!r}] to minimise")
+            require_tied_weights_to_train_once(spec, updates)
             losses = {name: share_of_loss(totals, name, examples, weights) for name in grouped}
         passes = (_backward(tape, losses[name], own) for name, own in grouped.items())
         found, dataflow = [gradients for each in passes for gradients in each], Dataflow(batch)
