@@ -44,7 +44,7 @@ def own_cache(tmp_path_factory):
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "huggingface")
     os.environ.setdefault("HF_HOME", str(default))
     library.load()
-    built = list(cache.folder().glob("kernels-*.so"))
+    built = [each for each in cache.folder().glob("kernels-*") if each.suffix != ".lock"]
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     cache.folder().mkdir()
     for path in built:

@@ -1,6 +1,7 @@
 """Compiles the C++ files beside this one, the first time that a machine needs them."""
 
 import functools
+import hashlib
 import logging
 import os
 import platform
@@ -39,16 +40,18 @@ def load() -> Any:
         tensorflow = (tf.version.VERSION, tf.version.GIT_VERSION, tf.sysconfig.get_compile_flags())
         key = cache.fingerprint(arithmetic, macros, sources, tensorflow)
         path = cache.folder() / f"kernels-{key}.so"
-        with filelock.FileLock(f"{path}.lock"):
-            if not path.exists():
+        with filelock.FileLock(path.with_suffix(".lock")):
+            # Loading a file that a power cut has left incomplete would kill the process.
+            if not (path.exists() and _checksum_file(path).exists()):
                 _log.info("Compiling the CPU kernels, once for this machine")
                 _build(compiler, arithmetic, path)
         ops = tf.load_op_library(str(path))
         _require_right_results(ops)
     except (OSError, RuntimeError, tf.errors.OpError) as error:
         _log.warning(
-            "convolutions on a CPU are slower without the compiled kernels, which need g++ or "
-            "clang++ (CXX names it) and a cache folder: %s",
+            "convolutions on a CPU are slower without the compiled kernels, and round differently. "
+            "Building them with %s failed (CXX can name g++ or clang++): %s",
+            compiler[0],
             first_line(error),
         )
         return None
@@ -69,6 +72,12 @@ def _build(compiler: list[str], arithmetic: list[str], path: Path) -> None:
         objects, linked = pool.map(compile_one, commands), Path(folder, path.name)
         _run(*compiler, "-shared", *objects, "-o", linked, *tf.sysconfig.get_link_flags())
         linked.replace(path)
+    _checksum_file(path).touch()
+
+
+def _checksum_file(path: Path) -> Path:
+    """An empty file whose name records what a whole build contains."""
+    return path.with_suffix(f".{hashlib.sha256(path.read_bytes()).hexdigest()}.built")
 
 
 def _run(*command: str | Path) -> str:

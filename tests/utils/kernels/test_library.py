@@ -88,8 +88,13 @@ def test_kernels_that_give_wrong_results_are_not_used(monkeypatch, log):
 
 @needs_compiler
 @pytest.mark.slow
-def test_two_processes_share_one_build(tmp_path, monkeypatch):
+def test_two_processes_share_one_build_which_replaces_a_damaged_one(tmp_path, monkeypatch):
+    assert library.load()
+    built = list(cache.folder().glob("kernels-*"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    cache.folder().mkdir()
+    for path in built:
+        (cache.folder() / path.name).write_bytes(path.read_bytes()[:100_000])
     program = (
         "import logging; from official.utils.kernels import library\n"
         "logging.getLogger('official').setLevel('INFO'); logging.basicConfig()\n"
@@ -97,4 +102,4 @@ def test_two_processes_share_one_build(tmp_path, monkeypatch):
     )
     logs = [finish(each)[1] for each in [python("-c", program) for _ in range(2)]]
     assert sum("Compiling the CPU kernels" in each for each in logs) == 1
-    assert [each.suffix for each in cache.folder().iterdir() if each.suffix != ".lock"] == [".so"]
+    assert {each.suffix for each in cache.folder().iterdir()} <= {".so", ".built", ".lock"}
