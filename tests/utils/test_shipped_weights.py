@@ -15,6 +15,7 @@ from official.utils.commands import catalog, export
 from official.utils.data import identity
 from official.utils.data.datasets import cifar10
 from official.utils.logs import console
+from official.utils.run import references
 from official.utils.run.records.run_folder import RunFolder, has_source
 from official.utils.training.weights import checkpoints
 from official.utils.training.weights.names import named_weights
@@ -38,13 +39,17 @@ def nothing_is_written_in_the_package():
     assert fingerprint(folder) == before
 
 
-def test_each_name_keeps_its_weights(capsys):
+def test_each_name_keeps_its_weights_and_trained_as_long_as_its_curve(capsys):
     assert shipped_weights.names() == list(PINNED)
     catalog.main([])
     listing = capsys.readouterr().out
+    curves = {f"zoo:{each.name}": each.evaluations[-1] for each in references.shipped()}
     for name, pinned in PINNED.items():
         folder = shipped_weights.locate(name)
         assert name in listing and identity.of_source(folder) == pinned["digest"]
+        assert checkpoints.load(folder)[1]["global_step"] == curves[name]["global_step"]
+    # The fast recipe's curve is of another run than its weights.
+    assert curves[RESNET]["accuracy"] == PINNED[RESNET]["accuracy"]
 
 
 @pytest.mark.slow

@@ -102,4 +102,7 @@ def test_two_processes_share_one_build_which_replaces_a_damaged_one(tmp_path, mo
     )
     logs = [finish(each)[1] for each in [python("-c", program) for _ in range(2)]]
     assert sum("Compiling the CPU kernels" in each for each in logs) == 1
-    assert {each.suffix for each in cache.folder().iterdir()} <= {".so", ".built", ".lock"}
+    left = {
+        each.name for each in cache.folder().iterdir() if each.suffix not in (".built", ".lock")
+    }
+    assert left == {each.name for each in built if each.suffix == ".so"}
