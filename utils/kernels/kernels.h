@@ -22,13 +22,49 @@ struct Padding {
   long top, left;
 };
 
-// Convolves with 3x3 filters at a stride of 1.
-void Convolve(Images<const float> input, const float* filters, Padding padding,
+// How filters move over an image.
+struct Stepping {
+  Padding padding;
+  long stride;
+};
+constexpr Stepping kEveryPixel{{0, 0}, 1};
+
+template <class Float>
+struct Filters {
+  Float* data;
+  long height, width, inputs, outputs;
+  long size() const { return height * width * inputs * outputs; }
+};
+
+// Winograd's algorithm takes any number of channels. All other filters need a multiple of this.
+constexpr long kChannelMultiple = 16;
+constexpr bool SuitsWinograd(long height, long width, long stride) {
+  return height == 3 && width == 3 && stride == 1;
+}
+
+void Convolve(Images<const float> input, Filters<const float> filters, Stepping stepping,
               Images<float> output, const Parallel& parallel);
 
-// Computes the gradient of those filters from the gradient of the output.
+// These compute its two gradients from that of its output, which is `upstream`.
+void InputGradient(Images<const float> upstream, Filters<const float> filters, Stepping stepping,
+                   Images<float> gradient, const Parallel& parallel);
+void FilterGradient(Images<const float> input, Images<const float> upstream, Stepping stepping,
+                    Filters<float> gradient, const Parallel& parallel);
+
+namespace winograd {
+void Convolve(Images<const float> input, const float* filters, Padding padding,
+              Images<float> output, const Parallel& parallel);
 void FilterGradient(Images<const float> input, Images<const float> upstream, Padding padding,
-                    float* gradient, const Parallel& parallel);
+                    Filters<float> gradient, const Parallel& parallel);
+}  // namespace winograd
+
+namespace direct {
+// It writes only those pixels of the output on which `placing` stops a 1x1 filter.
+void Convolve(Images<const float> input, Filters<const float> filters, Stepping stepping,
+              Images<float> output, Stepping placing, const Parallel& parallel);
+void FilterGradient(Images<const float> input, Images<const float> upstream, Stepping stepping,
+                    Filters<float> gradient, const Parallel& parallel);
+}  // namespace direct
 
 // Batch norm: y = relu(scale * (x - mean) / sqrt(variance + epsilon) + offset + shortcut). The ReLU
 // and the shortcut are optional. The pointers have a value for each channel.
@@ -64,7 +100,7 @@ struct Range {
   long first, count;
   long Pieces(long size) const { return DivideUp(count, size); }
   Range Piece(long index, long size) const {
-    return {first + index * size, std::min(size, count - index * size)};
+    return {first + index * size, std::clamp(count - index * size, 0L, size)};
   }
 };
 

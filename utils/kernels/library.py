@@ -22,7 +22,7 @@ from official.utils.errors import first_line
 _log = logging.getLogger(__name__)
 
 FOLDER = Path(__file__).parent
-_ARITHMETIC = ("winograd.cc", "batch_norm.cc")
+_ARITHMETIC = ("winograd.cc", "blocks.cc", "direct.cc", "convolution.cc", "batch_norm.cc")
 FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-trapping-math", "-fopenmp-simd")
 _X86 = ("-march=native", "-mprefer-vector-width=512")
 _NATIVE = _X86 if platform.machine() == "x86_64" else ("-mcpu=native",)
@@ -46,7 +46,9 @@ def load() -> Any:
                 _log.info("Compiling the CPU kernels, once for this machine")
                 _build(compiler, arithmetic, path)
         ops = tf.load_op_library(str(path))
-        _require_right_results(ops)
+        # These widths take every path through the products, in each of the two algorithms.
+        _require_right_results(ops, stride=1, inputs=131, outputs=164)
+        _require_right_results(ops, stride=2, inputs=144, outputs=160)
     except (OSError, RuntimeError, tf.errors.OpError) as error:
         _log.warning(
             "convolutions on a CPU are slower without the compiled kernels, and round differently. "
@@ -88,17 +90,23 @@ def _run(*command: str | Path) -> str:
     return done.stdout
 
 
-def _require_right_results(ops: Any) -> None:
-    """Guards against a faulty compiler, on a shape that takes every path through the products."""
-    random = np.random.default_rng(0)
-    shapes = ((1, 7, 7, 131), (3, 3, 131, 164), (1, 5, 5, 164))
+def _require_right_results(ops: Any, stride: int, inputs: int, outputs: int) -> None:
+    """Guards against a faulty compiler, by comparing one 3x3 convolution with NumPy's."""
+    random, side = np.random.default_rng(0), 4 // stride + 1
+    shapes = ((1, 7, 7, inputs), (3, 3, inputs, outputs), (1, side, side, outputs))
     images, filters, upstream = (random.random(shape, np.float32) for shape in shapes)
-    windows = np.lib.stride_tricks.sliding_window_view(images, (3, 3), (1, 2))
-    options = {"padding": [0] * 4, "shapes": [None]}
+    of_images, of_filters, output = (np.zeros(shape) for shape in shapes)
+    for y, x in np.ndindex(3, 3):
+        under = np.s_[0, y : y + 5 : stride, x : x + 5 : stride]
+        output += images[under] @ filters[y, x]
+        of_images[under] += upstream[0] @ filters[y, x].T
+        of_filters[y, x] = np.tensordot(images[under], upstream[0], ((0, 1), (0, 1)))
+    options = {"padding": [0] * 4, "stride": stride, "shapes": [None]}
     with tf.init_scope(), tf.device("CPU:0"):
-        output = ops.zoo_convolve(images, filters, **options)
-        gradient = ops.zoo_filter_gradient(images, upstream, **options)
-    pairs = (output, "nhwcrs,rsck->nhwk", filters), (gradient, "nhwcrs,nhwk->rsck", upstream)
-    for found, equation, other in pairs:
-        if not np.allclose(found, np.einsum(equation, windows, other), rtol=1e-3):
-            raise RuntimeError("this compiler built kernels that give wrong results")
+        pairs = [
+            (ops.zoo_convolve(images, filters, **options), output),
+            (ops.zoo_input_gradient(images.shape, filters, upstream, **options), of_images),
+            (ops.zoo_filter_gradient(images, filters.shape, upstream, **options), of_filters),
+        ]
+    if not all(np.allclose(found, expected, rtol=1e-3) for found, expected in pairs):
+        raise RuntimeError("this compiler built kernels that give wrong results")

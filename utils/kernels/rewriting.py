@@ -5,11 +5,13 @@ of any order work, and networks, checkpoints and exports know only TensorFlow's 
 only hands an equal tensor to an op's consumers, and TensorFlow drops the ops that are left unused.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from official import _internals as internals
@@ -65,32 +67,69 @@ def _may_be_replaced(value: Any) -> bool:
 
 
 def _convolution(op: tf.Operation) -> Replacements:
-    """Takes a 3x3 convolution at a stride of 1, or one of its two gradients."""
+    """Takes a convolution or one of its two gradients, together with a padding before it."""
     (result,), (first, second, *upstream) = op.outputs, op.inputs
     images = result if op.type == "Conv2DBackpropInput" else first
     filters = result if op.type == "Conv2DBackpropFilter" else second
-    if not (_suits_winograd(op, images.shape, filters.shape) and (ops := library.load())):
+    if not _suits_kernels(op, images.shape, filters.shape):
         return ()
-    padding = op.get_attr("explicit_paddings")[2:6] or [int(op.get_attr("padding") == b"SAME")] * 4
-    shapes = [result.shape]
+    padding, stride = _padding(op, images.shape, filters.shape), op.get_attr("strides")[1]
+    if not (padding and (ops := library.load())):
+        return ()
     if images is result:
-        turned = tf.transpose(tf.reverse(filters, [0, 1]), [0, 1, 3, 2])
-        return [(result, ops.zoo_convolve(*upstream, turned, shapes, [2 - n for n in padding]))]
+        return [(result, ops.zoo_input_gradient(*op.inputs, [result.shape], padding, stride))]
     zeros = tf.get_static_value(images.op.inputs[1]) if images.op.type == "Pad" else None
     if zeros is not None and not zeros[[0, 3]].any():
         images, padding = images.op.inputs[0], (zeros[1:3].ravel() + padding).tolist()
+    options = ([result.shape], padding, stride)
     if filters is result:
-        return [(result, ops.zoo_filter_gradient(images, *upstream, shapes, padding))]
-    return [(result, ops.zoo_convolve(images, filters, shapes, padding))]
+        return [(result, ops.zoo_filter_gradient(images, list(result.shape), *upstream, *options))]
+    return [(result, ops.zoo_convolve(images, filters, *options))]
 
 
-def _suits_winograd(op: tf.Operation, images: tf.TensorShape, filters: tf.TensorShape) -> bool:
-    steps = {*op.get_attr("strides"), *op.get_attr("dilations")}
-    if op.get_attr("data_format") != b"NHWC" or steps != {1} or not filters.is_fully_defined():
+def _suits_kernels(op: tf.Operation, images: tf.TensorShape, filters: tf.TensorShape) -> bool:
+    _, stride, across, _ = op.get_attr("strides")
+    is_plain = op.get_attr("data_format") == b"NHWC" and max(op.get_attr("dilations")) == 1
+    if not (is_plain and stride == across and filters.is_fully_defined()):
         return False
-    _, height, width, channels = (size or MIN_PRODUCTS for size in images.with_rank(4))
-    is_large = min(height, width) > 2 and height * width * channels * filters[3] >= MIN_PRODUCTS
-    return bool(is_large and filters[:3] == [3, 3, channels])
+    _, height, width, channels = (size or math.inf for size in images.with_rank(4))
+    *window, inputs, outputs = filters
+    is_winograd = window == [3, 3] and stride == 1
+    if channels != inputs or not (is_winograd or inputs % 16 == outputs % 16 == 0):
+        return False
+    is_large = height * width * inputs * outputs >= MIN_PRODUCTS
+    return bool(is_large and min(height, width) >= max(window))
+
+
+def _padding(op: tf.Operation, images: tf.TensorShape, filters: tf.TensorShape) -> list[int] | None:
+    """Returns the zeros above, below, left and right, or None if they depend on an unknown size."""
+    if op.get_attr("padding") != b"SAME":
+        return list(op.get_attr("explicit_paddings")[2:6]) or [0] * 4
+    stride, axes = op.get_attr("strides")[1], list(zip(images[1:3], filters[:2], strict=True))
+    if any(side is None and min(size, stride) > 1 for side, size in axes):
+        return None
+    return [zeros for side, size in axes for zeros in same_padding(side or 1, size, stride)]
+
+
+def same_padding(side: int | None, size: int, stride: int) -> tuple[int, int]:
+    """Returns the padding that "SAME" adds before and after one axis."""
+    total = max(0, size - 1 - (side - 1) % stride) if side else 0
+    return total // 2, total - total // 2
+
+
+def _slice(op: tf.Operation) -> Replacements:
+    """Joins the gradient of a padding to that of the convolution which follows the padding."""
+    (result,), (padded, begin, _) = op.outputs, op.inputs
+    is_known = padded.shape.is_fully_defined() and result.shape.is_fully_defined()
+    if padded.op.type != "ZooInputGradient" or not is_known:
+        return ()
+    before = internals.constant_value(begin)
+    if before is None or padded.shape[::3] != result.shape[::3]:
+        return ()
+    after = np.subtract(padded.shape, result.shape) - before
+    padding = np.stack([before, after], 1)[1:3].ravel() + padded.op.get_attr("padding")
+    inputs = (list(result.shape), *padded.op.inputs[1:], [result.shape], padding.tolist())
+    return [(result, library.load().zoo_input_gradient(*inputs, padded.op.get_attr("stride")))]
 
 
 def _batch_norm(op: tf.Operation) -> Replacements:
@@ -166,6 +205,7 @@ _RULES: dict[str, Callable[[Any], Replacements]] = {
     "Conv2D": _convolution,
     "Conv2DBackpropInput": _convolution,
     "Conv2DBackpropFilter": _convolution,
+    "Slice": _slice,
     "FusedBatchNormV3": _batch_norm,
     "Relu": _relu,
     "FusedBatchNormGradV3": _batch_norm_gradient,

@@ -12,35 +12,10 @@
 //     dM = A dY At      dU = V * dM, summed over the tiles                 dg = Gt dU G
 //
 // V, U and M are never stored whole. A task works through blocks of them that fit a core's cache.
-#include <cstring>
-#include <memory>
-#include <vector>
+#include "blocks.h"
 
-#include "kernels.h"
-
-#define UNROLLED _Pragma("GCC unroll 16")
-#define HOT_LOOP [[gnu::flatten, gnu::noinline]]  // which then has all registers to itself
-
-namespace zoo {
+namespace zoo::winograd {
 namespace {
-
-// A vector holds one value for each of several channels, and fills one register.
-#if defined(__AVX512F__)
-constexpr int kLanes = 16;
-#elif defined(__AVX__)
-constexpr int kLanes = 8;
-#else
-constexpr int kLanes = 4;  // NEON
-#endif
-typedef float Vector __attribute__((vector_size(kLanes * sizeof(float))));
-
-Vector Load(const float* from, long lanes) {
-  Vector value{};
-  std::memcpy(&value, from, lanes * sizeof(float));
-  return value;
-}
-
-void Store(Vector value, float* to, long lanes) { std::memcpy(to, &value, lanes * sizeof(float)); }
 
 // Calls `visit(channel, lanes)` for each vector of channels. For all but the last, `lanes` is a
 // constant, so that a load or a store is one instruction.
@@ -111,7 +86,7 @@ void Transform(const Table<kOut, kIn>& table, Read read, Write write) {
 }
 
 constexpr int kPlaces = 36;
-constexpr int kRows = std::max(kLanes / 2, 4);  // of a product that is held in registers
+constexpr long kNarrow = 64;  // Layers with more channels gain from fetching each tile ahead.
 
 // The most channels in a block. Blocks of 128 overflow a core's own cache, which pays only where the
 // shared cache is as fast as AMD's. No other maker's processors have SSE4a.
@@ -121,25 +96,18 @@ constexpr long kPanel = 128;
 constexpr long kPanel = 64;
 #endif
 
-// A matrix for each place, with channels as its columns. The vectors of one group of channels lie
-// together, row after row. Rows and lanes past the last hold values that reach no result.
-struct Block {
-  Block(long row_count, long channels)
-      : rows(DivideUp(row_count, kRows) * kRows),
-        plane(rows * DivideUp(channels, kLanes) + 1),  // The 1 spreads places over cache sets.
-        vectors(new Vector[kPlaces * plane]) {}
-  Vector* At(long row, long channel) const { return &vectors[channel / kLanes * rows + row]; }
-  auto Reader(long row, long channel) const {
-    return [at = At(row, channel), step = plane](int y, int x) { return at[(6 * y + x) * step]; };
-  }
-  auto Writer(long row, long channel) const {
-    return [at = At(row, channel), step = plane](int y, int x, Vector value) {
-      at[(6 * y + x) * step] = value;
-    };
-  }
-  const long rows, plane;
-  const std::unique_ptr<Vector[]> vectors;
-};
+// These reach the 6x6 places of one row and one vector of channels.
+auto Reader(const Block& block, long row, long channel) {
+  return [at = block.At(row, channel), step = block.plane](int y, int x) {
+    return at[(6 * y + x) * step];
+  };
+}
+
+auto Writer(const Block& block, long row, long channel) {
+  return [at = block.At(row, channel), step = block.plane](int y, int x, Vector value) {
+    at[(6 * y + x) * step] = value;
+  };
+}
 
 // Numbers the tiles of an output, image by image and row by row.
 struct Tiling {
@@ -164,11 +132,6 @@ struct Tiling {
     }
   }
 
-  // Returns a number of tiles, in multiples of kRows, that cuts all into at most `count` pieces.
-  long PieceSize(long count) const {
-    return std::max(1L, DivideUp(all.Pieces(kRows), std::max(1L, count))) * kRows;
-  }
-
   const long down, across;
   const Range all;
 };
@@ -181,15 +144,20 @@ HOT_LOOP void TransformTiles(Images<const float> images, Padding padding, const 
   // Only the last images have no more pixels behind them for a whole vector to run into.
   const long last_images = DivideUp(kLanes, std::max(1L, images.size() / images.count));
   const long last_tiles = (images.count - last_images) * tiling.down * tiling.across;
-  const float* pixels[kSide][kSide];
+  const float *pixels[kSide][kSide], *next[4][4];
   for (long row = 0; row < tiles.Pieces(kRows) * kRows; row++) {
     const long tile = tiles.first + row;
+    if (images.channels > kNarrow) {
+      tiling.Locate(tile + 1, images, {0, 0}, channels.first, +kZeros, next);
+      for (long channel = 0; channel < channels.count; channel += kCacheLine)
+        UNROLLED for (int i = 0; i < 16; i++) Prefetch(next[i / 4][i % 4] + channel);
+    }
     tiling.Locate(tile, images, padding, channels.first, +kZeros, pixels);
     const long readable = tile < last_tiles ? channels.Pieces(kLanes) * kLanes : channels.count;
     ForEachVector(readable, [&](long channel, long lanes) {
       auto read = [&](int y, int x) { return Load(pixels[y][x] + channel, lanes); };
-      if constexpr (kSide == 6) Transform(Bt, read, block.Writer(row, channel));
-      if constexpr (kSide == 4) Transform(A, read, block.Writer(row, channel));
+      if constexpr (kSide == 6) Transform(Bt, read, Writer(block, row, channel));
+      if constexpr (kSide == 4) Transform(A, read, Writer(block, row, channel));
     });
   }
 }
@@ -202,7 +170,7 @@ HOT_LOOP void TransformOutputs(const Block& m, const Tiling& tiling, Range tiles
     tiling.Locate(tiles.first + row, output, {0, 0}, channels.first, +discarded, pixels);
     ForEachVector(channels.count, [&](long channel, long lanes) {
       auto write = [&](int y, int x, Vector value) { Store(value, pixels[y][x] + channel, lanes); };
-      Transform(At, m.Reader(row, channel), write);
+      Transform(At, Reader(m, row, channel), write);
     });
   }
 }
@@ -220,96 +188,31 @@ struct FilterPanel {
 HOT_LOOP void TransformFilters(const float* g, FilterPanel panel, const Block& u) {
   for (long row = 0; row < panel.inputs.count; row++)
     ForEachVector(panel.outputs.count, [&](long channel, long lanes) {
-      auto read = [&](int y, int x) { return Load(g + panel.Offset(y, x, row, channel), lanes); };
-      Transform(G, read, u.Writer(row, channel));
+      auto read = [&](int y, int x) {
+        Prefetch(g + panel.Offset(y, x, row + 3, channel));
+        return Load(g + panel.Offset(y, x, row, channel), lanes);
+      };
+      Transform(G, read, Writer(u, row, channel));
     });
 }
 
 HOT_LOOP void TransformFilterGradient(const Block& du, FilterPanel panel, float* dg) {
   for (long row = 0; row < panel.inputs.count; row++)
     ForEachVector(panel.outputs.count, [&](long channel, long lanes) {
-      Transform(Gt, du.Reader(row, channel), [&](int y, int x, Vector value) {
+      Transform(Gt, Reader(du, row, channel), [&](int y, int x, Vector value) {
         Store(value, dg + panel.Offset(y, x, row, channel), lanes);
       });
     });
 }
 
-// Roughly the pixels of the tiles that come next. The products bring them into the cache bit by
-// bit, so that the transforms do not wait for memory. That saves narrow layers a quarter.
-struct Upcoming {
-  template <class Float>
-  Upcoming(Images<Float> images, const Tiling& tiling, long first, long count) {
-    if (images.channels > kPanel) return;  // A block then uses only a part of each pixel.
-    const double per_tile = double(images.size()) / tiling.all.count;
-    data = images.data;
-    next = (first + tiling.across / 2) * per_tile;
-    end = std::min<long>(next + count * per_tile, images.size() - kStep);
-  }
-  void Fetch() {
-    if (next >= end) return;
-    UNROLLED for (long i = 0; i < kStep; i += 16) __builtin_prefetch(data + next + i, 0, 2);
-    next += kStep;
-  }
-  static constexpr long kStep = 64;
-  const float* data = nullptr;
-  long next = 0, end = 0;
-};
-
-// The product of two blocks, which either `adds` to the sums or replaces them.
-struct Product {
-  const Block &left, &right, &sums;
-  long rows, depth, channels;
-  bool adds;
-  Upcoming upcoming[2];
-};
-
-// Computes kGroups vectors of each row of one place's product, kRows rows at a time in registers.
-template <bool kTransposed, int kGroups>
-HOT_LOOP void MultiplyGroups(Product& product, int place, long channel) {
-  const Block &left = product.left, &right = product.right, &sums = product.sums;
-  const long right_rows = right.rows, sum_rows = sums.rows, depth = product.depth;
-  const Vector* weights = right.At(0, channel) + place * right.plane;
-  for (long row = 0; row < product.rows; row += kRows) {
-    Vector total[kRows][kGroups] = {};
-    for (long start = 0; start < depth; start += kLanes) {
-      const Vector* corner = kTransposed ? left.At(start, row) : left.At(row, start);
-      const float* factors = reinterpret_cast<const float*>(corner + place * left.plane);
-      factors += kTransposed ? row % kLanes : 0;
-      auto accumulate = [&](long k) {
-        if (k % (kLanes / 2) == 0) product.upcoming[k > 0].Fetch();
-        UNROLLED for (int i = 0; i < kRows; i++) {
-          const float factor = factors[kTransposed ? k * kLanes + i : i * kLanes + k];
-          UNROLLED for (int j = 0; j < kGroups; j++)
-            total[i][j] += factor * weights[j * right_rows + start + k];
-        }
-      };
-      if (start + kLanes <= depth) {
-        UNROLLED for (int k = 0; k < kLanes; k++) accumulate(k);
-      } else {
-        for (long k = 0; k < depth - start; k++) accumulate(k);
-      }
-    }
-    Vector* to = sums.At(row, channel) + place * sums.plane;
-    if (product.adds)
-      UNROLLED for (int j = 0; j < kGroups; j++)
-        UNROLLED for (int i = 0; i < kRows; i++) total[i][j] += to[j * sum_rows + i];
-    UNROLLED for (int j = 0; j < kGroups; j++)
-      UNROLLED for (int i = 0; i < kRows; i++) to[j * sum_rows + i] = total[i][j];
-  }
-}
-
-// Multiplies `left`, or its transpose, by `right`, at every place.
-template <bool kTransposed>
-void Multiply(Product&& product) {
-  for (int place = 0; place < kPlaces; place++)
-    for (long channel = 0; channel < product.channels;) {
-      const long remaining = DivideUp(product.channels - channel, kLanes);
-      const long groups = remaining == 4 ? 2 : std::min(remaining, 3L);  // One alone is slowest.
-      if (groups == 3) MultiplyGroups<kTransposed, 3>(product, place, channel);
-      if (groups == 2) MultiplyGroups<kTransposed, 2>(product, place, channel);
-      if (groups == 1) MultiplyGroups<kTransposed, 1>(product, place, channel);
-      channel += groups * kLanes;
-    }
+// Returns roughly the pixels of some tiles, or none if a block uses only a part of each pixel.
+template <class Float>
+Upcoming PixelsOf(Images<Float> images, const Tiling& tiling, long first, long count) {
+  const double per_tile = images.channels > kPanel ? 0 : double(images.size()) / tiling.all.count;
+  const auto at = [&](long tile) {
+    return images.data + std::min<long>((tile + tiling.across / 2) * per_tile, images.size());
+  };
+  return {at(first), at(first + count)};
 }
 
 }  // namespace
@@ -322,24 +225,24 @@ void Convolve(Images<const float> input, const float* filters, Padding padding,
   // more, it keeps the M of one large block, and adds up the products of a few inputs at a time.
   const bool is_narrow = inputs.count <= kPanel;
   const long pieces = is_narrow ? 2 * tiling.all.Pieces(512) : tiling.all.Pieces(64);
-  const long task_tiles = tiling.PieceSize(pieces);
+  const long task_tiles = PieceSize(tiling.all, pieces);
   const long block_tiles = is_narrow ? 16 : task_tiles;
   const long block_inputs = is_narrow ? inputs.count : kPanel / 2;
   const long panels = outputs.Pieces(kPanel);
   parallel(tiling.all.Pieces(task_tiles) * panels, [&](long task) {
     const Range own = tiling.all.Piece(task / panels, task_tiles);
     const Range panel = outputs.Piece(task % panels, kPanel);
-    const Block v(block_tiles, block_inputs), u(block_inputs, panel.count);
-    const Block m(block_tiles, panel.count);
+    const Block v(block_tiles, block_inputs, kPlaces), u(block_inputs, panel.count, kPlaces);
+    const Block m(block_tiles, panel.count, kPlaces);
     for (long block = 0; block < own.Pieces(block_tiles); block++) {
       const Range tiles = own.Piece(block, block_tiles);
-      const Upcoming read(input, tiling, tiles.first + tiles.count, tiles.count);
-      const Upcoming filled(output, tiling, tiles.first, is_narrow ? tiles.count : 0);
+      const Upcoming read = PixelsOf(input, tiling, tiles.first + tiles.count, tiles.count);
+      const Upcoming filled = PixelsOf(output, tiling, tiles.first, is_narrow ? tiles.count : 0);
       for (long piece = 0; piece < inputs.Pieces(block_inputs); piece++) {
         const Range some = inputs.Piece(piece, block_inputs);
         if (block == 0) TransformFilters(filters, {some, panel, inputs.count, outputs.count}, u);
         TransformTiles<6>(input, padding, tiling, tiles, some, v);
-        Multiply<false>({v, u, m, tiles.count, some.count, panel.count, piece > 0, {read, filled}});
+        Multiply({v, u, m, tiles.count, some.count, panel.count, piece > 0, {read, filled}});
       }
       TransformOutputs(m, tiling, tiles, panel, output);
     }
@@ -347,36 +250,34 @@ void Convolve(Images<const float> input, const float* filters, Padding padding,
 }
 
 void FilterGradient(Images<const float> input, Images<const float> upstream, Padding padding,
-                    float* gradient, const Parallel& parallel) {
+                    Filters<float> gradient, const Parallel& parallel) {
   const Range inputs{0, input.channels}, outputs{0, upstream.channels};
   const Tiling tiling(upstream.count, upstream.height, upstream.width);
-  // A task sums one panel of dU over a part of the tiles. Few panels call for more parts, whose
-  // gradients are added in a fixed order.
-  constexpr long kTasks = 16, kBlockTiles = 32;
+  // A task sums one panel of dU over a part of the tiles. Few panels call for more parts.
+  constexpr long kTasks = 16;
+  const long block_tiles = std::min(inputs.count, kPanel) > kNarrow ? 64 : 32;
   const long across = outputs.Pieces(kPanel), panels = inputs.Pieces(kPanel) * across;
-  const long part_tiles = tiling.PieceSize(std::min(kTasks / panels, tiling.all.Pieces(128)));
-  const long parts = tiling.all.Pieces(part_tiles), size = 9 * inputs.count * outputs.count;
-  std::vector<float> later_parts((parts - 1) * size);
-  parallel(parts * panels, [&](long task) {
+  const long part_tiles = PieceSize(tiling.all, std::min(kTasks / panels, tiling.all.Pieces(128)));
+  const PartialSums parts(gradient, tiling.all.Pieces(part_tiles));
+  parallel(parts.count * panels, [&](long task) {
     const long part = task / panels;
     const Range own = tiling.all.Piece(part, part_tiles);
     const Range rows = inputs.Piece(task % panels / across, kPanel);
     const Range columns = outputs.Piece(task % across, kPanel);
-    const Block v(kBlockTiles, rows.count), dm(kBlockTiles, columns.count);
-    const Block du(rows.count, columns.count);
-    for (long block = 0; block < own.Pieces(kBlockTiles); block++) {
-      const Range tiles = own.Piece(block, kBlockTiles);
-      const Upcoming left(input, tiling, tiles.first + tiles.count, tiles.count);
-      const Upcoming right(upstream, tiling, tiles.first + tiles.count, tiles.count);
+    const Block v(block_tiles, rows.count, kPlaces), dm(block_tiles, columns.count, kPlaces);
+    const Block du(rows.count, columns.count, kPlaces);
+    for (long block = 0; block < own.Pieces(block_tiles); block++) {
+      const Range tiles = own.Piece(block, block_tiles);
+      const Upcoming left = PixelsOf(input, tiling, tiles.first + tiles.count, tiles.count);
+      const Upcoming right = PixelsOf(upstream, tiling, tiles.first + tiles.count, tiles.count);
       TransformTiles<6>(input, padding, tiling, tiles, rows, v);
       TransformTiles<4>(upstream, {0, 0}, tiling, tiles, columns, dm);
-      Multiply<true>({v, dm, du, rows.count, tiles.count, columns.count, block > 0, {left, right}});
+      MultiplyTransposed(
+          {v, dm, du, rows.count, tiles.count, columns.count, block > 0, {left, right}});
     }
-    float* to = part ? &later_parts[(part - 1) * size] : gradient;
-    TransformFilterGradient(du, {rows, columns, inputs.count, outputs.count}, to);
+    TransformFilterGradient(du, {rows, columns, inputs.count, outputs.count}, parts.Part(part).data);
   });
-  for (long part = 1; part < parts; part++)
-    for (long i = 0; i < size; i++) gradient[i] += later_parts[(part - 1) * size + i];
+  parts.AddUp(parallel);
 }
 
-}  // namespace zoo
+}  // namespace zoo::winograd

@@ -74,14 +74,15 @@ def test_a_build_for_something_else_is_not_loaded(change, tmp_path, monkeypatch,
 
 
 @needs_compiler
-def test_kernels_that_give_wrong_results_are_not_used(monkeypatch, log):
+@pytest.mark.parametrize("name", ["zoo_convolve", "zoo_input_gradient", "zoo_filter_gradient"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_kernels_that_give_wrong_results_are_not_used(name, stride, monkeypatch, log):
+    def wrong(*inputs, **options):
+        result = getattr(ops, name)(*inputs, **options)
+        return result[:, ::-1] if options["stride"] == stride else result
+
     ops = library.load()
-    faulty = SimpleNamespace(
-        zoo_convolve=ops.zoo_convolve,
-        zoo_filter_gradient=lambda *args, **options: ops.zoo_filter_gradient(*args, **options)[
-            ::-1
-        ],
-    )
+    faulty = SimpleNamespace(**vars(ops) | {name: wrong})
     monkeypatch.setattr(tf, "load_op_library", lambda path: faulty)
     assert load_again() is None and "wrong results" in log.text
 

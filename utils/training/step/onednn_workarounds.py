@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from official import _internals as internals
-from official.utils.kernels.rewriting import is_cpu
+from official.utils.kernels.rewriting import is_cpu, same_padding
 
 _WIDEST_REGISTER = 16
 """The number of float32 values in a register of AVX-512."""
@@ -40,7 +40,7 @@ def _gradient(
             inputs = inputs[tuple(slice(None, None, stride) for stride in strides)]
             options["strides"] = [1] * len(strides)
         elif _is_padded(options) and _is_smaller(inputs, window):
-            inputs = tf.pad(inputs, list(map(_padding, inputs.shape, window, strides)))
+            inputs = tf.pad(inputs, list(map(same_padding, inputs.shape, window, strides)))
             options["padding"] = "VALID"
     return plain(inputs, filter_shape, upstream, **options)
 
@@ -68,9 +68,3 @@ def _is_smaller(inputs: tf.Tensor, window: Sequence[int]) -> bool:
     sides = inputs.shape.with_rank(len(window))
     pairs = [(side, size) for side, size in zip(sides, window, strict=True) if size > 1]
     return all(side for side, _ in pairs) and any(side < size for side, size in pairs)
-
-
-def _padding(side: int | None, size: int, stride: int) -> tuple[int, int]:
-    """Returns the padding that "SAME" adds before and after one axis."""
-    total = max(0, size - 1 - (side - 1) % stride) if side else 0
-    return total // 2, total - total // 2
