@@ -48,8 +48,8 @@ class Saver:
         self.saved_step, self._saved_at = step, time.monotonic()
 
     def _write(self, step: int) -> None:
-        values = self.state.snapshot()
-        for name, value in values.items():
+        values = self.state.tensors()
+        for name, value in zip(values, map(np.asarray, values.values()), strict=True):
             must_be_finite = value.dtype.kind == "f" and name not in self.state.may_be_infinite
             if must_be_finite and not np.isfinite(value).all():
                 raise Diverged(step, name)

@@ -126,8 +126,15 @@ class TrainState:
 
     def snapshot(self) -> Values:
         """Copies all that a checkpoint holds. Dropout seeds are derived from the step instead."""
+        return {name: np.array(value) for name, value in self.tensors().items()}
+
+    def tensors(self) -> dict[str, tf.Tensor | np.ndarray]:
+        """Returns the same on the host. TensorFlow copies a variable there only once it changes."""
         values = {f"averages/{name}": value for name, value in self._finalized_weights().items()}
-        values |= {name: np.asarray(variable.numpy()) for name, variable in self._saved.items()}
+        for name, variable in self._saved.items():
+            value = variable.read_value()
+            with tf.device("CPU:0"):
+                values[name] = tf.identity(value)
         return values | self.adapted.snapshot()
 
     def load(self, values: Values, source: str) -> None:

@@ -6,6 +6,7 @@ tensor. So a checkpoint that reads without error is whole.
 
 import logging
 import re
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -129,7 +130,7 @@ class Checkpoints:
                     tf.io.gfile.rename(old, new, overwrite=True)
         return (self.path(steps[-1]), values) if steps else None
 
-    def save(self, step: int, values: Values) -> None:
+    def save(self, step: int, values: Mapping[str, tf.Tensor | np.ndarray]) -> None:
         """Writes a checkpoint, and only then removes those that it makes superfluous."""
         with files.writing(self.path(step)), tf.device("CPU:0"):
             tf.io.gfile.makedirs(self.folder)
