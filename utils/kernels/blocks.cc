@@ -9,7 +9,8 @@ template <bool kTransposed, int kGroups>
 HOT_LOOP void MultiplyGroups(Product& product, int place, long channel) {
   const Block &left = product.left, &right = product.right, &sums = product.sums;
   const long right_rows = right.rows, sum_rows = sums.rows, depth = product.depth;
-  const Vector* weights = right.At(0, channel) + place * right.plane;
+  // Unless they are volatile, GCC loads them again for each row, which costs AVX2 a quarter.
+  const volatile Vector* weights = right.At(0, channel) + place * right.plane;
   for (long row = 0; row < product.rows; row += kRows) {
     Vector total[kRows][kGroups] = {};
     for (long start = 0; start < depth; start += kLanes) {
@@ -18,10 +19,11 @@ HOT_LOOP void MultiplyGroups(Product& product, int place, long channel) {
       factors += kTransposed ? row % kLanes : 0;
       auto accumulate = [&](long k) {
         if (k % (kLanes / 2) == 0) product.upcoming[k > 0].Fetch();
+        Vector loaded[kGroups];
+        UNROLLED for (int j = 0; j < kGroups; j++) loaded[j] = weights[j * right_rows + start + k];
         UNROLLED for (int i = 0; i < kRows; i++) {
           const float factor = factors[kTransposed ? k * kLanes + i : i * kLanes + k];
-          UNROLLED for (int j = 0; j < kGroups; j++)
-            total[i][j] += factor * weights[j * right_rows + start + k];
+          UNROLLED for (int j = 0; j < kGroups; j++) total[i][j] += factor * loaded[j];
         }
       };
       if (start + kLanes <= depth) {

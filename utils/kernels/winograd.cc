@@ -224,8 +224,8 @@ void Convolve(Images<const float> input, const float* filters, Padding padding,
   // With few inputs, a task keeps its U and takes many small blocks of tiles through it. With
   // more, it keeps the M of one large block, and adds up the products of a few inputs at a time.
   const bool is_narrow = inputs.count <= kPanel;
-  const long pieces = is_narrow ? 2 * tiling.all.Pieces(512) : tiling.all.Pieces(64);
-  const long task_tiles = PieceSize(tiling.all, pieces);
+  const long pairs = tiling.all.Pieces(is_narrow ? 512 : 128);  // An odd task idles other cores.
+  const long task_tiles = PieceSize(tiling.all, is_narrow || tiling.all.count > 64 ? 2 * pairs : 1);
   const long block_tiles = is_narrow ? 16 : task_tiles;
   const long block_inputs = is_narrow ? inputs.count : kPanel / 2;
   const long panels = outputs.Pieces(kPanel);
