@@ -23,7 +23,7 @@ from tensorflow.python.data.ops import multi_device_iterator_ops
 from tensorflow.python.distribute import collective_all_reduce_strategy
 from tensorflow.python.distribute.cross_device_utils import CollectiveReplicaLauncher
 from tensorflow.python.eager import context
-from tensorflow.python.framework import kernels, op_callbacks, tensor_util
+from tensorflow.python.framework import kernels, op_callbacks
 from tensorflow.python.ops import gen_nn_ops
 from tensorflow.python.util import _pywrap_util_port
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
@@ -132,11 +132,6 @@ def replacing_filter_gradients(replacement: Callable[..., tf.Tensor]) -> Iterato
     ops: Any = {name: partial(replacement, getattr(gen_nn_ops, name)) for name in names}
     with mock.patch.multiple(gen_nn_ops, **ops):
         yield
-
-
-def constant_value(tensor: tf.Tensor) -> Any:
-    """Returns a traced tensor's value if only constants go into it, and otherwise None."""
-    return tensor_util.try_evaluate_constant(tensor)
 
 
 def reroute(old: tf.Tensor, new: tf.Tensor) -> None:

@@ -131,15 +131,6 @@ def test_changing_device_datasets():
     assert first_of_each_replica(iter(batches)) == [0, 1]
 
 
-def test_constant_value():
-    @tf.function(autograph=False)
-    def function(x):
-        assert internals.constant_value(tf.reverse(tf.constant([1, 2]), [0])).tolist() == [2, 1]
-        assert internals.constant_value(x + 1) is None
-
-    function(tf.constant(1.0))
-
-
 def test_reroute():
     @tf.function(autograph=False)
     def function(x):

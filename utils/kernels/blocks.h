@@ -1,4 +1,4 @@
-// What both algorithms of convolution work with: matrices that are small enough for a core's cache,
+// What winograd.cc and direct.cc work with: matrices that are small enough for a core's cache,
 // in the layout that their product reads fastest.
 #pragma once
 

@@ -22,48 +22,30 @@ struct Padding {
   long top, left;
 };
 
-// How filters move over an image.
-struct Stepping {
-  Padding padding;
-  long stride;
-};
-constexpr Stepping kEveryPixel{{0, 0}, 1};
-
 template <class Float>
 struct Filters {
   Float* data;
   long height, width, inputs, outputs;
   long size() const { return height * width * inputs * outputs; }
+  Float* At(long tap, long input, long output) const {
+    return data + (tap * inputs + input) * outputs + output;
+  }
 };
 
-// Winograd's algorithm takes any number of channels. All other filters need a multiple of this.
-constexpr long kChannelMultiple = 16;
-constexpr bool SuitsWinograd(long height, long width, long stride) {
-  return height == 3 && width == 3 && stride == 1;
-}
-
-void Convolve(Images<const float> input, Filters<const float> filters, Stepping stepping,
-              Images<float> output, const Parallel& parallel);
-
-// These compute its two gradients from that of its output, which is `upstream`.
-void InputGradient(Images<const float> upstream, Filters<const float> filters, Stepping stepping,
-                   Images<float> gradient, const Parallel& parallel);
-void FilterGradient(Images<const float> input, Images<const float> upstream, Stepping stepping,
-                    Filters<float> gradient, const Parallel& parallel);
-
+// These take 3x3 filters at a stride of 1. `upstream` is the gradient of a convolution's output.
 namespace winograd {
-void Convolve(Images<const float> input, const float* filters, Padding padding,
+// Filters that are `turned` by 180 degrees, with their inputs and outputs swapped, convolve
+// `upstream` into the gradient of the input.
+void Convolve(Images<const float> input, Filters<const float> filters, bool turned, Padding padding,
               Images<float> output, const Parallel& parallel);
 void FilterGradient(Images<const float> input, Images<const float> upstream, Padding padding,
                     Filters<float> gradient, const Parallel& parallel);
 }  // namespace winograd
 
+// This takes any filters whose inputs and outputs are multiples of 16.
 namespace direct {
-// It writes only those pixels of the output on which `placing` stops a 1x1 filter.
-void Convolve(Images<const float> input, Filters<const float> filters, Stepping stepping,
-              Images<float> output, Stepping placing, const Parallel& parallel);
-void FilterGradient(Images<const float> input, Images<const float> upstream, Stepping stepping,
-                    Filters<float> gradient, const Parallel& parallel);
+void FilterGradient(Images<const float> input, Images<const float> upstream, Padding padding,
+                    long stride, Filters<float> gradient, const Parallel& parallel);
 }  // namespace direct
 
 // Batch norm: y = relu(scale * (x - mean) / sqrt(variance + epsilon) + offset + shortcut). The ReLU

@@ -22,7 +22,7 @@ from official.utils.errors import first_line
 _log = logging.getLogger(__name__)
 
 FOLDER = Path(__file__).parent
-_ARITHMETIC = ("winograd.cc", "blocks.cc", "direct.cc", "convolution.cc", "batch_norm.cc")
+_ARITHMETIC = ("winograd.cc", "blocks.cc", "direct.cc", "batch_norm.cc")
 FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-trapping-math", "-fopenmp-simd")
 _X86 = ("-march=native", "-mprefer-vector-width=512")
 _NATIVE = _X86 if platform.machine() == "x86_64" else ("-mcpu=native",)
@@ -101,12 +101,12 @@ def _require_right_results(ops: Any, stride: int, inputs: int, outputs: int) -> 
         output += images[under] @ filters[y, x]
         of_images[under] += upstream[0] @ filters[y, x].T
         of_filters[y, x] = np.tensordot(images[under], upstream[0], ((0, 1), (0, 1)))
-    options = {"padding": [0] * 4, "stride": stride, "shapes": [None]}
+    gradient = functools.partial(ops.zoo_filter_gradient, shapes=[None], stride=stride)
+    convolve = functools.partial(ops.zoo_convolve, shapes=[None])
     with tf.init_scope(), tf.device("CPU:0"):
-        pairs = [
-            (ops.zoo_convolve(images, filters, **options), output),
-            (ops.zoo_input_gradient(images.shape, filters, upstream, **options), of_images),
-            (ops.zoo_filter_gradient(images, filters.shape, upstream, **options), of_filters),
-        ]
+        pairs = [(gradient(images, upstream, padding=[0] * 4), of_filters)]
+        if stride == 1:
+            pairs += [(convolve(images, filters, padding=[0] * 4), output)]
+            pairs += [(convolve(upstream, filters, padding=[2] * 4, turned=True), of_images)]
     if not all(np.allclose(found, expected, rtol=1e-3) for found, expected in pairs):
         raise RuntimeError("this compiler built kernels that give wrong results")

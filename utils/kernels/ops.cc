@@ -6,7 +6,6 @@
 #include "kernels.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op_kernel.h"
-#include "tensorflow/core/framework/tensor_util.h"
 
 namespace zoo {
 namespace {
@@ -46,79 +45,99 @@ Images<Float> AsImages(const Tensor& x) {
   return {Data(x), x.dim_size(0), x.dim_size(1), x.dim_size(2), x.dim_size(3)};
 }
 
-// `shapes` repeats what is known of the outputs of the ops that one of ours replaces.
-#define DEFINE_OP(name, Kernel)                                               \
-  REGISTER_KERNEL_BUILDER(Name(name).Device(tensorflow::DEVICE_CPU), Kernel); \
-  REGISTER_OP(name).Attr("shapes: list(shape)").SetShapeFn(ExplicitShapes)
-
 template <class Float = const float>
 Filters<Float> AsFilters(const Tensor& x) {
   return {Data(x), x.dim_size(0), x.dim_size(1), x.dim_size(2), x.dim_size(3)};
 }
 
-// A convolution relates three tensors. Each op computes one of them from the other two.
-enum Role { kImages, kFilters, kOutput };
+// `shapes` repeats what is known of the outputs of the ops that one of ours replaces.
+#define DEFINE_OP(name, Kernel)                                               \
+  REGISTER_KERNEL_BUILDER(Name(name).Device(tensorflow::DEVICE_CPU), Kernel); \
+  REGISTER_OP(name).Attr("shapes: list(shape)").SetShapeFn(ExplicitShapes)
 
-template <Role kResult>
-class ConvolutionKernel : public tensorflow::OpKernel {
+class PaddedKernel : public tensorflow::OpKernel {
  public:
-  explicit ConvolutionKernel(OpKernelConstruction* context) : OpKernel(context) {
+  explicit PaddedKernel(OpKernelConstruction* context) : OpKernel(context) {
     REQUIRE_OK(context->GetAttr("padding", &padding_));
-    REQUIRE_OK(context->GetAttr("stride", &stride_));
-    REQUIRE(padding_.size() == 4 && *std::min_element(padding_.begin(), padding_.end()) >= 0,
-            "padding must be the numbers of zeros [top, bottom, left, right]");
+    REQUIRE(padding_.size() == 4, "padding must be [top, bottom, left, right]");
+  }
+
+ protected:
+  Padding padding() const { return {padding_[0], padding_[2]}; }
+  long OutputSize(const Tensor& images, int axis, long window = 3, long stride = 1) const {
+    const long padded = images.dim_size(axis) + padding_[2 * axis - 2] + padding_[2 * axis - 1];
+    return (padded - window + stride) / stride;
+  }
+  std::vector<int32_t> padding_;
+};
+
+class ConvolutionKernel : public PaddedKernel {
+ public:
+  explicit ConvolutionKernel(OpKernelConstruction* context) : PaddedKernel(context) {
+    REQUIRE_OK(context->GetAttr("turned", &turned_));
   }
 
   void Compute(OpKernelContext* context) override {
-    TensorShape shapes[3];
-    for (int i = 0; i < context->num_inputs(); i++) {
-      shapes[i] = context->input(i).shape();
-      if (i == kResult) REQUIRE_OK(tensorflow::tensor::MakeShape(context->input(i), &shapes[i]));
-      REQUIRE(shapes[i].dims() == 4, "images, filters and upstream must have four axes");
-    }
-    const auto images = shapes[kImages].dim_sizes(), filters = shapes[kFilters].dim_sizes();
-    REQUIRE(images[3] == filters[2] && shapes[kFilters].num_elements(),
+    const Tensor &images = context->input(0), &filters = context->input(1);
+    REQUIRE(images.dims() == 4 && filters.dims() == 4, "images and filters must have four axes");
+    REQUIRE(filters.dim_size(0) == 3 && filters.dim_size(1) == 3, "the filters must be 3x3");
+    REQUIRE(images.dim_size(3) == filters.dim_size(turned_ ? 3 : 2) && images.dim_size(3),
             "the images must have the channels that the filters take, and at least one");
-    REQUIRE(SuitsWinograd(filters[0], filters[1], stride_) ||
-                (filters[2] % kChannelMultiple == 0 && filters[3] % kChannelMultiple == 0),
-            "only 3x3 filters at a stride of 1 take channels that are no multiple of 16");
-    const long height = images[1] + padding_[0] + padding_[1] - filters[0] + stride_;
-    const long width = images[2] + padding_[2] + padding_[3] - filters[1] + stride_;
+    const long height = OutputSize(images, 1), width = OutputSize(images, 2);
     REQUIRE(height >= 0 && width >= 0, "the padded images are smaller than the filters");
-    const TensorShape output{images[0], height / stride_, width / stride_, filters[3]};
-    if (kResult == kOutput) shapes[kOutput] = output;
-    REQUIRE(shapes[kOutput] == output, "upstream must have the shape of the convolution's output");
-    Tensor* result;
-    REQUIRE_OK(context->allocate_output(0, shapes[kResult], &result));
-    const Stepping stepping{{padding_[0], padding_[2]}, stride_};
-    const Parallel parallel = OnThreads(context);
-    const auto input = [&](Role role) { return context->input(role); };
-    if (!shapes[kImages].num_elements() || !output.num_elements()) {
-      std::fill_n(Data(*result), result->NumElements(), 0.0f);
-    } else if (kResult == kOutput) {
-      Convolve(AsImages(input(kImages)), AsFilters(input(kFilters)), stepping,
-               AsImages<float>(*result), parallel);
-    } else if (kResult == kImages) {
-      InputGradient(AsImages(input(kOutput)), AsFilters(input(kFilters)), stepping,
-                    AsImages<float>(*result), parallel);
+    const TensorShape shape{images.dim_size(0), height, width, filters.dim_size(turned_ ? 2 : 3)};
+    Tensor* output;
+    REQUIRE_OK(context->allocate_output(0, shape, &output));
+    winograd::Convolve(AsImages(images), AsFilters(filters), turned_, padding(),
+                       AsImages<float>(*output), OnThreads(context));
+  }
+
+ private:
+  bool turned_;
+};
+DEFINE_OP("ZooConvolve", ConvolutionKernel)
+    .Input("images: float").Input("filters: float").Output("output: float")
+    .Attr("padding: list(int)").Attr("turned: bool = false");
+
+class FilterGradientKernel : public PaddedKernel {
+ public:
+  explicit FilterGradientKernel(OpKernelConstruction* context) : PaddedKernel(context) {
+    REQUIRE_OK(context->GetAttr("height", &height_));
+    REQUIRE_OK(context->GetAttr("width", &width_));
+    REQUIRE_OK(context->GetAttr("stride", &stride_));
+  }
+
+  void Compute(OpKernelContext* context) override {
+    const Tensor &images = context->input(0), &upstream = context->input(1);
+    REQUIRE(images.dims() == 4 && upstream.dims() == 4, "images and upstream must have four axes");
+    REQUIRE(upstream.dim_size(0) == images.dim_size(0) &&
+                upstream.dim_size(1) == OutputSize(images, 1, height_, stride_) &&
+                upstream.dim_size(2) == OutputSize(images, 2, width_, stride_),
+            "upstream must have the shape of the convolution's output");
+    const long inputs = images.dim_size(3), outputs = upstream.dim_size(3);
+    const bool is_winograd = height_ == 3 && width_ == 3 && stride_ == 1;
+    REQUIRE(is_winograd || (inputs % 16 == 0 && outputs % 16 == 0),
+            "only 3x3 filters at a stride of 1 take channels that are no multiple of 16");
+    Tensor* gradient;
+    REQUIRE_OK(context->allocate_output(0, {height_, width_, inputs, outputs}, &gradient));
+    if (!images.NumElements() || !upstream.NumElements()) {
+      std::fill_n(Data(*gradient), gradient->NumElements(), 0.0f);
+    } else if (is_winograd) {
+      winograd::FilterGradient(AsImages(images), AsImages(upstream), padding(),
+                               AsFilters<float>(*gradient), OnThreads(context));
     } else {
-      FilterGradient(AsImages(input(kImages)), AsImages(input(kOutput)), stepping,
-                     AsFilters<float>(*result), parallel);
+      direct::FilterGradient(AsImages(images), AsImages(upstream), padding(), stride_,
+                             AsFilters<float>(*gradient), OnThreads(context));
     }
   }
 
  private:
-  std::vector<int32_t> padding_;
-  int32_t stride_;
+  int32_t height_, width_, stride_;
 };
-#define CONVOLUTION_RESULT \
-  Output("result: float").Attr("padding: list(int)").Attr("stride: int >= 1")
-DEFINE_OP("ZooConvolve", ConvolutionKernel<kOutput>)
-    .Input("images: float").Input("filters: float").CONVOLUTION_RESULT;
-DEFINE_OP("ZooInputGradient", ConvolutionKernel<kImages>)
-    .Input("shape: int32").Input("filters: float").Input("upstream: float").CONVOLUTION_RESULT;
-DEFINE_OP("ZooFilterGradient", ConvolutionKernel<kFilters>)
-    .Input("images: float").Input("shape: int32").Input("upstream: float").CONVOLUTION_RESULT;
+DEFINE_OP("ZooFilterGradient", FilterGradientKernel)
+    .Input("images: float").Input("upstream: float").Output("gradient: float")
+    .Attr("padding: list(int)")
+    .Attr("height: int >= 1 = 3").Attr("width: int >= 1 = 3").Attr("stride: int >= 1 = 1");
 
 // The inputs of both its ops are x, four tensors with a value for each channel, and more like x.
 class NormalizationKernel : public tensorflow::OpKernel {

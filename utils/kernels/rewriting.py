@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from official import _internals as internals
@@ -22,6 +21,11 @@ MIN_PRODUCTS = 2**17
 """A convolution's pixels, times its input channels, times its filters."""
 MIN_VALUES = 2**12
 """The values of one example in a batch norm."""
+# Beyond these limits, oneDNN is faster than direct.cc.
+MIN_TAP_WEIGHTS = 2**10
+"""A convolution's input channels, times its filters."""
+MAX_COPIES = 4
+"""The taps that meet each input pixel, on average."""
 
 Replacements = Sequence[tuple[tf.Tensor, tf.Tensor]]
 _is_enabled = ContextVar("is_enabled", default=True)
@@ -73,32 +77,36 @@ def _convolution(op: tf.Operation) -> Replacements:
     filters = result if op.type == "Conv2DBackpropFilter" else second
     if not _suits_kernels(op, images.shape, filters.shape):
         return ()
-    padding, stride = _padding(op, images.shape, filters.shape), op.get_attr("strides")[1]
+    padding, shapes = _padding(op, images.shape, filters.shape), [result.shape]
     if not (padding and (ops := library.load())):
         return ()
     if images is result:
-        return [(result, ops.zoo_input_gradient(*op.inputs, [result.shape], padding, stride))]
+        padding = [2 - each for each in padding]
+        return [(result, ops.zoo_convolve(*upstream, filters, shapes, padding, turned=True))]
     zeros = tf.get_static_value(images.op.inputs[1]) if images.op.type == "Pad" else None
     if zeros is not None and not zeros[[0, 3]].any():
         images, padding = images.op.inputs[0], (zeros[1:3].ravel() + padding).tolist()
-    options = ([result.shape], padding, stride)
     if filters is result:
-        return [(result, ops.zoo_filter_gradient(images, list(result.shape), *upstream, *options))]
-    return [(result, ops.zoo_convolve(images, filters, *options))]
+        window = (*filters.shape[:2], op.get_attr("strides")[1])
+        return [(result, ops.zoo_filter_gradient(images, *upstream, shapes, padding, *window))]
+    return [(result, ops.zoo_convolve(images, filters, shapes, padding))]
 
 
 def _suits_kernels(op: tf.Operation, images: tf.TensorShape, filters: tf.TensorShape) -> bool:
+    """Winograd takes 3x3 filters at a stride of 1. Of others, only the filters' gradient gains."""
     _, stride, across, _ = op.get_attr("strides")
     is_plain = op.get_attr("data_format") == b"NHWC" and max(op.get_attr("dilations")) == 1
     if not (is_plain and stride == across and filters.is_fully_defined()):
         return False
     _, height, width, channels = (size or math.inf for size in images.with_rank(4))
     *window, inputs, outputs = filters
-    is_winograd = window == [3, 3] and stride == 1
-    if channels != inputs or not (is_winograd or inputs % 16 == outputs % 16 == 0):
-        return False
+    if (window, stride) != ([3, 3], 1):
+        is_wide = inputs % 16 == outputs % 16 == 0 and inputs * outputs >= MIN_TAP_WEIGHTS
+        copies = math.prod(window) / stride**2
+        if not (op.type == "Conv2DBackpropFilter" and is_wide and copies <= MAX_COPIES):
+            return False
     is_large = height * width * inputs * outputs >= MIN_PRODUCTS
-    return bool(is_large and min(height, width) >= max(window))
+    return bool(is_large and channels == inputs and min(height, width) >= max(window))
 
 
 def _padding(op: tf.Operation, images: tf.TensorShape, filters: tf.TensorShape) -> list[int] | None:
@@ -115,21 +123,6 @@ def same_padding(side: int | None, size: int, stride: int) -> tuple[int, int]:
     """Returns the padding that "SAME" adds before and after one axis."""
     total = max(0, size - 1 - (side - 1) % stride) if side else 0
     return total // 2, total - total // 2
-
-
-def _slice(op: tf.Operation) -> Replacements:
-    """Joins the gradient of a padding to that of the convolution which follows the padding."""
-    (result,), (padded, begin, _) = op.outputs, op.inputs
-    is_known = padded.shape.is_fully_defined() and result.shape.is_fully_defined()
-    if padded.op.type != "ZooInputGradient" or not is_known:
-        return ()
-    before = internals.constant_value(begin)
-    if before is None or padded.shape[::3] != result.shape[::3]:
-        return ()
-    after = np.subtract(padded.shape, result.shape) - before
-    padding = np.stack([before, after], 1)[1:3].ravel() + padded.op.get_attr("padding")
-    inputs = (list(result.shape), *padded.op.inputs[1:], [result.shape], padding.tolist())
-    return [(result, library.load().zoo_input_gradient(*inputs, padded.op.get_attr("stride")))]
 
 
 def _batch_norm(op: tf.Operation) -> Replacements:
@@ -205,7 +198,6 @@ _RULES: dict[str, Callable[[Any], Replacements]] = {
     "Conv2D": _convolution,
     "Conv2DBackpropInput": _convolution,
     "Conv2DBackpropFilter": _convolution,
-    "Slice": _slice,
     "FusedBatchNormV3": _batch_norm,
     "Relu": _relu,
     "FusedBatchNormGradV3": _batch_norm_gradient,

@@ -88,8 +88,8 @@ void Transform(const Table<kOut, kIn>& table, Read read, Write write) {
 constexpr int kPlaces = 36;
 constexpr long kNarrow = 64;  // Layers with more channels gain from fetching each tile ahead.
 
-// The most channels in a block. Blocks of 128 overflow a core's own cache, which pays only where the
-// shared cache is as fast as AMD's. No other maker's processors have SSE4a.
+// The most channels in a block. Blocks of 128 overflow a core's own cache, which pays only where
+// the shared cache is as fast as AMD's. No other maker's processors have SSE4a.
 #if defined(__SSE4A__)
 constexpr long kPanel = 128;
 #else
@@ -175,32 +175,56 @@ HOT_LOOP void TransformOutputs(const Block& m, const Tiling& tiling, Range tiles
   }
 }
 
-// Some inputs and outputs of filters that are stored as [3][3][all_inputs][all_outputs].
-struct FilterPanel {
-  Range inputs, outputs;
-  long all_inputs, all_outputs;
-  long Offset(int y, int x, long input, long output) const {
-    return ((3 * y + x) * all_inputs + inputs.first + input) * all_outputs + outputs.first + output;
-  }
-};
-
 // Computes U, with a row for each input.
-HOT_LOOP void TransformFilters(const float* g, FilterPanel panel, const Block& u) {
-  for (long row = 0; row < panel.inputs.count; row++)
-    ForEachVector(panel.outputs.count, [&](long channel, long lanes) {
+HOT_LOOP void TransformFilters(Filters<const float> g, Range inputs, Range outputs,
+                               const Block& u) {
+  for (long row = 0; row < inputs.count; row++)
+    ForEachVector(outputs.count, [&](long channel, long lanes) {
       auto read = [&](int y, int x) {
-        Prefetch(g + panel.Offset(y, x, row + 3, channel));
-        return Load(g + panel.Offset(y, x, row, channel), lanes);
+        const float* from = g.At(3 * y + x, inputs.first + row, outputs.first + channel);
+        Prefetch(from + 3 * g.outputs);
+        return Load(from, lanes);
       };
       Transform(G, read, Writer(u, row, channel));
     });
 }
 
-HOT_LOOP void TransformFilterGradient(const Block& du, FilterPanel panel, float* dg) {
-  for (long row = 0; row < panel.inputs.count; row++)
-    ForEachVector(panel.outputs.count, [&](long channel, long lanes) {
+// Transposes a square of values, by interleaving its two halves again and again.
+HOT_LOOP void Transpose(float (&square)[kLanes * kLanes]) {
+  constexpr int kHalf = kLanes * kLanes / 2;
+  UNROLLED for (int done = 1; done < kLanes; done *= 2) {
+    float mixed[2 * kHalf];
+    for (int i = 0; i < kHalf; i++) mixed[2 * i] = square[i], mixed[2 * i + 1] = square[kHalf + i];
+    UNROLLED for (int i = 0; i < 2 * kHalf; i += kLanes) Store(Load(mixed + i), square + i);
+  }
+}
+
+// Computes the U of turned filters, whose inputs are the outputs of g.
+HOT_LOOP void TransformTurned(Filters<const float> g, Range inputs, Range outputs, const Block& u) {
+  alignas(Vector) float squares[9][kLanes * kLanes] = {};
+  for (long channel = 0; channel < outputs.count; channel += kLanes)
+    ForEachVector(inputs.count, [&](long first_row, long rows) {
+      for (int tap = 0; tap < 9; tap++) {
+        for (long i = 0; i < std::min<long>(kLanes, outputs.count - channel); i++) {
+          const float* from = g.At(8 - tap, outputs.first + channel + i, inputs.first + first_row);
+          Prefetch(from + kLanes * g.outputs);
+          Store(Load(from, rows), squares[tap] + i * kLanes);
+        }
+        Transpose(squares[tap]);
+      }
+      for (long row = 0; row < rows; row++) {
+        auto read = [&](int y, int x) { return Load(squares[3 * y + x] + row * kLanes); };
+        Transform(G, read, Writer(u, first_row + row, channel));
+      }
+    });
+}
+
+HOT_LOOP void TransformFilterGradient(const Block& du, Range inputs, Range outputs,
+                                      Filters<float> dg) {
+  for (long row = 0; row < inputs.count; row++)
+    ForEachVector(outputs.count, [&](long channel, long lanes) {
       Transform(Gt, Reader(du, row, channel), [&](int y, int x, Vector value) {
-        Store(value, dg + panel.Offset(y, x, row, channel), lanes);
+        Store(value, dg.At(3 * y + x, inputs.first + row, outputs.first + channel), lanes);
       });
     });
 }
@@ -217,7 +241,7 @@ Upcoming PixelsOf(Images<Float> images, const Tiling& tiling, long first, long c
 
 }  // namespace
 
-void Convolve(Images<const float> input, const float* filters, Padding padding,
+void Convolve(Images<const float> input, Filters<const float> filters, bool turned, Padding padding,
               Images<float> output, const Parallel& parallel) {
   const Range inputs{0, input.channels}, outputs{0, output.channels};
   const Tiling tiling(output.count, output.height, output.width);
@@ -240,7 +264,7 @@ void Convolve(Images<const float> input, const float* filters, Padding padding,
       const Upcoming filled = PixelsOf(output, tiling, tiles.first, is_narrow ? tiles.count : 0);
       for (long piece = 0; piece < inputs.Pieces(block_inputs); piece++) {
         const Range some = inputs.Piece(piece, block_inputs);
-        if (block == 0) TransformFilters(filters, {some, panel, inputs.count, outputs.count}, u);
+        if (block == 0) (turned ? TransformTurned : TransformFilters)(filters, some, panel, u);
         TransformTiles<6>(input, padding, tiling, tiles, some, v);
         Multiply({v, u, m, tiles.count, some.count, panel.count, piece > 0, {read, filled}});
       }
@@ -275,7 +299,7 @@ void FilterGradient(Images<const float> input, Images<const float> upstream, Pad
       MultiplyTransposed(
           {v, dm, du, rows.count, tiles.count, columns.count, block > 0, {left, right}});
     }
-    TransformFilterGradient(du, {rows, columns, inputs.count, outputs.count}, parts.Part(part).data);
+    TransformFilterGradient(du, rows, columns, parts.Part(part));
   });
   parts.AddUp(parallel);
 }

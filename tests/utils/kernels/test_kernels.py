@@ -21,6 +21,8 @@ def ops():
         pytest.skip("needs a C++ compiler")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rewriting, "MIN_PRODUCTS", 1)
+        patch.setattr(rewriting, "MIN_TAP_WEIGHTS", 1)
+        patch.setattr(rewriting, "MAX_COPIES", 25)
         patch.setattr(rewriting, "MIN_VALUES", 1)
         yield library.load()
 
@@ -84,7 +86,7 @@ PADDINGS = st.sampled_from(["SAME", "VALID"]) | st.tuples(ZEROS, ZEROS).map(
 def test_a_convolution_and_its_gradients(count, height, width, channels, filters, padding):
     arguments = normal((count, height, width, channels), (3, 3, channels, filters))
     live = compare(with_gradients(lambda x, w: tf.nn.conv2d(x, w, 1, padding)), arguments)
-    assert convolutions(live) == {"ZooConvolve": 1, "ZooInputGradient": 1, "ZooFilterGradient": 1}
+    assert convolutions(live) == {"ZooConvolve": 2, "ZooFilterGradient": 1}
 
 
 WINDOWS = st.tuples(st.integers(1, 5), st.integers(1, 5))
@@ -103,21 +105,22 @@ MULTIPLES = st.sampled_from([16, 32, 48, 64, 80, 128, 144, 272])
 @example((12, 41, 39, 32), (3, 3), 272, 2, "SAME")
 @example((2, 9, 7, 272), (1, 1), 272, 2, "VALID")  # pixels that no tap meets
 @example((3, 1, 1, 16), (1, 1), 16, 3, "SAME")  # a stride beyond the image
-def test_a_convolution_of_any_size_and_stride(shape, window, filters, stride, padding):
-    arguments = normal(shape, (*window, shape[3], filters))
-    live = compare(with_gradients(lambda x, w: tf.nn.conv2d(x, w, stride, padding)), arguments)
-    assert convolutions(live) == {"ZooConvolve": 1, "ZooInputGradient": 1, "ZooFilterGradient": 1}
+def test_the_gradient_of_filters_of_any_size_and_stride(shape, window, filters, stride, padding):
+    def gradient(x, w):
+        return with_gradients(lambda w: tf.nn.conv2d(x, w, stride, padding))(w)[1:]
+
+    live = compare(gradient, normal(shape, (*window, shape[3], filters)))
+    assert live["ZooFilterGradient"] == 1 and "Conv2DBackpropFilter" not in live
 
 
-@pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("more_channels", [0, 16])
-def test_padding_the_sides_before_a_convolution_costs_no_copy(stride, more_channels):
+def test_padding_the_sides_before_a_convolution_costs_no_copy(more_channels):
     def padded(x, w):
         zeros = [[0, 0], [1, 0], [2, 3], [0, more_channels]]
-        return tf.nn.conv2d(tf.pad(x, zeros), w, stride, "SAME")
+        return tf.nn.conv2d(tf.pad(x, zeros), w, 1, "SAME")
 
     live = compare(with_gradients(padded), normal((2, 5, 6, 16), (3, 3, 16 + more_channels, 16)))
-    assert ("Pad" in live) == ("Slice" in live) == bool(more_channels)
+    assert ("Pad" in live) == bool(more_channels)
 
 
 def test_a_gradient_penalty_has_the_right_gradients():
@@ -125,23 +128,23 @@ def test_a_gradient_penalty_has_the_right_gradients():
         return with_gradients(lambda x, w: tf.tanh(tf.nn.conv2d(x, w / 9, 1, "SAME")))(x, w)[1] ** 2
 
     live = compare(with_gradients(slope), normal((2, 6, 7, 5), (3, 3, 5, 20)))
-    assert convolutions(live) == {"ZooConvolve": 2, "ZooInputGradient": 2, "ZooFilterGradient": 2}
+    assert convolutions(live) == {"ZooConvolve": 4, "ZooFilterGradient": 2}
 
 
-@pytest.mark.parametrize("size", [3, 2])
-def test_an_example_has_the_same_bits_in_any_batch(size):
-    images, filters = normal((40, 9, 9, 144), (size, size, 144, 32))
+def test_an_example_has_the_same_bits_in_any_batch():
+    images, filters = normal((40, 9, 9, 134), (3, 3, 134, 20))
     function = compiled(lambda x: tf.nn.conv2d(x, filters, 1, "SAME"))
-    traced = function.get_concrete_function(tf.TensorSpec([None, None, None, 144]))
+    traced = function.get_concrete_function(tf.TensorSpec([None, None, None, 134]))
     assert convolutions(live_ops(traced)) == {"ZooConvolve": 1}
     np.testing.assert_array_equal(traced(images)[17:18], traced(images[17:18]))
-    assert traced(images[:0]).shape == (0, 9, 9, 32)
+    assert traced(images[:0]).shape == (0, 9, 9, 20)
 
 
 def test_same_padding_at_a_stride_keeps_the_standard_op_on_images_of_unknown_size():
-    function = compiled(lambda x: tf.nn.conv2d(x, tf.ones((3, 3, 16, 16)), 2, "SAME"))
-    traced = function.get_concrete_function(tf.TensorSpec([None, None, None, 16]))
-    assert convolutions(live_ops(traced)) == {"Conv2D": 1}
+    function = compiled(with_gradients(lambda x, w: tf.nn.conv2d(x, w, 2, "SAME")))
+    shapes = [None, None, None, 16], [3, 3, 16, 16]
+    live = live_ops(function.get_concrete_function(*map(tf.TensorSpec, shapes)))
+    assert live["Conv2DBackpropFilter"] == 1 and "ZooFilterGradient" not in live
 
 
 @pytest.mark.parametrize(
@@ -233,14 +236,14 @@ def test_batch_norm_with_stored_statistics():
 
 def test_shapes_that_do_not_fit_are_refused(ops):
     images, filters, line = normal((1, 5, 5, 4), (3, 3, 5, 2), 4)
-    options = {"padding": [0] * 4, "stride": 1, "shapes": [None]}
+    options = {"padding": [0] * 4, "shapes": [None]}
     with pytest.raises(tf.errors.InvalidArgumentError, match="the channels that the filters take"):
         ops.zoo_convolve(images, filters, **options)
     with pytest.raises(tf.errors.InvalidArgumentError, match="shape of the convolution's output"):
-        ops.zoo_filter_gradient(images, (3, 3, 4, 4), images, **options)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="shape of the convolution's output"):
-        ops.zoo_input_gradient((1, 5, 5, 4), filters[:, :, :4], images, **options)
+        ops.zoo_filter_gradient(images, images, **options)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="the channels that the filters take"):
+        ops.zoo_convolve(images, filters[:, :, :4], turned=True, **options)
     with pytest.raises(tf.errors.InvalidArgumentError, match="no multiple of 16"):
-        ops.zoo_convolve(images, filters[:1, :1, :4], **options)
+        ops.zoo_filter_gradient(images, images, height=1, width=1, **options)
     with pytest.raises(tf.errors.InvalidArgumentError, match="a value for each of its channels"):
         ops.zoo_normalize(images, line, line, line, line[1:], [], [None], 0.1, False)

@@ -74,12 +74,19 @@ def test_a_build_for_something_else_is_not_loaded(change, tmp_path, monkeypatch,
 
 
 @needs_compiler
-@pytest.mark.parametrize("name", ["zoo_convolve", "zoo_input_gradient", "zoo_filter_gradient"])
-@pytest.mark.parametrize("stride", [1, 2])
-def test_kernels_that_give_wrong_results_are_not_used(name, stride, monkeypatch, log):
+@pytest.mark.parametrize(
+    ("name", "option", "value"),
+    [
+        ("zoo_convolve", "turned", None),
+        ("zoo_convolve", "turned", True),
+        ("zoo_filter_gradient", "stride", 1),
+        ("zoo_filter_gradient", "stride", 2),
+    ],
+)
+def test_kernels_that_give_wrong_results_are_not_used(name, option, value, monkeypatch, log):
     def wrong(*inputs, **options):
         result = getattr(ops, name)(*inputs, **options)
-        return result[:, ::-1] if options["stride"] == stride else result
+        return result[:, ::-1] if options.get(option) == value else result
 
     ops = library.load()
     faulty = SimpleNamespace(**vars(ops) | {name: wrong})

@@ -108,6 +108,14 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, in_background):
     assert fingerprint(tmp_path / "checkpoints") == before
 
 
+def test_tensors_that_wait_to_be_saved_keep_their_values_while_training_goes_on(tmp_path):
+    estimator = toy.estimator(tmp_path).train(toy.train_input, steps=1)
+    waiting, copies = estimator.state.tensors(), estimator.state.snapshot()
+    later = estimator.train(toy.train_input, steps=2).state.snapshot()
+    np.testing.assert_equal({name: np.asarray(each) for name, each in waiting.items()}, copies)
+    assert any(not np.array_equal(later[k], copies[k]) for k in copies if k.startswith("networks/"))
+
+
 def test_a_checkpoint_is_found_by_any_of_its_names(folder):
     prefix = str(folder / "ckpt-4")
     for name in (folder.parent, folder, prefix, f"{prefix}.index", f"{prefix}.{DATA}"):
