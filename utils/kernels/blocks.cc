@@ -12,8 +12,10 @@ HOT_LOOP void MultiplyGroups(Product& product, int place, long channel) {
   // Unless they are volatile, GCC loads them again for each row, which costs AVX2 a quarter.
   const volatile Vector* weights = right.At(0, channel) + place * right.plane;
   for (long row = 0; row < product.rows; row += kRows) {
+    if (!kTransposed && product.Skips(row, place)) continue;
     Vector total[kRows][kGroups] = {};
     for (long start = 0; start < depth; start += kLanes) {
+      if (kTransposed && product.Skips(start, place)) continue;
       const Vector* corner = kTransposed ? left.At(start, row) : left.At(row, start);
       const float* factors = reinterpret_cast<const float*>(corner + place * left.plane);
       factors += kTransposed ? row % kLanes : 0;

@@ -2,6 +2,7 @@
 // in the layout that their product reads fastest.
 #pragma once
 
+#include <bitset>
 #include <cstring>
 #include <memory>
 #include <vector>
@@ -40,9 +41,9 @@ inline void Prefetch(const float* address) { __builtin_prefetch(address, 0, 2); 
 
 constexpr int kRows = std::max(kLanes / 2, 4);  // of a product that is held in registers
 
-// Returns a multiple of kRows that cuts a range into at most `count` pieces, or leaves it whole.
+// Returns a multiple of kLanes that cuts a range into at most `count` pieces, or leaves it whole.
 inline long PieceSize(Range range, long count) {
-  return std::max(1L, DivideUp(range.Pieces(kRows), std::max(1L, count))) * kRows;
+  return std::max(1L, DivideUp(range.Pieces(kLanes), std::max(1L, count))) * kLanes;
 }
 
 // A matrix with channels as its columns, or one for each of Winograd's places. The vectors of one
@@ -75,12 +76,19 @@ struct Upcoming {
   long runs = 0, length = 0;
 };
 
+constexpr int kPlaces = 36;
+using Places = std::bitset<kPlaces>;
+
 // The product of two blocks at every place, which either `adds` to the sums or replaces them.
 struct Product {
   const Block &left, &right, &sums;
   long rows, depth, channels;
   bool adds;
   Upcoming upcoming[2];
+  std::vector<Places> needless = {};  // for each kLanes rows of `left`, or only for the first ones
+  bool Skips(long row, int place) const {
+    return row / kLanes < long(needless.size()) && needless[row / kLanes][place];
+  }
 };
 
 void Multiply(Product&& product);

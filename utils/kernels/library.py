@@ -46,7 +46,7 @@ def load() -> Any:
                 _log.info("Compiling the CPU kernels, once for this machine")
                 _build(compiler, arithmetic, path)
         ops = tf.load_op_library(str(path))
-        # These widths take every path through the products, in each of the two algorithms.
+        # These shapes take every path through the products, in each of the two algorithms.
         _require_right_results(ops, stride=1, inputs=131, outputs=164)
         _require_right_results(ops, stride=2, inputs=144, outputs=160)
     except (OSError, RuntimeError, tf.errors.OpError) as error:
@@ -93,14 +93,14 @@ def _run(*command: str | Path) -> str:
 def _require_right_results(ops: Any, stride: int, inputs: int, outputs: int) -> None:
     """Guards against a faulty compiler, by comparing one 3x3 convolution with NumPy's."""
     random, side = np.random.default_rng(0), 4 // stride + 1
-    shapes = ((1, 7, 7, inputs), (3, 3, inputs, outputs), (1, side, side, outputs))
+    shapes = ((17, 7, 7, inputs), (3, 3, inputs, outputs), (17, side, side, outputs))
     images, filters, upstream = (random.random(shape, np.float32) for shape in shapes)
     of_images, of_filters, output = (np.zeros(shape) for shape in shapes)
     for y, x in np.ndindex(3, 3):
-        under = np.s_[0, y : y + 5 : stride, x : x + 5 : stride]
+        under = np.s_[:, y : y + 5 : stride, x : x + 5 : stride]
         output += images[under] @ filters[y, x]
-        of_images[under] += upstream[0] @ filters[y, x].T
-        of_filters[y, x] = np.tensordot(images[under], upstream[0], ((0, 1), (0, 1)))
+        of_images[under] += upstream @ filters[y, x].T
+        of_filters[y, x] = np.tensordot(images[under], upstream, ((0, 1, 2), (0, 1, 2)))
     gradient = functools.partial(ops.zoo_filter_gradient, shapes=[None], stride=stride)
     convolve = functools.partial(ops.zoo_convolve, shapes=[None])
     with tf.init_scope(), tf.device("CPU:0"):

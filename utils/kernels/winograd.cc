@@ -85,7 +85,6 @@ void Transform(const Table<kOut, kIn>& table, Read read, Write write) {
     UNROLLED for (int x = 0; x < kOut; x++) write(y, x, dot(x, half[y]));
 }
 
-constexpr int kPlaces = 36;
 constexpr long kNarrow = 64;  // Layers with more channels gain from fetching each tile ahead.
 
 // The most channels in a block. Blocks of 128 overflow a core's own cache, which pays only where
@@ -109,18 +108,51 @@ auto Writer(const Block& block, long row, long channel) {
   };
 }
 
-// Numbers the tiles of an output, image by image and row by row.
+// The first output pixel of a tile.
+struct Corner {
+  long image, top, left;
+};
+
+// Numbers the tiles of an output, image by image and row by row. They overhang its edges evenly.
+//
+// In the table At, place 0 reaches only a tile's first output, and place 5 only its last. So tiles
+// that overhang need fewer products, by a sixth on a map of 7x7 or 14x14. Products can only be
+// skipped for kLanes tiles together, so groups of that many small images take turns at each tile.
 struct Tiling {
   Tiling(long images, long height, long width)
-      : down(DivideUp(height, 4)), across(DivideUp(width, 4)), all{0, images * down * across} {}
+      : height(height), width(width), down(DivideUp(height, 4)), across(DivideUp(width, 4)),
+        all{0, images * down * across} {
+    const bool gains = down * across <= 16 && (height % 4 || width % 4);
+    grouped = gains ? images / kLanes * kLanes * down * across : 0;
+  }
+
+  Corner CornerOf(long tile) const {
+    const long turns = tile < grouped ? kLanes : 1, position = tile / turns % (down * across);
+    return {tile / turns / (down * across) * turns + tile % turns,
+            position / across * 4 - (4 * down - height) / 2,
+            position % across * 4 - (4 * across - width) / 2};
+  }
+
+  std::vector<Places> Needless(Range tiles) const {
+    std::vector<Places> needless;
+    const long end = std::min(grouped, tiles.first + tiles.count);
+    for (long tile = tiles.first; tile < end; tile += kLanes) {
+      const auto [image, top, left] = CornerOf(tile);
+      Places& places = needless.emplace_back();
+      for (int y = 0; y < 6; y++)
+        for (int x = 0; x < 6; x++)
+          places[6 * y + x] = (y == 0 && top < 0) || (y == 5 && top + 4 > height) ||
+                              (x == 0 && left < 0) || (x == 5 && left + 4 > width);
+    }
+    return needless;
+  }
 
   // Points to each pixel of a tile at channel `first`, or to `outside` if the image lacks it.
   template <int kSide, class Float>
-  void Locate(long tile, Images<Float> images, Padding padding, long first, Float* outside,
+  void Locate(Corner corner, Images<Float> images, Padding padding, long first, Float* outside,
               Float* (&pixels)[kSide][kSide]) const {
-    const long image = tile / across / down;
-    const long top = tile / across % down * 4 - padding.top;
-    const long left = tile % across * 4 - padding.left;
+    const long image = corner.image;
+    const long top = corner.top - padding.top, left = corner.left - padding.left;
     UNROLLED for (int y = 0; y < kSide; y++) {
       const bool has_row = image < images.count && 0 <= top + y && top + y < images.height;
       const long row = (image * images.height + top + y) * images.width;
@@ -132,8 +164,9 @@ struct Tiling {
     }
   }
 
-  const long down, across;
+  const long height, width, down, across;
   const Range all;
+  long grouped;  // the number of tiles in whole groups
 };
 
 // Computes V with the table Bt, or dM with A. It fills whole multiples of kRows rows.
@@ -143,17 +176,18 @@ HOT_LOOP void TransformTiles(Images<const float> images, Padding padding, const 
   static constexpr float kZeros[kPanel] = {};
   // Only the last images have no more pixels behind them for a whole vector to run into.
   const long last_images = DivideUp(kLanes, std::max(1L, images.size() / images.count));
-  const long last_tiles = (images.count - last_images) * tiling.down * tiling.across;
   const float *pixels[kSide][kSide], *next[4][4];
   for (long row = 0; row < tiles.Pieces(kRows) * kRows; row++) {
-    const long tile = tiles.first + row;
+    const Corner tile = tiling.CornerOf(tiles.first + row);
     if (images.channels > kNarrow) {
-      tiling.Locate(tile + 1, images, {0, 0}, channels.first, +kZeros, next);
+      const Corner following = tiling.CornerOf(tiles.first + row + 1);
+      tiling.Locate(following, images, {0, 0}, channels.first, +kZeros, next);
       for (long channel = 0; channel < channels.count; channel += kCacheLine)
         UNROLLED for (int i = 0; i < 16; i++) Prefetch(next[i / 4][i % 4] + channel);
     }
     tiling.Locate(tile, images, padding, channels.first, +kZeros, pixels);
-    const long readable = tile < last_tiles ? channels.Pieces(kLanes) * kLanes : channels.count;
+    const bool is_last = tile.image >= images.count - last_images;
+    const long readable = is_last ? channels.count : channels.Pieces(kLanes) * kLanes;
     ForEachVector(readable, [&](long channel, long lanes) {
       auto read = [&](int y, int x) { return Load(pixels[y][x] + channel, lanes); };
       if constexpr (kSide == 6) Transform(Bt, read, Writer(block, row, channel));
@@ -167,7 +201,8 @@ HOT_LOOP void TransformOutputs(const Block& m, const Tiling& tiling, Range tiles
                                Images<float> output) {
   float *pixels[4][4], discarded[kPanel];
   for (long row = 0; row < tiles.count; row++) {
-    tiling.Locate(tiles.first + row, output, {0, 0}, channels.first, +discarded, pixels);
+    const Corner tile = tiling.CornerOf(tiles.first + row);
+    tiling.Locate(tile, output, {0, 0}, channels.first, +discarded, pixels);
     ForEachVector(channels.count, [&](long channel, long lanes) {
       auto write = [&](int y, int x, Vector value) { Store(value, pixels[y][x] + channel, lanes); };
       Transform(At, Reader(m, row, channel), write);
@@ -266,7 +301,8 @@ void Convolve(Images<const float> input, Filters<const float> filters, bool turn
         const Range some = inputs.Piece(piece, block_inputs);
         if (block == 0) (turned ? TransformTurned : TransformFilters)(filters, some, panel, u);
         TransformTiles<6>(input, padding, tiling, tiles, some, v);
-        Multiply({v, u, m, tiles.count, some.count, panel.count, piece > 0, {read, filled}});
+        Multiply({v, u, m, tiles.count, some.count, panel.count, piece > 0, {read, filled},
+                  tiling.Needless(tiles)});
       }
       TransformOutputs(m, tiling, tiles, panel, output);
     }
@@ -296,8 +332,8 @@ void FilterGradient(Images<const float> input, Images<const float> upstream, Pad
       const Upcoming right = PixelsOf(upstream, tiling, tiles.first + tiles.count, tiles.count);
       TransformTiles<6>(input, padding, tiling, tiles, rows, v);
       TransformTiles<4>(upstream, {0, 0}, tiling, tiles, columns, dm);
-      MultiplyTransposed(
-          {v, dm, du, rows.count, tiles.count, columns.count, block > 0, {left, right}});
+      MultiplyTransposed({v, dm, du, rows.count, tiles.count, columns.count, block > 0,
+                          {left, right}, tiling.Needless(tiles)});
     }
     TransformFilterGradient(du, rows, columns, parts.Part(part));
   });

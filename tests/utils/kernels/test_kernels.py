@@ -79,10 +79,12 @@ PADDINGS = st.sampled_from(["SAME", "VALID"]) | st.tuples(ZEROS, ZEROS).map(
 
 
 @settings(max_examples=40)
-@given(st.integers(1, 5), SIDES, SIDES, CHANNELS, CHANNELS, PADDINGS)
+@given(st.sampled_from([1, 2, 3, 5, 16, 19]), SIDES, SIDES, CHANNELS, CHANNELS, PADDINGS)
 @example(9, 30, 33, 5, 18, "SAME")  # several tasks, and several parts of the filters' gradient
 @example(5, 17, 18, 134, 134, "VALID")
 @example(4, 3, 3, 1, 1, "SAME")  # a vector that spans images
+@example(35, 14, 7, 134, 20, "SAME")  # groups of images whose tiles overhang, and some left over
+@example(16, 3, 5, 1, 1, "SAME")
 def test_a_convolution_and_its_gradients(count, height, width, channels, filters, padding):
     arguments = normal((count, height, width, channels), (3, 3, channels, filters))
     live = compare(with_gradients(lambda x, w: tf.nn.conv2d(x, w, 1, padding)), arguments)
