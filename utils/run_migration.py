@@ -22,7 +22,7 @@ MAINS = {
 
 _BEFORE_THEY_EXISTED: dict[str | None, dict[str, Any]] = {
     "official.resnet.imagenet_main": {"fit_head": False, "across_epochs": False},
-    "official.resnet.cifar10_main": {  # to find its reference curve
+    "official.resnet.cifar10_main": {
         "bn_recompute_examples": 0,
         "freeze_batch_norm": False,
         "keep_best": False,

@@ -48,8 +48,8 @@ def test_each_name_keeps_its_weights_and_trained_as_long_as_its_curve(capsys):
         folder = shipped_weights.locate(name)
         assert name in listing and identity.of_source(folder) == pinned["digest"]
         assert checkpoints.load(folder)[1]["global_step"] == curves[name]["global_step"]
-    # The fast recipe's curve is of another run than its weights.
-    assert curves[RESNET]["accuracy"] == PINNED[RESNET]["accuracy"]
+        # A curve is renewed with the recipe's defaults, so it is of another run than the weights.
+        assert curves[name]["accuracy"] == pytest.approx(pinned["accuracy"], abs=0.005)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from tests import toy
 COMMANDS = {
     "fast-cifar10": {"recipe": "fast"},
     "fast93-cifar10": {"recipe": "fast93"},
-    "resnet20-cifar10": {"resnet_size": 20, "bn_momentum": 0.997, "bn_recompute_examples": 0},
+    "resnet20-cifar10": {"resnet_size": 20},
 }
 pytestmark = pytest.mark.usefixtures("no_export")
 
