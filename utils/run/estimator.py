@@ -158,6 +158,7 @@ class Estimator(ModelInFolder):
                 try:
                     loop.saver.wait()
                 finally:
+                    loop.close_input()
                     all_hooks.notify("end", loop.last_report)
 
     def run_info(self) -> RunInfo:

@@ -84,6 +84,12 @@ class TrainLoop:
             self.stopped_by = self.cluster.on_chief(lambda: self.hooks.stopped_by or "a hook")
             self.on_stop()
 
+    def close_input(self) -> None:
+        """Frees the training input. A later call of `run_until` would open it again."""
+        if self._iterator:
+            self._iterator.close()
+        self._iterator = None
+
     def _save(self, *, is_urgent: bool = False) -> None:
         """Only an urgent checkpoint, which no evaluation is due for, keeps moving statistics."""
         if self.recompute_batch_norm and not is_urgent and self.step != self.saver.saved_step:

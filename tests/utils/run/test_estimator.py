@@ -1,4 +1,6 @@
+import contextlib
 import dataclasses
+import gc
 import os
 import signal
 from functools import partial
@@ -236,6 +238,32 @@ def test_divergence_names_its_step_and_spares_the_checkpoints(tmp_path, iteratio
         estimator.train(partial(toy.train_input, poison_step=6), steps=20)
     assert fingerprint(tmp_path / "checkpoints") == before
     assert np.isfinite(estimator.evaluate(toy.eval_input)["loss"])
+
+
+@pytest.mark.parametrize("poison_step", [None, 2])
+def test_a_run_leaves_no_iterator_for_the_collector(tmp_path, poison_step):
+    """To destroy one while a `tf.numpy_function` decodes a picture can deadlock TensorFlow."""
+
+    def iterators():
+        return sum(type(each).__name__ == "OwnedMultiDeviceIterator" for each in gc.get_objects())
+
+    class Counter(Hook):
+        every_n_steps = 1
+
+        def after_step(self, report):
+            counts.append(iterators())
+
+    settings = {"batch_norm": True, "bn_recompute_examples": 16}
+    gc.disable()
+    try:
+        counts = [iterators()]
+        with pytest.raises(Diverged) if poison_step else contextlib.nullcontext():
+            toy.estimator(tmp_path, **settings).train(
+                partial(toy.train_input, poison_step=poison_step), steps=2, hooks=[Counter()]
+            )
+        assert counts[-1] == counts[0] + 1 and iterators() == counts[0]
+    finally:
+        gc.enable()
 
 
 def test_weights_that_are_not_finite_are_not_saved_even_if_the_loss_was(tmp_path):

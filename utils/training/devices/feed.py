@@ -100,6 +100,14 @@ class TrainingInput:
             raise StopIteration
         return batch
 
+    def close(self) -> None:
+        """Destroys the iterator now, with its threads and buffers.
+
+        That waits for an op on TensorFlow's threads. Left to the garbage collector, it could
+        happen on one of those threads, in a `tf.numpy_function`, and then wait for ever.
+        """
+        self.iterator = None
+
 
 class Feed:
     def __init__(self, cluster: Cluster, config: RunConfig, model_fn: ModelFn, params: Any) -> None:
