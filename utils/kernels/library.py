@@ -43,7 +43,7 @@ def load() -> Any:
         with filelock.FileLock(path.with_suffix(".lock")):
             # Loading a file that a power cut has left incomplete would kill the process.
             if not (path.exists() and _checksum_file(path).exists()):
-                _log.info("Compiling the CPU kernels, once for this machine")
+                _log.info("Compiling the CPU kernels, once for this machine (about 15 seconds)")
                 _build(compiler, arithmetic, path)
         ops = tf.load_op_library(str(path))
         # These shapes take every path through the products, in each of the two algorithms.
@@ -52,7 +52,8 @@ def load() -> Any:
     except (OSError, RuntimeError, tf.errors.OpError) as error:
         _log.warning(
             "convolutions on a CPU are slower without the compiled kernels, and round differently. "
-            "Building them with %s failed (CXX can name g++ or clang++): %s",
+            "Building them with %s failed: %s. CXX can name g++ or clang++, and XDG_CACHE_HOME a "
+            "folder to build in",
             compiler[0],
             first_line(error),
         )
