@@ -52,8 +52,8 @@ def load() -> Any:
     except (OSError, RuntimeError, tf.errors.OpError) as error:
         _log.warning(
             "convolutions on a CPU are slower without the compiled kernels, and round differently. "
-            "Building them with %s failed: %s. CXX can name g++ or clang++, and XDG_CACHE_HOME a "
-            "folder to build in",
+            "Building them with %s failed: %s. Set CXX to choose the compiler (g++ or clang++), or "
+            "XDG_CACHE_HOME to choose the folder that they are built in",
             compiler[0],
             first_line(error),
         )

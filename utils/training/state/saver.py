@@ -49,7 +49,8 @@ class Saver:
 
     def _write(self, step: int) -> None:
         values = self.state.tensors()
-        for name, value in zip(values, map(np.asarray, values.values()), strict=True):
+        for name, tensor in values.items():
+            value = np.asarray(tensor)
             must_be_finite = value.dtype.kind == "f" and name not in self.state.may_be_infinite
             if must_be_finite and not np.isfinite(value).all():
                 raise Diverged(step, name)

@@ -129,7 +129,10 @@ class TrainState:
         return {name: np.array(value) for name, value in self.tensors().items()}
 
     def tensors(self) -> dict[str, tf.Tensor | np.ndarray]:
-        """Returns the same on the host. TensorFlow copies a variable there only once it changes."""
+        """Returns all that a checkpoint holds, in host memory, without copying a CPU's variables.
+
+        Later steps do not change these tensors: TensorFlow then updates a copy of the variable.
+        """
         values = {f"averages/{name}": value for name, value in self._finalized_weights().items()}
         for name, variable in self._saved.items():
             value = variable.read_value()
